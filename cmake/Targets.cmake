@@ -1,0 +1,33 @@
+function(gatherd_configure target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  # Hidden symbols keep our copies of libraries apart from others in a training process.
+  set_target_properties(${target} PROPERTIES
+    CXX_EXTENSIONS OFF
+    CXX_SCAN_FOR_MODULES OFF
+    CXX_VISIBILITY_PRESET hidden
+    POSITION_INDEPENDENT_CODE ON
+    VISIBILITY_INLINES_HIDDEN ON)
+  target_include_directories(${target} PRIVATE "${gatherd_SOURCE_DIR}" "${gatherd_SOURCE_DIR}/src")
+  target_link_libraries(${target} PRIVATE fmt::fmt)
+  # Compensated sums rely on each operation being rounded as written.
+  set(flags -ffp-contract=off -Wall -Wextra -Wshadow -Wconversion)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    # GCC reports these wrongly inside std::variant, std::optional and std::string.
+    list(APPEND flags -Wno-maybe-uninitialized -Wno-restrict -Wno-free-nonheap-object)
+  endif()
+  if(GATHERD_WERROR)
+    list(APPEND flags -Werror)
+  endif()
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
+endfunction()
+
+function(gatherd_library target)
+  add_library(${target} STATIC ${ARGN})
+  gatherd_configure(${target})
+endfunction()
+
+function(gatherd_executable target)
+  add_executable(${target} ${ARGN})
+  gatherd_configure(${target})
+  set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${gatherd_BINARY_DIR}/bin")
+endfunction()

@@ -1,0 +1,48 @@
+#include "proto/call.h"
+
+#include <fmt/core.h>
+
+#include <array>
+
+#include "proto/text.h"
+#include "proto/writer.h"
+
+namespace gatherd::proto {
+
+std::string_view name_of(CallKind kind) {
+  static constexpr std::array<std::string_view, 14> names = {
+      "log",         "barrier",   "reduce", "allreduce", "gather_metrics",  "gather",
+      "allgather",   "broadcast", "merge",  "concat",    "average_batches", "allreduce_sparse",
+      "local_group", "exchange"};
+  return names[static_cast<std::size_t>(kind)];
+}
+
+std::string to_string(const Call& call) {
+  std::string arguments = printable(call.arguments);
+  const auto add = [&](const std::string& argument) {
+    arguments += (arguments.empty() ? "" : ", ") + argument;
+  };
+  if (call.step) add(fmt::format("step={}, phase={}", *call.step, quote(call.phase)));
+  if (call.root && call.kind != CallKind::gather_metrics) {
+    add(fmt::format("{}={}", call.kind == CallKind::broadcast ? "src" : "dst", *call.root));
+  }
+  std::string text(name_of(call.kind));
+  if (!arguments.empty()) text += "(" + arguments + ")";
+  if (!call.tag.empty()) text += " " + quote(call.tag);
+  return text;
+}
+
+GroupId GroupSpec::id() const {
+  if (name.empty() && ranks.empty()) return whole_job;
+  Writer encoded;
+  encoded.text(name);
+  encoded.count(ranks.size());
+  for (const Rank rank : ranks) encoded.put<Rank>(rank);
+  std::uint64_t fnv1a = 0xCBF29CE484222325;
+  for (const char byte : encoded.view()) {
+    fnv1a = (fnv1a ^ static_cast<unsigned char>(byte)) * 0x100000001B3;
+  }
+  return fnv1a | (std::uint64_t{1} << 63U);
+}
+
+}  // namespace gatherd::proto

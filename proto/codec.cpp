@@ -1,0 +1,243 @@
+#include "proto/codec.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "proto/control_codec.h"
+#include "proto/text.h"
+#include "proto/wire_limits.h"
+#include "proto/writer.h"
+
+namespace gatherd::proto {
+namespace {
+
+constexpr std::string_view magic = "GD";
+
+void write(Writer& out, const RoundId& id) {
+  out.put<std::uint32_t>(id.attempt);
+  out.put<GroupId>(id.group);
+  out.put<std::uint64_t>(id.round);
+}
+
+void write(Writer& out, const Ranks& ranks) {
+  out.count(ranks.size());
+  for (const Rank rank : ranks) out.put<Rank>(rank);
+}
+
+void write(Writer& out, const Contribution& message) {
+  write(out, message.id);
+  out.text(message.group.name);
+  write(out, message.group.ranks);
+  out.put<CallKind>(message.call.kind);
+  out.text(message.call.tag);
+  out.put<std::int64_t>(message.call.step.value_or(-1));
+  out.text(message.call.phase);
+  out.put<Rank>(message.call.root.value_or(-1));
+  out.text(message.call.arguments);
+  out.put<std::int64_t>(message.timeout.count());
+  out.put<double>(message.time);
+  out.text(clip(message.site, limits::name_bytes));
+  out.text(clip(message.problem, limits::name_bytes));
+  out.put<std::uint64_t>(message.size);
+  out.blob(message.payload.view());
+}
+
+void write(Writer& out, const Ack& message) {
+  write(out, message.id);
+  out.put<bool>(message.failure.has_value());
+  if (message.failure) {
+    out.put<FailureKind>(message.failure->kind);
+    write(out, message.failure->ranks);
+    out.text(clip(message.failure->message, limits::text_bytes));
+  } else {
+    out.put<std::uint64_t>(message.size);
+    out.blob(message.payload.view());
+  }
+}
+
+void write(Writer& out, const Fetch& message) {
+  write(out, message.id);
+  out.put<std::uint64_t>(message.offset);
+}
+
+void write(Writer& out, const Chunk& message) {
+  write(out, message.id);
+  out.put<std::uint64_t>(message.offset);
+  out.blob(message.data.view());
+}
+
+void write(Writer& out, const Ping& message) {
+  out.text(clip(message.last_call, limits::name_bytes));
+  out.put<std::int64_t>(message.last_call_age.count());
+  out.put<std::uint64_t>(message.losses.dropped_calls);
+  out.put<std::uint64_t>(message.losses.skipped_values);
+  out.text(clip(message.last_loss, limits::name_bytes));
+  out.count(message.rounds_done.size());
+  for (const auto& [group, rounds] : message.rounds_done) {
+    out.put<GroupId>(group);
+    out.put<std::uint64_t>(rounds);
+  }
+}
+
+void write(Writer& out, const Pong& message) {
+  out.put<std::uint64_t>(message.recorded_batches);
+  out.count(message.recorded_steps.size());
+  for (const auto& [phase, step] : message.recorded_steps) {
+    out.text(phase);
+    out.put<std::int64_t>(step);
+  }
+}
+
+void write(Writer& out, const Latest& message) {
+  out.text(message.phase);
+  out.blob(message.row.view());
+}
+
+template <ControlMessage Control>
+void write(Writer& out, const Control& message) {
+  out.raw(to_json_text(message));
+}
+
+class Decoder {
+ public:
+  Decoder(const Bytes& frame, Reader in) : frame_(frame), in_(in) {}
+
+  template <std::size_t index = 0>
+  Message message(std::size_t type) {
+    if constexpr (index == std::variant_size_v<Message>) {
+      throw Malformed(fmt::format("{} is no known message type", type));
+    } else {
+      if (type != index) return message<index + 1>(type);
+      Message result(std::in_place_index<index>);
+      read(std::get<index>(result));
+      in_.expect_end();
+      return result;
+    }
+  }
+
+ private:
+  std::string name() { return std::string(in_.text(limits::name_bytes)); }
+  Bytes blob() { return frame_.share(in_.blob()); }
+
+  RoundId round_id() {
+    return {in_.get<std::uint32_t>(), in_.get<GroupId>(), in_.get<std::uint64_t>()};
+  }
+
+  Ranks ranks() {
+    Ranks ranks(in_.count(sizeof(Rank), limits::world_size));
+    Rank previous = -1;
+    for (Rank& rank : ranks) {
+      rank = in_.get<Rank>();
+      if (rank <= previous) throw Malformed("a list of ranks is not in rising order from 0");
+      previous = rank;
+    }
+    return ranks;
+  }
+
+  template <class T>
+  std::optional<T> unless_negative() {
+    const T number = in_.get<T>();
+    return number < 0 ? std::nullopt : std::optional(number);
+  }
+
+  Milliseconds duration() {
+    return std::clamp(Milliseconds(in_.get<std::int64_t>()), Milliseconds(0), longest_wait);
+  }
+
+  template <class Carrier>
+  void read_payload(Carrier& message) {
+    message.size = in_.get<std::uint64_t>();
+    message.payload = blob();
+    if (!message.payload.empty() && message.payload.size() != message.size) {
+      throw Malformed(fmt::format("a payload of {} bytes claims to have {}", message.payload.size(),
+                                  message.size));
+    }
+  }
+
+  void read(Contribution& message) {
+    message.id = round_id();
+    message.group = {.name = name(), .ranks = ranks()};
+    message.call = {.kind = in_.choice(CallKind::exchange, "kind of call"),
+                    .tag = name(),
+                    .step = unless_negative<std::int64_t>(),
+                    .phase = name(),
+                    .root = unless_negative<Rank>(),
+                    .arguments = name()};
+    message.timeout = duration();
+    message.time = in_.get<double>();
+    if (!std::isfinite(message.time)) throw Malformed(fmt::format("a time is {}", message.time));
+    message.site = name();
+    message.problem = name();
+    read_payload(message);
+  }
+
+  void read(Ack& message) {
+    message.id = round_id();
+    if (in_.flag()) {
+      message.failure = {.kind = in_.choice(FailureKind::refused, "kind of failure"),
+                         .ranks = ranks(),
+                         .message = std::string(in_.text(limits::text_bytes))};
+    } else {
+      read_payload(message);
+    }
+  }
+
+  void read(Fetch& message) { message = {round_id(), in_.get<std::uint64_t>()}; }
+  void read(Chunk& message) { message = {round_id(), in_.get<std::uint64_t>(), blob()}; }
+  void read(Latest& message) { message = {name(), blob()}; }
+
+  void read(Ping& message) {
+    message.last_call = name();
+    message.last_call_age = duration();
+    message.losses = {in_.get<std::uint64_t>(), in_.get<std::uint64_t>()};
+    message.last_loss = name();
+    for (std::size_t left = in_.count(16, limits::groups_per_rank); left > 0; --left) {
+      const auto group = in_.get<GroupId>();
+      message.rounds_done[group] = in_.get<std::uint64_t>();
+    }
+  }
+
+  void read(Pong& message) {
+    message.recorded_batches = in_.get<std::uint64_t>();
+    for (std::size_t left = in_.count(12, limits::phases); left > 0; --left) {
+      const std::string phase = name();
+      message.recorded_steps[phase] = in_.get<std::int64_t>();
+    }
+  }
+
+  template <ControlMessage Control>
+  void read(Control& message) {
+    from_json_text(in_.raw(in_.rest().size()), message);
+  }
+
+  const Bytes& frame_;
+  Reader in_;
+};
+
+}  // namespace
+
+Bytes encode(const Message& message) {
+  Writer out;
+  out.raw(magic);
+  out.put<std::uint8_t>(wire_version);
+  out.put<std::uint8_t>(static_cast<std::uint8_t>(message.index()));
+  std::visit([&](const auto& body) { write(out, body); }, message);
+  return std::move(out).finish();
+}
+
+Message decode(const Bytes& frame) {
+  Reader in(frame.view());
+  if (in.raw(magic.size()) != magic) throw Malformed("the frame is not a gatherd message");
+  const auto version = in.get<std::uint8_t>();
+  const auto type = in.get<std::uint8_t>();
+  // A refusal reads the same in every version, so that a mismatch of versions can be explained.
+  if (version != wire_version && type != Message(Refusal{}).index()) {
+    throw WrongVersion(
+        fmt::format("the message is of protocol version {}, and its receiver speaks version {}",
+                    version, wire_version));
+  }
+  return Decoder(frame, in).message(type);
+}
+
+}  // namespace gatherd::proto

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "proto/messages.h"
+#include "proto/reader.h"
+
+namespace gatherd::proto {
+
+/// A frame of another version of the protocol.
+struct WrongVersion : Malformed {
+  using Malformed::Malformed;
+};
+
+Bytes encode(const Message& message);
+
+/// Throws `Malformed`. Payloads share the frame's memory.
+Message decode(const Bytes& frame);
+
+}  // namespace gatherd::proto

@@ -1,0 +1,141 @@
+#include "proto/control_codec.h"
+
+#include <fmt/core.h>
+
+#include <charconv>
+
+#include "proto/reader.h"
+#include "proto/text.h"
+#include "proto/wire_limits.h"
+
+namespace gatherd::proto {
+namespace {
+
+Value parse(std::string_view text) {
+  if (text.size() > limits::control_bytes) {
+    throw Malformed(fmt::format("a control message has {} bytes; the limit is {}", text.size(),
+                                limits::control_bytes));
+  }
+  return parse_json(text, {.max_depth = limits::control_depth});
+}
+
+std::string with_text(std::string_view key, std::string_view text) {
+  return to_json(Dict{{key, clip(text, limits::text_bytes)}});
+}
+
+std::string text_of(std::string_view json, std::string_view key) {
+  return JsonFields(parse(json)).text(key, limits::text_bytes);
+}
+
+std::string name(std::string_view text) { return clip(text, limits::name_bytes); }
+
+std::uint32_t read_attempt(const JsonFields& fields) {
+  return static_cast<std::uint32_t>(fields.integer("attempt", 0, INT32_MAX));
+}
+
+GroupId read_group_id(const Value& value) {
+  GroupId id = 0;
+  if (const auto* hex = value.get_if<std::string>()) {
+    const auto [end, error] = std::from_chars(hex->data(), hex->data() + hex->size(), id, 16);
+    if (error == std::errc() && end == hex->data() + hex->size()) return id;
+  }
+  throw Malformed("\"ended_groups\" must hold hexadecimal strings");
+}
+
+}  // namespace
+
+void append_process(Dict& object, const Process& process) {
+  object.append("host", name(process.host));
+  object.append("pid", process.pid);
+  object.append("pid_space", process.pid_space);
+  object.append("start_ticks", process.start_ticks);
+}
+
+Process read_process(const JsonFields& fields) {
+  const auto integer_or_zero = [&](std::string_view key) {
+    return fields.has(key) ? fields.integer(key) : 0;
+  };
+  return {.host = fields.text("host", limits::name_bytes),
+          .pid = integer_or_zero("pid"),
+          .pid_space = fields.text("pid_space", limits::name_bytes),
+          .start_ticks = static_cast<std::uint64_t>(integer_or_zero("start_ticks"))};
+}
+
+std::string to_json_text(const Hello& message) {
+  Dict object{{"rank", message.rank},
+              {"world_size", message.world_size},
+              {"incarnation", message.incarnation},
+              {"job", name(message.job)},
+              {"rank_source", name(message.rank_source)}};
+  append_process(object, message.process);
+  if (message.attempt) object.append("attempt", *message.attempt);
+  List ended;
+  for (const GroupId id : message.ended_groups) ended.emplace_back(fmt::format("{:x}", id));
+  if (!ended.empty()) object.append("ended_groups", std::move(ended));
+  return to_json(object);
+}
+
+void from_json_text(std::string_view text, Hello& message) {
+  const Value object = parse(text);
+  const JsonFields fields(object);
+  message.world_size = static_cast<Rank>(fields.integer("world_size", 1, limits::world_size));
+  message.rank = static_cast<Rank>(fields.integer("rank", 0, message.world_size - 1));
+  message.incarnation = fields.text("incarnation", limits::name_bytes);
+  if (message.incarnation.empty()) throw Malformed("\"incarnation\" must not be empty");
+  message.job = fields.text("job", limits::name_bytes);
+  message.rank_source = fields.text("rank_source", limits::name_bytes);
+  message.process = read_process(fields);
+  if (fields.has("attempt")) message.attempt = read_attempt(fields);
+  const List& ended = fields.list("ended_groups");
+  if (ended.size() > limits::groups_per_rank) throw Malformed("\"ended_groups\" is too long");
+  for (const Value& id : ended) message.ended_groups.push_back(read_group_id(id));
+}
+
+std::string to_json_text(const Welcome& message) {
+  Dict object{{"attempt", message.attempt},
+              {"chief_id", message.chief_id},
+              {"dir", message.dir},
+              {"heartbeat_timeout_ms", message.heartbeat_timeout.count()},
+              {"patience_ms", message.patience.count()}};
+  append_process(object, message.process);
+  return to_json(object);
+}
+
+void from_json_text(std::string_view text, Welcome& message) {
+  const Value object = parse(text);
+  const JsonFields fields(object);
+  message.attempt = read_attempt(fields);
+  message.chief_id = fields.text("chief_id", limits::name_bytes);
+  message.process = read_process(fields);
+  message.dir = fields.text("dir", limits::text_bytes);
+  message.heartbeat_timeout =
+      Milliseconds(fields.integer("heartbeat_timeout_ms", 1, longest_wait.count()));
+  message.patience = Milliseconds(fields.integer("patience_ms", 0, longest_wait.count()));
+}
+
+std::string to_json_text(const Refusal& message) { return with_text("reason", message.reason); }
+void from_json_text(std::string_view text, Refusal& message) {
+  message.reason = text_of(text, "reason");
+}
+
+std::string to_json_text(const Reintroduce& /*message*/) { return "{}"; }
+void from_json_text(std::string_view text, Reintroduce& /*message*/) { parse(text); }
+
+std::string to_json_text(const Notice& message) { return with_text("text", message.text); }
+void from_json_text(std::string_view text, Notice& message) {
+  message.text = text_of(text, "text");
+}
+
+std::string to_json_text(const Goodbye& message) { return with_text("error", message.error); }
+void from_json_text(std::string_view text, Goodbye& message) {
+  message.error = text_of(text, "error");
+}
+
+std::string to_json_text(const Farewell& message) {
+  return to_json(Dict{{"chief_stops", message.chief_stops}});
+}
+void from_json_text(std::string_view text, Farewell& message) {
+  message.chief_stops = JsonFields(parse(text)).flag("chief_stops");
+}
+
+}  // namespace gatherd::proto

@@ -1,0 +1,156 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "gatherd/bytes.h"
+#include "proto/call.h"
+#include "proto/failure.h"
+
+/// The messages of the wire. README.md in this folder specifies each field.
+namespace gatherd::proto {
+
+inline constexpr std::uint8_t wire_version = 1;
+
+using Milliseconds = std::chrono::milliseconds;
+/// Ten years: stands in for "no deadline" without overflowing a clock.
+inline constexpr Milliseconds longest_wait = std::chrono::hours(24 * 3650);
+
+/// The last step of each phase.
+using StepsByPhase = std::map<std::string, std::int64_t, std::less<>>;
+
+struct RoundId {
+  std::uint32_t attempt = 0;
+  GroupId group = whole_job;
+  std::uint64_t round = 0;
+
+  friend bool operator==(const RoundId&, const RoundId&) = default;
+};
+
+struct Process {
+  std::string host{};
+  std::int64_t pid = 0;
+  /// Equal for processes that see the same pids. Empty if unknown.
+  std::string pid_space{};
+  /// Tells this process from a later one with its pid.
+  std::uint64_t start_ticks = 0;
+};
+
+struct Hello {
+  Rank rank = 0;
+  std::int32_t world_size = 1;
+  /// Random, and the same on every connection of one worker.
+  std::string incarnation{};
+  std::string job{};
+  std::string rank_source{};
+  Process process{};
+  /// Set by a worker that was admitted before.
+  std::optional<std::uint32_t> attempt{};
+  /// Groups in which this worker got `RankLost` or `ChiefLost`.
+  std::vector<GroupId> ended_groups{};
+};
+
+struct Welcome {
+  std::uint32_t attempt = 0;
+  /// Random, and new at each start of a chief.
+  std::string chief_id{};
+  Process process{};
+  std::string dir{};
+  Milliseconds heartbeat_timeout{};
+  Milliseconds patience{};
+};
+
+struct Refusal {
+  std::string reason{};
+};
+
+/// The chief does not know this connection.
+struct Reintroduce {};
+
+/// A warning for the worker's user.
+struct Notice {
+  std::string text{};
+};
+
+struct Goodbye {
+  /// Why the rank leaves early. Empty for a clean close.
+  std::string error{};
+};
+
+struct Farewell {
+  bool chief_stops = false;
+};
+
+struct Contribution {
+  RoundId id{};
+  GroupSpec group{};
+  Call call{};
+  Milliseconds timeout{};
+  double time = 0;
+  /// The caller's file and line.
+  std::string site{};
+  /// Why the call failed on this rank, if it did.
+  std::string problem{};
+  /// If this is more than `payload` holds, `payload` is empty and the chief fetches it.
+  std::uint64_t size = 0;
+  Bytes payload{};
+};
+
+struct Ack {
+  RoundId id{};
+  std::optional<Failure> failure{};
+  /// As in `Contribution`; here the worker fetches.
+  std::uint64_t size = 0;
+  Bytes payload{};
+};
+
+struct Fetch {
+  RoundId id{};
+  std::uint64_t offset = 0;
+};
+
+struct Chunk {
+  RoundId id{};
+  std::uint64_t offset = 0;
+  Bytes data{};
+};
+
+struct Losses {
+  std::uint64_t dropped_calls = 0;
+  std::uint64_t skipped_values = 0;
+
+  friend bool operator==(const Losses&, const Losses&) = default;
+};
+
+struct Ping {
+  std::string last_call{};
+  Milliseconds last_call_age{};
+  Losses losses{};
+  std::string last_loss{};
+  /// For each group, how many rounds' outcomes the worker has.
+  std::map<GroupId, std::uint64_t> rounds_done{};
+};
+
+/// A logged call is in the record if its batch's round is below `recorded_batches` and its step
+/// is at most its phase's entry in `recorded_steps`.
+struct Pong {
+  std::uint64_t recorded_batches = 0;
+  StepsByPhase recorded_steps{};
+};
+
+struct Latest {
+  std::string phase{};
+  /// An encoded dict.
+  Bytes row{};
+};
+
+/// A message's index here is its type on the wire.
+using Message = std::variant<Hello, Welcome, Refusal, Reintroduce, Notice, Goodbye, Farewell,
+                             Contribution, Ack, Fetch, Chunk, Ping, Pong, Latest>;
+
+}  // namespace gatherd::proto

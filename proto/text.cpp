@@ -1,0 +1,85 @@
+#include "proto/text.h"
+
+#include <fmt/core.h>
+
+#include <cstdint>
+
+namespace gatherd {
+namespace {
+
+struct CodePoint {
+  std::uint32_t value = 0;
+  /// 0 if the text does not start with a valid sequence.
+  std::size_t size = 0;
+};
+
+CodePoint first_code_point(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text.front());
+  if (lead < 0x80) return {lead, 1};
+  if (lead < 0xC2 || lead > 0xF4) return {};
+  const std::size_t size = 2U + (lead >= 0xE0 ? 1U : 0U) + (lead >= 0xF0 ? 1U : 0U);
+  if (text.size() < size) return {};
+  std::uint32_t value = lead & (0x7FU >> size);
+  for (std::size_t i = 1; i < size; ++i) {
+    const auto next = static_cast<unsigned char>(text[i]);
+    if ((next & 0xC0U) != 0x80) return {};
+    value = (value << 6U) | (next & 0x3FU);
+  }
+  const bool overlong = (size == 3 && value < 0x800) || (size == 4 && value < 0x10000);
+  const bool surrogate = value >= 0xD800 && value <= 0xDFFF;
+  if (overlong || surrogate || value > 0x10FFFF) return {};
+  return {value, size};
+}
+
+bool steers_display(std::uint32_t value) {
+  return value < 0x20 || (value >= 0x7F && value <= 0x9F) || (value >= 0x2028 && value <= 0x202E) ||
+         (value >= 0x2066 && value <= 0x2069);
+}
+
+}  // namespace
+
+bool is_utf8(std::string_view text) {
+  unsigned seen_bits = 0;
+  for (const char byte : text) seen_bits |= static_cast<unsigned char>(byte);
+  if (seen_bits < 0x80) return true;
+  while (!text.empty()) {
+    const std::size_t size = first_code_point(text).size;
+    if (size == 0) return false;
+    text.remove_prefix(size);
+  }
+  return true;
+}
+
+std::string printable(std::string_view text) {
+  std::string out;
+  while (!text.empty()) {
+    const CodePoint point = first_code_point(text);
+    if (point.size == 0) {
+      out += fmt::format("\\x{:02x}", static_cast<unsigned char>(text.front()));
+    } else if (point.value == '\n') {
+      out += "\\n";
+    } else if (steers_display(point.value)) {
+      out += fmt::format("\\u{:04x}", point.value);
+    } else {
+      out += text.substr(0, point.size);
+    }
+    text.remove_prefix(point.size == 0 ? 1 : point.size);
+  }
+  return out;
+}
+
+std::string quote(std::string_view text) {
+  constexpr std::size_t shown_bytes = 200;
+  return '"' + clip(printable(text.substr(0, 2 * shown_bytes)), shown_bytes) + '"';
+}
+
+std::string clip(std::string_view text, std::size_t max_bytes) {
+  std::string out = is_utf8(text) ? std::string(text) : printable(text);
+  if (out.size() <= max_bytes) return out;
+  std::size_t end = max_bytes - 3;
+  while (end > 0 && (static_cast<unsigned char>(out[end]) & 0xC0U) == 0x80) --end;
+  out.resize(end);
+  return out + "...";
+}
+
+}  // namespace gatherd

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace gatherd::limits {
+
+inline constexpr std::size_t kib = 1024;
+inline constexpr std::size_t mib = 1024 * kib;
+
+inline constexpr std::size_t frame_bytes = 40 * mib;
+inline constexpr std::size_t control_bytes = mib;
+inline constexpr std::size_t control_depth = 8;
+/// A larger payload of a collective is fetched in chunks, so that heartbeats pass between them.
+inline constexpr std::size_t inline_payload_bytes = 128 * kib;
+inline constexpr std::size_t chunk_bytes = 512 * kib;
+
+inline constexpr std::size_t name_bytes = 1024;
+inline constexpr std::size_t text_bytes = 16 * kib;
+inline constexpr std::size_t object_depth = 64;
+inline constexpr std::size_t keys = 100'000;
+inline constexpr std::size_t elementwise_cells = std::size_t{1} << 20;
+inline constexpr std::size_t log_call_bytes = 32 * mib;
+inline constexpr std::size_t worker_log_bytes = 64 * mib;
+inline constexpr std::size_t latest_row_bytes = 4 * mib;
+
+inline constexpr std::int32_t world_size = 65'536;
+inline constexpr std::size_t phases = 256;
+inline constexpr std::size_t groups_per_rank = 1024;
+
+}  // namespace gatherd::limits

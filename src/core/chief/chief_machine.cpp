@@ -1,0 +1,250 @@
+#include "core/chief/chief_machine.h"
+
+#include <fmt/core.h>
+
+#include "core/wording.h"
+#include "proto/text.h"
+
+namespace gatherd::core {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t most_kept_attempts = 16;
+constexpr std::size_t most_unwritten_values = 500'000;
+
+}  // namespace
+
+ChiefMachine::ChiefMachine(Time now, ChiefSettings settings, proto::Welcome identity,
+                           const RunHistory& history, ProcessProbe has_ended)
+    : context_(std::move(settings)),
+      identity_(std::move(identity)),
+      has_ended_(std::move(has_ended)),
+      pauses_(now),
+      started_(now) {
+  identity_.heartbeat_timeout =
+      std::chrono::ceil<proto::Milliseconds>(context_.settings.heartbeat_timeout);
+  identity_.patience = std::chrono::ceil<proto::Milliseconds>(context_.settings.patience);
+  if (!history.attempts.empty()) next_attempt_ = history.attempts.rbegin()->first + 1;
+  for (const auto& [number, past] : history.attempts) {
+    if (!past.may_resume() || number + most_kept_attempts < next_attempt_) continue;
+    Attempt& attempt = attempts_.try_emplace(number, now, context_, past, true).first->second;
+    if (number + 1 < next_attempt_) attempt.seal();
+    attempt.probe_everyone(now, has_ended_);
+  }
+}
+
+void ChiefMachine::receive(Time now, const Peer& from, const Bytes& frame) {
+  notice_pause(now);
+  try {
+    dispatch(now, from, proto::decode(frame));
+  } catch (const proto::Malformed& error) {
+    const auto place = places_.find(from);
+    if (place != places_.end()) {
+      note_refusal(now, fmt::format("a message from rank {}: {}", place->second.rank, error.what()));
+      context_.out.send(from, proto::Notice{fmt::format("a message was refused: {}", error.what())});
+    } else {
+      const bool version = dynamic_cast<const proto::WrongVersion*>(&error) != nullptr;
+      note_refusal(now, fmt::format("a message from a stranger: {}", error.what()));
+      context_.out.send(from, proto::Refusal{fmt::format("{}{}", error.what(),
+                                                         version ? "; install one version of "
+                                                                   "gatherd for chief and workers"
+                                                                 : "")});
+    }
+  }
+}
+
+void ChiefMachine::dispatch(Time now, const Peer& from, proto::Message message) {
+  if (auto* hello = std::get_if<proto::Hello>(&message)) return greet(now, from, std::move(*hello));
+  const auto place = places_.find(from);
+  if (place == places_.end()) return context_.out.send(from, proto::Reintroduce{});
+  const Rank rank = place->second.rank;
+  Attempt& attempt = attempts_.at(place->second.attempt);
+  if (const auto* goodbye = std::get_if<proto::Goodbye>(&message)) {
+    attempt.leave(now, rank, *goodbye);
+    if (farewells_.size() < 2 * places_.size()) farewells_.emplace_back(context_.update.ticket, from);
+    decide_on_waiting(now);
+  } else {
+    attempt.receive(now, rank, std::move(message));
+    keep_log_memory_in_bounds(now);
+  }
+}
+
+void ChiefMachine::greet(Time now, const Peer& from, proto::Hello hello) {
+  if (const auto place = places_.find(from); place != places_.end()) {
+    const Seat& seat = attempts_.at(place->second.attempt).roster()[place->second.rank];
+    if (place->second.rank != hello.rank || seat.incarnation != hello.incarnation) {
+      throw proto::Malformed("a connection cannot speak for another worker");
+    }
+  }
+  // A relaunch must not land in the attempt of ranks that died a moment ago.
+  if (!hello.attempt && (!last_full_probe_ || now - *last_full_probe_ > 4 * tick)) {
+    last_full_probe_ = now;
+    for (auto& [number, attempt] : attempts_) attempt.probe_everyone(now, has_ended_);
+  }
+  const std::string incarnation = hello.incarnation;
+  Newcomer newcomer{from, std::move(hello), now, now};
+  if (auto known = waiting_.extract(incarnation)) {
+    newcomer.since = known.mapped().since;
+    newcomer.told_why = known.mapped().told_why;
+  }
+  if (!decide_on(now, newcomer) && waiting_.size() < limits::world_size) {
+    waiting_.emplace(incarnation, std::move(newcomer));
+  }
+}
+
+bool ChiefMachine::decide_on(Time now, Newcomer& newcomer) {
+  const proto::Hello& hello = newcomer.hello;
+  const Verdict verdict =
+      judge(now, hello, newcomer.since, attempts_, next_attempt_, context_.settings);
+  const auto who = [&] {
+    return fmt::format("rank {} ({}, pid {})", hello.rank, printable(hello.process.host),
+                       hello.process.pid);
+  };
+  switch (verdict.kind) {
+    case Verdict::Kind::wait:
+      if (now - newcomer.since > 2s && !std::exchange(newcomer.told_why, true)) {
+        context_.out.say(Severity::warning, fmt::format("a new {} waits: {}", who(), verdict.reason));
+        context_.out.send(newcomer.peer, proto::Notice{"waiting to join: " + verdict.reason});
+      }
+      return false;
+    case Verdict::Kind::refuse:
+      note_refusal(now, fmt::format("{}: {}", who(), verdict.reason));
+      context_.out.send(newcomer.peer, proto::Refusal{verdict.reason});
+      break;
+    case Verdict::Kind::open_next:
+      open_attempt(now, next_attempt_, hello, false);
+      seat(now, next_attempt_ - 1, newcomer);
+      break;
+    case Verdict::Kind::resume_unknown:
+      open_attempt(now, verdict.attempt, hello, true);
+      [[fallthrough]];
+    case Verdict::Kind::join:
+      seat(now, verdict.attempt, newcomer);
+  }
+  return true;
+}
+
+void ChiefMachine::decide_on_waiting(Time now) {
+  constexpr Duration gave_up_after = 3s;
+  for (auto it = waiting_.begin(); it != waiting_.end();) {
+    Newcomer& newcomer = it->second;
+    const bool settled = now - newcomer.last_asked > gave_up_after ||
+                         has_ended_(newcomer.hello.process) || decide_on(now, newcomer);
+    it = settled ? waiting_.erase(it) : std::next(it);
+  }
+}
+
+void ChiefMachine::open_attempt(Time now, AttemptNumber number, const proto::Hello& hello,
+                                bool resumed) {
+  for (auto& [older, attempt] : attempts_) attempt.seal();
+  next_attempt_ = number + 1;
+  std::erase_if(attempts_, [&](const auto& entry) {
+    return !entry.second.running() && entry.first + most_kept_attempts < next_attempt_;
+  });
+  std::erase_if(places_, [&](const auto& entry) { return !attempts_.contains(entry.second.attempt); });
+  const AttemptHistory fresh{
+      .header = {.number = number, .job = hello.job, .world_size = hello.world_size}};
+  attempts_.try_emplace(number, now, context_, fresh, resumed);
+}
+
+void ChiefMachine::seat(Time now, AttemptNumber number, const Newcomer& newcomer) {
+  Attempt& attempt = attempts_.at(number);
+  places_.erase(attempt.roster()[newcomer.hello.rank].peer);
+  places_.insert_or_assign(newcomer.peer, Place{number, newcomer.hello.rank});
+  has_admitted_ = true;
+  identity_.attempt = number;
+  context_.out.send(newcomer.peer, identity_);
+  attempt.admit(now, newcomer.peer, newcomer.hello);
+}
+
+void ChiefMachine::keep_log_memory_in_bounds(Time now) {
+  std::uint64_t written = 0;
+  for (auto& [number, attempt] : attempts_) {
+    while (!context_.log_memory.has_room_for(0)) {
+      PhaseSteps* phase = attempt.steps().phase_with_oldest_step();
+      if (phase == nullptr) break;
+      phase->write_oldest();
+      ++written;
+    }
+  }
+  if (written == 0) return;
+  memory_lines_.say(now, Severity::warning,
+                    fmt::format("wrote {} early: open steps fill max_log_bytes ({})",
+                                counted(written, "step"), size_text(context_.settings.max_log_bytes)),
+                    context_.out);
+}
+
+void ChiefMachine::notice_pause(Time now) {
+  if (const Duration pause = pauses_.pause_before(now); pause > Duration::zero()) {
+    for (auto& [number, attempt] : attempts_) attempt.excuse_silence(pause);
+  }
+}
+
+void ChiefMachine::advance(Time now) {
+  notice_pause(now);
+  for (auto& [number, attempt] : attempts_) attempt.advance(now, has_ended_);
+  decide_on_waiting(now);
+}
+
+void ChiefMachine::broadcast(const GatheredRound& round, Outcome outcome) {
+  const auto attempt = attempts_.find(round.id.attempt);
+  if (attempt == attempts_.end()) return;
+  if (auto* group = attempt->second.rounds().group_of(round.ranks.front(), round.id.group)) {
+    group->take_combined(round.id.round, std::move(outcome));
+  }
+}
+
+std::optional<RecordUpdate> ChiefMachine::take_update() {
+  for (auto& [number, attempt] : attempts_) attempt.steps().collect_marks();
+  RecordUpdate& update = context_.update;
+  const bool awaited = !farewells_.empty() && farewells_.back().first == update.ticket;
+  if (update.rows.empty() && update.marks.empty() && update.attempts.empty() &&
+      update.seats.empty() && !awaited) {
+    return std::nullopt;
+  }
+  std::size_t values = 1;
+  for (const Row& row : update.rows) values += row->size() + row->at("metrics").as<Dict>().size();
+  unwritten_.emplace_back(update.ticket, values);
+  unwritten_values_ += values;
+  update_record_lag();
+  return std::exchange(update, {.ticket = update.ticket + 1});
+}
+
+void ChiefMachine::confirm(Time now, Ticket handled, Ticket written) {
+  context_.confirmed = handled;
+  for (; !unwritten_.empty() && unwritten_.front().first <= handled; unwritten_.pop_front()) {
+    unwritten_values_ -= unwritten_.front().second;
+  }
+  update_record_lag();
+  for (auto& [number, attempt] : attempts_) {
+    attempt.steps().confirm(written);
+    attempt.rounds().advance(now);
+  }
+  for (; !farewells_.empty() && farewells_.front().first <= handled; farewells_.pop_front()) {
+    context_.out.send(farewells_.front().second, proto::Farewell{.chief_stops = done(now)});
+  }
+}
+
+void ChiefMachine::update_record_lag() {
+  for (auto& [number, attempt] : attempts_) {
+    attempt.steps().set_record_lagging(unwritten_values_ > most_unwritten_values);
+  }
+}
+
+bool ChiefMachine::done(Time now) const {
+  // Even with no patience at all, the rank that started this chief needs a moment to connect.
+  const Duration first_wait = std::max<Duration>(context_.settings.patience, 10s);
+  return context_.settings.exit_when_done && waiting_.empty() &&
+         (has_admitted_ || now - started_ > first_wait) &&
+         std::ranges::none_of(attempts_, [](const auto& entry) { return entry.second.running(); });
+}
+
+void ChiefMachine::stop(Time now) {
+  for (auto& [number, attempt] : attempts_) {
+    attempt.probe_everyone(now, has_ended_);
+    attempt.stop(now);
+  }
+}
+
+}  // namespace gatherd::core

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <unordered_map>
+
+#include "core/chief/admission.h"
+
+namespace gatherd::core {
+
+/// The whole chief but for its socket, clock and disk. Not thread-safe.
+///
+/// The owner feeds it frames, calls `advance` every `tick`, and after each call carries out
+/// `effects()` and hands `take_update()` to the record.
+class ChiefMachine {
+ public:
+  /// `identity` gives the `chief_id`, `process` and `dir` that workers are told.
+  ChiefMachine(Time now, ChiefSettings settings, proto::Welcome identity, const RunHistory& history,
+               ProcessProbe has_ended);
+  ChiefMachine(const ChiefMachine&) = delete;
+  ChiefMachine& operator=(const ChiefMachine&) = delete;
+  ~ChiefMachine() = default;
+
+  void receive(Time now, const Peer& from, const Bytes& frame);
+  /// Counts something that the transport turned away.
+  void note_refusal(Time now, const std::string& what) { context_.note_refusal(now, what); }
+  void advance(Time now);
+
+  /// Decides a round from `effects().gathers`. Does nothing if it has failed in the meantime.
+  void broadcast(const GatheredRound& round, Outcome outcome);
+
+  Effects& effects() { return context_.out; }
+
+  /// Empty if there is nothing to write.
+  std::optional<RecordUpdate> take_update();
+
+  /// The record has dealt with all updates up to `handled`, and has those up to `written` on disk.
+  void confirm(Time now, Ticket handled, Ticket written);
+
+  /// Whether `exit_when_done` is set and the last rank has gone.
+  [[nodiscard]] bool done(Time now) const;
+
+  /// Writes all open rows and ends every attempt.
+  void stop(Time now);
+
+  [[nodiscard]] std::uint64_t refusals() const { return context_.refusals; }
+  [[nodiscard]] std::uint64_t held_bytes() const {
+    return context_.round_memory.used() + context_.log_memory.used();
+  }
+
+ private:
+  struct Place {
+    AttemptNumber attempt;
+    Rank rank;
+  };
+
+  struct Newcomer {
+    Peer peer;
+    proto::Hello hello;
+    Time since;
+    Time last_asked;
+    bool told_why = false;
+  };
+
+  void dispatch(Time now, const Peer& from, proto::Message message);
+  void greet(Time now, const Peer& from, proto::Hello hello);
+  /// False if the newcomer must go on waiting.
+  bool decide_on(Time now, Newcomer& newcomer);
+  void decide_on_waiting(Time now);
+  void open_attempt(Time now, AttemptNumber number, const proto::Hello& hello, bool resumed);
+  void seat(Time now, AttemptNumber number, const Newcomer& newcomer);
+  void keep_log_memory_in_bounds(Time now);
+  void notice_pause(Time now);
+  void update_record_lag();
+
+  ChiefContext context_;
+  proto::Welcome identity_;
+  ProcessProbe has_ended_;
+  Attempts attempts_;
+  AttemptNumber next_attempt_ = 0;
+  std::unordered_map<Peer, Place> places_;
+  /// By incarnation.
+  std::map<std::string, Newcomer> waiting_;
+  /// A farewell waits until what the rank left behind is written.
+  std::deque<std::pair<Ticket, Peer>> farewells_;
+  /// How many values each update that the record has not dealt with holds.
+  std::deque<std::pair<Ticket, std::size_t>> unwritten_;
+  std::size_t unwritten_values_ = 0;
+  PauseDetector pauses_;
+  Time started_;
+  std::optional<Time> last_full_probe_;
+  bool has_admitted_ = false;
+  Throttle memory_lines_;
+};
+
+}  // namespace gatherd::core

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "gatherd/value.h"
+#include "proto/messages.h"
+
+/// What the chief hands to the record, and gets back from it after a restart.
+namespace gatherd::core {
+
+using AttemptNumber = std::uint32_t;
+
+enum class SeatState : std::uint8_t { never_seen, connected, closed, failed, lost };
+
+struct SeatRecord {
+  SeatState state = SeatState::never_seen;
+  std::string incarnation{};
+  proto::Process process{};
+  /// How it failed or was lost, such as "left with an error: ...".
+  std::string failure{};
+  std::string last_call{};
+  proto::StepsByPhase last_steps{};
+  proto::Losses losses{};
+};
+
+enum class AttemptOutcome : std::uint8_t { running, completed, incomplete, failed, interrupted };
+
+struct AttemptHeader {
+  AttemptNumber number = 0;
+  std::string job{};
+  std::int32_t world_size = 0;
+  AttemptOutcome outcome = AttemptOutcome::running;
+  /// The first rank to fail, and how.
+  std::optional<Rank> failed_rank{};
+  std::string failure{};
+};
+
+/// A logged call is in the record exactly if its batch's round is below its rank's entry in
+/// `batches` and its step is at most its phase's entry in `steps`.
+struct LogMarks {
+  std::map<Rank, std::uint64_t> batches{};
+  proto::StepsByPhase steps{};
+
+  void raise_to(const LogMarks& newer);
+};
+
+using Row = std::shared_ptr<const Dict>;
+
+/// Updates are numbered from 1, and the record confirms them in order.
+using Ticket = std::uint64_t;
+
+struct RecordUpdate {
+  struct SeatChange {
+    AttemptNumber attempt;
+    Rank rank;
+    SeatRecord seat;
+  };
+
+  Ticket ticket = 1;
+  std::vector<Row> rows{};
+  /// Changes only. They must reach the disk together with `rows`, or not at all.
+  std::map<AttemptNumber, LogMarks> marks{};
+  std::vector<AttemptHeader> attempts{};
+  std::vector<SeatChange> seats{};
+};
+
+struct AttemptHistory {
+  AttemptHeader header{};
+  std::vector<SeatRecord> seats{};
+  LogMarks marks{};
+
+  /// Whether one of its workers may still be alive, and come back.
+  [[nodiscard]] bool may_resume() const;
+};
+
+struct RunHistory {
+  std::map<AttemptNumber, AttemptHistory> attempts{};
+
+  void apply(const RecordUpdate& update);
+};
+
+}  // namespace gatherd::core

@@ -1,0 +1,158 @@
+#include "core/chief/logged_steps.h"
+
+#include <fmt/core.h>
+
+#include "proto/text.h"
+
+namespace gatherd::core {
+namespace {
+
+template <class Map, class Key>
+typename Map::mapped_type find_or(const Map& map, const Key& key, typename Map::mapped_type absent) {
+  const auto found = map.find(key);
+  return found != map.end() ? found->second : absent;
+}
+
+}  // namespace
+
+LoggedSteps::LoggedSteps(AttemptContext& attempt, LogMarks inherited)
+    : attempt_(attempt),
+      inherited_(std::move(inherited)),
+      recorded_(inherited_),
+      next_batch_(attempt.roster.all().size()) {}
+
+void LoggedSteps::receive(Time now, Rank from, const proto::Contribution& contribution) {
+  const std::uint64_t round = contribution.id.round;
+  const std::uint64_t next = next_batch_[static_cast<std::size_t>(from)];
+  if (round >= next) {
+    proto::LogBatch batch = proto::decode_log_batch(contribution.payload);
+    if (batch.follows != next || withheld_acks_.contains(from)) {
+      throw proto::Malformed(fmt::format("log batch {} does not follow the last one acked", round));
+    }
+    check_phase_limit(batch);
+    take(now, from, round, std::move(batch));
+  }
+  if (record_lagging_ && round + 1 == next_batch_[static_cast<std::size_t>(from)]) {
+    withheld_acks_[from] = round;
+  } else {
+    acknowledge(from, round);
+  }
+}
+
+void LoggedSteps::check_phase_limit(const proto::LogBatch& batch) const {
+  // Each rank keeps to the limit itself, but they may all name different phases.
+  constexpr std::size_t most_phases = 16 * limits::phases;
+  std::set<std::string_view> new_phases;
+  for (const proto::LoggedCall& call : batch.calls) {
+    if (!phases_.contains(batch.names[call.phase])) new_phases.insert(batch.names[call.phase]);
+    if (phases_.size() + new_phases.size() > most_phases) {
+      throw proto::Malformed(fmt::format("a job may log in at most {} phases", most_phases));
+    }
+  }
+}
+
+void LoggedSteps::take(Time now, Rank from, std::uint64_t round, proto::LogBatch batch) {
+  constexpr std::size_t bookkeeping_per_call = 320;
+  next_batch_[static_cast<std::size_t>(from)] = batches_since_update_[from] = round + 1;
+  Budget::Lease lease = attempt_.chief.log_memory.take(
+      batch.encoded.size() + (batch.names.size() * sizeof(std::string_view)) +
+      (batch.calls.size() * bookkeeping_per_call));
+  const auto held = std::make_shared<const HeldBatch>(HeldBatch{std::move(batch), std::move(lease)});
+  const bool replayed = round < find_or(inherited_.batches, from, 0);
+
+  std::vector<PhaseSteps*> touched;
+  for (const proto::LoggedCall& call : held->batch.calls) {
+    const std::string_view name = held->batch.names[call.phase];
+    const std::int64_t inherited_step = find_or(inherited_.steps, name, -1);
+    auto phase = phases_.find(name);
+    if (phase == phases_.end()) {
+      phase = phases_.try_emplace(std::string(name), now, attempt_, std::string(name), inherited_step)
+                  .first;
+    }
+    phase->second.add(now, from, held, call, replayed && call.step <= inherited_step);
+    if (std::ranges::find(touched, &phase->second) == touched.end()) {
+      touched.push_back(&phase->second);
+    }
+  }
+  for (PhaseSteps* phase : touched) phase->write_ready(now);
+}
+
+void LoggedSteps::acknowledge(Rank rank, std::uint64_t round) {
+  // A larger row waits for the next heartbeat: every rank would get it many times a second.
+  constexpr std::size_t largest_row = 16 * limits::kib;
+  attempt_.latest.share(rank, attempt_.roster[rank].peer, largest_row, attempt_.chief.out);
+  attempt_.send(rank, proto::Ack{.id = {attempt_.number, proto::log_group, round}});
+}
+
+void LoggedSteps::finish_rank(Time now, Rank rank) {
+  for (auto& [name, phase] : phases_) phase.finish_last_step(now, rank);
+}
+
+void LoggedSteps::advance(Time now) {
+  for (auto& [name, phase] : phases_) phase.write_ready(now);
+}
+
+void LoggedSteps::write_everything() {
+  while (PhaseSteps* phase = phase_with_oldest_step()) phase->write_oldest();
+}
+
+PhaseSteps* LoggedSteps::phase_with_oldest_step() {
+  PhaseSteps* oldest = nullptr;
+  for (auto& [name, phase] : phases_) {
+    const auto opened = phase.oldest_opened();
+    if (opened && (oldest == nullptr || opened < oldest->oldest_opened())) oldest = &phase;
+  }
+  return oldest;
+}
+
+proto::StepsByPhase LoggedSteps::last_steps(Rank rank) const {
+  proto::StepsByPhase steps = attempt_.roster[rank].last_steps;
+  for (const auto& [name, phase] : phases_) {
+    if (phase.last_step(rank) >= 0) steps[name] = phase.last_step(rank);
+  }
+  return steps;
+}
+
+void LoggedSteps::collect_marks() {
+  LogMarks marks;
+  for (auto& [name, phase] : phases_) {
+    if (phase.take_changed()) marks.steps[name] = phase.written_step();
+  }
+  if (marks.steps.empty()) return;
+  marks.batches = std::exchange(batches_since_update_, {});
+  RecordUpdate& update = attempt_.chief.update;
+  update.marks[attempt_.number] = marks;
+  if (unconfirmed_.size() >= 64) {
+    // The disk is failing or slow. Merging keeps the queue short and only delays a confirmation.
+    unconfirmed_.back().first = update.ticket;
+    unconfirmed_.back().second.raise_to(marks);
+  } else {
+    unconfirmed_.emplace_back(update.ticket, std::move(marks));
+  }
+}
+
+void LoggedSteps::set_record_lagging(bool lagging) {
+  record_lagging_ = lagging;
+  if (lagging) return;
+  for (const auto& [rank, round] : std::exchange(withheld_acks_, {})) acknowledge(rank, round);
+}
+
+void LoggedSteps::confirm(Ticket ticket) {
+  for (; !unconfirmed_.empty() && unconfirmed_.front().first <= ticket; unconfirmed_.pop_front()) {
+    recorded_.raise_to(unconfirmed_.front().second);
+  }
+}
+
+proto::Pong LoggedSteps::pong_for(Rank rank) const {
+  proto::Pong pong{.recorded_batches = find_or(recorded_.batches, rank, 0)};
+  for (const auto& [name, phase] : phases_) {
+    const auto step = recorded_.steps.find(name);
+    if (phase.last_step(rank) >= 0 && step != recorded_.steps.end() &&
+        pong.recorded_steps.size() < limits::phases) {
+      pong.recorded_steps.insert(*step);
+    }
+  }
+  return pong;
+}
+
+}  // namespace gatherd::core

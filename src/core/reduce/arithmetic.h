@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstdint>
+
+#include "proto/partial.h"
+
+/// How two running states become one. All of it also runs in the CUDA kernels, hence constexpr.
+namespace gatherd::core {
+
+using proto::Cell;
+using proto::Domain;
+using proto::Int128;
+using proto::Moments;
+using proto::Reducer;
+
+/// Far beyond int64, and far enough from int128's own limit that one more addition is safe.
+inline constexpr Int128 integer_ceiling = Int128{1} << 125;
+
+constexpr bool is_finite(double x) {
+  return x >= -1.7976931348623157e308 && x <= 1.7976931348623157e308;
+}
+
+constexpr bool is_nan(double x) { return !(x <= 0) && !(x > 0); }
+
+constexpr bool is_valid_weight(double weight) { return weight >= 0 && is_finite(weight); }
+
+constexpr Int128 saturated(Int128 x) {
+  if (x > integer_ceiling) return integer_ceiling;
+  return x < -integer_ceiling ? -integer_ceiling : x;
+}
+
+/// Adds `x` and keeps the rounding error. This is Neumaier's sum in Knuth's branch-free form.
+constexpr void add_compensated(double& sum, double& residue, double x) {
+  const double total = sum + x;
+  const double from_x = total - sum;
+  const double error = (sum - (total - from_x)) + (x - from_x);
+  if (is_finite(error)) residue += error;
+  sum = total;
+}
+
+/// Unlike a plain comparison, these keep a NaN from either side.
+constexpr double lesser(double a, double b) { return b < a || is_nan(b) ? b : a; }
+constexpr double greater(double a, double b) { return b > a || is_nan(b) ? b : a; }
+
+constexpr void fold(Cell& into, const Cell& next, Reducer reducer, Domain domain) {
+  if (next.weight == 0) return;
+  if (into.weight == 0) {
+    into = next;
+    return;
+  }
+  into.weight += next.weight;
+  if (domain != Domain::real) {
+    if (reducer == Reducer::sum) {
+      into.integer = saturated(saturated(into.integer) + saturated(next.integer));
+    } else if ((next.integer < into.integer) == (reducer == Reducer::min)) {
+      into.integer = next.integer;
+    }
+  } else if (reducer == Reducer::min) {
+    into.value = lesser(into.value, next.value);
+  } else if (reducer == Reducer::max) {
+    into.value = greater(into.value, next.value);
+  } else {
+    add_compensated(into.value, into.residue, next.value);
+    into.residue += next.residue;
+  }
+}
+
+/// The pairwise update of Chan, Golub and LeVeque, which stays accurate far from zero.
+constexpr void fold(Moments& into, const Moments& next) {
+  const std::uint64_t nonfinite = into.nonfinite + next.nonfinite;
+  if (into.count == 0) {
+    into = next;
+  } else if (next.count > 0) {
+    const auto before = static_cast<double>(into.count);
+    const double share = static_cast<double>(next.count) / (before + static_cast<double>(next.count));
+    const double shift = next.mean - into.mean;
+    into.count += next.count;
+    into.mean += shift * share;
+    into.squared_deviations += next.squared_deviations + (shift * shift * before * share);
+    into.min = lesser(into.min, next.min);
+    into.max = greater(into.max, next.max);
+  }
+  into.nonfinite = nonfinite;
+}
+
+constexpr Moments moments_of(double x) {
+  if (!is_finite(x)) return {.nonfinite = 1};
+  return {.count = 1, .mean = x, .min = x, .max = x};
+}
+
+/// The domain in which `reducer` keeps elements of `dtype`'s kind.
+constexpr Domain domain_for(Reducer reducer, Domain of_elements) {
+  if (reducer == Reducer::min || reducer == Reducer::max) return of_elements;
+  return reducer == Reducer::sum && of_elements != Domain::real ? Domain::integer : Domain::real;
+}
+
+}  // namespace gatherd::core

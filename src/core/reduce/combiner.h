@@ -1,0 +1,83 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/name_index.h"
+#include "core/reduce/fold.h"
+#include "core/wording.h"
+#include "proto/failure.h"
+
+namespace gatherd::core {
+
+struct KeyError {
+  std::string key;
+  proto::Failure failure;
+};
+
+/// The dicts are keyed by metric, and hold what the record's fields of the same names hold.
+struct Combined {
+  Dict metrics;
+  Dict nonfinite;
+  Dict contributors;
+  Dict per_rank;
+  std::vector<KeyError> errors;
+  std::int64_t ranks = 0;
+};
+
+/// Reduces metrics across ranks. Each rank's values are folded first, in the order of its calls,
+/// and then the ranks in rising order, so the result does not depend on the order of arrival.
+class Combiner {
+ public:
+  /// Keys that match `per_rank_globs` also get a list with an entry for each of `members`. Both
+  /// must outlive this.
+  Combiner(const Ranks& members, const std::vector<std::string>& per_rank_globs);
+
+  /// Ranks must come in rising order. Naming the current rank again does nothing.
+  void begin_rank(Rank rank);
+  void add(std::string_view name, Partial&& partial);
+
+  [[nodiscard]] bool empty() const { return keys_.empty(); }
+  [[nodiscard]] Combined finish() &&;
+
+ private:
+  /// What few keys need.
+  struct Rare {
+    std::vector<Partial> totals_of_other_replicas;
+    Ranks nonfinite;
+    Factions reducers;
+    Factions spoilers;
+    std::vector<std::pair<Rank, Partial>> per_rank;
+  };
+
+  struct Key {
+    Rank pending_rank = -1;
+    Partial pending;
+    Partial total;
+    /// The ranks in `total`, as positions in `ranks_`: a leading run, and any that follow a gap.
+    std::uint32_t leading_ranks = 0;
+    std::vector<std::uint32_t> later_ranks;
+    std::uint32_t pending_position = 0;
+    std::int64_t contributors = 0;
+    bool per_rank = false;
+    std::unique_ptr<Rare> rare_parts;
+
+    Rare& rare();
+  };
+
+  void close_rank(Key& key);
+  void note_reducer(Key& key);
+  [[nodiscard]] Ranks ranks_in_total(const Key& key) const;
+  void finish_key(std::string_view name, Key& key, Combined& out) const;
+  void add_per_rank(std::string_view name, const Key& key, Combined& out) const;
+
+  const Ranks& members_;
+  const std::vector<std::string>& per_rank_globs_;
+  NameIndex names_;
+  std::vector<Key> keys_;
+  Ranks ranks_;
+};
+
+}  // namespace gatherd::core

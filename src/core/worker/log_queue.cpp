@@ -1,0 +1,130 @@
+#include "core/worker/log_queue.h"
+
+#include <algorithm>
+
+#include "core/name_index.h"
+#include "core/worker/captured_call.h"
+#include "proto/log_batch.h"
+#include "proto/wire_limits.h"
+
+namespace gatherd::core {
+namespace {
+
+constexpr std::size_t full_batch_bytes = 512 * limits::kib;
+
+void raise_step(proto::StepsByPhase& steps, std::string_view phase, std::int64_t step) {
+  if (const auto known = steps.find(phase); known != steps.end()) {
+    known->second = std::max(known->second, step);
+  } else {
+    steps.emplace(phase, step);
+  }
+}
+
+}  // namespace
+
+bool LogQueue::Batch::is_within(const proto::Pong& marks) const {
+  return round < marks.recorded_batches && std::ranges::all_of(last_steps, [&](const auto& last) {
+           const auto recorded = marks.recorded_steps.find(last.first);
+           return recorded != marks.recorded_steps.end() && recorded->second >= last.second;
+         });
+}
+
+std::uint64_t LogQueue::push(Bytes calls, std::uint64_t count) {
+  unsent_bytes_ += calls.size();
+  unsent_.push_back({std::move(calls), std::exchange(pushed_, pushed_ + count), count});
+  while (bytes() > max_bytes_ && next_ > 0) forget_oldest();
+  std::uint64_t dropped = 0;
+  for (; bytes() > max_bytes_ && unsent_.size() > 1; unsent_.pop_front()) {
+    dropped += unsent_.front().count;
+    unsent_bytes_ -= unsent_.front().calls.size();
+    rates_.reset();
+  }
+  return dropped;
+}
+
+void LogQueue::forget_oldest() {
+  const Batch& oldest = batches_.front();
+  forgotten_.round = oldest.round;
+  forgotten_.count += oldest.count;
+  for (const auto& [phase, step] : oldest.last_steps) raise_step(forgotten_.last_steps, phase, step);
+  batch_bytes_ -= oldest.bytes();
+  batches_.pop_front();
+  --next_;
+}
+
+LogQueue::Batch LogQueue::make_batch() {
+  Batch batch{.round = next_round_++, .first_call = unsent_.front().first_call};
+  NameIndex names;
+  proto::Writer calls;
+  proto::Writer values;
+  std::size_t captured_bytes = 0;
+  while (!unsent_.empty() && captured_bytes < full_batch_bytes) {
+    Unsent& oldest = unsent_.front();
+    proto::Reader in(oldest.calls.view());
+    const CapturedCall call = read_captured_call(in);
+    const std::uint32_t phase = names.intern(call.phase);
+    values.clear();
+    for (proto::Reader pairs(call.values); !pairs.done();) {
+      const std::string_view name = pairs.trusted_text();
+      values.put<std::uint32_t>(names.intern(name));
+      rates_.copy_timed(values, proto::skip_partial(pairs), call.phase, name, call.step, call.when);
+    }
+    proto::write_logged_call(calls, {phase, call.step, call.time, call.commit, values.view()});
+    raise_step(batch.last_steps, call.phase, call.step);
+    ++batch.count;
+
+    captured_bytes += oldest.calls.size() - in.rest().size();
+    oldest = {oldest.calls.share(in.rest()), oldest.first_call + 1, oldest.count - 1};
+    if (oldest.count == 0) unsent_.pop_front();
+  }
+  unsent_bytes_ -= captured_bytes;
+  batch.body = proto::encode_log_body(names.names(), calls.view());
+  batch_bytes_ += batch.bytes();
+  return batch;
+}
+
+std::optional<LogQueue::Outgoing> LogQueue::outgoing() {
+  if (!has_outgoing()) return std::nullopt;
+  if (next_ == batches_.size()) batches_.push_back(make_batch());
+  const Batch& batch = batches_[next_];
+  return Outgoing{batch.round, proto::encode_log_batch(follows_, batch.body.view())};
+}
+
+bool LogQueue::acknowledge(std::uint64_t round) {
+  if (next_ == batches_.size() || batches_[next_].round != round) return false;
+  batches_[next_++].ever_acknowledged = true;
+  follows_ = round + 1;
+  return true;
+}
+
+void LogQueue::release_recorded(const proto::Pong& marks) {
+  if (forgotten_.is_within(marks)) forgotten_ = {};
+  const auto acknowledged = batches_.begin() + static_cast<std::ptrdiff_t>(next_);
+  const auto kept = std::remove_if(batches_.begin(), acknowledged, [&](const Batch& batch) {
+    if (!batch.is_within(marks)) return false;
+    batch_bytes_ -= batch.bytes();
+    return true;
+  });
+  next_ = static_cast<std::size_t>(kept - batches_.begin());
+  batches_.erase(kept, acknowledged);
+}
+
+std::uint64_t LogQueue::rewind() {
+  next_ = 0;
+  follows_ = 0;
+  return std::exchange(forgotten_, {}).count;
+}
+
+std::uint64_t LogQueue::delivered_through() const {
+  if (next_ < batches_.size()) return batches_[next_].first_call;
+  return unsent_.empty() ? pushed_ : unsent_.front().first_call;
+}
+
+std::uint64_t LogQueue::never_acknowledged() const {
+  std::uint64_t count = 0;
+  for (const Unsent& unsent : unsent_) count += unsent.count;
+  for (const Batch& batch : batches_) count += batch.ever_acknowledged ? 0 : batch.count;
+  return count;
+}
+
+}  // namespace gatherd::core

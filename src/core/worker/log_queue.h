@@ -1,0 +1,84 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+
+#include "core/worker/rate_clock.h"
+#include "proto/messages.h"
+
+namespace gatherd::core {
+
+/// A worker's logged calls, from capture until they are in the record.
+///
+/// Calls wait *unsent* until no batch is in flight. A batch that the chief has acknowledged is
+/// *kept* until the chief says that it is on disk, to be sent again if the chief is replaced.
+/// When the two exceed the limit, kept batches are forgotten, and then the oldest calls dropped.
+class LogQueue {
+ public:
+  struct Outgoing {
+    std::uint64_t round;
+    Bytes payload;
+  };
+
+  explicit LogQueue(std::size_t max_bytes) : max_bytes_(max_bytes) {}
+
+  /// Takes `count` captured calls. Returns how many older ones it dropped to make room.
+  std::uint64_t push(Bytes calls, std::uint64_t count);
+
+  /// The batch in flight, which is made now if there is none. Empty if there is nothing to send.
+  std::optional<Outgoing> outgoing();
+  [[nodiscard]] bool has_outgoing() const { return next_ < batches_.size() || !unsent_.empty(); }
+
+  /// False if `round` is not in flight.
+  bool acknowledge(std::uint64_t round);
+  void release_recorded(const proto::Pong& marks);
+
+  /// Starts over for a new chief. Returns how many forgotten calls it may therefore never get.
+  std::uint64_t rewind();
+
+  /// Calls are numbered from 0. The chief holds all below this number that were not dropped.
+  [[nodiscard]] std::uint64_t delivered_through() const;
+  [[nodiscard]] std::uint64_t pushed() const { return pushed_; }
+  [[nodiscard]] std::uint64_t never_acknowledged() const;
+  /// What cannot be freed without dropping calls.
+  [[nodiscard]] std::size_t unsent_bytes() const { return unsent_bytes_; }
+  [[nodiscard]] std::size_t bytes() const { return unsent_bytes_ + batch_bytes_; }
+
+ private:
+  struct Unsent {
+    Bytes calls;
+    std::uint64_t first_call;
+    std::uint64_t count;
+  };
+
+  struct Batch {
+    std::uint64_t round = 0;
+    std::uint64_t first_call = 0;
+    std::uint64_t count = 0;
+    proto::StepsByPhase last_steps{};
+    Bytes body{};
+    bool ever_acknowledged = false;
+
+    [[nodiscard]] bool is_within(const proto::Pong& marks) const;
+    [[nodiscard]] std::size_t bytes() const { return body.size() + 256; }
+  };
+
+  Batch make_batch();
+  void forget_oldest();
+
+  std::size_t max_bytes_;
+  std::deque<Unsent> unsent_;
+  /// Those before `next_` are acknowledged by the present chief; that at `next_` is in flight.
+  std::deque<Batch> batches_;
+  std::size_t next_ = 0;
+  /// Stands for all the forgotten batches that are not yet known to be recorded.
+  Batch forgotten_;
+  std::uint64_t follows_ = 0;
+  std::uint64_t next_round_ = 0;
+  std::uint64_t pushed_ = 0;
+  std::size_t unsent_bytes_ = 0;
+  std::size_t batch_bytes_ = 0;
+  RateClock rates_;
+};
+
+}  // namespace gatherd::core

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "core/clock.h"
+#include "proto/partial.h"
+
+namespace gatherd::core {
+
+/// Remembers when each `rate` was last reported, to give its count the seconds that it took.
+class RateClock {
+ public:
+  /// Copies one encoded partial to `out`. A rate gets the time since the previous call with its
+  /// key, or no data during the key's first step. With no `step`, every call is a step.
+  void copy_timed(proto::Writer& out, std::string_view encoded, std::string_view phase,
+                  std::string_view key, std::optional<std::int64_t> step, Time when);
+
+  /// After calls were dropped, the next count does not cover the time since the last one seen.
+  void reset() { keys_.clear(); }
+
+ private:
+  struct Entry {
+    std::optional<std::int64_t> first_step;
+    Time last;
+  };
+
+  std::map<std::pair<std::string, std::string>, Entry> keys_;
+};
+
+}  // namespace gatherd::core

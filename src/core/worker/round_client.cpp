@@ -1,0 +1,160 @@
+#include "core/worker/round_client.h"
+
+#include <fmt/core.h>
+
+#include "core/wording.h"
+#include "proto/wire_limits.h"
+
+namespace gatherd::core {
+
+std::shared_ptr<const Completion> RoundClient::outstanding(proto::GroupId group) const {
+  const auto found = groups_.find(group);
+  if (found == groups_.end()) return nullptr;
+  const auto& round = found->second.round;
+  return round ? round->completion : nullptr;
+}
+
+std::shared_ptr<const Completion> RoundClient::start(Time now, proto::Contribution contribution,
+                                                     Time deadline) {
+  if (groups_.size() >= limits::groups_per_rank && !groups_.contains(contribution.id.group)) {
+    throw InvalidArgument(fmt::format("a rank may use at most {} groups; use them again instead of "
+                                      "naming new ones",
+                                      limits::groups_per_rank));
+  }
+  Group& group = groups_[contribution.id.group];
+  if (group.ended) return std::make_shared<Completion>(Completion{true, group.ended, {}});
+  contribution.id.round = group.rounds_done;
+  contribution.size = contribution.payload.size();
+  proto::Rope large_payload;
+  if (contribution.size > limits::inline_payload_bytes) {
+    large_payload.append(std::exchange(contribution.payload, {}));
+  }
+  const proto::RoundId id = contribution.id;
+  Outstanding& round = group.round.emplace(
+      Outstanding{id, proto::encode(std::move(contribution)), std::move(large_payload), deadline,
+                  Retry{}, std::nullopt, std::make_shared<Completion>()});
+  if (connected_) send(now, round);
+  return round.completion;
+}
+
+void RoundClient::send(Time now, Outstanding& round) {
+  if (round.download) {
+    round.download->resume();
+    request_chunks(now, *round.download);
+  } else {
+    out_.frames.push_back(round.frame);
+    round.retry.start(now);
+  }
+}
+
+void RoundClient::request_chunks(Time now, Download& download) {
+  while (const auto fetch = download.next_request(now)) out_.send(*fetch);
+}
+
+void RoundClient::connect(Time now) {
+  connected_ = true;
+  for (auto& [id, group] : groups_) {
+    if (group.round) send(now, *group.round);
+  }
+}
+
+RoundClient::Outstanding* RoundClient::find(const proto::RoundId& id) {
+  const auto found = groups_.find(id.group);
+  if (found == groups_.end()) return nullptr;
+  auto& round = found->second.round;
+  return round && round->id == id ? &*round : nullptr;
+}
+
+void RoundClient::receive(Time now, const proto::Ack& ack) {
+  constexpr std::size_t chunks_in_flight = 4;
+  Outstanding* round = find(ack.id);
+  if (round == nullptr) return;
+  if (ack.failure || ack.payload.size() == ack.size) {
+    complete(ack.id.group, ack.failure, ack.payload);
+  } else if (!round->download) {
+    round->large_payload = {};
+    try {
+      request_chunks(now, round->download.emplace(now, ack.id, ack.size, chunks_in_flight));
+    } catch (const std::bad_alloc&) {
+      download_finished_ = true;
+      complete(ack.id.group,
+               {{proto::FailureKind::too_large,
+                 {},
+                 fmt::format("this rank has no memory for a reply of {}", size_text(ack.size))}},
+               {});
+    }
+  }
+}
+
+void RoundClient::receive(Time now, const proto::Chunk& chunk) {
+  Outstanding* round = find(chunk.id);
+  if (round == nullptr || !round->download) return;
+  Download& download = *round->download;
+  download.receive(now, chunk);
+  request_chunks(now, download);
+  if (!download.done()) return;
+  download_finished_ = true;
+  complete(chunk.id.group, std::nullopt, std::move(download).take());
+}
+
+void RoundClient::receive(Time now, const proto::Fetch& fetch) {
+  if (Outstanding* round = find(fetch.id)) {
+    round->retry.start(now);
+    out_.send(answer(fetch, round->large_payload));
+  }
+}
+
+void RoundClient::advance(Time now) {
+  constexpr std::chrono::seconds longest_stall{30};
+  for (auto& [id, group] : groups_) {
+    if (!group.round) continue;
+    Outstanding& round = *group.round;
+    if (now > round.deadline &&
+        (!round.download || now > round.download->last_progress() + longest_stall)) {
+      gave_up_ = true;
+      complete(id, {{proto::FailureKind::chief_lost, {}, "the chief never decided this round"}}, {});
+    } else if (connected_ && round.download) {
+      request_chunks(now, *round.download);
+    } else if (connected_ && round.retry.take_if_due(now)) {
+      out_.frames.push_back(round.frame);
+    }
+  }
+}
+
+void RoundClient::excuse_silence(Duration pause) {
+  for (auto& [id, group] : groups_) {
+    if (group.round) group.round->deadline += pause;
+  }
+}
+
+void RoundClient::fail_outstanding(const proto::Failure& failure) {
+  for (const auto& [id, group] : groups_) {
+    if (!group.round) continue;
+    gave_up_ = true;
+    complete(id, failure, {});
+  }
+}
+
+void RoundClient::complete(proto::GroupId id, std::optional<proto::Failure> failure, Bytes payload) {
+  Group& group = groups_.at(id);
+  if (failure && failure->ends_group()) group.ended = failure;
+  if (group.round) *group.round->completion = {true, std::move(failure), std::move(payload)};
+  group.round.reset();
+  ++group.rounds_done;
+}
+
+std::vector<proto::GroupId> RoundClient::ended_groups() const {
+  std::vector<proto::GroupId> ended;
+  for (const auto& [id, group] : groups_) {
+    if (group.ended) ended.push_back(id);
+  }
+  return ended;
+}
+
+std::map<proto::GroupId, std::uint64_t> RoundClient::rounds_done() const {
+  std::map<proto::GroupId, std::uint64_t> done;
+  for (const auto& [id, group] : groups_) done[id] = group.rounds_done;
+  return done;
+}
+
+}  // namespace gatherd::core

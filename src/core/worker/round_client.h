@@ -1,0 +1,82 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "core/download.h"
+#include "core/worker/outbox.h"
+
+namespace gatherd::core {
+
+/// Where a round's outcome is left for its caller.
+struct Completion {
+  bool done = false;
+  std::optional<proto::Failure> failure;
+  Bytes payload;
+};
+
+/// A worker's side of its groups' rounds: at most one per group is outstanding.
+class RoundClient {
+ public:
+  explicit RoundClient(Outbox& out) : out_(out) {}
+
+  /// Null if the group has no round outstanding, and so may start one.
+  [[nodiscard]] std::shared_ptr<const Completion> outstanding(proto::GroupId group) const;
+
+  /// Fills in the round's number and size, and gives up at `deadline` if no outcome has come.
+  /// Throws `InvalidArgument` if this would be one group too many.
+  std::shared_ptr<const Completion> start(Time now, proto::Contribution contribution, Time deadline);
+
+  /// Sends what is outstanding on a connection that is new, and all later rounds.
+  void connect(Time now);
+  void disconnect() { connected_ = false; }
+
+  void receive(Time now, const proto::Ack& ack);
+  void receive(Time now, const proto::Chunk& chunk);
+  void receive(Time now, const proto::Fetch& fetch);
+  void advance(Time now);
+  void excuse_silence(Duration pause);
+
+  /// Ends the groups that have a round outstanding.
+  void fail_outstanding(const proto::Failure& failure);
+
+  [[nodiscard]] std::vector<proto::GroupId> ended_groups() const;
+  [[nodiscard]] std::map<proto::GroupId, std::uint64_t> rounds_done() const;
+
+  /// True once after a large reply has arrived, whose memory the chief should be told to free.
+  bool take_download_finished() { return std::exchange(download_finished_, false); }
+  /// True once after a group was ended that the chief may think alive.
+  bool take_gave_up() { return std::exchange(gave_up_, false); }
+
+ private:
+  struct Outstanding {
+    proto::RoundId id;
+    Bytes frame;
+    proto::Rope large_payload;
+    Time deadline;
+    Retry retry;
+    std::optional<Download> download;
+    std::shared_ptr<Completion> completion;
+  };
+
+  struct Group {
+    std::uint64_t rounds_done = 0;
+    std::optional<Outstanding> round;
+    std::optional<proto::Failure> ended;
+  };
+
+  /// Null unless that very round is outstanding.
+  Outstanding* find(const proto::RoundId& id);
+  void send(Time now, Outstanding& round);
+  void request_chunks(Time now, Download& download);
+  void complete(proto::GroupId id, std::optional<proto::Failure> failure, Bytes payload);
+
+  Outbox& out_;
+  std::map<proto::GroupId, Group> groups_;
+  bool connected_ = false;
+  bool download_finished_ = false;
+  bool gave_up_ = false;
+};
+
+}  // namespace gatherd::core

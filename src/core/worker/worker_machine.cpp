@@ -1,0 +1,221 @@
+#include "core/worker/worker_machine.h"
+
+#include <fmt/core.h>
+
+#include "core/wording.h"
+#include "proto/overloaded.h"
+#include "proto/text.h"
+
+namespace gatherd::core {
+
+using namespace std::chrono_literals;
+
+WorkerMachine::WorkerMachine(Time now, Options options)
+    : options_(std::move(options)), log_(options_.log_bytes), pauses_(now), last_heard_(now) {}
+
+Duration WorkerMachine::heartbeat_timeout() const {
+  return welcome_ ? welcome_->heartbeat_timeout : 30s;
+}
+
+proto::Failure WorkerMachine::chief_lost() const {
+  return {proto::FailureKind::chief_lost, {}, loss_};
+}
+
+Bytes WorkerMachine::latest(std::string_view phase) const {
+  const auto found = latest_.find(phase);
+  return found != latest_.end() ? found->second : Bytes();
+}
+
+void WorkerMachine::connect(Time now) {
+  seated_ = false;
+  rounds_.disconnect();
+  next_hello_ = now;
+  send_what_is_due(now);
+}
+
+void WorkerMachine::receive(Time now, const Bytes& frame) {
+  notice_pause(now);
+  proto::Message message;
+  try {
+    message = proto::decode(frame);
+  } catch (const proto::Malformed& error) {
+    if (!welcome_) refuse(now, fmt::format("its answer is not understood: {}", error.what()));
+    return;
+  }
+  last_heard_ = now;
+  std::visit(Overloaded{
+                 [&](const proto::Welcome& welcome) { take(now, welcome); },
+                 [&](const proto::Ack& ack) { take(now, ack); },
+                 [&](const proto::Farewell& farewell) { take(now, farewell); },
+                 [&](const proto::Refusal& refusal) { refuse(now, printable(refusal.reason)); },
+                 [&](const proto::Notice& notice) { out_.warnings.push_back(printable(notice.text)); },
+                 [&](const proto::Fetch& fetch) { rounds_.receive(now, fetch); },
+                 [&](const proto::Chunk& chunk) { rounds_.receive(now, chunk); },
+                 [&](const proto::Pong& pong) { log_.release_recorded(pong); },
+                 [&](const proto::Reintroduce&) {
+                   if (seated_) connect(now);
+                 },
+                 [&](const proto::Latest& latest) {
+                   if (latest_.size() < limits::phases || latest_.contains(latest.phase)) {
+                     latest_[latest.phase] = latest.row;
+                   }
+                 },
+                 [](const auto& /*only a worker sends it*/) {},
+             },
+             message);
+  send_what_is_due(now);
+}
+
+void WorkerMachine::take(Time now, const proto::Welcome& welcome) {
+  const bool replaced = welcome_ && welcome_->chief_id != welcome.chief_id;
+  if (seated_ && !replaced) return;
+  if (replaced) {
+    lose_chief(now, "was replaced");
+    note_drop(now, log_.rewind(), "only the chief that died had them, and it may not have written them");
+  }
+  if (lost_since_) out_.warnings.emplace_back("connected to the chief again");
+  lost_since_.reset();
+  welcome_ = welcome;
+  options_.hello.attempt = welcome.attempt;
+  seated_ = true;
+  batch_in_flight_ = goodbye_sent_ = false;
+  next_ping_ = now;
+  rounds_.connect(now);
+}
+
+void WorkerMachine::take(Time now, const proto::Ack& ack) {
+  if (ack.id.group != proto::log_group) {
+    rounds_.receive(now, ack);
+  } else if (seated_ && log_.acknowledge(ack.id.round)) {
+    batch_in_flight_ = false;
+  }
+}
+
+void WorkerMachine::take(Time now, const proto::Farewell& farewell) {
+  if (goodbye_sent_) {
+    farewell_ = farewell;
+  } else if (farewell.chief_stops) {
+    lose_chief(now, "was stopped");
+  }
+}
+
+void WorkerMachine::refuse(Time now, std::string reason) {
+  if (welcome_) lose_chief(now, "refused this rank: " + reason);
+  refusal_ = std::move(reason);
+}
+
+void WorkerMachine::notice_pause(Time now) {
+  const Duration pause = pauses_.pause_before(now);
+  if (pause == Duration::zero()) return;
+  last_heard_ = std::min(now, last_heard_ + pause);
+  rounds_.excuse_silence(pause);
+}
+
+void WorkerMachine::advance(Time now) {
+  notice_pause(now);
+  watch_chief(now);
+  rounds_.advance(now);
+  send_what_is_due(now);
+}
+
+void WorkerMachine::watch_chief(Time now) {
+  const Duration timeout = heartbeat_timeout();
+  if (!welcome_ || lost_since_ || farewell_ || silence(now) <= heartbeat_overdue(timeout)) return;
+  if (options_.has_ended(welcome_->process)) {
+    lose_chief(now, "has died");
+  } else if (silence(now) >= timeout) {
+    lose_chief(now, fmt::format("has been silent for {}", duration_text(timeout)));
+  }
+}
+
+void WorkerMachine::lose_chief(Time now, std::string_view how) {
+  if (lost_since_ || !welcome_) return;
+  lost_since_ = now;
+  loss_ = fmt::format("the chief ({}, pid {}) {}", printable(welcome_->process.host),
+                      welcome_->process.pid, how);
+  out_.warnings.push_back(loss_ + "; logged steps are kept until a chief is back");
+  rounds_.fail_outstanding(chief_lost());
+  rounds_.disconnect();
+  seated_ = false;
+  next_hello_ = now;
+}
+
+void WorkerMachine::send_what_is_due(Time now) {
+  if (refusal_ || farewell_) return;
+  // The other members must hear of a group that has ended here, and only a hello tells.
+  if (rounds_.take_gave_up() && seated_) return connect(now);
+  if (!seated_ || !welcome_) {
+    if (now < next_hello_) return;
+    next_hello_ = now + 500ms;
+    options_.hello.ended_groups = rounds_.ended_groups();
+    return out_.send(options_.hello);
+  }
+  if (batch_in_flight_ ? batch_retry_.take_if_due(now) : log_.has_outgoing()) {
+    if (auto batch = log_.outgoing()) {
+      out_.send(proto::Contribution{.id = {welcome_->attempt, proto::log_group, batch->round},
+                                    .call = {.kind = proto::CallKind::log},
+                                    .size = batch->payload.size(),
+                                    .payload = batch->payload});
+    }
+    if (!std::exchange(batch_in_flight_, true)) batch_retry_.start(now);
+  }
+  const bool may_leave = goodbye_ && !log_.has_outgoing();
+  if (rounds_.take_download_finished() || now >= next_ping_ || (may_leave && !goodbye_sent_)) {
+    send_ping(now);
+    if (goodbye_ && may_leave) out_.send(*goodbye_);
+    goodbye_sent_ = may_leave;
+  }
+}
+
+void WorkerMachine::send_ping(Time now) {
+  next_ping_ = now + heartbeat_interval(heartbeat_timeout());
+  proto::Ping ping{.losses = {.dropped_calls = dropped_calls_},
+                   .last_loss = last_drop_,
+                   .rounds_done = rounds_.rounds_done()};
+  if (options_.describe_activity) options_.describe_activity(now, ping);
+  out_.send(ping);
+}
+
+void WorkerMachine::log(Time now, Bytes calls, std::uint64_t count) {
+  note_drop(now, log_.push(std::move(calls), count),
+            "the chief is away or too slow, and this rank's buffer is full");
+}
+
+void WorkerMachine::note_drop(Time now, std::uint64_t calls, std::string_view why) {
+  if (calls == 0) return;
+  dropped_calls_ += calls;
+  last_drop_ = why;
+  if (now < next_drop_warning_) return;
+  next_drop_warning_ = now + 60s;
+  out_.warnings.push_back(fmt::format("{} lost so far: {}", counted(dropped_calls_, "log call"), why));
+}
+
+std::shared_ptr<const Completion> WorkerMachine::start_round(Time now,
+                                                             proto::Contribution contribution) {
+  contribution.id.attempt = options_.hello.attempt.value_or(0);
+  const Time deadline = now + contribution.timeout + heartbeat_timeout();
+  auto completion = rounds_.start(now, std::move(contribution), deadline);
+  if (lost_since_) rounds_.fail_outstanding(chief_lost());
+  return completion;
+}
+
+void WorkerMachine::close(Time now, std::string error) {
+  if (!goodbye_) goodbye_ = {std::move(error)};
+  send_what_is_due(now);
+}
+
+void WorkerMachine::abandon(Time now) {
+  const std::uint64_t unsent = log_.never_acknowledged();
+  if (unsent > 0) {
+    next_drop_warning_ = now;
+    note_drop(now, unsent, lost_since_ ? loss_ : "the chief did not take them in time");
+  } else if (!farewell_ && log_.bytes() > 0) {
+    out_.warnings.emplace_back("the chief did not confirm that the last steps are in the record");
+  }
+  if (seated_ && goodbye_ && !goodbye_sent_) {
+    send_ping(now);
+    out_.send(*goodbye_);
+  }
+}
+
+}  // namespace gatherd::core

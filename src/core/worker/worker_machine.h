@@ -1,0 +1,98 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+
+#include "core/worker/log_queue.h"
+#include "core/worker/round_client.h"
+#include "proto/wire_limits.h"
+
+namespace gatherd::core {
+
+/// A whole worker but for its socket, clock and thread. Not thread-safe.
+///
+/// The owner calls `connect` for each new socket, feeds it frames, calls `advance` every `tick`,
+/// and after each call empties `outbox()`.
+class WorkerMachine {
+ public:
+  struct Options {
+    proto::Hello hello{};
+    std::size_t log_bytes = limits::worker_log_bytes;
+    ProcessProbe has_ended{};
+    /// Fills in the last call, and adds losses that happened before calls got here.
+    std::function<void(Time, proto::Ping&)> describe_activity{};
+  };
+
+  WorkerMachine(Time now, Options options);
+  WorkerMachine(const WorkerMachine&) = delete;
+  WorkerMachine& operator=(const WorkerMachine&) = delete;
+  ~WorkerMachine() = default;
+
+  void connect(Time now);
+  void receive(Time now, const Bytes& frame);
+  void advance(Time now);
+  /// The transport was turned away.
+  void refuse(Time now, std::string reason);
+  Outbox& outbox() { return out_; }
+
+  /// Takes `count` captured calls.
+  void log(Time now, Bytes calls, std::uint64_t count);
+  /// The group must have no round outstanding.
+  std::shared_ptr<const Completion> start_round(Time now, proto::Contribution contribution);
+  /// Says goodbye once the chief holds all that was logged.
+  void close(Time now, std::string error);
+  /// Ends a `close` that takes too long, and warns of what is lost.
+  void abandon(Time now);
+
+  /// Empty until the first admission.
+  [[nodiscard]] const std::optional<proto::Welcome>& welcome() const { return welcome_; }
+  [[nodiscard]] const std::optional<std::string>& refusal() const { return refusal_; }
+  [[nodiscard]] const std::optional<proto::Farewell>& farewell() const { return farewell_; }
+  [[nodiscard]] std::optional<Time> chief_lost_since() const { return lost_since_; }
+  [[nodiscard]] proto::Failure chief_lost() const;
+  [[nodiscard]] Duration silence(Time now) const { return now - last_heard_; }
+  [[nodiscard]] Duration heartbeat_timeout() const;
+  [[nodiscard]] const LogQueue& log_queue() const { return log_; }
+  [[nodiscard]] const RoundClient& rounds() const { return rounds_; }
+  [[nodiscard]] std::uint64_t dropped_calls() const { return dropped_calls_; }
+  /// An encoded dict, or nothing.
+  [[nodiscard]] Bytes latest(std::string_view phase) const;
+
+ private:
+  void take(Time now, const proto::Welcome& welcome);
+  void take(Time now, const proto::Ack& ack);
+  void take(Time now, const proto::Farewell& farewell);
+  void watch_chief(Time now);
+  void lose_chief(Time now, std::string_view how);
+  void send_what_is_due(Time now);
+  void send_ping(Time now);
+  void note_drop(Time now, std::uint64_t calls, std::string_view why);
+  void notice_pause(Time now);
+
+  Options options_;
+  Outbox out_;
+  LogQueue log_;
+  RoundClient rounds_{out_};
+  PauseDetector pauses_;
+  std::optional<proto::Welcome> welcome_;
+  std::optional<std::string> refusal_;
+  std::optional<proto::Goodbye> goodbye_;
+  std::optional<proto::Farewell> farewell_;
+  /// Whether the chief knows the present connection.
+  bool seated_ = false;
+  bool batch_in_flight_ = false;
+  bool goodbye_sent_ = false;
+  Retry batch_retry_;
+  Time last_heard_;
+  Time next_hello_ = Time::max();
+  Time next_ping_{};
+  std::optional<Time> lost_since_;
+  std::string loss_;
+  std::uint64_t dropped_calls_ = 0;
+  std::string last_drop_;
+  Time next_drop_warning_{};
+  std::map<std::string, Bytes, std::less<>> latest_;
+};
+
+}  // namespace gatherd::core
