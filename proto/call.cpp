@@ -5,6 +5,7 @@
 #include <array>
 
 #include "proto/text.h"
+#include "proto/wire_limits.h"
 #include "proto/writer.h"
 
 namespace gatherd::proto {
@@ -30,6 +31,25 @@ std::string to_string(const Call& call) {
   if (!arguments.empty()) text += "(" + arguments + ")";
   if (!call.tag.empty()) text += " " + quote(call.tag);
   return text;
+}
+
+void validate_name(std::string_view what, std::string_view text) {
+  if (text.size() > limits::name_bytes) {
+    throw InvalidArgument(fmt::format("{} has {} bytes; the limit is {}", what, text.size(),
+                                      limits::name_bytes));
+  }
+  if (!is_utf8(text)) throw InvalidArgument(fmt::format("{} is not UTF-8", what));
+}
+
+void validate_step(std::int64_t step) {
+  if (step < 0) throw InvalidArgument(fmt::format("step is {}, and must be 0 or more", step));
+}
+
+void validate(const Call& call) {
+  validate_name("the tag", call.tag);
+  validate_name("the phase", call.phase);
+  validate_name("an argument", call.arguments);
+  validate_step(call.step.value_or(0));
 }
 
 GroupId GroupSpec::id() const {

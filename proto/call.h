@@ -46,6 +46,12 @@ struct Call {
 /// Such as `barrier "save"` or `reduce(step=3, phase="val")`.
 std::string to_string(const Call& call);
 
+/// Throws `InvalidArgument` for a call that the wire cannot carry.
+void validate(const Call& call);
+/// Throws `InvalidArgument`, naming `what`, unless `text` is UTF-8 within the limit for names.
+void validate_name(std::string_view what, std::string_view text);
+void validate_step(std::int64_t step);
+
 using GroupId = std::uint64_t;
 
 /// The rounds of this group are each rank's own `log` batches.

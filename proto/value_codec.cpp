@@ -211,7 +211,7 @@ void measure_and_write(Writer& out, const Object& object) {
 
 }  // namespace
 
-void write_value(Writer& out, const Value& value) { measure_and_write(out, value); }
+void write_dict(Writer& out, const Dict& dict) { measure_and_write(out, dict); }
 
 Bytes encode_dict(const Dict& dict) {
   Writer out;
@@ -228,7 +228,7 @@ Array decode_array(const Bytes& encoded) {
 
 Bytes encode_value(const Value& value) {
   Writer out;
-  write_value(out, value);
+  measure_and_write(out, value);
   return std::move(out).finish();
 }
 

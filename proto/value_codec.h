@@ -12,9 +12,9 @@ enum class Arrays : std::uint8_t { copy, share };
 
 /// Throws `InvalidArgument` for what no peer would accept: deep nesting, text that is not UTF-8,
 /// an array whose data does not fit its shape.
-void write_value(Writer& out, const Value& value);
 Bytes encode_value(const Value& value);
 Bytes encode_dict(const Dict& dict);
+void write_dict(Writer& out, const Dict& dict);
 Value decode_value(const Bytes& encoded, Arrays arrays = Arrays::copy);
 
 /// Throws `Malformed` for any other object. The array shares the encoded bytes.

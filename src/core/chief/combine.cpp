@@ -44,11 +44,12 @@ Outcome reduce(const GatheredRound& round) {
   Combiner combiner(round.ranks, round.per_rank_globs);
   read_payloads(round, [&](std::size_t member, const Bytes& payload) {
     combiner.begin_rank(round.ranks[member]);
-    std::size_t keys = 0;
     for (proto::Reader in(payload.view()); !in.done();) {
-      if (++keys > limits::keys) throw proto::Malformed(fmt::format("over {} keys", limits::keys));
       const std::string_view name = in.text(limits::name_bytes);
       combiner.add(name, proto::read_partial(in));
+      if (combiner.key_count() > limits::keys) {
+        throw InvalidData(fmt::format("the ranks name more than {} keys", limits::keys), round.ranks);
+      }
     }
   });
   Combined combined = std::move(combiner).finish();

@@ -15,7 +15,7 @@ namespace gatherd::core {
 /// The transport's name for a connection. A worker that reconnects gets a new one.
 using Peer = std::string;
 
-enum class Severity : std::uint8_t { debug, info, warning, error };
+enum class Severity : std::uint8_t { info, warning, error };
 
 /// A line of the chief's log. Users' text in it is already escaped.
 struct Event {

@@ -82,7 +82,7 @@ std::vector<OpenStep::Part> OpenStep::combine(const Ranks& members,
       entry->for_each_value(
           [&](std::string_view name, Partial&& partial) { combiner.add(name, std::move(partial)); });
     }
-    if (combiner.empty()) continue;
+    if (combiner.key_count() == 0) continue;
     part.combined = std::move(combiner).finish();
     parts.push_back(std::move(part));
   }

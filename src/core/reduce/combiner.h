@@ -39,7 +39,7 @@ class Combiner {
   void begin_rank(Rank rank);
   void add(std::string_view name, Partial&& partial);
 
-  [[nodiscard]] bool empty() const { return keys_.empty(); }
+  [[nodiscard]] std::size_t key_count() const { return keys_.size(); }
   [[nodiscard]] Combined finish() &&;
 
  private:

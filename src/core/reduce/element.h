@@ -63,7 +63,7 @@ T load(const char* address) {
 
 /// Calls `visitor` with a value of the C++ type of `dtype`, which must not be `opaque`.
 template <class Visitor>
-constexpr decltype(auto) with_type(DType dtype, Visitor&& visitor) {
+[[gnu::always_inline]] constexpr decltype(auto) with_type(DType dtype, Visitor&& visitor) {
   switch (dtype) {
     case DType::boolean:
       return visitor(Flag{});

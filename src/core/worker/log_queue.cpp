@@ -34,7 +34,7 @@ std::uint64_t LogQueue::push(Bytes calls, std::uint64_t count) {
   unsent_.push_back({std::move(calls), std::exchange(pushed_, pushed_ + count), count});
   while (bytes() > max_bytes_ && next_ > 0) forget_oldest();
   std::uint64_t dropped = 0;
-  for (; bytes() > max_bytes_ && unsent_.size() > 1; unsent_.pop_front()) {
+  for (; may_drop_ && bytes() > max_bytes_ && unsent_.size() > 1; unsent_.pop_front()) {
     dropped += unsent_.front().count;
     unsent_bytes_ -= unsent_.front().calls.size();
     rates_.reset();

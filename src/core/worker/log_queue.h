@@ -20,7 +20,8 @@ class LogQueue {
     Bytes payload;
   };
 
-  explicit LogQueue(std::size_t max_bytes) : max_bytes_(max_bytes) {}
+  /// Unless it `may_drop`, the caller must keep `unsent_bytes()` within bounds.
+  LogQueue(std::size_t max_bytes, bool may_drop) : max_bytes_(max_bytes), may_drop_(may_drop) {}
 
   /// Takes `count` captured calls. Returns how many older ones it dropped to make room.
   std::uint64_t push(Bytes calls, std::uint64_t count);
@@ -67,6 +68,7 @@ class LogQueue {
   void forget_oldest();
 
   std::size_t max_bytes_;
+  bool may_drop_;
   std::deque<Unsent> unsent_;
   /// Those before `next_` are acknowledged by the present chief; that at `next_` is in flight.
   std::deque<Batch> batches_;

@@ -11,7 +11,7 @@ namespace gatherd::core {
 using namespace std::chrono_literals;
 
 WorkerMachine::WorkerMachine(Time now, Options options)
-    : options_(std::move(options)), log_(options_.log_bytes), pauses_(now), last_heard_(now) {}
+    : options_(std::move(options)), log_(options_.log_bytes, options_.may_drop), pauses_(now), last_heard_(now) {}
 
 Duration WorkerMachine::heartbeat_timeout() const {
   return welcome_ ? welcome_->heartbeat_timeout : 30s;

@@ -19,6 +19,7 @@ class WorkerMachine {
   struct Options {
     proto::Hello hello{};
     std::size_t log_bytes = limits::worker_log_bytes;
+    bool may_drop = true;
     ProcessProbe has_ended{};
     /// Fills in the last call, and adds losses that happened before calls got here.
     std::function<void(Time, proto::Ping&)> describe_activity{};
@@ -38,6 +39,8 @@ class WorkerMachine {
 
   /// Takes `count` captured calls.
   void log(Time now, Bytes calls, std::uint64_t count);
+  /// Counts calls as lost, and warns at most once a minute.
+  void note_drop(Time now, std::uint64_t calls, std::string_view why);
   /// The group must have no round outstanding.
   std::shared_ptr<const Completion> start_round(Time now, proto::Contribution contribution);
   /// Says goodbye once the chief holds all that was logged.
@@ -67,7 +70,6 @@ class WorkerMachine {
   void lose_chief(Time now, std::string_view how);
   void send_what_is_due(Time now);
   void send_ping(Time now);
-  void note_drop(Time now, std::uint64_t calls, std::string_view why);
   void notice_pause(Time now);
 
   Options options_;

@@ -1,0 +1,83 @@
+#include "client/cpp/process_exit.h"
+
+#include <fmt/core.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <vector>
+
+#include "os/chief_lock.h"
+#include "os/process.h"
+
+namespace gatherd::client {
+namespace {
+
+using namespace std::chrono_literals;
+
+struct Registry {
+  std::uint64_t generation = os::fork_generation();
+  std::mutex mutex;
+  std::vector<std::weak_ptr<net::Link>> links;
+  std::vector<proto::Welcome> own_chiefs;
+};
+
+/// Never destroyed, and new in a forked child, whose copy of the lock may be held.
+Registry& registry() {
+  static std::atomic<Registry*> current = nullptr;
+  Registry* known = current.load();
+  if (known != nullptr && known->generation == os::fork_generation()) return *known;
+  auto fresh = std::make_unique<Registry>();
+  return current.compare_exchange_strong(known, fresh.get()) ? *fresh.release() : *known;
+}
+
+void outlive(const proto::Welcome& chief) {
+  const auto start = std::chrono::steady_clock::now();
+  bool told = false;
+  while (os::has_chief(chief.dir)) {
+    const auto waited = std::chrono::steady_clock::now() - start;
+    if (waited >= chief.patience) return;
+    if (waited > 5s && !std::exchange(told, true)) {
+      os::warn("rank 0 is waiting for the other ranks to close, so that the record is complete");
+    }
+    std::this_thread::sleep_for(10ms);
+  }
+}
+
+void at_exit(int status, void* /*argument*/) noexcept {
+  try {
+    close_all(status == 0 ? "" : fmt::format("its process exited with status {}", status));
+    std::unique_lock lock(registry().mutex);
+    const auto chiefs = registry().own_chiefs;
+    lock.unlock();
+    for (const proto::Welcome& chief : chiefs) {
+      if (status == 0) outlive(chief);
+    }
+  } catch (const std::exception& error) {
+    os::warn(error.what());
+  }
+}
+
+}  // namespace
+
+void close_at_exit(const std::shared_ptr<net::Link>& link) {
+  [[maybe_unused]] static const int registered = on_exit(at_exit, nullptr);
+  const auto own_chief = link->own_chief();
+  Registry& all = registry();
+  const std::lock_guard lock(all.mutex);
+  std::erase_if(all.links, [](const auto& known) { return known.expired(); });
+  all.links.push_back(link);
+  if (!own_chief) return;
+  std::erase_if(all.own_chiefs, [](const auto& chief) { return os::has_ended(chief.process); });
+  all.own_chiefs.push_back(*own_chief);
+}
+
+void close_all(const std::string& error) {
+  std::unique_lock lock(registry().mutex);
+  const auto links = registry().links;
+  lock.unlock();
+  for (const auto& known : links) {
+    if (const auto link = known.lock()) link->close(error);
+  }
+}
+
+}  // namespace gatherd::client

@@ -1,0 +1,207 @@
+#include "client/cpp/session.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "client/cpp/process_exit.h"
+#include "core/wording.h"
+#include "os/process.h"
+#include "proto/text.h"
+#include "proto/value_codec.h"
+
+namespace gatherd::client {
+namespace {
+
+using namespace std::chrono_literals;
+using Receipt = Inbox::Receipt;
+
+core::Time now() { return std::chrono::steady_clock::now(); }
+
+net::Host with_source(net::Host host, std::shared_ptr<Inbox> inbox) {
+  host.log_source = std::move(inbox);
+  return host;
+}
+
+std::shared_ptr<const Members> all_of(std::int32_t world_size) {
+  Ranks ranks(static_cast<std::size_t>(world_size));
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return std::make_shared<const Members>(Members{{}, proto::whole_job, std::move(ranks)});
+}
+
+}  // namespace
+
+std::shared_ptr<Session> Session::connect(const ConnectOptions& options, net::Host host) {
+  // A forked child must not touch what another thread may have been changing at the fork.
+  return {new Session(options, std::move(host)), [](Session* session) {
+            if (!session->link().in_forked_child()) delete session;
+          }};
+}
+
+Session::Session(const ConnectOptions& options, net::Host host)
+    : strict_(options.strict),
+      timeout_(options.timeout),
+      inbox_(std::make_shared<Inbox>(options.strict)),
+      link_(net::Link::open(options, with_source(std::move(host), inbox_))),
+      everyone_(all_of(world_size())) {
+  close_at_exit(link_);
+}
+
+bool Session::begin_log(std::int64_t step, const LogOptions& options) {
+  proto::validate_step(step);
+  proto::validate_name("the phase", options.phase);
+  if (!link_->in_forked_child() && !link_->closed()) return true;
+  if (strict_) link_->require_chief();
+  if (!link_->in_forked_child()) {
+    lose({.dropped_calls = 1}, "log was called after close");
+  } else if (!warned_of_fork_.exchange(true)) {
+    link_->warn("log does nothing in a forked child; the worker belongs to the parent process");
+  }
+  return false;
+}
+
+void Session::skip_values(const Error& error, std::uint64_t count) {
+  if (strict_) throw;
+  lose({.skipped_values = count}, fmt::format("skipped {}", error.what()));
+}
+
+void Session::finish_log(Capture& capture, std::int64_t step, const LogOptions& options,
+                         CallSite site) {
+  if (capture.has_device_work()) {
+    try {
+      capture.submit(strict_ ? wait_at_most(timeout_, "a slot for the GPU's results") : nullptr);
+    } catch (const Error& error) {
+      skip_values(error, capture.unsubmitted_values());
+    }
+  }
+  const core::CapturedCall head{step, os::wall_time(), now(), options.commit, options.phase, {}};
+  const Receipt receipt = inbox_->offer(head, capture.values(), site);
+  if (receipt == Receipt::full && strict_) return wait_for_room(head, capture.values(), site);
+  take_receipt(receipt, head);
+}
+
+void Session::wait_for_room(const core::CapturedCall& head, CapturedValues& values, CallSite site) {
+  const KeepWaiting keep_waiting = wait_at_most(timeout_, "room for log");
+  Receipt receipt = Receipt::full;
+  for (; receipt == Receipt::full; receipt = inbox_->offer(head, values, site)) {
+    link_->require_chief();
+    keep_waiting();
+    link_->hurry();
+    std::this_thread::sleep_for(2ms);
+  }
+  take_receipt(receipt, head);
+}
+
+void Session::take_receipt(Receipt receipt, const core::CapturedCall& head) {
+  if (receipt == Receipt::taken) return;
+  if (receipt == Receipt::taken_drain_now) return link_->hurry();
+  std::string reason = "dropped a call of log: the GPU is far behind, and the buffer is full";
+  if (receipt == Receipt::too_many_phases) {
+    reason = fmt::format("dropped a call of log: a rank may use at most {} phases", limits::phases);
+  } else if (receipt == Receipt::late) {
+    reason = fmt::format("this rank has already finished step {} of phase {}", head.step,
+                         quote(head.phase));
+  }
+  if (strict_) throw InvalidData(reason, {rank()});
+  lose({.dropped_calls = 1}, reason);
+}
+
+void Session::lose(proto::Losses losses, const std::string& reason) {
+  constexpr std::size_t most_reasons_told = 32;
+  const proto::Losses total = inbox_->note_loss(losses, reason);
+  std::string warning;
+  {
+    const std::lock_guard lock(mutex_);
+    if (warned_of_.size() < most_reasons_told && warned_of_.insert(reason).second) {
+      warning = reason;
+    } else if (now() >= next_loss_summary_) {
+      warning = fmt::format("{} ({} dropped and {} skipped so far)", reason,
+                            core::counted(total.dropped_calls, "call"),
+                            core::counted(total.skipped_values, "value"));
+    } else {
+      return;
+    }
+    next_loss_summary_ = now() + 60s;
+  }
+  link_->warn(warning);
+}
+
+std::optional<Value> Session::latest(std::string_view phase) {
+  const Bytes row = link_->latest(phase);
+  if (row.empty()) return std::nullopt;
+  return proto::decode_value(row);
+}
+
+std::shared_ptr<const Members> Session::group(Ranks ranks, const std::string& name) const {
+  proto::validate_name("a group's name", name);
+  std::ranges::sort(ranks);
+  if (ranks.empty()) throw InvalidArgument("a group needs at least one rank");
+  if (ranks.front() < 0 || ranks.back() >= world_size()) {
+    throw InvalidArgument(fmt::format("a group has rank {}, and the job's ranks are 0 to {}",
+                                      ranks.front() < 0 ? ranks.front() : ranks.back(),
+                                      world_size() - 1));
+  }
+  if (const auto repeat = std::ranges::adjacent_find(ranks); repeat != ranks.end()) {
+    throw InvalidArgument(fmt::format("a group has rank {} twice", *repeat));
+  }
+  const proto::GroupSpec spec{name, ranks == everyone_->ranks ? Ranks() : ranks};
+  return std::make_shared<const Members>(Members{spec, spec.id(), std::move(ranks)});
+}
+
+std::shared_ptr<const Members> Session::local_group(std::optional<Seconds> timeout, CallSite site) {
+  link_->require_usable();
+  if (const std::lock_guard lock(mutex_); local_group_) return local_group_;
+  // A gather of this rank alone, which the chief answers once it knows every rank's host.
+  const proto::GroupSpec alone{"local_group", {rank()}};
+  const auto round = link_->start({.id = {.group = alone.id()},
+                                   .group = alone,
+                                   .call = {.kind = proto::CallKind::local_group},
+                                   .timeout = net::checked_timeout("timeout", timeout.value_or(timeout_)),
+                                   .site = site_text(site)});
+  const Value neighbours = proto::decode_value(link_->wait(*round));
+  Ranks ranks;
+  for (const Value& neighbour : neighbours.as<List>()) {
+    ranks.push_back(static_cast<Rank>(neighbour.as<std::int64_t>()));
+  }
+  const std::lock_guard lock(mutex_);
+  return local_group_ = group(std::move(ranks), "local");
+}
+
+void Session::claim(const Members& group) {
+  const std::lock_guard lock(mutex_);
+  if (std::ranges::find(claimed_, group.id) != claimed_.end()) {
+    throw InvalidArgument(
+        "two threads are calling on one group at once; give each a group with its own name");
+  }
+  claimed_.push_back(group.id);
+}
+
+void Session::release(proto::GroupId group) {
+  if (link_->in_forked_child()) return;
+  const std::lock_guard lock(mutex_);
+  std::erase(claimed_, group);
+}
+
+Bytes Session::with_timed_rates(std::string_view values, std::string_view phase, core::Time when) {
+  proto::Writer timed(values.size());
+  const std::lock_guard lock(mutex_);
+  for (proto::Reader in(values); !in.done();) {
+    const std::string_view name = in.trusted_text();
+    timed.text(name);
+    rates_.copy_timed(timed, proto::skip_partial(in), phase, name, std::nullopt, when);
+  }
+  return std::move(timed).finish();
+}
+
+KeepWaiting Session::wait_at_most(Seconds timeout, const char* awaited) const {
+  const core::Duration limit = core::to_duration(timeout);
+  return [this, limit, awaited, deadline = now() + limit] {
+    link_->check_interrupt();
+    if (now() < deadline) return;
+    throw Timeout(fmt::format("rank {} waited {} for {}", rank(), core::duration_text(limit), awaited),
+                  {rank()});
+  };
+}
+
+}  // namespace gatherd::client

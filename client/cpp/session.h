@@ -1,0 +1,79 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <set>
+
+#include "client/cpp/inbox.h"
+#include "gatherd/value.h"
+
+namespace gatherd::client {
+
+struct Members {
+  proto::GroupSpec spec;
+  proto::GroupId id = proto::whole_job;
+  /// Listed even when the spec leaves them out.
+  Ranks ranks;
+};
+
+/// What stands behind a `Worker` in either language. Thread-safe.
+class Session {
+ public:
+  static std::shared_ptr<Session> connect(const ConnectOptions& options, net::Host host);
+
+  Session(const ConnectOptions& options, net::Host host);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session() = default;
+
+  [[nodiscard]] net::Link& link() const { return *link_; }
+  [[nodiscard]] Rank rank() const { return link_->placement().rank; }
+  [[nodiscard]] std::int32_t world_size() const { return link_->placement().world_size; }
+  [[nodiscard]] bool strict() const { return strict_; }
+  [[nodiscard]] Seconds timeout() const { return timeout_; }
+  Inbox& inbox() { return *inbox_; }
+
+  /// Throws for arguments that no call could have. False if the values are not even to be read,
+  /// as this worker is closed or the parent process's.
+  bool begin_log(std::int64_t step, const LogOptions& options);
+  /// For the `Error` being handled: counts its values as skipped, or rethrows it if strict.
+  void skip_values(const Error& error, std::uint64_t count = 1);
+  void finish_log(Capture& capture, std::int64_t step, const LogOptions& options, CallSite site);
+
+  std::optional<Value> latest(std::string_view phase);
+
+  [[nodiscard]] std::shared_ptr<const Members> everyone() const { return everyone_; }
+  [[nodiscard]] std::shared_ptr<const Members> group(Ranks ranks, const std::string& name) const;
+  std::shared_ptr<const Members> local_group(std::optional<Seconds> timeout, CallSite site);
+
+  /// Marks the group as being in a call. Throws if it already is.
+  void claim(const Members& group);
+  void release(proto::GroupId group);
+
+  /// Gives the rates among a `reduce`'s values their seconds.
+  Bytes with_timed_rates(std::string_view values, std::string_view phase, core::Time when);
+
+  /// Throws `Timeout`, saying what was `awaited`, once `timeout` has passed.
+  [[nodiscard]] KeepWaiting wait_at_most(Seconds timeout, const char* awaited) const;
+
+ private:
+  void lose(proto::Losses losses, const std::string& reason);
+  void wait_for_room(const core::CapturedCall& head, CapturedValues& values, CallSite site);
+  void take_receipt(Inbox::Receipt receipt, const core::CapturedCall& head);
+
+  const bool strict_;
+  const Seconds timeout_;
+  const std::shared_ptr<Inbox> inbox_;
+  const std::shared_ptr<net::Link> link_;
+  const std::shared_ptr<const Members> everyone_;
+  std::atomic<bool> warned_of_fork_ = false;
+
+  std::mutex mutex_;
+  std::vector<proto::GroupId> claimed_;
+  core::RateClock rates_;
+  std::shared_ptr<const Members> local_group_;
+  std::set<std::string> warned_of_;
+  core::Time next_loss_summary_{};
+};
+
+}  // namespace gatherd::client

@@ -1,0 +1,5 @@
+#pragma once
+
+#include "gatherd/broadcast_client.h"
+#include "gatherd/broadcast_server.h"
+#include "gatherd/worker.h"

@@ -1,0 +1,1 @@
+"""Optional bridges to training libraries. Each module imports its library."""

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "client/cpp/session.h"
+#include "client/python/native/python.h"
+
+namespace gatherd::python {
+
+/// Python's reference to a session. The last one closes it, which waits, and so without the GIL.
+struct SessionHandle {
+  std::shared_ptr<client::Session> session;
+
+  explicit SessionHandle(std::shared_ptr<client::Session> shared) : session(std::move(shared)) {}
+  SessionHandle(SessionHandle&&) noexcept = default;
+  ~SessionHandle() {
+    const Unlocked unlocked(session.use_count() == 1);
+    session.reset();
+  }
+};
+
+struct GroupHandle {
+  std::shared_ptr<const client::Members> members;
+};
+
+nb::class_<SessionHandle> bind_session(nb::module_& module);
+void bind_collectives(nb::module_& module, nb::class_<SessionHandle>& session);
+
+}  // namespace gatherd::python

@@ -1,0 +1,82 @@
+#include <nanobind/stl/string.h>
+
+#include "client/python/native/bindings.h"
+#include "client/python/native/metric_reader.h"
+#include "os/process.h"
+#include "record/row_reader.h"
+
+namespace gatherd::python {
+namespace {
+
+void accumulate(client::Accumulation& self, nb::handle metrics) {
+  const client::BorrowedCapture capture;
+  MetricReader reader(*capture, {});
+  reader.read(metrics);
+  if (capture->has_device_work()) {
+    const Unlocked unlocked;
+    capture->submit(client::default_gpu_wait(check_signals));
+  }
+  self.add(capture->values());
+}
+
+void bind_metrics(nb::module_& module) {
+  const auto any = nb::arg().none();
+  nb::class_<Metric>(module, "Metric", "A value and how to reduce it, as `mean` and the others return.")
+      .def("__repr__", [](const Metric& self) {
+        return nb::str("gatherd.{}({!r})").format(to_str(name_of(self.reducer)), self.value);
+      });
+  module.def("metric",
+             [](std::uint8_t reducer, nb::object value, nb::object weight, nb::object where,
+                nb::handle replicas, nb::handle elementwise) {
+               return Metric{static_cast<proto::Reducer>(reducer), std::move(value), std::move(weight),
+                             std::move(where), integer_of(replicas, "replicas"),
+                             static_cast<bool>(nb::bool_(elementwise))};
+             },
+             nb::arg(), any, any, any, any, any);
+  nb::class_<client::Accumulation>(module, "Accumulation")
+      .def(nb::init<>())
+      .def("add", accumulate, any)
+      .def("reset", &client::Accumulation::reset);
+}
+
+void bind_record(nb::module_& module) {
+  nb::class_<record::RowReader>(module, "RowReader")
+      .def("__init__", [](record::RowReader* self, const nb::bytes& dir, bool follow) {
+        new (self) record::RowReader({dir.c_str(), dir.size()}, {.follow = follow});
+      })
+      .def("next", [](record::RowReader& self) -> nb::object {
+        const auto line = self.next();
+        if (!line) return nb::none();
+        return nb::bytes(line->data(), line->size());
+      })
+      .def_prop_ro("finished", &record::RowReader::finished);
+}
+
+void bind_devices(nb::module_& module) {
+  module.def("shim_problem", shim_problem);
+  module.def("device_holding", [](nb::handle address) {
+    try {
+      return tensor::gpu::device_holding(PyLong_AsVoidPtr(address.ptr()));
+    } catch (const tensor::gpu::Unavailable&) {
+      return 0;  // `shim_problem` says why, for any device.
+    }
+  });
+}
+
+}  // namespace
+}  // namespace gatherd::python
+
+NB_MODULE(_native, module) {
+  using namespace gatherd::python;
+  // Workers that daemon threads hold at exit are not leaks.
+  nb::set_leak_warnings(false);
+  translate_errors();
+  module.attr("version") = GATHERD_VERSION;
+  module.def("set_package_directory", [](const nb::bytes& path) { set_package_directory({path.c_str(), path.size()}); });
+  module.def("warn", gatherd::os::warn);
+  bind_metrics(module);
+  bind_record(module);
+  bind_devices(module);
+  auto session = bind_session(module);
+  bind_collectives(module, session);
+}

@@ -1,0 +1,227 @@
+#include "client/python/native/tensor_reader.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+#include <deque>
+#include <unordered_map>
+
+namespace gatherd::python {
+namespace {
+
+std::optional<DType> dtype_from(std::uint8_t code, std::size_t bits) {
+  if (!std::has_single_bit(bits) || bits < 8 || bits > 64) return std::nullopt;
+  const int doublings = std::countr_zero(bits / 8);
+  const auto nth = [&](DType first) { return static_cast<DType>(static_cast<int>(first) + doublings); };
+  if (code == dlpack::signed_int) return nth(DType::i8);
+  if (code == dlpack::unsigned_int) return nth(DType::u8);
+  if (code == dlpack::boolean && bits == 8) return DType::boolean;
+  if (code == dlpack::brain_float && bits == 16) return DType::bf16;
+  if (code != dlpack::floating || bits == 8) return std::nullopt;
+  if (bits == 16) return DType::f16;
+  return bits == 32 ? DType::f32 : DType::f64;
+}
+
+/// For a format of the `struct` module, in this machine's byte order.
+std::optional<DType> dtype_from(std::string_view format, std::size_t size) {
+  if (format.size() == 2 && std::string_view("@=<").find(format[0]) != std::string_view::npos) {
+    format.remove_prefix(1);
+  }
+  const auto is_among = [&](std::string_view letters) {
+    return format.size() == 1 && letters.find(format[0]) != std::string_view::npos;
+  };
+  if (is_among("efd")) return dtype_from(dlpack::floating, 8 * size);
+  if (is_among("bhilqn")) return dtype_from(dlpack::signed_int, 8 * size);
+  if (is_among("BHILQN")) return dtype_from(dlpack::unsigned_int, 8 * size);
+  return is_among("?") ? dtype_from(dlpack::boolean, 8 * size) : std::nullopt;
+}
+
+/// False for a type or a device that is not supported.
+bool view_from(const dlpack::Tensor& tensor, TensorView& out) {
+  const auto dtype = dtype_from(tensor.type_code, tensor.bits);
+  const bool on_gpu = tensor.device_type == dlpack::cuda || tensor.device_type == dlpack::cuda_managed;
+  const bool on_host = tensor.device_type == dlpack::cpu || tensor.device_type == dlpack::cuda_host;
+  if (!dtype || tensor.lanes != 1 || !(on_gpu || on_host)) return false;
+  out.data = tensor.data == nullptr ? nullptr : static_cast<const char*>(tensor.data) + tensor.byte_offset;
+  out.dtype = *dtype;
+  out.device = on_gpu ? cuda(tensor.device_index) : cpu;
+  for (std::int32_t axis = 0; axis < tensor.dimensions; ++axis) {
+    out.shape.push_back(tensor.shape[axis]);
+    if (tensor.strides != nullptr) out.strides.push_back(tensor.strides[axis]);
+  }
+  return true;
+}
+
+const dlpack::ExchangeTable* table_in(nb::handle capsule) {
+  constexpr const char* name = "dlpack_exchange_api";
+  if (PyCapsule_IsValid(capsule.ptr(), name) == 0) return nullptr;
+  const auto* table = static_cast<const dlpack::ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), name));
+  while (table != nullptr && table->major > 1) table = table->older;
+  return table != nullptr && table->major == 1 && table->export_borrowed != nullptr ? table : nullptr;
+}
+
+/// The ways to read a type's objects without running Python code.
+struct FastPaths {
+  const dlpack::ExchangeTable* table;
+  bool buffer;
+};
+
+FastPaths fast_paths_of(nb::handle type) {
+  constexpr std::size_t most_types = 256;
+  static auto& known = *new std::unordered_map<PyObject*, FastPaths>;
+  if (const auto found = known.find(type.ptr()); found != known.end()) return found->second;
+  const FastPaths paths{table_in(array_helper("exchange_table")(type)),
+                        array_helper("has_plain_buffer")(type).is(nb::handle(Py_True))};
+  // The type is kept alive, so that its address is never another's.
+  if (known.size() < most_types) known.emplace(type.inc_ref().ptr(), paths);
+  return paths;
+}
+
+void* pointer_from(nb::handle number) {
+  void* pointer = PyLong_AsVoidPtr(number.ptr());
+  if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  return pointer;
+}
+
+Shape shape_from(nb::handle extents) {
+  Shape shape;
+  for (const nb::handle extent : extents) shape.push_back(integer_of(extent, "an extent"));
+  return shape;
+}
+
+}  // namespace
+
+std::string shim_problem(int device) {
+  try {
+    tensor::gpu::queue_for(device);
+    return {};
+  } catch (const tensor::gpu::Unavailable& error) {
+    return error.what();
+  }
+}
+
+void TensorReader::read(nb::handle object, Viewed& out) {
+  try {
+    if (read_number(object, out)) return;
+    const FastPaths paths = fast_paths_of(object.type());
+    if (paths.table != nullptr && read_through_table(*paths.table, object, out.view)) return;
+    if (paths.buffer && read_buffer(object, out.view)) return;
+    read_through_helper(object, out);
+  } catch (const nb::python_error& error) {
+    rethrow_as_error(error);
+  }
+}
+
+bool TensorReader::read_number(nb::handle object, Viewed& out) {
+  PyObject* raw = object.ptr();
+  if (PyFloat_Check(raw)) {
+    out.view.dtype = DType::f64;
+    out.number = std::bit_cast<std::uint64_t>(PyFloat_AS_DOUBLE(raw));
+  } else if (PyBool_Check(raw)) {
+    out.view.dtype = DType::boolean;
+    out.number = raw == Py_True ? 1 : 0;
+  } else if (PyLong_Check(raw)) {
+    int overflow = 0;
+    out.view.dtype = DType::i64;
+    out.number = static_cast<std::uint64_t>(PyLong_AsLongLongAndOverflow(raw, &overflow));
+    if (overflow != 0) {
+      out.view.dtype = DType::f64;
+      out.number = std::bit_cast<std::uint64_t>(PyLong_AsDouble(raw));
+      out.beyond_int64 = true;
+      if (PyErr_Occurred() != nullptr) throw nb::python_error();
+    }
+  } else {
+    return false;
+  }
+  out.view.data = &out.number;
+  return true;
+}
+
+bool TensorReader::read_through_table(const dlpack::ExchangeTable& table, nb::handle object, TensorView& out) {
+  dlpack::Tensor tensor{};
+  bool usable = table.export_borrowed(object.ptr(), &tensor) == 0 && view_from(tensor, out);
+  if (usable && out.device != cpu) {
+    usable = shim_problem(out.device.index).empty() &&
+             table.current_stream(tensor.device_type, tensor.device_index, &out.stream) == 0;
+  }
+  if (usable) return true;
+  PyErr_Clear();
+  out = {};
+  return false;
+}
+
+bool TensorReader::read_buffer(nb::handle object, TensorView& out) {
+  nb::object owner = nb::steal(PyMemoryView_FromObject(object.ptr()));
+  if (!owner.is_valid()) {
+    PyErr_Clear();
+    return false;
+  }
+  const Py_buffer& buffer = *PyMemoryView_GET_BUFFER(owner.ptr());
+  const auto dtype = dtype_from(buffer.format, static_cast<std::size_t>(buffer.itemsize));
+  if (!dtype || buffer.suboffsets != nullptr) return false;
+  TensorView view{.data = buffer.buf, .dtype = *dtype};
+  for (int axis = 0; axis < buffer.ndim; ++axis) {
+    if (buffer.strides[axis] % buffer.itemsize != 0) return false;
+    view.shape.push_back(buffer.shape[axis]);
+    view.strides.push_back(buffer.strides[axis] / buffer.itemsize);
+  }
+  out = view;
+  host_owners_.push_back(std::move(owner));
+  return true;
+}
+
+void TensorReader::read_capsule(nb::handle capsule, TensorView& out) {
+  // The capsule stays unconsumed, so that its own destructor frees the tensor.
+  const dlpack::Tensor* tensor = nullptr;
+  if (PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned") != 0) {
+    const auto* versioned = static_cast<const dlpack::VersionedTensor*>(
+        PyCapsule_GetPointer(capsule.ptr(), "dltensor_versioned"));
+    if (versioned->major == 1) tensor = &versioned->tensor;
+  } else if (PyCapsule_IsValid(capsule.ptr(), "dltensor") != 0) {
+    tensor = static_cast<const dlpack::Tensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
+  }
+  if (tensor == nullptr) throw UnsupportedType("its __dlpack__ returns no tensor of DLPack 1");
+  if (!view_from(*tensor, out)) {
+    throw UnsupportedType(fmt::format("its elements (DLPack type {}, {} bits) are not real numbers of a supported type",
+                                      tensor->type_code, tensor->bits));
+  }
+}
+
+void TensorReader::read_through_helper(nb::handle object, Viewed& out) {
+  const nb::object exported = array_helper("export")(object);
+  const nb::object source = exported.attr("source");
+  TensorView& view = out.view;
+  if (PyCapsule_CheckExact(source.ptr())) {
+    read_capsule(source, view);
+  } else if (PyTuple_CheckExact(source.ptr())) {
+    const auto dtype = dtype_from(text_of(source[1], "a type"), static_cast<std::size_t>(integer_of(source[2], "a size")));
+    if (!dtype) throw UnsupportedType("its elements are not of a supported type");
+    view = {pointer_from(source[0]), *dtype, shape_from(source[3]), shape_from(source[4]),
+            cuda(static_cast<int>(integer_of(source[5], "a device")))};
+  } else if (!read_buffer(source, view)) {
+    throw UnsupportedType(fmt::format("{} is not a number or a tensor", class_name(object)));
+  }
+  view.stream = pointer_from(exported.attr("stream"));
+  host_owners_.push_back(source);
+  if (nb::object owner = exported.attr("device_owner"); !owner.is_none()) {
+    device_owners_.push_back(std::move(owner));
+  }
+}
+
+void TensorReader::keep_device_memory_for(const client::CapturedValues& values) {
+  struct Kept {
+    std::vector<client::CapturedValues::Pending> calls;
+    std::vector<nb::object> owners;
+  };
+  static auto& kept = *new std::deque<Kept>;
+  const auto is_ready = [](const auto& pending) { return pending.call->ready(); };
+  while (!kept.empty() && std::ranges::all_of(kept.front().calls, is_ready)) {
+    // Dropping an owner can run any Python code, so the queue is in order before that.
+    const Kept done = std::move(kept.front());
+    kept.pop_front();
+  }
+  if (!device_owners_.empty()) kept.push_back({values.pending, std::move(device_owners_)});
+}
+
+}  // namespace gatherd::python

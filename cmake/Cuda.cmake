@@ -1,0 +1,32 @@
+set(GATHERD_CUDA AUTO CACHE STRING "Build the CUDA shim: ON, OFF, or AUTO for wherever nvcc is")
+set(GATHERD_HAS_CUDA OFF)
+
+if(GATHERD_CUDA)
+  find_package(CUDAToolkit 12 QUIET)
+  if(CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE)
+    set(GATHERD_HAS_CUDA ON)
+  elseif(NOT GATHERD_CUDA STREQUAL "AUTO")
+    message(FATAL_ERROR "GATHERD_CUDA is ON, but no CUDA Toolkit 12 or later was found")
+  endif()
+endif()
+
+if(NOT GATHERD_HAS_CUDA)
+  message(STATUS "gatherd: building without the CUDA shim")
+  return()
+endif()
+
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  # Machine code for Turing to Hopper. The driver compiles the last one's PTX for newer cards.
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
+endif()
+if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+  set(CMAKE_CUDA_COMPILER "${CUDAToolkit_NVCC_EXECUTABLE}" CACHE FILEPATH "")
+endif()
+enable_language(CUDA)
+
+# Fused multiply-adds would undo the compensated sums. A spill or a stack frame is a warning.
+set(GATHERD_CUDA_FLAGS -std=c++20 --expt-relaxed-constexpr --fmad=false
+  -Xptxas=--warn-on-spills,--warn-on-local-memory-usage)
+if(GATHERD_WERROR)
+  list(APPEND GATHERD_CUDA_FLAGS --Werror=all-warnings)
+endif()

@@ -1,0 +1,162 @@
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+
+#include "daemon/commands.h"
+#include "net/secret.h"
+#include "os/file.h"
+#include "proto/text.h"
+
+namespace gatherd::cli {
+namespace {
+
+constexpr int usage_error = 2;
+
+constexpr const char* general_examples = R"(Examples:
+  gatherd run -n 4 --dir runs/exp1 -- python train.py   a chief and 4 workers
+  gatherd tail runs/exp1                                watch the metrics
+  gatherd chief --dir runs/exp1 --world-size 4          a chief by itself
+  ./trainer | gatherd worker --dir runs/exp1            log from any language)";
+
+constexpr const char* settings_note = R"(
+A setting comes from its flag, else its variable (--patience is GATHERD_PATIENCE),
+else the --config file (JSON with comments), else its default.)";
+
+void add_settings(CLI::App& app, chief::Flags& flags, bool with_world_size) {
+  app.add_option("--config", flags.config, "A file of settings")->type_name("FILE");
+  for (const chief::Setting& setting : chief::all_settings()) {
+    if (setting.key == "world_size" && !with_world_size) continue;
+    const std::string key(setting.key);
+    const std::string help(setting.help);
+    if (setting.type == chief::Setting::Type::flag) {
+      app.add_flag_function(setting.flag(), [&flags, key](std::int64_t count) { flags.values[key] = count > 0 ? "true" : "false"; }, help);
+      continue;
+    }
+    const bool is_list = setting.type == chief::Setting::Type::list;
+    app.add_option_function<std::string>(setting.flag(), [&flags, key](const std::string& text) { flags.values[key] = text; }, help)
+        ->type_name(std::string(setting.placeholder))
+        ->multi_option_policy(is_list ? CLI::MultiOptionPolicy::Join : CLI::MultiOptionPolicy::TakeLast);
+  }
+}
+
+CLI::App* add_chief(CLI::App& app, ChiefCommand& command) {
+  CLI::App* chief = app.add_subcommand("chief", "Serve a run directory until SIGINT or SIGTERM");
+  add_settings(*chief, command.flags, true);
+  chief->add_flag("--exit-when-done", command.exit_when_done, "Stop when the last rank has gone");
+  chief->add_flag("--detach", command.detach)->group("");
+  chief->footer(std::string(R"(Examples:
+  gatherd chief --dir runs/exp1 --world-size 4
+  GATHERD_TOKEN=$(gatherd token) gatherd chief --dir runs/exp1 --bind tcp://0.0.0.0:29650
+)") + settings_note);
+  return chief;
+}
+
+CLI::App* add_run(CLI::App& app, RunCommand& command) {
+  CLI::App* run = app.add_subcommand("run", "Start a chief and N workers on this host");
+  run->add_option("-n,--world-size", command.ranks, "How many workers (default: 1)")
+      ->check(CLI::Range(1, limits::world_size).description(""))
+      ->type_name("N");
+  run->add_option("--grace", command.grace_seconds, "How long a stopped worker has to exit (default: 10)")
+      ->check(CLI::Range(0.0, 86400.0).description(""))
+      ->type_name("SECONDS");
+  add_settings(*run, command.flags, false);
+  run->add_option("command", command.command, "What each worker runs, after --")->required();
+  run->positionals_at_end();
+  run->footer(std::string(R"(Examples:
+  gatherd run -n 4 --dir runs/exp1 -- python train.py --epochs 3
+
+The exit code is that of the first worker to fail.
+)") + settings_note);
+  return run;
+}
+
+CLI::App* add_worker(CLI::App& app, WorkerCommand& command) {
+  CLI::App* worker = app.add_subcommand("worker", "Log the JSON lines on standard input as one rank");
+  ConnectOptions& options = command.options;
+  worker->add_option("--dir", options.dir, "The run directory")->type_name("DIR");
+  worker->add_option("--address", options.address, "A running chief, instead of a directory")->type_name("ADDRESS");
+  worker->add_option("--rank", options.rank, "This rank (default: from the launcher)")->type_name("RANK");
+  worker->add_option("--world-size", options.world_size, "The job's size (default: from the launcher)")->type_name("N");
+  worker->add_option_function<double>("--connect-timeout", [&options](double seconds) { options.connect_timeout = Seconds(seconds); },
+                                      "How long to wait for the chief (default: 300)")
+      ->type_name("SECONDS");
+  worker->footer(R"(Examples:
+  ./trainer | gatherd worker --dir runs/exp1 --rank 0 --world-size 4
+
+It logs lines like this one, and passes all others through:
+  {"step":3,"phase":"train","metrics":{"lr":0.1,"loss":{"mean":2.5,"weight":64}}})");
+  return worker;
+}
+
+CLI::App* add_tail(CLI::App& app, TailCommand& command) {
+  CLI::App* tail = app.add_subcommand("tail", "Print a run's rows as they are written");
+  tail->add_option("dir", command.dir, "The run directory (default: the newest in gatherd-runs/)")->type_name("DIR");
+  tail->add_option("-n", command.last_rows, "Start with the last N rows (default: all)")
+      ->check(CLI::Range(std::int64_t{0}, INT64_MAX).description(""))
+      ->type_name("N");
+  tail->add_flag("--no-follow", command.no_follow, "Print what is there and exit");
+  tail->add_flag("--json", command.json, "Print rows as JSON Lines");
+  tail->footer(R"(Examples:
+  gatherd tail runs/exp1
+  gatherd tail --no-follow -n 1 --json runs/exp1)");
+  return tail;
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Combines metrics across the ranks of a training job.", "gatherd");
+  app.set_version_flag("--version", "gatherd " GATHERD_VERSION);
+  app.require_subcommand(0, 1);
+  app.footer(general_examples);
+  RunCommand run_command;
+  TailCommand tail_command;
+  ChiefCommand chief_command;
+  WorkerCommand worker_command;
+  const CLI::App* run = add_run(app, run_command);
+  const CLI::App* tail = add_tail(app, tail_command);
+  const CLI::App* chief = add_chief(app, chief_command);
+  const CLI::App* worker = add_worker(app, worker_command);
+  const CLI::App* token = app.add_subcommand("token", "Print a new secret for GATHERD_TOKEN")
+                              ->footer("Examples:\n  export GATHERD_TOKEN=$(gatherd token)");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& help_or_version) {
+    return app.exit(help_or_version);
+  } catch (const CLI::ParseError& error) {
+    throw InvalidArgument(printable(error.what()) + "; see `gatherd --help`");
+  }
+  if (run->parsed()) return execute(run_command);
+  if (tail->parsed()) return execute(tail_command);
+  if (chief->parsed()) return execute(chief_command);
+  if (worker->parsed()) return execute(worker_command);
+  if (token->parsed()) {
+    os::write_fully(STDOUT_FILENO, net::make_token() + "\n");
+    return 0;
+  }
+  os::write_fully(STDERR_FILENO, app.help());
+  return usage_error;
+}
+
+}  // namespace
+
+void report(std::string_view level, std::string_view text) {
+  os::write_fully(STDERR_FILENO, fmt::format("gatherd: {}: {}\n", level, text));
+}
+
+}  // namespace gatherd::cli
+
+int main(int argc, char** argv) {
+  // A closed pipe and a file size limit are failed writes, which each command handles.
+  static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
+  static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
+  try {
+    return gatherd::cli::run(argc, argv);
+  } catch (const gatherd::InvalidArgument& error) {
+    gatherd::cli::report("error", error.what());
+    return gatherd::cli::usage_error;
+  } catch (const std::exception& error) {
+    gatherd::cli::report("error", error.what());
+    return 1;
+  }
+}

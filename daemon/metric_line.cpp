@@ -1,0 +1,180 @@
+#include "daemon/metric_line.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "proto/call.h"
+#include "proto/json.h"
+#include "proto/reader.h"
+#include "proto/text.h"
+
+namespace gatherd::cli {
+namespace {
+
+constexpr std::array<std::string_view, 3> nonfinite_words = {"NaN", "Infinity", "-Infinity"};
+
+struct ReducerSyntax {
+  std::string_view name;
+  std::array<std::string_view, 3> options;
+};
+
+constexpr std::array<ReducerSyntax, 7> reducers = {{{"mean", {"weight", "where", "elementwise"}},
+                                                    {"sum", {"where", "replicas", "elementwise"}},
+                                                    {"min", {"where", "elementwise"}},
+                                                    {"max", {"where", "elementwise"}},
+                                                    {"norm", {"where", "replicas"}},
+                                                    {"stats", {"where"}},
+                                                    {"rate", {"replicas"}}}};
+
+/// Python writes these words bare, which is not JSON.
+std::string with_nonfinite_quoted(std::string_view line) {
+  std::string out;
+  for (bool in_string = false; !line.empty();) {
+    const auto* word = std::ranges::find_if(nonfinite_words, [&](auto w) { return line.starts_with(w); });
+    std::size_t length = in_string && line[0] == '\\' ? 2 : 1;
+    if (line[0] == '"') in_string = !in_string;
+    if (!in_string && word != nonfinite_words.end()) {
+      length = word->size();
+      out.append("\"").append(*word).append("\"");
+    } else {
+      out += line.substr(0, length);
+    }
+    line.remove_prefix(std::min(length, line.size()));
+  }
+  return out;
+}
+
+double real_of(const Value& value) {
+  if (value == "NaN") return std::nan("");
+  if (value == "Infinity" || value == "-Infinity") return value == "Infinity" ? HUGE_VAL : -HUGE_VAL;
+  if (value.is<double>() || value.is<std::int64_t>() || value.is<bool>()) return value.number();
+  throw InvalidData(fmt::format("{} is not a number", clip(to_string(value), 60)));
+}
+
+void collect_leaves(const Value& value, const Shape& shape, std::size_t axis, std::vector<const Value*>& leaves) {
+  if (axis == shape.size()) return leaves.push_back(&value);
+  const auto* list = value.get_if<List>();
+  if (list == nullptr || std::ssize(*list) != shape[axis]) throw InvalidData("its lists differ in length");
+  for (const Value& item : *list) collect_leaves(item, shape, axis + 1, leaves);
+}
+
+template <class T, class Convert>
+Array array_from(const std::vector<const Value*>& leaves, Convert convert) {
+  std::vector<T> elements(leaves.size());
+  std::ranges::transform(leaves, elements.begin(), convert);
+  return Array::of(elements);
+}
+
+Operand operand_of(const Value* value, MetricLine& line) {
+  if (value == nullptr || value->is<None>()) return none;
+  Shape shape;
+  for (const auto* list = value->get_if<List>(); list != nullptr;
+       list = list->empty() ? nullptr : list->front().get_if<List>()) {
+    shape.push_back(std::ssize(*list));
+  }
+  std::vector<const Value*> leaves;
+  collect_leaves(*value, shape, 0, leaves);
+  Array& array = line.arrays.emplace_back();
+  if (std::ranges::all_of(leaves, &Value::is<bool>)) {
+    array = array_from<std::uint8_t>(leaves, [](const Value* leaf) { return leaf->as<bool>(); });
+    array.dtype = DType::boolean;
+  } else if (std::ranges::all_of(leaves, &Value::is<std::int64_t>)) {
+    array = array_from<std::int64_t>(leaves, [](const Value* leaf) { return leaf->as<std::int64_t>(); });
+  } else {
+    array = array_from<double>(leaves, [](const Value* leaf) { return real_of(*leaf); });
+  }
+  array.shape = shape;
+  return array;
+}
+
+/// Some languages write every number as a float.
+std::int64_t whole_number(const Value& object, std::string_view key, std::int64_t min) {
+  const Value* member = object.as<Dict>().find(key);
+  const auto* real = member != nullptr ? member->get_if<double>() : nullptr;
+  if (real != nullptr && *real == std::floor(*real) && *real >= static_cast<double>(min) && *real < 0x1p53) {
+    return static_cast<std::int64_t>(*real);
+  }
+  return proto::JsonFields(object).integer(key, min);
+}
+
+Metric metric_of(const Value& object, const ReducerSyntax& reducer, MetricLine& line) {
+  const auto& dict = object.as<Dict>();
+  for (const auto& [key, unused] : dict) {
+    const auto& name = key.as<std::string>();
+    if (name != reducer.name && (name.empty() || std::ranges::count(reducer.options, name) == 0)) {
+      throw InvalidData(fmt::format("\"{}\" has no option {}", reducer.name, quote(name)));
+    }
+  }
+  const proto::JsonFields fields(object);
+  const Operand x = operand_of(dict.find(reducer.name), line);
+  const Operand where = operand_of(dict.find("where"), line);
+  const bool elementwise = fields.flag("elementwise");
+  const std::int64_t replicas = fields.has("replicas") ? whole_number(object, "replicas", 1) : 1;
+  if (reducer.name == "mean") return mean(x, {operand_of(dict.find("weight"), line), where, elementwise});
+  if (reducer.name == "sum") return sum(x, {where, replicas, elementwise});
+  if (reducer.name == "min") return min(x, {where, elementwise});
+  if (reducer.name == "max") return max(x, {where, elementwise});
+  if (reducer.name == "norm") return norm(x, {where, replicas});
+  return reducer.name == "stats" ? stats(x, {where}) : rate(x, {replicas});
+}
+
+void add_metrics(const Dict& metrics, const std::string& prefix, MetricLine& line) {
+  for (const auto& [key, value] : metrics) {
+    const std::string name = prefix + key.as<std::string>();
+    const auto* dict = value.get_if<Dict>();
+    const auto* reducer = std::ranges::find_if(reducers, [&](const ReducerSyntax& syntax) {
+      return dict != nullptr && dict->find(syntax.name) != nullptr;
+    });
+    try {
+      proto::validate_name("the name", name);
+      if (dict == nullptr) {
+        line.metrics.emplace_back(name, operand_of(&value, line));
+      } else if (reducer == reducers.end()) {
+        add_metrics(*dict, name + "/", line);
+      } else {
+        line.metrics.emplace_back(name, metric_of(value, *reducer, line));
+      }
+    } catch (const Error& error) {
+      line.problems.push_back(fmt::format("skipped key {}: {}", quote(name), error.what()));
+    }
+  }
+}
+
+void read_object(const Value& object, MetricLine& line) {
+  const proto::JsonFields fields(object);
+  if (!fields.has("metrics")) throw InvalidData("there is no \"metrics\" object");
+  const std::int64_t step = whole_number(object, "step", 0);
+  if (fields.has("phase")) line.phase = fields.text("phase");
+  proto::validate_name("\"phase\"", line.phase);
+  line.commit = fields.flag("commit");
+  add_metrics(fields.dict("metrics"), "", line);
+  line.step = step;
+  for (const auto& [key, unused] : object.as<Dict>()) {
+    if (key != "step" && key != "phase" && key != "commit" && key != "metrics") {
+      line.problems.push_back(fmt::format("ignored {}; a line has step, metrics, phase and commit", to_string(key)));
+    }
+  }
+}
+
+}  // namespace
+
+MetricLine parse_metric_line(std::string_view line) {
+  MetricLine parsed;
+  if (line.starts_with("\xEF\xBB\xBF")) line.remove_prefix(3);
+  const std::size_t start = line.find_first_not_of(" \t");
+  if (start == std::string_view::npos || (line[start] != '{' && line[start] != '[')) return parsed;
+  bool meant_for_us = line.find("\"metrics\"") != std::string_view::npos;
+  try {
+    const Value object = proto::parse_json(with_nonfinite_quoted(line));
+    meant_for_us = true;
+    read_object(object, parsed);
+  } catch (const Error& error) {
+    if (meant_for_us) parsed.problems.push_back(fmt::format("not logged: {}", error.what()));
+  }
+  return parsed;
+}
+
+}  // namespace gatherd::cli

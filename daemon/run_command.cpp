@@ -1,0 +1,229 @@
+#include <fmt/core.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+#include <set>
+
+#include "core/chief/admission.h"
+#include "daemon/child.h"
+#include "daemon/commands.h"
+#include "daemon/launch_environment.h"
+#include "daemon/signals.h"
+#include "net/chief_file.h"
+#include "net/placement.h"
+#include "os/chief_lock.h"
+#include "os/process.h"
+#include "record/run_file.h"
+
+namespace gatherd::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// After a failure, the other workers get this long to learn of it from the chief and say so.
+constexpr core::Duration time_to_notice = 2s;
+constexpr int not_executable = 127;
+
+core::Time now() { return std::chrono::steady_clock::now(); }
+
+int exit_code_of(int status) { return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status); }
+
+std::string ending_of(int status) {
+  return WIFEXITED(status) ? fmt::format("exited with code {}", WEXITSTATUS(status))
+                           : "was killed by " + signal_name(WTERMSIG(status));
+}
+
+class Launch {
+ public:
+  Launch(const RunCommand& command, std::string dir)
+      : command_(command), dir_(std::move(dir)), environment_(dir_, command.ranks) {}
+
+  int run() {
+    int code = 0;
+    try {
+      code = await_chief();
+      if (code == 0) run_workers();
+    } catch (const Error& error) {
+      report("error", error.what());
+      code = dynamic_cast<const CannotExecute*>(&error) != nullptr ? not_executable : 1;
+    }
+    end_leftovers();
+    stop_chief();
+    for (PrefixedStream& stream : streams_) stream.finish();
+    return code != 0 ? code : code_of_first_failure();
+  }
+
+ private:
+  /// Returns an exit code if the launch cannot go on.
+  int await_chief() {
+    if (os::has_chief(dir_)) return 0;
+    start_chief();
+    const auto is_ready = [&] {
+      const auto file = os::has_chief(dir_) ? net::ChiefFile::read(dir_) : std::nullopt;
+      return file && file->process.pid == chief_;
+    };
+    while (chief_ != 0 && stop_signal_ == 0 && !is_ready()) wait(2ms);
+    if (stop_signal_ != 0) return 128 + stop_signal_;
+    return chief_ != 0 ? 0 : std::max(1, exit_code_of(chief_status_));
+  }
+
+  void start_chief() {
+    std::vector<std::string> arguments = {os::own_executable(), "chief", "--dir=" + dir_};
+    if (!command_.flags.config.empty()) arguments.push_back("--config=" + command_.flags.config);
+    for (const chief::Setting& setting : chief::all_settings()) {
+      const auto given = command_.flags.values.find(std::string(setting.key));
+      if (given != command_.flags.values.end() && setting.key != "dir" && !given->second.empty()) {
+        arguments.push_back(setting.flag() + "=" + given->second);
+      }
+    }
+    chief_ = start_child({arguments, environment_.for_chief(), "[chief] ", SIGTERM}, streams_);
+    next_chief_start_ = now() + 1s;
+  }
+
+  void run_workers() {
+    const std::size_t width = std::to_string(command_.ranks - 1).size();
+    for (int rank = 0; rank < command_.ranks; ++rank) {
+      const std::string prefix = fmt::format("[{:>{}}] ", rank, width);
+      workers_[start_child({command_.command, environment_.for_rank(rank), prefix, SIGKILL}, streams_)] = rank;
+    }
+    while (!workers_.empty()) {
+      wait(100ms);
+      if (now() >= terminate_at_) stop_workers(SIGTERM);
+      if (now() >= kill_at_) signal_workers(SIGKILL);
+      if (chief_ == 0 && now() >= next_chief_start_ && !workers_.empty() && !os::has_chief(dir_)) {
+        report("warning", "the chief " + ending_of(chief_status_) + "; starting another");
+        start_chief();
+      }
+    }
+  }
+
+  /// Copies output and takes signals until something has happened.
+  void wait(std::chrono::milliseconds longest) {
+    std::erase_if(streams_, [](const PrefixedStream& stream) { return stream.descriptor() < 0; });
+    std::vector<pollfd> sources = {{signals_.descriptor(), POLLIN, 0}};
+    for (const PrefixedStream& stream : streams_) sources.push_back({stream.descriptor(), POLLIN, 0});
+    poll(sources.data(), sources.size(), static_cast<int>(longest.count()));
+    for (std::size_t i = 0; i < streams_.size(); ++i) {
+      if (sources[i + 1].revents != 0) streams_[i].copy();
+    }
+    while (const auto signal = signals_.take()) {
+      if (*signal == SIGUSR1 || *signal == SIGUSR2) {
+        signal_workers(*signal);
+      } else if (*signal != SIGCHLD) {
+        stop_signal_ = *signal;
+        stop_workers(*signal);
+      }
+    }
+    int status = 0;
+    for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;) reap(pid, status);
+  }
+
+  void reap(pid_t pid, int status) {
+    if (pid == chief_) {
+      chief_ = 0;
+      chief_status_ = status;
+    }
+    const auto worker = workers_.extract(pid);
+    if (!worker || status == 0) return;
+    failures_.emplace_back(worker.mapped(), exit_code_of(status));
+    if (failures_.size() > 1 || stop_signal_ != 0) return;
+    for (PrefixedStream& stream : streams_) stream.copy();
+    report("error", fmt::format("rank {} {}{}", worker.mapped(), ending_of(status),
+                                workers_.empty() ? "" : "; stopping the others"));
+    terminate_at_ = now() + time_to_notice;
+  }
+
+  void signal_workers(int signal) const {
+    for (const auto& [pid, rank] : workers_) kill(-pid, signal);
+  }
+
+  void stop_workers(int signal) {
+    for (const auto& [pid, rank] : workers_) stopped_ranks_.insert(rank);
+    signal_workers(signal);
+    signal_workers(SIGCONT);
+    terminate_at_ = core::Time::max();
+    kill_at_ = std::min(kill_at_, now() + core::to_duration(core::Seconds(command_.grace_seconds)));
+  }
+
+  /// What the workers started is handed to this process as they end, one generation at a time.
+  void end_leftovers() {
+    std::set<pid_t> asked;
+    const core::Time start = now();
+    while (now() < start + 10s) {
+      std::vector<pid_t> leftovers = living_children();
+      std::erase(leftovers, chief_);
+      if (leftovers.empty()) break;
+      for (const pid_t pid : leftovers) {
+        if (asked.insert(pid).second) kill(pid, SIGTERM);
+        if (now() > start + 2s) kill(pid, SIGKILL);
+      }
+      wait(20ms);
+    }
+    wait(0ms);
+  }
+
+  void stop_chief() {
+    if (chief_ != 0) kill(chief_, SIGTERM);
+    for (const core::Time deadline = now() + 30s; chief_ != 0; wait(100ms)) {
+      if (now() > deadline) kill(chief_, SIGKILL);
+    }
+  }
+
+  /// A rank that fails makes the others fail, and one of those may well exit before it does.
+  [[nodiscard]] int code_of_first_failure() const {
+    if (failures_.empty()) return 0;
+    const auto run = record::RunFile::read_unless_damaged(dir_).value_or(record::RunFile{});
+    for (const auto& [number, attempt] : run.history.attempts) {
+      for (const auto& [rank, code] : failures_) {
+        if (attempt.header.job == environment_.job() && attempt.header.failed_rank == rank &&
+            !stopped_ranks_.contains(rank)) {
+          return code;
+        }
+      }
+    }
+    return failures_.front().second;
+  }
+
+  const RunCommand& command_;
+  const std::string dir_;
+  const LaunchEnvironment environment_;
+  const SignalQueue signals_{SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2};
+  std::vector<PrefixedStream> streams_;
+  pid_t chief_ = 0;
+  int chief_status_ = 0;
+  /// Stays at its end of time if the chief is someone else's.
+  core::Time next_chief_start_ = core::Time::max();
+  /// The ranks that are running, by pid.
+  std::map<pid_t, int> workers_;
+  /// Ranks and their exit codes, in the order they exited.
+  std::vector<std::pair<int, int>> failures_;
+  std::set<int> stopped_ranks_;
+  int stop_signal_ = 0;
+  core::Time terminate_at_ = core::Time::max();
+  core::Time kill_at_ = core::Time::max();
+};
+
+}  // namespace
+
+int execute(const RunCommand& command) {
+  const chief::Options options = chief::load_options(command.flags);
+  if (options.settings.world_size.value_or(command.ranks) != command.ranks && !os::variable("GATHERD_WORLD_SIZE")) {
+    throw InvalidArgument(fmt::format("-n is {}, and the config's world_size is {}", command.ranks,
+                                      options.settings.world_size.value_or(0)));
+  }
+  const std::int64_t needed = (2 * std::int64_t{command.ranks}) + core::spare_descriptors;
+  if (const std::int64_t limit = os::raise_descriptor_limit(); limit < needed) {
+    throw Error(fmt::format("{} workers need an open-file limit of {}, and it cannot be raised beyond "
+                            "{}; raise the hard limit (ulimit -Hn)",
+                            command.ranks, needed, limit));
+  }
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  // If that is inherited as ignored, children are reaped before their exit codes can be read.
+  static_cast<void>(std::signal(SIGCHLD, SIG_DFL));
+  return Launch(command, os::absolute_path(options.dir.empty() ? net::timestamped_run_directory() : options.dir)).run();
+}
+
+}  // namespace gatherd::cli

@@ -1,0 +1,36 @@
+#include "daemon/signals.h"
+
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstring>
+
+namespace gatherd::cli {
+
+SignalQueue::SignalQueue(std::initializer_list<int> signals) {
+  sigset_t set;
+  sigemptyset(&set);
+  for (const int signal : signals) {
+    struct sigaction inherited{};
+    sigaction(signal, nullptr, &inherited);
+    // Under nohup a hang-up must stay harmless.
+    if (signal != SIGHUP || inherited.sa_handler != SIG_IGN) sigaddset(&set, signal);
+  }
+  pthread_sigmask(SIG_BLOCK, &set, nullptr);
+  queue_ = os::Descriptor(signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK));
+  if (!queue_) os::throw_failure("watch for signals", "");
+}
+
+std::optional<int> SignalQueue::take() const {
+  signalfd_siginfo info{};
+  if (read(queue_.get(), &info, sizeof(info)) != sizeof(info)) return std::nullopt;
+  return static_cast<int>(info.ssi_signo);
+}
+
+std::string signal_name(int signal) {
+  const char* name = sigabbrev_np(signal);
+  return name != nullptr ? std::string("SIG") + name : "signal " + std::to_string(signal);
+}
+
+}  // namespace gatherd::cli

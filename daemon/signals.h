@@ -1,0 +1,27 @@
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <string>
+
+#include "os/file.h"
+
+namespace gatherd::cli {
+
+/// Turns signals into something to poll. Make it before any thread, which inherits the blocking.
+class SignalQueue {
+ public:
+  explicit SignalQueue(std::initializer_list<int> signals);
+
+  /// Never waits.
+  [[nodiscard]] std::optional<int> take() const;
+  [[nodiscard]] int descriptor() const { return queue_.get(); }
+
+ private:
+  os::Descriptor queue_;
+};
+
+/// Such as "SIGTERM".
+std::string signal_name(int signal);
+
+}  // namespace gatherd::cli

@@ -1,0 +1,125 @@
+#include <fmt/core.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+
+#include "core/wording.h"
+#include "daemon/commands.h"
+#include "daemon/metric_line.h"
+#include "daemon/signals.h"
+#include "gatherd/worker.h"
+#include "proto/wire_limits.h"
+
+namespace gatherd::cli {
+namespace {
+
+constexpr std::size_t longest_line = 16 * limits::mib;
+
+/// Logs the lines that are metrics, and passes on all that it does not log.
+class LineSorter {
+ public:
+  /// With no worker, every line is passed on.
+  explicit LineSorter(Worker* worker) : worker_(worker) {}
+
+  void take(std::string_view bytes) {
+    while (!bytes.empty()) {
+      const std::size_t size = std::min(bytes.find('\n'), bytes.size() - 1) + 1;
+      line_ += bytes.substr(0, size);
+      bytes.remove_prefix(size);
+      if (!passing_ && line_.size() > longest_line) {
+        passing_ = true;
+        warn("not logged: a line may have at most " + core::size_text(longest_line));
+      }
+      if (line_.ends_with('\n')) {
+        end_line();
+      } else if (passing_) {
+        output_ += std::exchange(line_, {});
+      }
+    }
+    os::write_fully(STDOUT_FILENO, std::exchange(output_, {}));
+  }
+
+  void finish() {
+    if (!line_.empty()) end_line();
+    os::write_fully(STDOUT_FILENO, std::exchange(output_, {}));
+    if (warnings_ > most_warnings) report("warning", fmt::format("{} problems in all", warnings_));
+  }
+
+ private:
+  static constexpr std::uint64_t most_warnings = 100;
+
+  void end_line() {
+    // A progress bar may have left its text, ended by a carriage return, before the JSON.
+    const std::size_t last = line_.find_last_not_of("\r\n");
+    const std::size_t start = last == std::string::npos ? 0 : line_.rfind('\r', last) + 1;
+    const bool logged = worker_ != nullptr && !passing_ && log(std::string_view(line_).substr(start));
+    output_.append(line_, 0, logged ? start : line_.size());
+    line_.clear();
+    passing_ = false;
+    ++line_number_;
+  }
+
+  bool log(std::string_view text) {
+    const MetricLine line = parse_metric_line(text);
+    for (const std::string& problem : line.problems) warn(problem);
+    if (!line.step) return false;
+    const CallSite site("standard input", static_cast<int>(std::min<std::uint64_t>(line_number_, INT32_MAX)));
+    worker_->log(line.metrics, *line.step, {line.phase, line.commit}, site);
+    return line.problems.empty();
+  }
+
+  void warn(const std::string& problem) {
+    if (++warnings_ > most_warnings && warnings_ % 1000 != 0) return;
+    report("warning", fmt::format("line {}: {}{}", line_number_, problem,
+                                  warnings_ == most_warnings ? "; from now on only every 1000th problem is shown" : ""));
+  }
+
+  Worker* worker_;
+  std::string line_;
+  std::string output_;
+  std::uint64_t line_number_ = 1;
+  std::uint64_t warnings_ = 0;
+  /// The present line is too long to hold.
+  bool passing_ = false;
+};
+
+/// Returns the signal that ended it, or 0 at the end of the input.
+int read_input(LineSorter& sorter) {
+  const SignalQueue signals({SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2});
+  std::array<char, 65536> buffer{};
+  for (bool asked_to_stop = false;;) {
+    std::array<pollfd, 2> sources = {{{STDIN_FILENO, POLLIN, 0}, {signals.descriptor(), POLLIN, 0}}};
+    poll(sources.data(), sources.size(), -1);
+    if (const auto signal = signals.take(); signal && *signal != SIGUSR1 && *signal != SIGUSR2) {
+      // The trainer has probably got it too, and must be able to print while it shuts down.
+      if (std::exchange(asked_to_stop, true) || isatty(STDIN_FILENO) != 0) return *signal;
+      report("warning", fmt::format("got {}; reading on until the input ends or another comes", signal_name(*signal)));
+    }
+    if (sources[0].revents == 0) continue;
+    const ssize_t got = read(STDIN_FILENO, buffer.data(), buffer.size());
+    if (got == 0 || (got < 0 && errno != EINTR && errno != EAGAIN)) return 0;
+    if (got > 0) sorter.take({buffer.data(), static_cast<std::size_t>(got)});
+  }
+}
+
+}  // namespace
+
+int execute(const WorkerCommand& command) {
+  std::optional<Worker> worker;
+  try {
+    worker = Worker::connect(command.options);
+  } catch (const Error& error) {
+    if (isatty(STDIN_FILENO) != 0) throw;
+    report("error", fmt::format("{}; passing all lines through unlogged", error.what()));
+  }
+  LineSorter sorter(worker ? &*worker : nullptr);
+  const int signal = read_input(sorter);
+  sorter.finish();
+  if (worker) worker->close(signal != 0 ? "got " + signal_name(signal) : "");
+  if (signal != 0) return 128 + signal;
+  return worker ? 0 : 1;
+}
+
+}  // namespace gatherd::cli

@@ -1,0 +1,131 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "chief/options.h"
+
+namespace gatherd::chief {
+namespace {
+
+using Type = Setting::Type;
+
+std::optional<double> number_in(const Value& value, double min, double max) {
+  if (!value.is<double>() && !value.is<std::int64_t>()) return std::nullopt;
+  const double number = value.number();
+  return number >= min && number <= max ? std::optional(number) : std::nullopt;
+}
+
+bool set_seconds(const Value& value, double min, core::Duration& setting) {
+  constexpr double a_year = 365.0 * 24 * 3600;
+  const auto seconds = number_in(value, min, a_year);
+  if (seconds) setting = core::to_duration(core::Seconds(*seconds));
+  return seconds.has_value();
+}
+
+bool set_size(const Value& value, std::uint64_t& setting) {
+  const auto bytes = number_in(value, 1024, 0x1p40);
+  if (!bytes || *bytes != std::floor(*bytes)) return false;
+  setting = static_cast<std::uint64_t>(*bytes);
+  return true;
+}
+
+bool set_dir(const Value& value, Options& options) {
+  if (!value.is<std::string>()) return false;
+  options.dir = value.as<std::string>();
+  return !options.dir.empty() && options.dir.find('\0') == std::string::npos;
+}
+
+bool set_world_size(const Value& value, Options& options) {
+  const auto size = number_in(value, 1, limits::world_size);
+  if (!size || *size != std::floor(*size)) return false;
+  options.settings.world_size = static_cast<std::int32_t>(*size);
+  return true;
+}
+
+bool set_bind(const Value& value, Options& options) {
+  try {
+    options.bind = net::Address::parse(value.as<std::string>());
+    return true;
+  } catch (const InvalidArgument&) {
+    return false;
+  }
+}
+
+bool set_insecure(const Value& value, Options& options) {
+  if (value.is<bool>()) options.insecure = value.as<bool>();
+  return value.is<bool>();
+}
+
+bool set_per_rank(const Value& value, Options& options) {
+  const auto* globs = value.get_if<List>();
+  if (globs == nullptr || globs->size() > 100 || !std::ranges::all_of(*globs, &Value::is<std::string>)) {
+    return false;
+  }
+  options.settings.per_rank.clear();
+  for (const Value& glob : *globs) options.settings.per_rank.push_back(glob.as<std::string>());
+  return true;
+}
+
+bool set_log_level(const Value& value, Options& options) {
+  constexpr std::array<const char*, 3> names = {"info", "warning", "error"};
+  for (std::size_t level = 0; level < names.size(); ++level) {
+    if (value == names[level]) {
+      options.log_level = static_cast<core::Severity>(level);
+      return true;
+    }
+  }
+  return false;
+}
+
+constexpr std::string_view any_size = "a size from 1 KiB to 1 TiB, in bytes or such as \"512MiB\"";
+
+constexpr std::array<Setting, 10> settings = {{
+    {"dir", Type::text, "DIR", "The run directory (default: a new one under gatherd-runs/)",
+     "a path", set_dir},
+    {"world_size", Type::number, "N", "Refuse jobs of any other size (default: admit any)",
+     "an integer from 1 to 65536", set_world_size},
+    {"bind", Type::text, "ADDRESS", "Also listen here, for workers on other hosts",
+     "tcp://HOST:PORT or ipc://PATH", set_bind},
+    {"insecure", Type::flag, "", "Use no token and no encryption on TCP", "true or false",
+     set_insecure},
+    {"patience", Type::number, "SECONDS", "How long a row waits for slow ranks (default: 60)",
+     "seconds, from 0 to 31536000",
+     [](const Value& value, Options& options) {
+       return set_seconds(value, 0, options.settings.patience);
+     }},
+    {"heartbeat_timeout", Type::number, "SECONDS",
+     "Silence after which a peer is lost (default: 30)", "seconds, from 1 to 31536000",
+     [](const Value& value, Options& options) {
+       return set_seconds(value, 1, options.settings.heartbeat_timeout);
+     }},
+    {"max_round_bytes", Type::size, "SIZE", "Memory for collectives (default: 2GiB)", any_size,
+     [](const Value& value, Options& options) {
+       return set_size(value, options.settings.max_round_bytes);
+     }},
+    {"max_log_bytes", Type::size, "SIZE", "Memory for unwritten steps (default: 256MiB)", any_size,
+     [](const Value& value, Options& options) {
+       return set_size(value, options.settings.max_log_bytes);
+     }},
+    {"per_rank", Type::list, "GLOB,...", "Also record each rank's value of these keys",
+     "a list of at most 100 globs, such as [\"loss\", \"mem/*\"]", set_per_rank},
+    {"log_level", Type::text, "LEVEL", "What the terminal shows: info (default), warning, error",
+     "\"info\", \"warning\" or \"error\"", set_log_level},
+}};
+
+}  // namespace
+
+std::span<const Setting> all_settings() { return settings; }
+
+std::string Setting::flag() const {
+  std::string name = "--" + std::string(key);
+  std::ranges::replace(name, '_', '-');
+  return name;
+}
+
+std::string Setting::variable() const {
+  std::string name = "GATHERD_";
+  for (const char c : key) name += static_cast<char>(std::toupper(c));
+  return name;
+}
+
+}  // namespace gatherd::chief

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "proto/messages.h"
+
+namespace gatherd::net {
+
+/// `chief.json`, by which a run directory's chief tells workers how to reach it.
+struct ChiefFile {
+  proto::Process process{};
+  /// The private Unix socket.
+  std::string local_address{};
+  /// What `--bind` gave, if anything.
+  std::string address{};
+  std::string token{};
+
+  /// Empty if there is none. Throws `Error` unless this user owns it and nobody else can use it.
+  static std::optional<ChiefFile> read(const std::string& dir);
+  void write(const std::string& dir) const;
+  static void remove(const std::string& dir);
+};
+
+}  // namespace gatherd::net

@@ -1,0 +1,165 @@
+#include "net/placement.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <charconv>
+#include <ctime>
+
+#include "os/process.h"
+#include "proto/json.h"
+#include "proto/reader.h"
+#include "proto/text.h"
+#include "proto/wire_limits.h"
+
+namespace gatherd::net {
+namespace {
+
+struct Family {
+  const char* rank;
+  const char* size;
+  /// A plain sbatch script has a rank but no step, and is one process.
+  bool rank_alone_is_normal = false;
+};
+
+constexpr Family own_family{"GATHERD_RANK", "GATHERD_WORLD_SIZE"};
+
+/// The innermost first: under `srun torchrun` all local workers share one SLURM_PROCID.
+constexpr std::array<Family, 5> launchers = {{{"RANK", "WORLD_SIZE"},
+                                              {"HOROVOD_RANK", "HOROVOD_SIZE"},
+                                              {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+                                              {"PMI_RANK", "PMI_SIZE"},
+                                              {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", true}}};
+
+/// What one source knows, which may be only a half.
+struct Claim {
+  std::optional<std::int32_t> rank;
+  std::optional<std::int32_t> size;
+  std::string source;
+};
+
+std::optional<std::int32_t> integer_variable(const char* name) {
+  const auto text = os::variable(name);
+  if (!text) return std::nullopt;
+  std::int32_t number = 0;
+  const auto [end, error] = std::from_chars(text->data(), text->data() + text->size(), number);
+  if (error != std::errc() || end != text->data() + text->size()) {
+    throw InvalidArgument(fmt::format("{} is {}, and must be an integer", name, quote(*text)));
+  }
+  return number;
+}
+
+Claim claim_of(const Family& family) {
+  return {integer_variable(family.rank), integer_variable(family.size),
+          fmt::format("{} and {}", family.rank, family.size)};
+}
+
+Claim tf_config_claim(const std::string& text) {
+  try {
+    const Value config = proto::parse_json(text);
+    const proto::JsonFields fields(config);
+    if (fields.dict("cluster").empty()) return {};
+    const Value cluster_object = fields.dict("cluster");
+    const Value task_object = fields.dict("task");
+    const proto::JsonFields cluster(cluster_object);
+    const proto::JsonFields task(task_object);
+    Claim claim{std::nullopt, 0, "TF_CONFIG"};
+    std::int32_t size = 0;
+    for (const char* type : {"chief", "master", "worker"}) {
+      if (task.text("type") == type) {
+        claim.rank = size + static_cast<Rank>(task.integer("index", 0, limits::world_size));
+      }
+      size += static_cast<std::int32_t>(cluster.list(type).size());
+    }
+    if (!claim.rank) throw proto::Malformed("only a chief or a worker task has a rank");
+    claim.size = size;
+    return claim;
+  } catch (const proto::Malformed& error) {
+    throw InvalidArgument(fmt::format("TF_CONFIG cannot be used: {}", error.what()));
+  }
+}
+
+Claim surrounding_claim(const std::optional<Placement>& framework) {
+  if (Claim own = claim_of(own_family); own.rank || own.size) return own;
+  if (framework) return {framework->rank, framework->world_size, framework->source};
+  for (const Family& family : launchers) {
+    Claim claim = claim_of(family);
+    // Scripts set RANK=-1 or WORLD_SIZE=1 to say that there is no job.
+    if (claim.rank == -1 || (!claim.rank && claim.size == 1)) continue;
+    if (claim.size || (claim.rank && !(family.rank_alone_is_normal && claim.rank == 0))) return claim;
+  }
+  const auto tf_config = os::variable("TF_CONFIG");
+  return tf_config ? tf_config_claim(*tf_config) : Claim{};
+}
+
+std::string launch_id() {
+  if (auto job = os::variable("GATHERD_JOB")) return clip(*job, limits::name_bytes);
+  if (auto run = os::variable("TORCHELASTIC_RUN_ID")) return *run == "none" ? "" : *run;
+  if (auto pmix = os::variable("PMIX_NAMESPACE")) return *pmix;
+  const auto slurm_job = os::variable("SLURM_JOB_ID");
+  const auto slurm_step = os::variable("SLURM_STEP_ID");
+  return slurm_job && slurm_step ? fmt::format("slurm-{}.{}", *slurm_job, *slurm_step) : "";
+}
+
+std::string as_file_name(std::string_view text) {
+  std::string name;
+  for (const char c : text.substr(0, 60)) {
+    const bool plain = std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '-' || c == '_' ||
+                       (c == '.' && !name.empty());
+    name += plain ? std::string(1, c) : fmt::format("%{:02X}", static_cast<unsigned char>(c));
+  }
+  return name;
+}
+
+}  // namespace
+
+Placement find_placement(const ConnectOptions& options, const std::optional<Placement>& framework) {
+  Claim claim{options.rank, options.world_size, "the arguments"};
+  if (!claim.size || (!claim.rank && claim.size != 1)) {
+    const Claim around = surrounding_claim(framework);
+    if (!claim.rank && !claim.size) {
+      claim = around;
+    } else if (!around.source.empty()) {
+      claim = {claim.rank ? claim.rank : around.rank, claim.size ? claim.size : around.size,
+               "the arguments, " + around.source};
+    }
+  }
+  if (!claim.rank && !claim.size) claim = {0, 1, no_launcher};
+  if (!claim.rank && claim.size == 1) claim.rank = 0;
+  if (!claim.rank || !claim.size) {
+    throw InvalidArgument(fmt::format(
+        "only the {} is known, from {}; pass rank and world_size, or set GATHERD_RANK and "
+        "GATHERD_WORLD_SIZE",
+        claim.rank ? "rank" : "world size", claim.source));
+  }
+  if (*claim.size < 1 || *claim.size > limits::world_size || *claim.rank < 0 ||
+      *claim.rank >= *claim.size) {
+    throw InvalidArgument(fmt::format(
+        "rank {} with world size {}, from {}, is impossible: the size is 1 to {}, and the rank is "
+        "from 0 to one less",
+        *claim.rank, *claim.size, claim.source, limits::world_size));
+  }
+  return {*claim.rank, *claim.size, claim.source, launch_id()};
+}
+
+std::string timestamped_run_directory() {
+  static std::atomic<int> made = 0;
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  std::array<char, 32> stamp{};
+  const std::size_t size = std::strftime(stamp.data(), stamp.size(), "%Y%m%d-%H%M%S", localtime_r(&now, &local));
+  const int earlier = made++;
+  return fmt::format("{}/{}-{}{}", runs_root, std::string_view(stamp.data(), size), getpid(),
+                     earlier > 0 ? fmt::format("-{}", earlier) : "");
+}
+
+std::string default_run_directory(const Placement& placement) {
+  if (placement.world_size == 1) return timestamped_run_directory();
+  if (!placement.job.empty()) return fmt::format("{}/{}", runs_root, as_file_name(placement.job));
+  return fmt::format("{}/launch-{}-{}", runs_root, getppid(),
+                     os::status_of(getppid()).value_or(os::ProcessStatus{}).start_ticks);
+}
+
+}  // namespace gatherd::net

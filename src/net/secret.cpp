@@ -1,0 +1,50 @@
+#include "net/secret.h"
+
+#include <fmt/core.h>
+#include <sodium.h>
+
+#include "gatherd/error.h"
+
+namespace gatherd::net {
+namespace {
+
+void start_sodium() {
+  if (sodium_init() < 0) throw Error("libsodium does not start");
+}
+
+unsigned char* bytes_of(std::string& text) { return reinterpret_cast<unsigned char*>(text.data()); }
+
+}  // namespace
+
+std::string random_hex(std::size_t bytes) {
+  start_sodium();
+  std::string random(bytes, '\0');
+  randombytes_buf(random.data(), random.size());
+  std::string hex;
+  for (const char byte : random) hex += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+  return hex;
+}
+
+std::string checked_token(std::string_view token) {
+  constexpr std::string_view space = " \t\r\n";
+  token.remove_prefix(std::min(token.size(), token.find_first_not_of(space)));
+  token = token.substr(0, token.find_last_not_of(space) + 1);
+  if (token.size() < shortest_token) {
+    throw InvalidArgument(fmt::format(
+        "GATHERD_TOKEN has {} characters and needs at least {}; make one with `gatherd token`",
+        token.size(), shortest_token));
+  }
+  return std::string(token);
+}
+
+KeyPair derive_keys(std::string_view token, std::string_view role) {
+  start_sodium();
+  std::string input = fmt::format("gatherd {} {}", role, token);
+  KeyPair keys{std::string(crypto_scalarmult_BYTES, '\0'),
+               std::string(crypto_scalarmult_SCALARBYTES, '\0')};
+  crypto_hash_sha256(bytes_of(keys.secret_key), bytes_of(input), input.size());
+  crypto_scalarmult_base(bytes_of(keys.public_key), bytes_of(keys.secret_key));
+  return keys;
+}
+
+}  // namespace gatherd::net

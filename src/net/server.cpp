@@ -1,0 +1,104 @@
+#include "net/server.h"
+
+#include "net/secret.h"
+#include "os/process.h"
+
+namespace gatherd::net {
+namespace {
+
+using namespace std::chrono_literals;
+
+core::Time now() { return std::chrono::steady_clock::now(); }
+
+core::ChiefSettings with_connection_limit(core::ChiefSettings settings) {
+  settings.connection_limit = os::raise_descriptor_limit() - core::spare_descriptors;
+  const std::string shortage =
+      core::descriptor_shortage(settings.world_size.value_or(1), settings.connection_limit);
+  if (!shortage.empty()) throw Error(shortage);
+  return settings;
+}
+
+}  // namespace
+
+Server::Server(ServerConfig config, std::shared_ptr<Recorder> recorder)
+    : recorder_(std::move(recorder)),
+      router_(config.router),
+      address_(router_.bound_address().value_or(router_.private_address()).text()),
+      machine_(now(), with_connection_limit(std::move(config.settings)),
+               {.chief_id = random_hex(8), .process = os::this_process(), .dir = config.dir},
+               config.history, os::has_ended) {}
+
+std::optional<core::GatheredRound> Server::gather(const std::function<bool()>& health_check) {
+  auto& gathers = machine_.effects().gathers;
+  while (!stopped_) {
+    carry_out_effects();
+    if (!gathers.empty()) {
+      core::GatheredRound round = std::move(gathers.front());
+      gathers.pop_front();
+      return round;
+    }
+    if (const core::Time time = now(); time >= next_tick_) {
+      next_tick_ = time + core::tick;
+      for (int failed = router_.check_handshakes(); failed > 0; --failed) {
+        machine_.note_refusal(time, "a connection with a wrong token or none");
+      }
+      machine_.advance(time);
+      if (!health_check()) stop();
+    } else if (machine_.done(time) && confirmed_.handled == submitted_) {
+      stop();
+    } else if (!receive_one()) {
+      wait(next_tick_ - time);
+    }
+  }
+  return std::nullopt;
+}
+
+void Server::broadcast(const core::GatheredRound& round, core::Outcome outcome) {
+  machine_.broadcast(round, std::move(outcome));
+  carry_out_effects();
+}
+
+bool Server::receive_one() {
+  const auto incoming = router_.receive();
+  if (incoming) machine_.receive(now(), incoming->peer, incoming->frame);
+  return incoming.has_value();
+}
+
+void Server::wait(core::Duration timeout) {
+  const os::Doorbell* doorbell = recorder_->doorbell();
+  const auto milliseconds = std::chrono::ceil<std::chrono::milliseconds>(timeout);
+  if (router_.wait(milliseconds, doorbell != nullptr ? doorbell->descriptor() : -1)) {
+    doorbell->silence();
+  }
+}
+
+void Server::carry_out_effects() {
+  if (auto update = machine_.take_update()) {
+    submitted_ = update->ticket;
+    recorder_->write(std::move(*update));
+  }
+  if (const Recorder::Progress progress = recorder_->progress();
+      progress.handled != confirmed_.handled || progress.written != confirmed_.written) {
+    confirmed_ = progress;
+    machine_.confirm(now(), progress.handled, progress.written);
+  }
+  core::Effects& effects = machine_.effects();
+  for (const auto& [peer, frame] : effects.sends) router_.send(peer, frame);
+  effects.sends.clear();
+  for (const core::Event& event : std::exchange(effects.events, {})) recorder_->say(event);
+}
+
+void Server::stop() {
+  stopped_ = true;
+  for (const core::Time limit = now() + 200ms; now() < limit && receive_one();) {
+  }
+  machine_.stop(now());
+  carry_out_effects();
+  // Ranks that are closing get their farewell once their rows are written.
+  for (const core::Time limit = now() + 10s; confirmed_.handled < submitted_ && now() < limit;) {
+    std::this_thread::sleep_for(1ms);
+    carry_out_effects();
+  }
+}
+
+}  // namespace gatherd::net

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "core/chief/chief_machine.h"
+#include "net/router.h"
+#include "os/file.h"
+
+namespace gatherd::net {
+
+/// Where a server's rows and log lines go. None of it may wait.
+class Recorder {
+ public:
+  struct Progress {
+    core::Ticket handled = 0;
+    core::Ticket written = 0;
+  };
+
+  Recorder() = default;
+  Recorder(const Recorder&) = delete;
+  Recorder& operator=(const Recorder&) = delete;
+  virtual ~Recorder() = default;
+
+  virtual void say(const core::Event& event) = 0;
+  virtual void write(core::RecordUpdate update) = 0;
+  virtual Progress progress() = 0;
+
+  /// Rung when `progress` has changed. Null if it changes only within `write`.
+  virtual const os::Doorbell* doorbell() { return nullptr; }
+};
+
+struct ServerConfig {
+  RouterOptions router{};
+  core::ChiefSettings settings{};
+  std::string dir{};
+  core::RunHistory history{};
+};
+
+/// Runs the chief's state machine on a socket and the clock. Not thread-safe.
+class Server {
+ public:
+  Server(ServerConfig config, std::shared_ptr<Recorder> recorder);
+
+  [[nodiscard]] const Router& router() const { return router_; }
+  [[nodiscard]] const std::string& address() const { return address_; }
+
+  /// Returns nothing once the health check fails or the job is done, after ending all attempts.
+  std::optional<core::GatheredRound> gather(const std::function<bool()>& health_check);
+  void broadcast(const core::GatheredRound& round, core::Outcome outcome);
+
+ private:
+  bool receive_one();
+  void carry_out_effects();
+  void wait(core::Duration timeout);
+  void stop();
+
+  std::shared_ptr<Recorder> recorder_;
+  Router router_;
+  std::string address_;
+  core::ChiefMachine machine_;
+  core::Ticket submitted_ = 0;
+  Recorder::Progress confirmed_;
+  core::Time next_tick_{};
+  bool stopped_ = false;
+};
+
+}  // namespace gatherd::net

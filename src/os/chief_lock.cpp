@@ -1,0 +1,37 @@
+#include "os/chief_lock.h"
+
+#include <fcntl.h>
+
+#include <cerrno>
+
+namespace gatherd::os {
+namespace {
+
+std::string lock_path(const std::string& dir) { return dir + "/chief.lock"; }
+
+struct flock whole_file(short type) {
+  struct flock range{};
+  range.l_type = type;
+  range.l_whence = SEEK_SET;
+  return range;
+}
+
+}  // namespace
+
+Descriptor take_chief_lock(const std::string& dir) {
+  Descriptor file = open_file(lock_path(dir), O_RDWR | O_CREAT);
+  struct flock range = whole_file(F_WRLCK);
+  if (fcntl(file.get(), F_OFD_SETLK, &range) == 0) return file;
+  if (errno != EAGAIN && errno != EACCES) throw_failure("lock", lock_path(dir));
+  return {};
+}
+
+bool has_chief(const std::string& dir) {
+  const Descriptor file = open_if_present(lock_path(dir));
+  if (!file) return false;
+  struct flock range = whole_file(F_RDLCK);
+  if (fcntl(file.get(), F_OFD_GETLK, &range) != 0) throw_failure("examine", lock_path(dir));
+  return range.l_type != F_UNLCK;
+}
+
+}  // namespace gatherd::os

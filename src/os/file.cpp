@@ -1,0 +1,140 @@
+#include "os/file.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <filesystem>
+
+#include "gatherd/error.h"
+#include "proto/text.h"
+
+namespace gatherd::os {
+
+Descriptor::~Descriptor() {
+  if (number_ >= 0) ::close(number_);
+}
+
+Pipe Pipe::open() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw_failure("make a pipe", "");
+  return {Descriptor(ends[0]), Descriptor(ends[1])};
+}
+
+Doorbell::Doorbell() : event_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  if (!event_) throw_failure("make an event descriptor", "");
+}
+
+void Doorbell::ring() const { eventfd_write(event_.get(), 1); }
+
+void Doorbell::silence() const {
+  eventfd_t rings = 0;
+  eventfd_read(event_.get(), &rings);
+}
+
+std::string failure_text(std::string_view action, std::string_view path) {
+  const std::string cause = std::generic_category().message(errno);
+  if (path.empty()) return fmt::format("cannot {}: {}", action, cause);
+  return fmt::format("cannot {} \"{}\": {}", action, printable(path), cause);
+}
+
+void throw_failure(std::string_view action, std::string_view path) {
+  throw Error(failure_text(action, path));
+}
+
+Descriptor open_file(const std::string& path, int flags, mode_t mode) {
+  Descriptor file(::open(path.c_str(), flags | O_CLOEXEC, mode));
+  if (!file) throw_failure("open", path);
+  return file;
+}
+
+Descriptor open_if_present(const std::string& path) {
+  Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file && errno != ENOENT) throw_failure("open", path);
+  return file;
+}
+
+std::uint64_t size_of(const Descriptor& file) {
+  struct stat status{};
+  if (fstat(file.get(), &status) != 0) throw_failure("measure a file", "");
+  return static_cast<std::uint64_t>(status.st_size);
+}
+
+std::string read_at(const Descriptor& file, std::uint64_t offset, std::size_t size) {
+  std::string bytes(size, '\0');
+  std::size_t done = 0;
+  while (done < size) {
+    const ssize_t got =
+        pread(file.get(), bytes.data() + done, size - done, static_cast<off_t>(offset + done));
+    if (got == 0) break;
+    if (got < 0 && errno != EINTR) throw_failure("read a file", "");
+    if (got > 0) done += static_cast<std::size_t>(got);
+  }
+  bytes.resize(done);
+  return bytes;
+}
+
+std::optional<std::string> read_file(const std::string& path, std::size_t max_bytes) {
+  const Descriptor file = open_if_present(path);
+  if (!file) return std::nullopt;
+  std::string content;
+  std::array<char, 16384> buffer{};
+  while (content.size() <= max_bytes) {
+    const ssize_t got = ::read(file.get(), buffer.data(), buffer.size());
+    if (got == 0) return content;
+    if (got < 0 && errno != EINTR) throw_failure("read", path);
+    if (got > 0) content.append(buffer.data(), static_cast<std::size_t>(got));
+  }
+  throw Error(fmt::format("\"{}\" is over the limit of {} bytes", printable(path), max_bytes));
+}
+
+std::size_t write_fully(int descriptor, std::string_view bytes) {
+  std::size_t done = 0;
+  while (done < bytes.size()) {
+    const ssize_t wrote = ::write(descriptor, bytes.data() + done, bytes.size() - done);
+    if (wrote >= 0) {
+      done += static_cast<std::size_t>(wrote);
+    } else if (errno == EAGAIN) {
+      pollfd writable{descriptor, POLLOUT, 0};
+      ::poll(&writable, 1, -1);
+    } else if (errno != EINTR) {
+      break;
+    }
+  }
+  return done;
+}
+
+void replace_file(const std::string& path, std::string_view content, mode_t mode) {
+  const std::string temporary = path + ".new";
+  ::unlink(temporary.c_str());
+  const Descriptor file = open_file(temporary, O_WRONLY | O_CREAT | O_EXCL, mode);
+  if (write_fully(file.get(), content) != content.size() ||
+      ::rename(temporary.c_str(), path.c_str()) != 0) {
+    const std::string failure = failure_text("write", path);
+    ::unlink(temporary.c_str());
+    throw Error(failure);
+  }
+}
+
+void make_directories(const std::string& path) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  errno = error.value();
+  if (error) throw_failure("create the directory", path);
+}
+
+std::string absolute_path(const std::string& path) {
+  std::error_code error;
+  std::string absolute = std::filesystem::absolute(path, error);
+  errno = error.value();
+  if (error) throw_failure("find", path);
+  while (absolute.size() > 1 && absolute.ends_with('/')) absolute.pop_back();
+  return absolute;
+}
+
+}  // namespace gatherd::os

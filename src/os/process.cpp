@@ -1,0 +1,156 @@
+#include "os/process.h"
+
+#include <fmt/core.h>
+#include <poll.h>
+#include <pthread.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <csignal>
+#include <cstdlib>
+#include <sstream>
+
+#include "os/file.h"
+
+namespace gatherd::os {
+namespace {
+
+std::optional<std::string> read_proc(const std::string& path) {
+  try {
+    return read_file(path, 65536);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+std::string read_link(const char* path) {
+  std::array<char, 4096> target{};
+  const ssize_t size = readlink(path, target.data(), target.size());
+  return {target.data(), static_cast<std::size_t>(std::max<ssize_t>(size, 0))};
+}
+
+/// Empty if /proc is missing, or belongs to another pid namespace and so shows other processes.
+std::string own_pid_space() {
+  const auto boot = read_proc("/proc/sys/kernel/random/boot_id");
+  const std::string pids = read_link("/proc/self/ns/pid");
+  if (!boot || pids.empty() || read_link("/proc/self") != std::to_string(getpid())) return {};
+  return boot->substr(0, boot->find('\n')) + " " + pids;
+}
+
+bool is_in_sight(const proto::Process& process) {
+  return process.pid > 0 && process.pid <= INT32_MAX && !process.pid_space.empty() &&
+         process.pid_space == own_pid_space();
+}
+
+/// Blocks all signals in this thread, and so in those it starts, until it is destroyed.
+class SignalsBlocked {
+ public:
+  SignalsBlocked() {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before_);
+  }
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
+  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
+
+}  // namespace
+
+std::optional<ProcessStatus> status_of(std::int64_t pid) {
+  const auto text = read_proc(fmt::format("/proc/{}/stat", pid));
+  if (!text) return std::nullopt;
+  // The name in parentheses may hold anything, so fields are counted from its end.
+  std::istringstream in(text->substr(text->rfind(')') + 1));
+  std::array<std::string, 20> fields;
+  for (std::string& field : fields) in >> field;
+  if (!in) return std::nullopt;
+  const bool only_thread = fields[17] == "1" || fields[17] == "0";
+  return ProcessStatus{.ended = (fields[0] == "Z" || fields[0] == "X") && only_thread,
+                       .parent = std::stoll(fields[1]),
+                       .start_ticks = std::stoull(fields[19])};
+}
+
+proto::Process this_process() {
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  return {.host = host.data(),
+          .pid = getpid(),
+          .pid_space = own_pid_space(),
+          .start_ticks = status_of(getpid()).value_or(ProcessStatus{}).start_ticks};
+}
+
+bool is_known_to_run(const proto::Process& process) {
+  return is_in_sight(process) && !has_ended(process);
+}
+
+bool has_ended(const proto::Process& process) {
+  if (!is_in_sight(process)) return false;
+  if (const auto status = status_of(process.pid)) {
+    return status->ended || (process.start_ticks != 0 && status->start_ticks != process.start_ticks);
+  }
+  return kill(static_cast<pid_t>(process.pid), 0) != 0 && errno == ESRCH;
+}
+
+std::uint64_t fork_generation() {
+  static std::atomic<std::uint64_t> generation = 0;
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++generation; });
+  return generation.load(std::memory_order_relaxed);
+}
+
+std::thread start_thread(const char* name, std::function<void()> body) {
+  const SignalsBlocked blocked;
+  return std::thread([name, run = std::move(body)] {
+    pthread_setname_np(pthread_self(), name);
+    run();
+  });
+}
+
+std::int64_t raise_descriptor_limit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const rlimit raised{std::max(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, 1U << 20U)),
+                      limit.rlim_max};
+  if (setrlimit(RLIMIT_NOFILE, &raised) == 0) limit = raised;
+  return static_cast<std::int64_t>(std::min<rlim_t>(limit.rlim_cur, INT32_MAX));
+}
+
+std::optional<std::string> variable(const char* name) {
+  const char* value = std::getenv(name);
+  if (value == nullptr || *value == '\0') return std::nullopt;
+  return value;
+}
+
+std::vector<std::string> environment() {
+  std::vector<std::string> entries;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    entries.emplace_back(*entry);
+  }
+  return entries;
+}
+
+std::vector<char*> exec_array(std::vector<std::string>& strings) {
+  std::vector<char*> pointers(strings.size() + 1);
+  std::ranges::transform(strings, pointers.begin(), [](std::string& text) { return text.data(); });
+  return pointers;
+}
+
+std::string own_executable() { return read_link("/proc/self/exe"); }
+
+double wall_time() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+void warn(const std::string& text) {
+  pollfd error_stream{STDERR_FILENO, POLLOUT, 0};
+  if (poll(&error_stream, 1, 0) != 1 || error_stream.revents != POLLOUT) return;
+  write_fully(STDERR_FILENO, "gatherd: warning: " + text + "\n");
+}
+
+}  // namespace gatherd::os

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "proto/messages.h"
+
+namespace gatherd::os {
+
+struct ProcessStatus {
+  bool ended = false;
+  std::int64_t parent = 0;
+  std::uint64_t start_ticks = 0;
+};
+
+/// Empty if /proc does not show the process.
+std::optional<ProcessStatus> status_of(std::int64_t pid);
+
+proto::Process this_process();
+
+/// False if it runs, and also if there is no way to know, as for a process on another host.
+bool has_ended(const proto::Process& process);
+bool is_known_to_run(const proto::Process& process);
+
+/// Differs between a parent and its forked child, and costs no system call.
+std::uint64_t fork_generation();
+
+/// The thread takes no signals, so that they reach the program's own.
+std::thread start_thread(const char* name, std::function<void()> body);
+
+/// Raises the open-file limit as far as allowed, and returns it.
+std::int64_t raise_descriptor_limit();
+
+/// Empty if the variable is unset or empty.
+std::optional<std::string> variable(const char* name);
+/// As "NAME=value".
+std::vector<std::string> environment();
+/// The null-terminated array that `exec` takes, pointing into `strings`.
+std::vector<char*> exec_array(std::vector<std::string>& strings);
+
+std::string own_executable();
+
+/// Seconds since the Unix epoch.
+double wall_time();
+
+/// A line on standard error. It is dropped if writing it would block.
+void warn(const std::string& text);
+
+}  // namespace gatherd::os

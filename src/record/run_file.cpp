@@ -1,0 +1,156 @@
+#include "record/run_file.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "os/file.h"
+#include "proto/control_codec.h"
+#include "proto/reader.h"
+#include "proto/text.h"
+#include "proto/wire_limits.h"
+
+namespace gatherd::record {
+namespace {
+
+using proto::JsonFields;
+using Names = std::array<std::string_view, 5>;
+
+constexpr Names state_names = {"never_seen", "connected", "closed", "failed", "lost"};
+constexpr Names outcome_names = {"running", "completed", "incomplete", "failed", "interrupted"};
+
+template <class Enum>
+Enum read_choice(const JsonFields& fields, std::string_view key, const Names& names) {
+  const auto* found = std::ranges::find(names, fields.text(key));
+  if (found == names.end()) throw proto::Malformed(fmt::format("\"{}\" is not known", key));
+  return static_cast<Enum>(found - names.begin());
+}
+
+std::uint64_t count_or_zero(const JsonFields& fields, std::string_view key) {
+  return fields.has(key) ? static_cast<std::uint64_t>(fields.integer(key)) : 0;
+}
+
+core::SeatRecord read_seat(const JsonFields& fields) {
+  core::SeatRecord seat{.state = read_choice<core::SeatState>(fields, "state", state_names),
+                        .incarnation = fields.text("incarnation"),
+                        .process = proto::read_process(fields),
+                        .failure = fields.text("failure"),
+                        .last_call = fields.text("last_call"),
+                        .losses = {count_or_zero(fields, "dropped_calls"),
+                                   count_or_zero(fields, "skipped_values")}};
+  for (const auto& [phase, step] : fields.dict("last_steps")) {
+    if (step.is<std::int64_t>()) seat.last_steps[phase.as<std::string>()] = step.as<std::int64_t>();
+  }
+  return seat;
+}
+
+Dict describe(std::size_t rank, const core::SeatRecord& seat) {
+  Dict object{{"rank", rank}, {"state", state_names[static_cast<std::size_t>(seat.state)]}};
+  if (seat.state == core::SeatState::never_seen) return object;
+  if (!seat.failure.empty()) object.append("failure", seat.failure);
+  if (!seat.last_call.empty()) object.append("last_call", seat.last_call);
+  Dict steps;
+  for (const auto& [phase, step] : seat.last_steps) steps.append(phase, step);
+  if (!steps.empty()) object.append("last_steps", std::move(steps));
+  const auto append_count = [&](const char* key, std::uint64_t count) {
+    if (count > 0) object.append(key, std::min<std::uint64_t>(count, INT64_MAX));
+  };
+  append_count("dropped_calls", seat.losses.dropped_calls);
+  append_count("skipped_values", seat.losses.skipped_values);
+  proto::append_process(object, seat.process);
+  object.append("incarnation", seat.incarnation);
+  return object;
+}
+
+Dict describe(const core::AttemptHeader& header, const RunFile::Period& period) {
+  Dict object{{"attempt", header.number},
+              {"outcome", outcome_names[static_cast<std::size_t>(header.outcome)]},
+              {"world_size", header.world_size},
+              {"started", period.started}};
+  if (period.ended) object.append("ended", *period.ended);
+  if (!header.job.empty()) object.append("job", header.job);
+  if (header.failed_rank) {
+    object.append("failed_rank", *header.failed_rank);
+    object.append("failure", header.failure);
+  }
+  return object;
+}
+
+void read_attempt(const JsonFields& fields, RunFile& into) {
+  const auto number = static_cast<core::AttemptNumber>(fields.integer("attempt", 0, INT32_MAX - 1));
+  core::AttemptHistory& attempt = into.history.attempts[number];
+  attempt.header = {
+      .number = number,
+      .job = fields.text("job"),
+      .world_size = static_cast<std::int32_t>(fields.integer("world_size", 0, limits::world_size)),
+      .outcome = read_choice<core::AttemptOutcome>(fields, "outcome", outcome_names),
+      .failure = fields.text("failure")};
+  if (fields.has("failed_rank")) {
+    attempt.header.failed_rank = static_cast<Rank>(fields.integer("failed_rank", 0, INT32_MAX));
+  }
+  for (const Value& seat : fields.list("ranks")) attempt.seats.push_back(read_seat(JsonFields(seat)));
+  attempt.seats.resize(static_cast<std::size_t>(attempt.header.world_size));
+  RunFile::Period& period = into.periods[number];
+  period.started = fields.number("started");
+  if (fields.has("ended")) period.ended = fields.number("ended");
+}
+
+}  // namespace
+
+std::string run_file_path(const std::string& dir) { return dir + "/run.json"; }
+
+std::optional<RunFile> RunFile::read(const std::string& dir) {
+  const auto text = os::read_file(run_file_path(dir), 1024 * limits::mib);
+  if (!text) return std::nullopt;
+  const Value content = proto::parse_json(*text);
+  const JsonFields fields(content);
+  if (const std::int64_t format = fields.integer("format", 1); format > format_version) {
+    throw Error(fmt::format("\"{}\" has format {}, and this gatherd reads up to {}; upgrade gatherd",
+                            printable(dir), format, format_version));
+  }
+  RunFile file;
+  for (const Value& attempt : fields.list("attempts")) read_attempt(JsonFields(attempt), file);
+  return file;
+}
+
+std::optional<RunFile> RunFile::read_unless_damaged(const std::string& dir) {
+  try {
+    return read(dir);
+  } catch (const proto::Malformed&) {
+    return std::nullopt;
+  }
+}
+
+// A line for each attempt and each rank, so that the file can be read and searched by eye.
+void RunFile::write(const std::string& dir) const {
+  std::string text = fmt::format(R"({{"format":{},"attempts":[)", format_version);
+  for (const auto& [number, attempt] : history.attempts) {
+    text += text.ends_with('[') ? "\n " : ",\n ";
+    proto::append_json(text, describe(attempt.header, periods.at(number)));
+    text.back() = ',';
+    text += "\"ranks\":[";
+    for (std::size_t rank = 0; rank < attempt.seats.size(); ++rank) {
+      text += rank == 0 ? "\n  " : ",\n  ";
+      proto::append_json(text, describe(rank, attempt.seats[rank]));
+    }
+    text += "]}";
+  }
+  os::replace_file(run_file_path(dir), text + "]}\n");
+}
+
+void RunFile::apply(const core::RecordUpdate& update, double now) {
+  const double time = std::round(now * 1000) / 1000;
+  history.apply(update);
+  for (const core::AttemptHeader& header : update.attempts) {
+    Period& period = periods.try_emplace(header.number, Period{time}).first->second;
+    if (header.outcome == core::AttemptOutcome::running) {
+      period.ended.reset();
+    } else if (!period.ended) {
+      period.ended = time;
+    }
+  }
+}
+
+}  // namespace gatherd::record

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "core/chief/history.h"
+
+namespace gatherd::record {
+
+/// The version of the run directory's layout and files.
+inline constexpr std::int64_t format_version = 1;
+
+/// `run.json`: the attempts, and how each ended.
+struct RunFile {
+  struct Period {
+    double started = 0;
+    std::optional<double> ended{};
+  };
+
+  /// Without the marks, which are the journal's.
+  core::RunHistory history{};
+  std::map<core::AttemptNumber, Period> periods{};
+
+  /// Empty if there is none. Throws `Malformed` if it is damaged, and another `Error` if it cannot
+  /// be read or is of a later format.
+  static std::optional<RunFile> read(const std::string& dir);
+  static std::optional<RunFile> read_unless_damaged(const std::string& dir);
+  void write(const std::string& dir) const;
+
+  /// `now` is in seconds since the Unix epoch.
+  void apply(const core::RecordUpdate& update, double now);
+};
+
+std::string run_file_path(const std::string& dir);
+
+}  // namespace gatherd::record

@@ -1,0 +1,18 @@
+gatherd_library(gatherd_tensor
+  layout.cpp cpu/reduce.cpp cpu/simd.cpp
+  cuda/device_call.cpp cuda/device_queue.cpp cuda/devices.cpp cuda/plan.cpp cuda/slot_ring.cpp)
+target_include_directories(gatherd_tensor PUBLIC include)
+target_link_libraries(gatherd_tensor PUBLIC gatherd_core gatherd_os PRIVATE gatherd_hwy)
+# The instruction sets left out would add build time and no speed. The loops need the vectoriser.
+set_source_files_properties(cpu/simd.cpp PROPERTIES
+  COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL)"
+  COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O3>")
+
+if(GATHERD_HAS_CUDA)
+  target_sources(gatherd_tensor PRIVATE cuda/driver_cuda.cpp cuda/kernels.cu)
+  set_target_properties(gatherd_tensor PROPERTIES CUDA_RUNTIME_LIBRARY None)
+  target_link_libraries(gatherd_tensor PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
+  set_source_files_properties(cuda/kernels.cu PROPERTIES COMPILE_OPTIONS "${GATHERD_CUDA_FLAGS}")
+else()
+  target_sources(gatherd_tensor PRIVATE cuda/driver_absent.cpp)
+endif()

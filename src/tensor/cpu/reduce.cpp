@@ -1,0 +1,218 @@
+#include "tensor/cpu/reduce.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/reduce/element.h"
+#include "core/reduce/fold.h"
+#include "tensor/cpu/simd.h"
+
+namespace gatherd::tensor {
+namespace {
+
+using Pointers = std::array<const char*, operand_count>;
+using DTypes = std::array<DType, operand_count>;
+
+/// Calls `visit(pointers, length)` for pieces of the innermost axis.
+template <class Visit>
+void for_each_run(const Layout& layout, std::int64_t longest, Visit visit) {
+  const std::int64_t extent = layout.axes[0].extent;
+  for (std::int64_t row = 0; row < layout.count; row += extent) {
+    const ByteOffsets offsets = offsets_of(layout.axes.data(), layout.axis_count, row);
+    for (std::int64_t done = 0; done < extent; done += longest) {
+      Pointers pointers = layout.base;
+      for (std::size_t operand = 0; operand < operand_count; ++operand) {
+        if (pointers[operand] == nullptr) continue;
+        pointers[operand] += offsets[operand] + (done * layout.axes[0].strides[operand]);
+      }
+      visit(pointers, static_cast<std::size_t>(std::min(longest, extent - done)));
+    }
+  }
+}
+
+double real_at(const char* address, DType dtype) {
+  return core::with_type(dtype, [&]<class T>(T) {
+    return static_cast<double>(core::widen(core::load<T>(address)));
+  });
+}
+
+core::Int128 integer_at(const char* address, DType dtype) {
+  return core::with_type(dtype, [&]<class T>(T) -> core::Int128 {
+    if constexpr (core::is_exact<T>) return +core::widen(core::load<T>(address));
+    return 0;
+  });
+}
+
+/// The cell of one element, which has no data if it is masked out.
+Cell cell_at(const Pointers& at, const DTypes& dtypes, Reducer reducer, Domain domain) {
+  const auto real_or_one = [&](Operand operand) {
+    return at[operand] == nullptr ? 1.0 : real_at(at[operand], dtypes[operand]);
+  };
+  if (real_or_one(where_operand) == 0) return {};
+  if (domain != Domain::real) {
+    return {.weight = 1, .integer = integer_at(at[value_operand], dtypes[value_operand])};
+  }
+  const double weight = real_or_one(weight_operand);
+  if (!core::is_valid_weight(weight)) throw InvalidData(bad_weight_text);
+  return core::cell_of(reducer, real_or_one(value_operand), weight);
+}
+
+/// Folds runs of elements into one result. Dense floats go to the kernels as they lie; anything
+/// else is first widened into a small buffer, leaving out what is masked.
+class RunFolder {
+ public:
+  static constexpr std::size_t buffer_size = 1024;
+
+  RunFolder(Reducer reducer, Domain domain, const Layout& layout)
+      : reducer_(reducer), domain_(domain), layout_(layout) {}
+
+  [[nodiscard]] bool reads_in_place() const {
+    const DType dtype = layout_.dtype[value_operand];
+    return layout_.base[weight_operand] == nullptr && layout_.base[where_operand] == nullptr &&
+           (domain_ != Domain::real ||
+            (is_floating(dtype) && layout_.axes[0].extent >= 256 &&
+             layout_.axes[0].strides[value_operand] == static_cast<std::int64_t>(size_of(dtype))));
+  }
+
+  void add(const Pointers& at, std::size_t length) {
+    const simd::Run values = run_of(at, value_operand, length);
+    if (domain_ != Domain::real) {
+      const bool masked = at[where_operand] != nullptr;
+      if (masked) simd::widen(run_of(at, where_operand, length), mask_.data());
+      fold(simd::exact(reducer_, values, masked ? mask_.data() : nullptr));
+    } else if (reads_in_place()) {
+      add_dense(values);
+    } else {
+      if (buffered_ + length > buffer_size) empty_buffer();
+      simd::widen(values, values_.data() + buffered_);
+      buffered_ += keep_selected(at, length);
+    }
+  }
+
+  proto::Partial finish() {
+    empty_buffer();
+    proto::Partial partial{.reducer = reducer_, .domain = domain_, .state = cell_};
+    if (reducer_ == Reducer::stats) partial.state = moments_;
+    return partial;
+  }
+
+ private:
+  [[nodiscard]] simd::Run run_of(const Pointers& at, Operand operand, std::size_t length) const {
+    return {at[operand], layout_.dtype[operand], length, layout_.axes[0].strides[operand]};
+  }
+
+  void fold(const Cell& cell) { core::fold(cell_, cell, reducer_, domain_); }
+
+  /// Closes the gaps that the mask and zero weights leave among the newest `length` values.
+  std::size_t keep_selected(const Pointers& at, std::size_t length) {
+    const bool weighted = at[weight_operand] != nullptr;
+    const bool masked = at[where_operand] != nullptr;
+    if (!weighted && !masked) return length;
+    double* values = values_.data() + buffered_;
+    double* weights = weights_.data() + buffered_;
+    if (weighted) simd::widen(run_of(at, weight_operand, length), weights);
+    if (masked) simd::widen(run_of(at, where_operand, length), mask_.data());
+    std::size_t kept = 0;
+    for (std::size_t i = 0; i < length; ++i) {
+      values[kept] = values[i];
+      if (weighted) weights[kept] = weights[i];
+      kept += static_cast<std::size_t>(!masked || mask_[i] != 0) &
+              static_cast<std::size_t>(!weighted || weights[i] != 0);
+    }
+    if (weighted && !std::all_of(weights, weights + kept, core::is_valid_weight)) {
+      throw InvalidData(bad_weight_text);
+    }
+    return kept;
+  }
+
+  void empty_buffer() {
+    const std::size_t length = std::exchange(buffered_, 0);
+    if (length == 0) return;
+    if (layout_.base[weight_operand] != nullptr) {
+      fold(simd::weighted_total(values_.data(), weights_.data(), length));
+    } else {
+      add_dense({reinterpret_cast<const char*>(values_.data()), DType::f64, length, 8});
+    }
+  }
+
+  void add_dense(const simd::Run& run) {
+    if (reducer_ != Reducer::stats && reducer_ != Reducer::min && reducer_ != Reducer::max) {
+      return fold(simd::total(run, reducer_ == Reducer::norm));
+    }
+    if (const auto moments = simd::moments(run)) {
+      core::fold(moments_, *moments);
+      fold({.weight = 1, .value = reducer_ == Reducer::min ? moments->min : moments->max});
+      return;
+    }
+    for (std::size_t i = 0; i < run.length; ++i) {
+      const double x = real_at(run.first + (i * size_of(run.dtype)), run.dtype);
+      core::fold(moments_, core::moments_of(x));
+      fold({.weight = 1, .value = x});
+    }
+  }
+
+  Reducer reducer_;
+  Domain domain_;
+  const Layout& layout_;
+  Cell cell_;
+  Moments moments_;
+  std::size_t buffered_ = 0;
+  // Left uninitialised: clearing them would cost more than reducing a small tensor.
+  std::array<double, buffer_size> values_;
+  std::array<double, buffer_size> weights_;
+  std::array<double, buffer_size> mask_;
+};
+
+proto::Partial reduce_one_element(Reducer reducer, Domain domain, const Operands& operands) {
+  Pointers at{};
+  DTypes dtypes{};
+  for (std::size_t operand = 0; operand < operand_count; ++operand) {
+    if (const TensorView* view = operands.all()[operand]) {
+      at[operand] = static_cast<const char*>(view->data);
+      dtypes[operand] = view->dtype;
+    }
+  }
+  const Cell cell = cell_at(at, dtypes, reducer, domain);
+  proto::Partial partial{.reducer = reducer, .domain = domain, .state = cell};
+  if (reducer == Reducer::stats) {
+    partial.state = cell.weight > 0 ? core::moments_of(cell.value) : Moments{};
+  }
+  return partial;
+}
+
+}  // namespace
+
+proto::Partial reduce_on_cpu(Reducer reducer, const Operands& operands) {
+  const Domain domain = domain_of(reducer, operands.value->dtype);
+  if (operands.value->shape.element_count() == 1) {
+    return reduce_one_element(reducer, domain, operands);
+  }
+  const Layout layout = layout_of(operands, Order::fastest);
+  RunFolder folder(reducer, domain, layout);
+  for_each_run(layout, folder.reads_in_place() ? simd::longest_run : RunFolder::buffer_size,
+               [&](const Pointers& at, std::size_t length) { folder.add(at, length); });
+  return folder.finish();
+}
+
+proto::Partial elementwise_on_cpu(Reducer reducer, const Operands& operands) {
+  const Domain domain = domain_of(reducer, operands.value->dtype);
+  const Layout layout = layout_of(operands, Order::row_major);
+  const Shape& shape = operands.value->shape;
+  proto::Grid grid{.extents = {shape.begin(), shape.end()}, .cells = {}};
+  grid.cells.reserve(static_cast<std::size_t>(layout.count));
+  for_each_run(layout, 1, [&](const Pointers& at, std::size_t /*length*/) {
+    grid.cells.push_back(cell_at(at, layout.dtype, reducer, domain));
+  });
+  return {.reducer = reducer, .domain = domain, .state = std::move(grid)};
+}
+
+void pack_on_cpu(const TensorView& view, char* out) {
+  const Layout layout = layout_of({.value = &view}, Order::row_major);
+  const std::size_t size = size_of(view.dtype);
+  const bool dense = layout.axes[0].strides[value_operand] == static_cast<std::int64_t>(size);
+  for_each_run(layout, dense ? layout.axes[0].extent : 1, [&](const Pointers& at, std::size_t length) {
+    std::memcpy(std::exchange(out, out + (length * size)), at[value_operand], length * size);
+  });
+}
+
+}  // namespace gatherd::tensor

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "gatherd/array.h"
+#include "tensor/reduction.h"
+
+namespace gatherd::tensor {
+
+// The operands of these must be valid and in host memory. A bad weight throws `InvalidData`.
+
+/// Reads the tensor once, and copies no more of it than fits in the first-level cache.
+proto::Partial reduce_on_cpu(Reducer reducer, const Operands& operands);
+
+proto::Partial elementwise_on_cpu(Reducer reducer, const Operands& operands);
+
+/// Writes the elements to `out` in row-major order.
+void pack_on_cpu(const TensorView& view, char* out);
+
+}  // namespace gatherd::tensor

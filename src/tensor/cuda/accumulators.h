@@ -1,0 +1,148 @@
+#pragma once
+
+#include <cmath>
+#include <limits>
+
+#include "core/reduce/element.h"
+#include "tensor/cuda/portable.h"
+#include "tensor/cuda/task.h"
+
+/// What one thread keeps while it reads elements. `X` is an element after `widen`.
+namespace gatherd::tensor::gpu {
+
+template <class X>
+GATHERD_KERNEL_CODE bool is_finite_element(X x) {
+  if constexpr (std::is_floating_point_v<X>) {
+    return std::fabs(x) <= std::numeric_limits<X>::max();
+  } else {
+    return true;
+  }
+}
+
+template <class X, bool of_squares>
+struct RealTotal {
+  double sum = 0;
+  double residue = 0;
+
+  GATHERD_KERNEL_CODE void add(X element) {
+    const auto x = static_cast<double>(element);
+    if constexpr (of_squares) {
+      sum = std::fma(x, x, sum);
+    } else if constexpr (sizeof(X) == sizeof(double)) {
+      core::add_compensated(sum, residue, x);
+    } else {
+      sum += x;
+    }
+  }
+
+  [[nodiscard]] GATHERD_KERNEL_CODE Cell result(std::uint64_t count) const {
+    return {.weight = static_cast<double>(count), .value = sum, .residue = residue};
+  }
+};
+
+template <class X>
+struct ExactTotal {
+  /// A thread reads far fewer than 2^31 elements, so narrow ones cannot overflow 64 bits.
+  std::conditional_t<sizeof(X) == 8, core::Int128, std::int64_t> sum = 0;
+
+  GATHERD_KERNEL_CODE void add(X element) { sum += +element; }
+
+  [[nodiscard]] GATHERD_KERNEL_CODE Cell result(std::uint64_t count) const {
+    return {.weight = static_cast<double>(count), .integer = sum};
+  }
+};
+
+template <class X>
+GATHERD_KERNEL_CODE X highest() {
+  using Limits = std::numeric_limits<X>;
+  return Limits::has_infinity ? Limits::infinity() : Limits::max();
+}
+
+template <class X>
+GATHERD_KERNEL_CODE X lowest() {
+  using Limits = std::numeric_limits<X>;
+  return Limits::has_infinity ? static_cast<X>(-Limits::infinity()) : Limits::min();
+}
+
+template <class X>
+struct Extremes {
+  bool wants_min;
+  bool saw_nan = false;
+  X low = highest<X>();
+  X high = lowest<X>();
+
+  GATHERD_KERNEL_CODE void add(X x) {
+    if constexpr (std::is_floating_point_v<X>) saw_nan |= std::isnan(x);
+    low = x < low ? x : low;
+    high = x > high ? x : high;
+  }
+
+  [[nodiscard]] GATHERD_KERNEL_CODE Cell result(std::uint64_t count) const {
+    const X extreme = wants_min ? low : high;
+    Cell cell{.weight = static_cast<double>(count)};
+    if constexpr (std::is_floating_point_v<X>) {
+      cell.value = saw_nan ? std::numeric_limits<double>::quiet_NaN() : extreme;
+    } else {
+      cell.integer = +extreme;
+    }
+    return cell;
+  }
+};
+
+/// Sums distances from the first finite element, so that a large mean does not swamp the spread.
+template <class X>
+struct Spread {
+  double pivot = 0;
+  double sum = 0;
+  double squares = 0;
+  X low = highest<X>();
+  X high = lowest<X>();
+  std::uint32_t nonfinite = 0;
+  bool has_pivot = false;
+
+  GATHERD_KERNEL_CODE void add(X x) {
+    if (!is_finite_element(x)) {
+      ++nonfinite;
+      return;
+    }
+    if (!has_pivot) pivot = static_cast<double>(x);
+    has_pivot = true;
+    add_finite(x);
+  }
+
+  /// Only once there is a pivot.
+  GATHERD_KERNEL_CODE void add_finite(X x) {
+    const double distance = static_cast<double>(x) - pivot;
+    sum += distance;
+    squares = std::fma(distance, distance, squares);
+    low = x < low ? x : low;
+    high = x > high ? x : high;
+  }
+
+  [[nodiscard]] GATHERD_KERNEL_CODE Moments result(std::uint64_t count) const {
+    if (!has_pivot) return {.nonfinite = nonfinite};
+    const double shift = sum / static_cast<double>(count - nonfinite);
+    const double deviations = core::is_finite(squares) ? squares - (sum * shift) : squares;
+    return {.count = count - nonfinite,
+            .nonfinite = nonfinite,
+            .mean = pivot + shift,
+            .squared_deviations = deviations < 0 ? 0 : deviations,
+            .min = static_cast<double>(low),
+            .max = static_cast<double>(high)};
+  }
+};
+
+struct WeightedTotal {
+  Cell cell;
+
+  /// A bad weight leaves NaN as the total weight, which the host turns into an error.
+  GATHERD_KERNEL_CODE void add(double x, double weight) {
+    if (weight == 0) return;
+    cell.weight += core::is_valid_weight(weight) ? weight : std::numeric_limits<double>::quiet_NaN();
+    const double product = x * weight;
+    core::add_compensated(cell.value, cell.residue, product);
+    if (core::is_finite(product)) cell.residue += std::fma(x, weight, -product);
+  }
+};
+
+}  // namespace gatherd::tensor::gpu

@@ -1,0 +1,94 @@
+#include "tensor/cuda/devices.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "os/process.h"
+
+namespace gatherd::tensor::gpu {
+namespace {
+
+constexpr int most_devices = 64;
+
+/// Never destroyed, since other threads may use it while the process exits.
+struct Registry {
+  std::mutex mutex;
+  std::array<std::atomic<DeviceQueue*>, most_devices> queues{};
+  std::array<std::string, most_devices> problems;
+  std::uint64_t generation = os::fork_generation();
+
+  [[nodiscard]] bool forked() const { return generation != os::fork_generation(); }
+
+  static Registry& get() {
+    static Registry& registry = *new Registry;
+    return registry;
+  }
+};
+
+/// Collects what is still in flight while the CUDA runtime, which exits next, is there to ask.
+void drain_at_exit() {
+  Registry& registry = Registry::get();
+  if (registry.forked()) return;
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(3);
+  for (auto& slot : registry.queues) {
+    DeviceQueue* queue = slot.load();
+    if (queue == nullptr) continue;
+    queue->stop();
+    while (queue->poll() && std::chrono::steady_clock::now() < deadline) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+  }
+}
+
+std::size_t checked(int device) {
+  if (device < 0 || device >= most_devices) {
+    throw Unavailable(fmt::format("there is no CUDA device {}", device));
+  }
+  return static_cast<std::size_t>(device);
+}
+
+}  // namespace
+
+DeviceQueue& queue_for(int device) {
+  Registry& registry = Registry::get();
+  const std::size_t index = checked(device);
+  if (registry.forked()) throw Unavailable("CUDA cannot be used in a forked child");
+  if (DeviceQueue* queue = registry.queues[index].load()) return *queue;
+  const std::lock_guard lock(registry.mutex);
+  std::string& problem = registry.problems[index];
+  if (registry.queues[index].load() == nullptr && problem.empty()) {
+    try {
+      registry.queues[index] =
+          new DeviceQueue(open_cuda_driver(device, default_capacity), default_capacity);
+      static_cast<void>(std::atexit(drain_at_exit));
+    } catch (const Unavailable& error) {
+      problem = error.what();
+    }
+  }
+  if (DeviceQueue* queue = registry.queues[index].load()) return *queue;
+  throw Unavailable(problem);
+}
+
+void install_driver(int device, std::unique_ptr<Driver> driver, const Capacity& capacity) {
+  auto* queue = driver ? new DeviceQueue(std::move(driver), capacity) : nullptr;
+  delete Registry::get().queues[checked(device)].exchange(queue);
+}
+
+void pack_from_device(const TensorView& view, char* out, const KeepWaiting& keep_waiting) {
+  constexpr std::size_t piece_bytes = std::size_t{8} << 20U;
+  DeviceQueue& queue = queue_for(view.device.index);
+  const auto piece = static_cast<std::int64_t>(piece_bytes / size_of(view.dtype));
+  const std::int64_t count = view.shape.element_count().value_or(0);
+  for (std::int64_t first = 0; first < count; first += piece) {
+    const auto call = queue.new_call(view.device.index, view.stream);
+    call->add_copy(view, first, std::min(piece, count - first));
+    queue.submit(call, keep_waiting);
+    queue.wait(*call, keep_waiting);
+    if (!call->failure().empty()) throw Error(call->failure());
+    out = std::ranges::copy(call->values(), out).out;
+  }
+}
+
+}  // namespace gatherd::tensor::gpu
