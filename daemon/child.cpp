@@ -24,11 +24,13 @@ constexpr std::size_t longest_line = 65536;
   dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   dup2(output, STDOUT_FILENO);
   dup2(errors, STDERR_FILENO);
-  for (const int signal : {SIGPIPE, SIGXFSZ, SIGINT, SIGQUIT}) static_cast<void>(std::signal(signal, SIG_DFL));
+  for (const int signal : {SIGPIPE, SIGXFSZ, SIGINT, SIGQUIT})
+    static_cast<void>(std::signal(signal, SIG_DFL));
   sigset_t no_signals;
   sigemptyset(&no_signals);
   pthread_sigmask(SIG_SETMASK, &no_signals, nullptr);
-  execvpe(spec.arguments[0].c_str(), os::exec_array(spec.arguments).data(), os::exec_array(spec.environment).data());
+  execvpe(spec.arguments[0].c_str(), os::exec_array(spec.arguments).data(),
+          os::exec_array(spec.environment).data());
   os::write_fully(exec_errors, os::failure_text("run", spec.arguments[0]));
   _exit(127);
 }
@@ -81,10 +83,13 @@ pid_t start_child(ChildSpec spec, std::vector<PrefixedStream>& streams) {
   const pid_t parent = getpid();
   const pid_t pid = fork();
   if (pid < 0) os::throw_failure("fork", "");
-  if (pid == 0) become(spec, parent, output.write_end.get(), errors.write_end.get(), exec_errors.write_end.get());
+  if (pid == 0)
+    become(spec, parent, output.write_end.get(), errors.write_end.get(),
+           exec_errors.write_end.get());
   exec_errors.write_end = {};
   std::array<char, 4096> failure{};
-  if (const ssize_t size = read(exec_errors.read_end.get(), failure.data(), failure.size()); size > 0) {
+  if (const ssize_t size = read(exec_errors.read_end.get(), failure.data(), failure.size());
+      size > 0) {
     waitpid(pid, nullptr, 0);
     throw CannotExecute(std::string(failure.data(), static_cast<std::size_t>(size)));
   }

@@ -18,16 +18,18 @@ int reserve_port(os::Descriptor& holder) {
   socklen_t size = sizeof(address);
   auto* generic = reinterpret_cast<sockaddr*>(&address);
   const int reuse = 1;
-  const bool reserved = bind(holder.get(), generic, size) == 0 &&
-                        setsockopt(holder.get(), SOL_SOCKET, SO_REUSEADDR, &reuse, sizeof(reuse)) == 0 &&
-                        getsockname(holder.get(), generic, &size) == 0;
+  const bool reserved =
+      bind(holder.get(), generic, size) == 0 &&
+      setsockopt(holder.get(), SOL_SOCKET, SO_REUSEADDR, &reuse, sizeof(reuse)) == 0 &&
+      getsockname(holder.get(), generic, &size) == 0;
   return reserved ? ntohs(address.sin_port) : 0;
 }
 
 std::vector<std::string> as_entries(const std::map<std::string, std::string>& variables) {
   std::vector<std::string> entries;
   entries.reserve(variables.size());
-  for (const auto& [name, value] : variables) entries.push_back(std::string(name).append("=").append(value));
+  for (const auto& [name, value] : variables)
+    entries.push_back(std::string(name).append("=").append(value));
   return entries;
 }
 
@@ -38,7 +40,8 @@ LaunchEnvironment::LaunchEnvironment(const std::string& dir, int ranks) {
     const std::size_t equals = entry.find('=');
     if (equals != std::string::npos) variables_[entry.substr(0, equals)] = entry.substr(equals + 1);
   }
-  for (const char* outer : {"GATHERD_ADDRESS", "GATHERD_WORLD_SIZE", "TORCHELASTIC_USE_AGENT_STORE"}) {
+  for (const char* outer :
+       {"GATHERD_ADDRESS", "GATHERD_WORLD_SIZE", "TORCHELASTIC_USE_AGENT_STORE"}) {
     variables_.erase(outer);
   }
   variables_["GATHERD_DIR"] = dir;

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <csignal>
 
 #include "daemon/commands.h"
@@ -31,13 +32,19 @@ void add_settings(CLI::App& app, chief::Flags& flags, bool with_world_size) {
     const std::string key(setting.key);
     const std::string help(setting.help);
     if (setting.type == chief::Setting::Type::flag) {
-      app.add_flag_function(setting.flag(), [&flags, key](std::int64_t count) { flags.values[key] = count > 0 ? "true" : "false"; }, help);
+      app.add_flag_function(
+          setting.flag(),
+          [&flags, key](std::int64_t count) { flags.values[key] = count > 0 ? "true" : "false"; },
+          help);
       continue;
     }
     const bool is_list = setting.type == chief::Setting::Type::list;
-    app.add_option_function<std::string>(setting.flag(), [&flags, key](const std::string& text) { flags.values[key] = text; }, help)
+    app.add_option_function<std::string>(
+           setting.flag(), [&flags, key](const std::string& text) { flags.values[key] = text; },
+           help)
         ->type_name(std::string(setting.placeholder))
-        ->multi_option_policy(is_list ? CLI::MultiOptionPolicy::Join : CLI::MultiOptionPolicy::TakeLast);
+        ->multi_option_policy(is_list ? CLI::MultiOptionPolicy::Join
+                                      : CLI::MultiOptionPolicy::TakeLast);
   }
 }
 
@@ -58,12 +65,12 @@ CLI::App* add_run(CLI::App& app, RunCommand& command) {
   run->add_option("-n,--world-size", command.ranks, "How many workers (default: 1)")
       ->check(CLI::Range(1, limits::world_size).description(""))
       ->type_name("N");
-  run->add_option("--grace", command.grace_seconds, "How long a stopped worker has to exit (default: 10)")
+  run->add_option("--grace", command.grace_seconds,
+                  "How long a stopped worker has to exit (default: 10)")
       ->check(CLI::Range(0.0, 86400.0).description(""))
       ->type_name("SECONDS");
   add_settings(*run, command.flags, false);
-  run->add_option("command", command.command, "What each worker runs, after --")->required();
-  run->positionals_at_end();
+  run->add_option("command", command.command, "What each worker runs, after --");
   run->footer(std::string(R"(Examples:
   gatherd run -n 4 --dir runs/exp1 -- python train.py --epochs 3
 
@@ -73,14 +80,23 @@ The exit code is that of the first worker to fail.
 }
 
 CLI::App* add_worker(CLI::App& app, WorkerCommand& command) {
-  CLI::App* worker = app.add_subcommand("worker", "Log the JSON lines on standard input as one rank");
+  CLI::App* worker =
+      app.add_subcommand("worker", "Log the JSON lines on standard input as one rank");
   ConnectOptions& options = command.options;
   worker->add_option("--dir", options.dir, "The run directory")->type_name("DIR");
-  worker->add_option("--address", options.address, "A running chief, instead of a directory")->type_name("ADDRESS");
-  worker->add_option("--rank", options.rank, "This rank (default: from the launcher)")->type_name("RANK");
-  worker->add_option("--world-size", options.world_size, "The job's size (default: from the launcher)")->type_name("N");
-  worker->add_option_function<double>("--connect-timeout", [&options](double seconds) { options.connect_timeout = Seconds(seconds); },
-                                      "How long to wait for the chief (default: 300)")
+  worker->add_option("--address", options.address, "A running chief, instead of a directory")
+      ->type_name("ADDRESS");
+  worker->add_option("--rank", options.rank, "This rank (default: from the launcher)")
+      ->type_name("RANK");
+  worker
+      ->add_option("--world-size", options.world_size,
+                   "The job's size (default: from the launcher)")
+      ->type_name("N");
+  worker
+      ->add_option_function<double>(
+          "--connect-timeout",
+          [&options](double seconds) { options.connect_timeout = Seconds(seconds); },
+          "How long to wait for the chief (default: 300)")
       ->type_name("SECONDS");
   worker->footer(R"(Examples:
   ./trainer | gatherd worker --dir runs/exp1 --rank 0 --world-size 4
@@ -92,7 +108,8 @@ It logs lines like this one, and passes all others through:
 
 CLI::App* add_tail(CLI::App& app, TailCommand& command) {
   CLI::App* tail = app.add_subcommand("tail", "Print a run's rows as they are written");
-  tail->add_option("dir", command.dir, "The run directory (default: the newest in gatherd-runs/)")->type_name("DIR");
+  tail->add_option("dir", command.dir, "The run directory (default: the newest in gatherd-runs/)")
+      ->type_name("DIR");
   tail->add_option("-n", command.last_rows, "Start with the last N rows (default: all)")
       ->check(CLI::Range(std::int64_t{0}, INT64_MAX).description(""))
       ->type_name("N");
@@ -119,14 +136,24 @@ int run(int argc, char** argv) {
   const CLI::App* worker = add_worker(app, worker_command);
   const CLI::App* token = app.add_subcommand("token", "Print a new secret for GATHERD_TOKEN")
                               ->footer("Examples:\n  export GATHERD_TOKEN=$(gatherd token)");
+  // The parser must not see the workers' command: it would split an argument such as "[a,b]".
+  char** separator = std::find(argv, argv + argc, std::string_view("--"));
+  const bool has_command =
+      argc > 1 && argv[1] == std::string_view("run") && separator != argv + argc;
   try {
-    app.parse(argc, argv);
+    app.parse(has_command ? static_cast<int>(separator - argv) : argc, argv);
   } catch (const CLI::Success& help_or_version) {
     return app.exit(help_or_version);
   } catch (const CLI::ParseError& error) {
     throw InvalidArgument(printable(error.what()) + "; see `gatherd --help`");
   }
-  if (run->parsed()) return execute(run_command);
+  if (run->parsed()) {
+    if (has_command)
+      run_command.command.insert(run_command.command.end(), separator + 1, argv + argc);
+    if (run_command.command.empty())
+      throw InvalidArgument("run needs a command, after --; see `gatherd run --help`");
+    return execute(run_command);
+  }
   if (tail->parsed()) return execute(tail_command);
   if (chief->parsed()) return execute(chief_command);
   if (worker->parsed()) return execute(worker_command);

@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 
+#include "gatherd/accumulator.h"
 #include "proto/call.h"
 #include "proto/json.h"
 #include "proto/reader.h"
@@ -33,7 +34,8 @@ constexpr std::array<ReducerSyntax, 7> reducers = {{{"mean", {"weight", "where",
 std::string with_nonfinite_quoted(std::string_view line) {
   std::string out;
   for (bool in_string = false; !line.empty();) {
-    const auto* word = std::ranges::find_if(nonfinite_words, [&](auto w) { return line.starts_with(w); });
+    const auto* word =
+        std::ranges::find_if(nonfinite_words, [&](auto w) { return line.starts_with(w); });
     std::size_t length = in_string && line[0] == '\\' ? 2 : 1;
     if (line[0] == '"') in_string = !in_string;
     if (!in_string && word != nonfinite_words.end()) {
@@ -49,15 +51,18 @@ std::string with_nonfinite_quoted(std::string_view line) {
 
 double real_of(const Value& value) {
   if (value == "NaN") return std::nan("");
-  if (value == "Infinity" || value == "-Infinity") return value == "Infinity" ? HUGE_VAL : -HUGE_VAL;
+  if (value == "Infinity" || value == "-Infinity")
+    return value == "Infinity" ? HUGE_VAL : -HUGE_VAL;
   if (value.is<double>() || value.is<std::int64_t>() || value.is<bool>()) return value.number();
   throw InvalidData(fmt::format("{} is not a number", clip(to_string(value), 60)));
 }
 
-void collect_leaves(const Value& value, const Shape& shape, std::size_t axis, std::vector<const Value*>& leaves) {
+void collect_leaves(const Value& value, const Shape& shape, std::size_t axis,
+                    std::vector<const Value*>& leaves) {
   if (axis == shape.size()) return leaves.push_back(&value);
   const auto* list = value.get_if<List>();
-  if (list == nullptr || std::ssize(*list) != shape[axis]) throw InvalidData("its lists differ in length");
+  if (list == nullptr || std::ssize(*list) != shape[axis])
+    throw InvalidData("its lists differ in length");
   for (const Value& item : *list) collect_leaves(item, shape, axis + 1, leaves);
 }
 
@@ -82,7 +87,8 @@ Operand operand_of(const Value* value, MetricLine& line) {
     array = array_from<std::uint8_t>(leaves, [](const Value* leaf) { return leaf->as<bool>(); });
     array.dtype = DType::boolean;
   } else if (std::ranges::all_of(leaves, &Value::is<std::int64_t>)) {
-    array = array_from<std::int64_t>(leaves, [](const Value* leaf) { return leaf->as<std::int64_t>(); });
+    array = array_from<std::int64_t>(leaves,
+                                     [](const Value* leaf) { return leaf->as<std::int64_t>(); });
   } else {
     array = array_from<double>(leaves, [](const Value* leaf) { return real_of(*leaf); });
   }
@@ -94,7 +100,8 @@ Operand operand_of(const Value* value, MetricLine& line) {
 std::int64_t whole_number(const Value& object, std::string_view key, std::int64_t min) {
   const Value* member = object.as<Dict>().find(key);
   const auto* real = member != nullptr ? member->get_if<double>() : nullptr;
-  if (real != nullptr && *real == std::floor(*real) && *real >= static_cast<double>(min) && *real < 0x1p53) {
+  if (real != nullptr && *real == std::floor(*real) && *real >= static_cast<double>(min) &&
+      *real < 0x1p53) {
     return static_cast<std::int64_t>(*real);
   }
   return proto::JsonFields(object).integer(key, min);
@@ -113,7 +120,8 @@ Metric metric_of(const Value& object, const ReducerSyntax& reducer, MetricLine& 
   const Operand where = operand_of(dict.find("where"), line);
   const bool elementwise = fields.flag("elementwise");
   const std::int64_t replicas = fields.has("replicas") ? whole_number(object, "replicas", 1) : 1;
-  if (reducer.name == "mean") return mean(x, {operand_of(dict.find("weight"), line), where, elementwise});
+  if (reducer.name == "mean")
+    return mean(x, {operand_of(dict.find("weight"), line), where, elementwise});
   if (reducer.name == "sum") return sum(x, {where, replicas, elementwise});
   if (reducer.name == "min") return min(x, {where, elementwise});
   if (reducer.name == "max") return max(x, {where, elementwise});
@@ -135,7 +143,10 @@ void add_metrics(const Dict& metrics, const std::string& prefix, MetricLine& lin
       } else if (reducer == reducers.end()) {
         add_metrics(*dict, name + "/", line);
       } else {
-        line.metrics.emplace_back(name, metric_of(value, *reducer, line));
+        const NamedMetric metric(name, metric_of(value, *reducer, line));
+        // A trial finds a bad weight or mask here, where the line's number is known.
+        Accumulator().add(std::span(&metric, 1));
+        line.metrics.push_back(metric);
       }
     } catch (const Error& error) {
       line.problems.push_back(fmt::format("skipped key {}: {}", quote(name), error.what()));
@@ -154,7 +165,8 @@ void read_object(const Value& object, MetricLine& line) {
   line.step = step;
   for (const auto& [key, unused] : object.as<Dict>()) {
     if (key != "step" && key != "phase" && key != "commit" && key != "metrics") {
-      line.problems.push_back(fmt::format("ignored {}; a line has step, metrics, phase and commit", to_string(key)));
+      line.problems.push_back(
+          fmt::format("ignored {}; a line has step, metrics, phase and commit", to_string(key)));
     }
   }
 }

@@ -29,7 +29,9 @@ constexpr int not_executable = 127;
 
 core::Time now() { return std::chrono::steady_clock::now(); }
 
-int exit_code_of(int status) { return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status); }
+int exit_code_of(int status) {
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
 
 std::string ending_of(int status) {
   return WIFEXITED(status) ? fmt::format("exited with code {}", WEXITSTATUS(status))
@@ -87,7 +89,8 @@ class Launch {
     const std::size_t width = std::to_string(command_.ranks - 1).size();
     for (int rank = 0; rank < command_.ranks; ++rank) {
       const std::string prefix = fmt::format("[{:>{}}] ", rank, width);
-      workers_[start_child({command_.command, environment_.for_rank(rank), prefix, SIGKILL}, streams_)] = rank;
+      workers_[start_child({command_.command, environment_.for_rank(rank), prefix, SIGKILL},
+                           streams_)] = rank;
     }
     while (!workers_.empty()) {
       wait(100ms);
@@ -104,7 +107,8 @@ class Launch {
   void wait(std::chrono::milliseconds longest) {
     std::erase_if(streams_, [](const PrefixedStream& stream) { return stream.descriptor() < 0; });
     std::vector<pollfd> sources = {{signals_.descriptor(), POLLIN, 0}};
-    for (const PrefixedStream& stream : streams_) sources.push_back({stream.descriptor(), POLLIN, 0});
+    for (const PrefixedStream& stream : streams_)
+      sources.push_back({stream.descriptor(), POLLIN, 0});
     poll(sources.data(), sources.size(), static_cast<int>(longest.count()));
     for (std::size_t i = 0; i < streams_.size(); ++i) {
       if (sources[i + 1].revents != 0) streams_[i].copy();
@@ -210,20 +214,24 @@ class Launch {
 
 int execute(const RunCommand& command) {
   const chief::Options options = chief::load_options(command.flags);
-  if (options.settings.world_size.value_or(command.ranks) != command.ranks && !os::variable("GATHERD_WORLD_SIZE")) {
+  if (options.settings.world_size.value_or(command.ranks) != command.ranks &&
+      !os::variable("GATHERD_WORLD_SIZE")) {
     throw InvalidArgument(fmt::format("-n is {}, and the config's world_size is {}", command.ranks,
                                       options.settings.world_size.value_or(0)));
   }
   const std::int64_t needed = (2 * std::int64_t{command.ranks}) + core::spare_descriptors;
   if (const std::int64_t limit = os::raise_descriptor_limit(); limit < needed) {
-    throw Error(fmt::format("{} workers need an open-file limit of {}, and it cannot be raised beyond "
-                            "{}; raise the hard limit (ulimit -Hn)",
-                            command.ranks, needed, limit));
+    throw Error(
+        fmt::format("{} workers need an open-file limit of {}, and it cannot be raised beyond "
+                    "{}; raise the hard limit (ulimit -Hn)",
+                    command.ranks, needed, limit));
   }
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   // If that is inherited as ignored, children are reaped before their exit codes can be read.
   static_cast<void>(std::signal(SIGCHLD, SIG_DFL));
-  return Launch(command, os::absolute_path(options.dir.empty() ? net::timestamped_run_directory() : options.dir)).run();
+  return Launch(command, os::absolute_path(options.dir.empty() ? net::timestamped_run_directory()
+                                                               : options.dir))
+      .run();
 }
 
 }  // namespace gatherd::cli

@@ -20,7 +20,8 @@ std::optional<std::string> newest_run() {
   std::optional<std::pair<std::filesystem::file_time_type, std::string>> newest;
   std::error_code error;
   for (const auto& entry : std::filesystem::directory_iterator(net::runs_root, error)) {
-    const std::pair run(std::filesystem::last_write_time(record::rows_path(entry.path()), error), entry.path().string());
+    const std::pair run(std::filesystem::last_write_time(record::rows_path(entry.path()), error),
+                        entry.path().string());
     if (!error && (!newest || run > *newest)) newest = run;
   }
   return newest ? std::optional(newest->second) : std::nullopt;
@@ -53,7 +54,8 @@ std::string as_text(const Value& row) {
   for (const auto& [key, value] : fields.dict("metrics")) {
     text += fmt::format("  {}={}", brief(key), brief(value));
   }
-  if (fields.integer("attempt") > 0) text += fmt::format("  (attempt {})", fields.integer("attempt"));
+  if (fields.integer("attempt") > 0)
+    text += fmt::format("  (attempt {})", fields.integer("attempt"));
   if (fields.has("late")) text += "  (late)";
   for (const char* note : {"group", "missing", "nonfinite", "errors"}) {
     if (fields.has(note)) text += fmt::format("  ({}: {})", note, brief(row.at(note)));

@@ -54,7 +54,8 @@ class LineSorter {
     // A progress bar may have left its text, ended by a carriage return, before the JSON.
     const std::size_t last = line_.find_last_not_of("\r\n");
     const std::size_t start = last == std::string::npos ? 0 : line_.rfind('\r', last) + 1;
-    const bool logged = worker_ != nullptr && !passing_ && log(std::string_view(line_).substr(start));
+    const bool logged =
+        worker_ != nullptr && !passing_ && log(std::string_view(line_).substr(start));
     output_.append(line_, 0, logged ? start : line_.size());
     line_.clear();
     passing_ = false;
@@ -65,7 +66,8 @@ class LineSorter {
     const MetricLine line = parse_metric_line(text);
     for (const std::string& problem : line.problems) warn(problem);
     if (!line.step) return false;
-    const CallSite site("standard input", static_cast<int>(std::min<std::uint64_t>(line_number_, INT32_MAX)));
+    const CallSite site("standard input",
+                        static_cast<int>(std::min<std::uint64_t>(line_number_, INT32_MAX)));
     worker_->log(line.metrics, *line.step, {line.phase, line.commit}, site);
     return line.problems.empty();
   }
@@ -73,7 +75,9 @@ class LineSorter {
   void warn(const std::string& problem) {
     if (++warnings_ > most_warnings && warnings_ % 1000 != 0) return;
     report("warning", fmt::format("line {}: {}{}", line_number_, problem,
-                                  warnings_ == most_warnings ? "; from now on only every 1000th problem is shown" : ""));
+                                  warnings_ == most_warnings
+                                      ? "; from now on only every 1000th problem is shown"
+                                      : ""));
   }
 
   Worker* worker_;
@@ -90,12 +94,14 @@ int read_input(LineSorter& sorter) {
   const SignalQueue signals({SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2});
   std::array<char, 65536> buffer{};
   for (bool asked_to_stop = false;;) {
-    std::array<pollfd, 2> sources = {{{STDIN_FILENO, POLLIN, 0}, {signals.descriptor(), POLLIN, 0}}};
+    std::array<pollfd, 2> sources = {
+        {{STDIN_FILENO, POLLIN, 0}, {signals.descriptor(), POLLIN, 0}}};
     poll(sources.data(), sources.size(), -1);
     if (const auto signal = signals.take(); signal && *signal != SIGUSR1 && *signal != SIGUSR2) {
       // The trainer has probably got it too, and must be able to print while it shuts down.
       if (std::exchange(asked_to_stop, true) || isatty(STDIN_FILENO) != 0) return *signal;
-      report("warning", fmt::format("got {}; reading on until the input ends or another comes", signal_name(*signal)));
+      report("warning", fmt::format("got {}; reading on until the input ends or another comes",
+                                    signal_name(*signal)));
     }
     if (sources[0].revents == 0) continue;
     const ssize_t got = read(STDIN_FILENO, buffer.data(), buffer.size());

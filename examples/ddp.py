@@ -50,7 +50,9 @@ def main() -> None:
 
     with gatherd.connect() as worker:
         for step in range(steps):
-            tokens, targets, real = (t.to(device, non_blocking=True) for t in make_batch(step, worker.rank))
+            tokens, targets, real = (
+                t.to(device, non_blocking=True) for t in make_batch(step, worker.rank)
+            )
             losses = token_losses(model, tokens, targets)
             optimizer.zero_grad()
             torch.autograd.backward((losses * real).sum() / tokens.numel())

@@ -46,10 +46,13 @@ void fit(gatherd::Worker& worker) {
     const auto all = total.values<double>();
     slope -= learning_rate * all[0] / all[2];
     intercept -= learning_rate * all[1] / all[2];
-    worker.log({{"loss", gatherd::mean(squared_errors)}, {"points_per_s", gatherd::rate(points.size())}}, step);
+    worker.log(
+        {{"loss", gatherd::mean(squared_errors)}, {"points_per_s", gatherd::rate(points.size())}},
+        step);
   }
-  const gatherd::Dict result = worker.reduce({{"slope", slope}, {"intercept", intercept}, {"points", gatherd::sum(points.size())}},
-                                             {.step = steps, .phase = "fit"});
+  const gatherd::Dict result = worker.reduce(
+      {{"slope", slope}, {"intercept", intercept}, {"points", gatherd::sum(points.size())}},
+      {.step = steps, .phase = "fit"});
   if (worker.rank() == 0) {
     std::printf("y = %.2fx + %.2f, from %.0f points\n", result.at("slope").number(),
                 result.at("intercept").number(), result.at("points").number());

@@ -35,8 +35,8 @@ std::string to_string(const Call& call) {
 
 void validate_name(std::string_view what, std::string_view text) {
   if (text.size() > limits::name_bytes) {
-    throw InvalidArgument(fmt::format("{} has {} bytes; the limit is {}", what, text.size(),
-                                      limits::name_bytes));
+    throw InvalidArgument(
+        fmt::format("{} has {} bytes; the limit is {}", what, text.size(), limits::name_bytes));
   }
   if (!is_utf8(text)) throw InvalidArgument(fmt::format("{} is not UTF-8", what));
 }

@@ -89,33 +89,32 @@ Shape Grid::shape() const {
 }
 
 void write_partial(Writer& out, const Partial& partial) {
-  std::visit(
-      Overloaded{
-          [&](Absent) { out.put<PartialForm>(PartialForm::absent); },
-          [&](const Cell& cell) {
-            if (partial.domain == Domain::real && partial.reducer <= Reducer::max &&
-                partial.replicas == 1 && cell.weight == 1 && cell.residue == 0) {
-              write_single(out, partial.reducer, cell.value);
-            } else {
-              write_head(out, PartialForm::cell, partial);
-              write_cell(out, partial.domain, cell);
-            }
-          },
-          [&](const Moments& moments) {
-            write_head(out, PartialForm::moments, partial);
-            out.put<Moments>(moments);
-          },
-          [&](const Grid& grid) {
-            write_head(out, PartialForm::grid, partial);
-            out.shape(grid.shape());
-            for (const Cell& cell : grid.cells) write_cell(out, partial.domain, cell);
-          },
-          [&](const Spoiled& spoiled) {
-            out.put<PartialForm>(PartialForm::spoiled);
-            out.text(clip(spoiled.reason, limits::name_bytes));
-          },
-      },
-      partial.state);
+  std::visit(Overloaded{
+                 [&](Absent) { out.put<PartialForm>(PartialForm::absent); },
+                 [&](const Cell& cell) {
+                   if (partial.domain == Domain::real && partial.reducer <= Reducer::max &&
+                       partial.replicas == 1 && cell.weight == 1 && cell.residue == 0) {
+                     write_single(out, partial.reducer, cell.value);
+                   } else {
+                     write_head(out, PartialForm::cell, partial);
+                     write_cell(out, partial.domain, cell);
+                   }
+                 },
+                 [&](const Moments& moments) {
+                   write_head(out, PartialForm::moments, partial);
+                   out.put<Moments>(moments);
+                 },
+                 [&](const Grid& grid) {
+                   write_head(out, PartialForm::grid, partial);
+                   out.shape(grid.shape());
+                   for (const Cell& cell : grid.cells) write_cell(out, partial.domain, cell);
+                 },
+                 [&](const Spoiled& spoiled) {
+                   out.put<PartialForm>(PartialForm::spoiled);
+                   out.text(clip(spoiled.reason, limits::name_bytes));
+                 },
+             },
+             partial.state);
 }
 
 Partial read_partial(Reader& in) {

@@ -10,7 +10,18 @@
 namespace gatherd::proto {
 namespace {
 
-enum class Tag : std::uint8_t { none, boolean, integer, real, text, bytes, list, tuple, dict, array };
+enum class Tag : std::uint8_t {
+  none,
+  boolean,
+  integer,
+  real,
+  text,
+  bytes,
+  list,
+  tuple,
+  dict,
+  array
+};
 
 constexpr std::size_t opaque_type_bytes = 32;
 

@@ -16,13 +16,16 @@ struct Access {
     return view.accumulator_ != nullptr ? view.accumulator_->accumulation_.get() : nullptr;
   }
 
-  static Group group(std::shared_ptr<const client::Members> members) { return Group(std::move(members)); }
+  static Group group(std::shared_ptr<const client::Members> members) {
+    return Group(std::move(members));
+  }
   static std::shared_ptr<const client::Members> members(const std::optional<Group>& group) {
     return group ? group->members_ : nullptr;
   }
 
   template <class Result>
-  static Handle<Result> handle(std::shared_ptr<client::PendingRound> round, Result (*convert)(const Value&)) {
+  static Handle<Result> handle(std::shared_ptr<client::PendingRound> round,
+                               Result (*convert)(const Value&)) {
     return {std::move(round), convert};
   }
 };

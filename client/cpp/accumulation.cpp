@@ -53,7 +53,8 @@ void Accumulation::fold_what_is_ready() {
 }
 
 KeepWaiting default_gpu_wait(void (*check_interrupt)()) {
-  const auto deadline = std::chrono::steady_clock::now() + core::to_duration(ConnectOptions{}.timeout);
+  const auto deadline =
+      std::chrono::steady_clock::now() + core::to_duration(ConnectOptions{}.timeout);
   return [deadline, check_interrupt] {
     if (check_interrupt != nullptr) check_interrupt();
     if (std::chrono::steady_clock::now() > deadline) throw Timeout("the GPU makes no progress");

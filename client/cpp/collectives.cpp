@@ -50,7 +50,8 @@ Value join_metrics_infos(const Parts& parts, const Ranks& /*ranks*/) {
     const MetricsInfo info = proto::decode_metrics_info(parts[member]);
     num_batches.emplace_back(info.num_batches);
     for (const auto& [name, value] : info.metrics) {
-      const auto [column, is_new] = columns.emplace(proto::encode_value(name).view(), values.size());
+      const auto [column, is_new] =
+          columns.emplace(proto::encode_value(name).view(), values.size());
       if (is_new) values.emplace_back(name, List(parts.size()));
       values[column->second].second[member] = value;
     }
@@ -100,7 +101,8 @@ Value average_all_batches(const Parts& parts, const Ranks& ranks) {
 Bytes resolved(Request& request, Capture& capture, core::Time when) {
   const CapturedValues& values = capture.values();
   const std::string& phase = request.call().phase;
-  if (values.pending.empty()) return request.session().with_timed_rates(values.bytes.view(), phase, when);
+  if (values.pending.empty())
+    return request.session().with_timed_rates(values.bytes.view(), phase, when);
   values.wait_until_ready(request.gpu_wait());
   proto::Writer all;
   values.write_to(all);
@@ -125,11 +127,13 @@ Pending reduce(Request& request, Capture& capture, std::optional<std::int64_t> s
 
 Pending gather_metrics(Request& request, const MetricsInfo& info) {
   if (info.num_batches < 0) {
-    throw InvalidArgument(fmt::format("num_batches is {}, and must be 0 or more", info.num_batches));
+    throw InvalidArgument(
+        fmt::format("num_batches is {}, and must be 0 or more", info.num_batches));
   }
   const bool is_root = request.set_root("dst", std::nullopt) == request.session().rank();
-  return request.send(proto::encode_metrics_info(info), is_root ? joined_by(request, join_metrics_infos)
-                                                                : returning(Tuple{{none, none}}));
+  return request.send(proto::encode_metrics_info(info), is_root
+                                                            ? joined_by(request, join_metrics_infos)
+                                                            : returning(Tuple{{none, none}}));
 }
 
 Pending average_batches(Request& request, std::vector<Capture>& batches) {
@@ -201,19 +205,22 @@ Pending concat(Request& request, const Array& array, std::int64_t axis) {
                       }));
 }
 
-Pending allreduce_sparse(Request& request, const List& slices, const std::string& op, bool coalesce) {
+Pending allreduce_sparse(Request& request, const List& slices, const std::string& op,
+                         bool coalesce) {
   if (op != "sum" && op != "mean") {
     throw InvalidArgument(fmt::format("op is {}, and must be sum or mean", quote(op)));
   }
   request.call().arguments = fmt::format("op={}, coalesce={}", op, coalesce);
-  return request.send(proto::encode_value(slices),
-                      joined_by(request, [mean = op == "mean", coalesce](const Parts& parts, const Ranks& ranks) {
-                        return Value(join_sparse(parts, ranks, mean, coalesce));
-                      }));
+  return request.send(
+      proto::encode_value(slices),
+      joined_by(request, [mean = op == "mean", coalesce](const Parts& parts, const Ranks& ranks) {
+        return Value(join_sparse(parts, ranks, mean, coalesce));
+      }));
 }
 
 Array borrow_or_copy(const TensorView& view, const KeepWaiting& keep_waiting) {
-  const auto size = static_cast<std::size_t>(tensor::validate({.value = &view})) * size_of(view.dtype);
+  const auto size =
+      static_cast<std::size_t>(tensor::validate({.value = &view})) * size_of(view.dtype);
   Array array{.dtype = view.dtype, .shape = view.shape};
   if (view.device == cpu && view.strides.empty()) {
     array.data = Bytes(nullptr, {static_cast<const char*>(view.data), size});

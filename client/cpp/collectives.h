@@ -26,7 +26,8 @@ Pending merge(Request& request, const Dict& columns, const std::optional<std::st
 Pending allreduce(Request& request, const Array& array, const std::string& op);
 Pending concat(Request& request, const Array& array, std::int64_t axis);
 /// `slices` and the result are lists of tuples of indices, values and a tuple of extents.
-Pending allreduce_sparse(Request& request, const List& slices, const std::string& op, bool coalesce);
+Pending allreduce_sparse(Request& request, const List& slices, const std::string& op,
+                         bool coalesce);
 
 /// A dense host array with the view's elements. Where it can, it points into the view's memory.
 Array borrow_or_copy(const TensorView& view, const KeepWaiting& keep_waiting);

@@ -35,12 +35,14 @@ Inbox::Receipt Inbox::offer(const core::CapturedCall& head, CapturedValues& valu
   call.values = values.bytes.view();
   core::write_captured_call(calls_, call);
   ++call_count_;
-  if (calls_.size() < drain_now_bytes || std::exchange(drain_requested_, true)) return Receipt::taken;
+  if (calls_.size() < drain_now_bytes || std::exchange(drain_requested_, true))
+    return Receipt::taken;
   return Receipt::taken_drain_now;
 }
 
 Inbox::Receipt Inbox::check_step(const core::CapturedCall& head) {
-  auto phase = std::ranges::find_if(phases_, [&](const auto& known) { return known.first == head.phase; });
+  auto phase =
+      std::ranges::find_if(phases_, [&](const auto& known) { return known.first == head.phase; });
   if (phase == phases_.end()) {
     if (phases_.size() == limits::phases) return Receipt::too_many_phases;
     phase = phases_.emplace(phase, head.phase, -1);

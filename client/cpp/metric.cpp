@@ -14,19 +14,27 @@ Metric make(Reducer reducer, detail::MetricFields fields) {
 }  // namespace
 
 Metric mean(const Operand& x, const MeanOptions& options) {
-  return make(Reducer::mean, {.value = x, .weight = options.weight, .where = options.where, .elementwise = options.elementwise});
+  return make(Reducer::mean, {.value = x,
+                              .weight = options.weight,
+                              .where = options.where,
+                              .elementwise = options.elementwise});
 }
 
 Metric sum(const Operand& x, const SumOptions& options) {
-  return make(Reducer::sum, {.value = x, .where = options.where, .replicas = options.replicas, .elementwise = options.elementwise});
+  return make(Reducer::sum, {.value = x,
+                             .where = options.where,
+                             .replicas = options.replicas,
+                             .elementwise = options.elementwise});
 }
 
 Metric min(const Operand& x, const ExtremeOptions& options) {
-  return make(Reducer::min, {.value = x, .where = options.where, .elementwise = options.elementwise});
+  return make(Reducer::min,
+              {.value = x, .where = options.where, .elementwise = options.elementwise});
 }
 
 Metric max(const Operand& x, const ExtremeOptions& options) {
-  return make(Reducer::max, {.value = x, .where = options.where, .elementwise = options.elementwise});
+  return make(Reducer::max,
+              {.value = x, .where = options.where, .elementwise = options.elementwise});
 }
 
 Metric norm(const Operand& x, const NormOptions& options) {
@@ -34,7 +42,9 @@ Metric norm(const Operand& x, const NormOptions& options) {
 }
 
 Metric norm(std::vector<TensorView> tensors, const NormOptions& options) {
-  return make(Reducer::norm, {.where = options.where, .replicas = options.replicas, .tensors = std::move(tensors)});
+  return make(
+      Reducer::norm,
+      {.where = options.where, .replicas = options.replicas, .tensors = std::move(tensors)});
 }
 
 Metric stats(const Operand& x, const StatsOptions& options) {
@@ -51,13 +61,13 @@ void detail::capture_metric(client::Capture& capture, const NamedMetric& metric,
   if (fields.bare && !value) return capture.add(metric.first, proto::Partial{});
   const auto weight = fields.weight.view();
   const auto where = fields.where.view();
-  capture.add(metric.first,
-              client::Measurement{.reducer = static_cast<Reducer>(fields.reducer),
-                                  .values = value ? std::span(&*value, 1) : std::span(fields.tensors),
-                                  .weight = weight ? &*weight : nullptr,
-                                  .where = where ? &*where : nullptr,
-                                  .replicas = fields.replicas,
-                                  .elementwise = fields.elementwise || (fields.bare && elementwise)});
+  capture.add(metric.first, client::Measurement{
+                                .reducer = static_cast<Reducer>(fields.reducer),
+                                .values = value ? std::span(&*value, 1) : std::span(fields.tensors),
+                                .weight = weight ? &*weight : nullptr,
+                                .where = where ? &*where : nullptr,
+                                .replicas = fields.replicas,
+                                .elementwise = fields.elementwise || (fields.bare && elementwise)});
 }
 
 Accumulator::Accumulator() : accumulation_(std::make_unique<client::Accumulation>()) {}

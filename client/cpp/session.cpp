@@ -154,11 +154,12 @@ std::shared_ptr<const Members> Session::local_group(std::optional<Seconds> timeo
   if (const std::lock_guard lock(mutex_); local_group_) return local_group_;
   // A gather of this rank alone, which the chief answers once it knows every rank's host.
   const proto::GroupSpec alone{"local_group", {rank()}};
-  const auto round = link_->start({.id = {.group = alone.id()},
-                                   .group = alone,
-                                   .call = {.kind = proto::CallKind::local_group},
-                                   .timeout = net::checked_timeout("timeout", timeout.value_or(timeout_)),
-                                   .site = site_text(site)});
+  const auto round =
+      link_->start({.id = {.group = alone.id()},
+                    .group = alone,
+                    .call = {.kind = proto::CallKind::local_group},
+                    .timeout = net::checked_timeout("timeout", timeout.value_or(timeout_)),
+                    .site = site_text(site)});
   const Value neighbours = proto::decode_value(link_->wait(*round));
   Ranks ranks;
   for (const Value& neighbour : neighbours.as<List>()) {
@@ -199,8 +200,9 @@ KeepWaiting Session::wait_at_most(Seconds timeout, const char* awaited) const {
   return [this, limit, awaited, deadline = now() + limit] {
     link_->check_interrupt();
     if (now() < deadline) return;
-    throw Timeout(fmt::format("rank {} waited {} for {}", rank(), core::duration_text(limit), awaited),
-                  {rank()});
+    throw Timeout(
+        fmt::format("rank {} waited {} for {}", rank(), core::duration_text(limit), awaited),
+        {rank()});
   };
 }
 

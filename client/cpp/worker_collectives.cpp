@@ -34,7 +34,8 @@ struct Reduce : Returns<Dict> {
   static Pending send(Request& request, MetricsView metrics, const ReduceOptions& options) {
     const client::BorrowedCapture capture;
     if (auto* accumulation = Access::accumulation(metrics)) accumulation->copy_into(*capture);
-    for (const NamedMetric& metric : Access::metrics(metrics)) detail::capture_metric(*capture, metric);
+    for (const NamedMetric& metric : Access::metrics(metrics))
+      detail::capture_metric(*capture, metric);
     return client::reduce(request, *capture, options.step, options.phase);
   }
 };
@@ -48,17 +49,20 @@ struct GatherMetrics {
     const List& pair = value.as<Tuple>().items;
     if (pair[0].is<None>()) return std::nullopt;
     GatheredMetrics gathered{pair[0].as<Dict>(), {}};
-    for (const Value& count : pair[1].as<List>()) gathered.num_batches.push_back(count.as<std::int64_t>());
+    for (const Value& count : pair[1].as<List>())
+      gathered.num_batches.push_back(count.as<std::int64_t>());
     return gathered;
   }
 };
 
 struct AverageBatches {
   static constexpr CallKind kind = CallKind::average_batches;
-  static Pending send(Request& request, const std::vector<Metrics>& batches, const CallOptions& /*options*/) {
+  static Pending send(Request& request, const std::vector<Metrics>& batches,
+                      const CallOptions& /*options*/) {
     std::vector<client::Capture> captures(batches.size());
     for (std::size_t i = 0; i < batches.size(); ++i) {
-      for (const NamedMetric& metric : batches[i]) detail::capture_metric(captures[i], metric, true);
+      for (const NamedMetric& metric : batches[i])
+        detail::capture_metric(captures[i], metric, true);
     }
     return client::average_batches(request, captures);
   }
@@ -122,7 +126,8 @@ struct Concat : Returns<Array> {
 
 struct ManySparse {
   static constexpr CallKind kind = CallKind::allreduce_sparse;
-  static Pending send(Request& request, const std::vector<IndexedSlices>& all, const SparseOptions& options) {
+  static Pending send(Request& request, const std::vector<IndexedSlices>& all,
+                      const SparseOptions& options) {
     List encoded;
     for (const IndexedSlices& slices : all) encoded.push_back(client::to_value(slices));
     return client::allreduce_sparse(request, encoded, options.op, options.coalesce);
@@ -147,18 +152,21 @@ auto send(Request& request, const Input& input, const Options& options) {
   return Access::handle(request.prepare([&] {
     request.set_options(options.tag, options.timeout);
     return Collective::send(request, input, options);
-  }), &Collective::result);
+  }),
+                        &Collective::result);
 }
 
 template <class Collective, class Input, class Options>
-auto begin(const std::shared_ptr<client::Session>& session, const Input& input, const Options& options, CallSite site) {
+auto begin(const std::shared_ptr<client::Session>& session, const Input& input,
+           const Options& options, CallSite site) {
   Request request(session, Collective::kind, Access::members(options.group), site);
   return send<Collective>(request, input, options);
 }
 
 /// The request outlives the wait, which keeps other threads off the group.
 template <class Collective, class Input, class Options>
-auto run(const std::shared_ptr<client::Session>& session, const Input& input, const Options& options, CallSite site) {
+auto run(const std::shared_ptr<client::Session>& session, const Input& input,
+         const Options& options, CallSite site) {
   Request request(session, Collective::kind, Access::members(options.group), site);
   return send<Collective>(request, input, options).wait();
 }
@@ -168,21 +176,29 @@ auto run(const std::shared_ptr<client::Session>& session, const Input& input, co
 Dict Worker::reduce(MetricsView metrics, const ReduceOptions& options, CallSite site) {
   return run<Reduce>(session(), metrics, options, site);
 }
-Handle<Dict> Worker::reduce(AsyncOp /*async*/, MetricsView metrics, const ReduceOptions& options, CallSite site) {
+Handle<Dict> Worker::reduce(AsyncOp /*async*/, MetricsView metrics, const ReduceOptions& options,
+                            CallSite site) {
   return begin<Reduce>(session(), metrics, options, site);
 }
 
-std::optional<GatheredMetrics> Worker::gather_metrics(const MetricsInfo& info, const CallOptions& options, CallSite site) {
+std::optional<GatheredMetrics> Worker::gather_metrics(const MetricsInfo& info,
+                                                      const CallOptions& options, CallSite site) {
   return run<GatherMetrics>(session(), info, options, site);
 }
-Handle<std::optional<GatheredMetrics>> Worker::gather_metrics(AsyncOp /*async*/, const MetricsInfo& info, const CallOptions& options, CallSite site) {
+Handle<std::optional<GatheredMetrics>> Worker::gather_metrics(AsyncOp /*async*/,
+                                                              const MetricsInfo& info,
+                                                              const CallOptions& options,
+                                                              CallSite site) {
   return begin<GatherMetrics>(session(), info, options, site);
 }
 
-std::vector<Dict> Worker::average_batches(const std::vector<Metrics>& batches, const CallOptions& options, CallSite site) {
+std::vector<Dict> Worker::average_batches(const std::vector<Metrics>& batches,
+                                          const CallOptions& options, CallSite site) {
   return run<AverageBatches>(session(), batches, options, site);
 }
-Handle<std::vector<Dict>> Worker::average_batches(AsyncOp /*async*/, const std::vector<Metrics>& batches, const CallOptions& options, CallSite site) {
+Handle<std::vector<Dict>> Worker::average_batches(AsyncOp /*async*/,
+                                                  const std::vector<Metrics>& batches,
+                                                  const CallOptions& options, CallSite site) {
   return begin<AverageBatches>(session(), batches, options, site);
 }
 
@@ -193,59 +209,71 @@ Handle<void> Worker::barrier(AsyncOp /*async*/, const CallOptions& options, Call
   return begin<Barrier>(session(), none, options, site);
 }
 
-std::optional<List> Worker::gather(const Value& object, const GatherOptions& options, CallSite site) {
+std::optional<List> Worker::gather(const Value& object, const GatherOptions& options,
+                                   CallSite site) {
   return run<GatherObjects>(session(), object, options, site);
 }
-Handle<std::optional<List>> Worker::gather(AsyncOp /*async*/, const Value& object, const GatherOptions& options, CallSite site) {
+Handle<std::optional<List>> Worker::gather(AsyncOp /*async*/, const Value& object,
+                                           const GatherOptions& options, CallSite site) {
   return begin<GatherObjects>(session(), object, options, site);
 }
 
 List Worker::allgather(const Value& object, const CallOptions& options, CallSite site) {
   return run<Allgather>(session(), object, options, site);
 }
-Handle<List> Worker::allgather(AsyncOp /*async*/, const Value& object, const CallOptions& options, CallSite site) {
+Handle<List> Worker::allgather(AsyncOp /*async*/, const Value& object, const CallOptions& options,
+                               CallSite site) {
   return begin<Allgather>(session(), object, options, site);
 }
 
 Value Worker::broadcast(const Value& object, const BroadcastOptions& options, CallSite site) {
   return run<Broadcast>(session(), object, options, site);
 }
-Handle<Value> Worker::broadcast(AsyncOp /*async*/, const Value& object, const BroadcastOptions& options, CallSite site) {
+Handle<Value> Worker::broadcast(AsyncOp /*async*/, const Value& object,
+                                const BroadcastOptions& options, CallSite site) {
   return begin<Broadcast>(session(), object, options, site);
 }
 
 std::optional<Dict> Worker::merge(const Dict& columns, const MergeOptions& options, CallSite site) {
   return run<Merge>(session(), columns, options, site);
 }
-Handle<std::optional<Dict>> Worker::merge(AsyncOp /*async*/, const Dict& columns, const MergeOptions& options, CallSite site) {
+Handle<std::optional<Dict>> Worker::merge(AsyncOp /*async*/, const Dict& columns,
+                                          const MergeOptions& options, CallSite site) {
   return begin<Merge>(session(), columns, options, site);
 }
 
 Array Worker::allreduce(const Operand& array, const AllreduceOptions& options, CallSite site) {
   return run<Allreduce>(session(), array, options, site);
 }
-Handle<Array> Worker::allreduce(AsyncOp /*async*/, const Operand& array, const AllreduceOptions& options, CallSite site) {
+Handle<Array> Worker::allreduce(AsyncOp /*async*/, const Operand& array,
+                                const AllreduceOptions& options, CallSite site) {
   return begin<Allreduce>(session(), array, options, site);
 }
 
 Array Worker::concat(const Operand& array, const ConcatOptions& options, CallSite site) {
   return run<Concat>(session(), array, options, site);
 }
-Handle<Array> Worker::concat(AsyncOp /*async*/, const Operand& array, const ConcatOptions& options, CallSite site) {
+Handle<Array> Worker::concat(AsyncOp /*async*/, const Operand& array, const ConcatOptions& options,
+                             CallSite site) {
   return begin<Concat>(session(), array, options, site);
 }
 
-IndexedSlices Worker::allreduce_sparse(const IndexedSlices& slices, const SparseOptions& options, CallSite site) {
+IndexedSlices Worker::allreduce_sparse(const IndexedSlices& slices, const SparseOptions& options,
+                                       CallSite site) {
   return run<OneSparse>(session(), slices, options, site);
 }
-Handle<IndexedSlices> Worker::allreduce_sparse(AsyncOp /*async*/, const IndexedSlices& slices, const SparseOptions& options, CallSite site) {
+Handle<IndexedSlices> Worker::allreduce_sparse(AsyncOp /*async*/, const IndexedSlices& slices,
+                                               const SparseOptions& options, CallSite site) {
   return begin<OneSparse>(session(), slices, options, site);
 }
 
-std::vector<IndexedSlices> Worker::allreduce_sparse(const std::vector<IndexedSlices>& slices, const SparseOptions& options, CallSite site) {
+std::vector<IndexedSlices> Worker::allreduce_sparse(const std::vector<IndexedSlices>& slices,
+                                                    const SparseOptions& options, CallSite site) {
   return run<ManySparse>(session(), slices, options, site);
 }
-Handle<std::vector<IndexedSlices>> Worker::allreduce_sparse(AsyncOp /*async*/, const std::vector<IndexedSlices>& slices, const SparseOptions& options, CallSite site) {
+Handle<std::vector<IndexedSlices>> Worker::allreduce_sparse(
+    AsyncOp /*async*/, const std::vector<IndexedSlices>& slices, const SparseOptions& options,
+    CallSite site) {
   return begin<ManySparse>(session(), slices, options, site);
 }
 

@@ -49,9 +49,10 @@ os::Descriptor claim(const std::string& dir) {
   os::Descriptor lock = os::take_chief_lock(dir);
   const auto previous = chief_file_if_trusted(dir);
   if (!lock) {
-    const std::string holder = previous ? fmt::format(" ({}, pid {})", printable(previous->process.host),
-                                                      previous->process.pid)
-                                        : "";
+    const std::string holder =
+        previous
+            ? fmt::format(" ({}, pid {})", printable(previous->process.host), previous->process.pid)
+            : "";
     throw DirectoryInUse(fmt::format("another chief{} serves \"{}\"", holder, printable(dir)));
   }
   net::ChiefFile::remove(dir);

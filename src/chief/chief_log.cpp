@@ -32,7 +32,8 @@ ChiefLog::ChiefLog(const std::string& dir, std::optional<core::Severity> termina
     : logger_(std::make_unique<Logger>()) {
   std::vector<spdlog::sink_ptr> sinks;
   if (terminal_level) {
-    const auto colors = os::variable("NO_COLOR") ? spdlog::color_mode::never : spdlog::color_mode::automatic;
+    const auto colors =
+        os::variable("NO_COLOR") ? spdlog::color_mode::never : spdlog::color_mode::automatic;
     sinks.push_back(std::make_shared<spdlog::sinks::stderr_color_sink_st>(colors));
     sinks.back()->set_pattern("%H:%M:%S %^%l%$ %v");
     sinks.back()->set_level(level_of(*terminal_level));
@@ -40,9 +41,9 @@ ChiefLog::ChiefLog(const std::string& dir, std::optional<core::Severity> termina
   sinks.push_back(std::make_shared<spdlog::sinks::rotating_file_sink_st>(dir + "/chief.log",
                                                                          file_bytes, older_files));
   sinks.back()->set_pattern("%Y-%m-%dT%H:%M:%S.%e%z %l %v");
-  logger_->lines = std::make_shared<spdlog::async_logger>(
-      "chief", sinks.begin(), sinks.end(), logger_->writer,
-      spdlog::async_overflow_policy::overrun_oldest);
+  logger_->lines =
+      std::make_shared<spdlog::async_logger>("chief", sinks.begin(), sinks.end(), logger_->writer,
+                                             spdlog::async_overflow_policy::overrun_oldest);
   logger_->lines->flush_on(spdlog::level::info);
 } catch (const spdlog::spdlog_ex& error) {
   throw Error(printable(error.what()));

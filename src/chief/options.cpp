@@ -78,7 +78,8 @@ void apply_file(const std::string& path, Options& options) {
     const auto setting = std::ranges::find(all_settings(), key.as<std::string>(), &Setting::key);
     if (setting == all_settings().end()) {
       std::string keys;
-      for (const Setting& known : all_settings()) keys += fmt::format("{}{}", keys.empty() ? "" : ", ", known.key);
+      for (const Setting& known : all_settings())
+        keys += fmt::format("{}{}", keys.empty() ? "" : ", ", known.key);
       throw InvalidArgument(fmt::format("{} ({}) is not a setting; the settings are {}",
                                         to_string(key), where, keys));
     }

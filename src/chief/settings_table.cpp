@@ -58,7 +58,8 @@ bool set_insecure(const Value& value, Options& options) {
 
 bool set_per_rank(const Value& value, Options& options) {
   const auto* globs = value.get_if<List>();
-  if (globs == nullptr || globs->size() > 100 || !std::ranges::all_of(*globs, &Value::is<std::string>)) {
+  if (globs == nullptr || globs->size() > 100 ||
+      !std::ranges::all_of(*globs, &Value::is<std::string>)) {
     return false;
   }
   options.settings.per_rank.clear();

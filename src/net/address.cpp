@@ -43,7 +43,8 @@ Address Address::parse(std::string_view text) {
 
 std::string Address::text() const {
   if (!is_tcp) return "ipc://" + host;
-  return is_ipv6() ? fmt::format("tcp://[{}]:{}", host, port) : fmt::format("tcp://{}:{}", host, port);
+  return is_ipv6() ? fmt::format("tcp://[{}]:{}", host, port)
+                   : fmt::format("tcp://{}:{}", host, port);
 }
 
 std::optional<Address> Address::resolved() const {

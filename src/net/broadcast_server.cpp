@@ -67,7 +67,8 @@ BroadcastServer::BroadcastServer(const ServerOptions& options)
     : server_(std::make_unique<net::Server>(config_of(options),
                                             std::make_shared<CallbackRecorder>(options))) {}
 
-BroadcastServer::BroadcastServer(std::unique_ptr<net::Server> server) : server_(std::move(server)) {}
+BroadcastServer::BroadcastServer(std::unique_ptr<net::Server> server)
+    : server_(std::move(server)) {}
 BroadcastServer::BroadcastServer(BroadcastServer&& other) noexcept = default;
 BroadcastServer& BroadcastServer::operator=(BroadcastServer&& other) noexcept = default;
 BroadcastServer::~BroadcastServer() = default;

@@ -24,7 +24,8 @@ std::string find_program(const std::string& installed_program) {
   if (auto chosen = os::variable("GATHERD_PROGRAM")) return os::absolute_path(*chosen);
   const std::string own = os::own_executable();
   const std::string beside_us = own.substr(0, own.rfind('/') + 1) + "gatherd";
-  for (const std::string& path : {installed_program, beside_us, std::string(GATHERD_BUILT_PROGRAM)}) {
+  for (const std::string& path :
+       {installed_program, beside_us, std::string(GATHERD_BUILT_PROGRAM)}) {
     struct stat status{};
     if (stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode)) return path;
   }
@@ -48,8 +49,9 @@ pid_t spawn(std::vector<std::string> arguments, std::vector<std::string> environ
   posix_spawnattr_setflags(&attributes,
                            POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
   pid_t pid = 0;
-  const int error = posix_spawn(&pid, arguments[0].c_str(), &files, &attributes,
-                                os::exec_array(arguments).data(), os::exec_array(environment).data());
+  const int error =
+      posix_spawn(&pid, arguments[0].c_str(), &files, &attributes, os::exec_array(arguments).data(),
+                  os::exec_array(environment).data());
   posix_spawn_file_actions_destroy(&files);
   posix_spawnattr_destroy(&attributes);
   errno = error;
@@ -63,14 +65,18 @@ bool read_what_is_there(const os::Descriptor& pipe, std::string& text, int timeo
   pollfd readable{pipe.get(), POLLIN, 0};
   if (poll(&readable, 1, timeout_ms) != 1) return true;
   const ssize_t got = read(pipe.get(), buffer.data(), buffer.size());
-  if (got > 0 && text.size() < buffer.size()) text.append(buffer.data(), static_cast<std::size_t>(got));
+  if (got > 0 && text.size() < buffer.size())
+    text.append(buffer.data(), static_cast<std::size_t>(got));
   return got > 0;
 }
 
 }  // namespace
 
-ChiefStarter::ChiefStarter(std::string dir, const std::string& installed_program, const std::string& bind)
-    : dir_(std::move(dir)), program_(find_program(installed_program)), environment_(os::environment()) {
+ChiefStarter::ChiefStarter(std::string dir, const std::string& installed_program,
+                           const std::string& bind)
+    : dir_(std::move(dir)),
+      program_(find_program(installed_program)),
+      environment_(os::environment()) {
   // That is this attempt's size. The chief must also admit a later attempt of another.
   std::erase_if(environment_, [&](const std::string& entry) {
     return entry.starts_with("GATHERD_WORLD_SIZE=") || entry.starts_with("GATHERD_CONFIG=") ||

@@ -62,7 +62,8 @@ Dealer::Dealer(const Endpoint& endpoint) try : sockets_(std::make_unique<Sockets
   sockets_->dealer.connect(endpoint.address.text());
   sockets_->descriptor = sockets_->dealer.get(zmq::sockopt::fd);
 } catch (const zmq::error_t& error) {
-  throw Error(fmt::format("cannot connect to {}: {}", printable(endpoint.address.text()), error.what()));
+  throw Error(
+      fmt::format("cannot connect to {}: {}", printable(endpoint.address.text()), error.what()));
 }
 
 Dealer::~Dealer() = default;

@@ -17,7 +17,8 @@ using namespace std::chrono_literals;
 
 core::Time now() { return std::chrono::steady_clock::now(); }
 
-core::WorkerMachine::Options machine_options(const Placement& placement, bool strict, LogSource* source) {
+core::WorkerMachine::Options machine_options(const Placement& placement, bool strict,
+                                             LogSource* source) {
   return {.hello = {.rank = placement.rank,
                     .world_size = placement.world_size,
                     .incarnation = random_hex(12),
@@ -35,7 +36,8 @@ core::WorkerMachine::Options machine_options(const Placement& placement, bool st
 
 proto::Milliseconds checked_timeout(std::string_view what, Seconds seconds) {
   if (!(seconds.count() > 0)) {
-    throw InvalidArgument(fmt::format("{} is {}, and must be above 0 seconds", what, seconds.count()));
+    throw InvalidArgument(
+        fmt::format("{} is {}, and must be above 0 seconds", what, seconds.count()));
   }
   return std::chrono::ceil<proto::Milliseconds>(core::to_duration(seconds));
 }
@@ -117,7 +119,8 @@ void Link::await_admission(core::Duration timeout) {
     const std::string waited =
         fmt::format("{} for {}", core::duration_text(now() - start), awaited_);
     if (now() >= start + timeout) {
-      throw Timeout(fmt::format("rank {} could not connect: it waited {}", placement_.rank, waited));
+      throw Timeout(
+          fmt::format("rank {} could not connect: it waited {}", placement_.rank, waited));
     }
     warn("has waited " + waited);
     next_warning += 60s;
@@ -141,7 +144,8 @@ void Link::run() {
         tick(lock);
         // Someone is waiting for a connection, or for the GPU's last values before a close.
         const bool in_a_hurry = !dealer_ || closing_;
-        next_tick = now() + (in_a_hurry ? std::min<core::Duration>(search_interval_, core::tick) : core::tick);
+        next_tick = now() + (in_a_hurry ? std::min<core::Duration>(search_interval_, core::tick)
+                                        : core::tick);
       }
       pump();
     } catch (const std::exception& error) {
@@ -155,7 +159,8 @@ void Link::run() {
     changed_.notify_all();
     for (const std::string& warning : warnings) warn(warning);
     const auto timeout = std::chrono::ceil<std::chrono::milliseconds>(next_tick - now());
-    poll(sources.data(), sources.size(), static_cast<int>(std::max<std::int64_t>(timeout.count(), 0)));
+    poll(sources.data(), sources.size(),
+         static_cast<int>(std::max<std::int64_t>(timeout.count(), 0)));
     if (sources[0].revents != 0) {
       doorbell_.silence();
       next_tick = now();
@@ -168,15 +173,19 @@ void Link::tick(Lock& lock) {
   pump();
   if (host_.log_source) host_.log_source->drain_into(now(), machine_);
   machine_.advance(now());
-  if (dealer_ && dealer_->take_handshake_failure() && !machine_.welcome() && locator_.dir().empty()) {
-    machine_.refuse(now(), "the handshake failed. GATHERD_TOKEN must be the chief's, or unset if "
-                           "the chief is --insecure, and the address must be a chief's");
+  if (dealer_ && dealer_->take_handshake_failure() && !machine_.welcome() &&
+      locator_.dir().empty()) {
+    machine_.refuse(now(),
+                    "the handshake failed. GATHERD_TOKEN must be the chief's, or unset if "
+                    "the chief is --insecure, and the address must be a chief's");
   }
-  const bool in_touch = machine_.welcome() && !machine_.chief_lost_since() &&
-                        machine_.silence(now()) < 2 * core::heartbeat_overdue(machine_.heartbeat_timeout());
+  const bool in_touch =
+      machine_.welcome() && !machine_.chief_lost_since() &&
+      machine_.silence(now()) < 2 * core::heartbeat_overdue(machine_.heartbeat_timeout());
   if (in_touch) {
     search_interval_ = 2ms;
-  } else if (now() >= next_search_ && !machine_.refusal() && !machine_.farewell() && !set_up_error_) {
+  } else if (now() >= next_search_ && !machine_.refusal() && !machine_.farewell() &&
+             !set_up_error_) {
     search_for_chief(lock);
   }
 }
@@ -192,7 +201,8 @@ void Link::search_for_chief(Lock& lock) {
     awaited_ = search.awaited;
     // After a protocol error libzmq never reconnects, yet takes messages as before.
     const core::Duration silence = std::min(machine_.silence(now()), now() - dealer_made_);
-    if (search.endpoint && (search.endpoint != endpoint_ || silence > machine_.heartbeat_timeout() / 3)) {
+    if (search.endpoint &&
+        (search.endpoint != endpoint_ || silence > machine_.heartbeat_timeout() / 3)) {
       dealer_ = std::make_unique<Dealer>(*search.endpoint);
       endpoint_ = search.endpoint;
       dealer_made_ = now();
@@ -229,7 +239,8 @@ std::shared_ptr<const core::Completion> Link::start(proto::Contribution contribu
   proto::validate(contribution.call);
   contribution.time = os::wall_time();
   Lock lock(mutex_);
-  wait_until(lock, [&] { return stopped_ || !machine_.rounds().outstanding(contribution.id.group); });
+  wait_until(lock,
+             [&] { return stopped_ || !machine_.rounds().outstanding(contribution.id.group); });
   require_usable();
   auto round = machine_.start_round(now(), std::move(contribution));
   pump();
@@ -296,7 +307,8 @@ void Link::close(const std::string& error) {
       hurry();
       LogSource* source = host_.log_source.get();
       // A rank that fails may have a GPU that never finishes, and the others must hear of it soon.
-      const core::Time gpu_deadline = start + (error.empty() ? machine_.heartbeat_timeout() / 2 : 1s);
+      const core::Time gpu_deadline =
+          start + (error.empty() ? machine_.heartbeat_timeout() / 2 : 1s);
       wait_until(lock, [&] {
         if (source != nullptr) source->drain_into(now(), machine_);
         return source == nullptr || source->calls_held_back() == 0 || now() >= gpu_deadline;

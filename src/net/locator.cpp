@@ -59,7 +59,8 @@ Locator::Search Locator::search_directory(bool was_admitted) {
   if (!file) return {.awaited = "rank 0 or `gatherd chief` to start a chief in " + where};
   const Address local = Address::parse(file->local_address);
   if (access(local.host.c_str(), F_OK) == 0) {
-    return {Endpoint{local, {}}, fmt::format("the chief of {} (pid {}) to answer", where, file->process.pid)};
+    return {Endpoint{local, {}},
+            fmt::format("the chief of {} (pid {}) to answer", where, file->process.pid)};
   }
   if (!file->address.empty()) return search_address(Address::parse(file->address), file->token);
   return {.awaited = fmt::format(

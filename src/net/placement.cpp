@@ -88,7 +88,8 @@ Claim surrounding_claim(const std::optional<Placement>& framework) {
     Claim claim = claim_of(family);
     // Scripts set RANK=-1 or WORLD_SIZE=1 to say that there is no job.
     if (claim.rank == -1 || (!claim.rank && claim.size == 1)) continue;
-    if (claim.size || (claim.rank && !(family.rank_alone_is_normal && claim.rank == 0))) return claim;
+    if (claim.size || (claim.rank && !(family.rank_alone_is_normal && claim.rank == 0)))
+      return claim;
   }
   const auto tf_config = os::variable("TF_CONFIG");
   return tf_config ? tf_config_claim(*tf_config) : Claim{};
@@ -149,7 +150,8 @@ std::string timestamped_run_directory() {
   const std::time_t now = std::time(nullptr);
   std::tm local{};
   std::array<char, 32> stamp{};
-  const std::size_t size = std::strftime(stamp.data(), stamp.size(), "%Y%m%d-%H%M%S", localtime_r(&now, &local));
+  const std::size_t size =
+      std::strftime(stamp.data(), stamp.size(), "%Y%m%d-%H%M%S", localtime_r(&now, &local));
   const int earlier = made++;
   return fmt::format("{}/{}-{}{}", runs_root, std::string_view(stamp.data(), size), getpid(),
                      earlier > 0 ? fmt::format("-{}", earlier) : "");

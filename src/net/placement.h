@@ -28,7 +28,7 @@ std::string default_run_directory(const Placement& placement);
 std::string timestamped_run_directory();
 
 /// The `source` of a process that is a job by itself.
-inline constexpr const char* no_launcher = "no launcher";
+inline constexpr const char* no_launcher = "the default, with no launcher";
 
 inline constexpr const char* runs_root = "gatherd-runs";
 

@@ -96,7 +96,8 @@ struct Router::Sockets {
 
   void bind(const Address& address, const std::string& token) {
     const auto resolved = address.resolved();
-    if (!resolved) throw Error(fmt::format("cannot bind: no host is named {}", quote(address.host)));
+    if (!resolved)
+      throw Error(fmt::format("cannot bind: no host is named {}", quote(address.host)));
     bound = address;
     if (address.is_tcp && !token.empty()) require_token(token);
     if (!address.is_tcp) require_unused(address.host);

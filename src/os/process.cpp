@@ -93,14 +93,16 @@ bool is_known_to_run(const proto::Process& process) {
 bool has_ended(const proto::Process& process) {
   if (!is_in_sight(process)) return false;
   if (const auto status = status_of(process.pid)) {
-    return status->ended || (process.start_ticks != 0 && status->start_ticks != process.start_ticks);
+    return status->ended ||
+           (process.start_ticks != 0 && status->start_ticks != process.start_ticks);
   }
   return kill(static_cast<pid_t>(process.pid), 0) != 0 && errno == ESRCH;
 }
 
 std::uint64_t fork_generation() {
   static std::atomic<std::uint64_t> generation = 0;
-  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++generation; });
+  [[maybe_unused]] static const int registered =
+      pthread_atfork(nullptr, nullptr, [] { ++generation; });
   return generation.load(std::memory_order_relaxed);
 }
 

@@ -18,6 +18,7 @@ proto::Writer encode(const Journal::Entry& entry) {
   out.count(entry.marks.size());
   for (const auto& [attempt, marks] : entry.marks) {
     out.put<core::AttemptNumber>(attempt);
+    out.put<std::uint32_t>(marks.generation);
     out.count(marks.batches.size());
     for (const auto& [rank, batches] : marks.batches) {
       out.put<Rank>(rank);
@@ -38,7 +39,9 @@ proto::Writer encode(const Journal::Entry& entry) {
 Journal::Entry decode(proto::Reader& in) {
   Journal::Entry entry;
   for (std::size_t attempts = in.count(12); attempts > 0; --attempts) {
-    core::LogMarks& marks = entry.marks[in.get<core::AttemptNumber>()];
+    core::LogMarks& marks =
+        entry.marks.emplace(in.get<core::AttemptNumber>(), core::LogMarks{})->second;
+    marks.generation = in.get<std::uint32_t>();
     for (std::size_t ranks = in.count(12); ranks > 0; --ranks) {
       const auto rank = in.get<Rank>();
       marks.batches[rank] = in.get<std::uint64_t>();

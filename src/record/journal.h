@@ -15,7 +15,8 @@ namespace gatherd::record {
 class Journal {
  public:
   struct Entry {
-    std::map<core::AttemptNumber, core::LogMarks> marks{};
+    /// Those of one attempt are in the order of their generations.
+    std::multimap<core::AttemptNumber, core::LogMarks> marks{};
     std::uint64_t offset = 0;
     std::string rows{};
   };

@@ -26,8 +26,10 @@ std::optional<Value> parse_row(std::string_view line) {
   try {
     Value row = proto::parse_json(line);
     const proto::JsonFields fields(row);
-    const bool sound = fields.number("time") >= 0 && fields.integer("attempt", 0, INT32_MAX - 1) >= 0 &&
-                       fields.integer("step") >= 0 && fields.has("phase") && fields.has("metrics") && row.at("metrics").is<Dict>();
+    const bool sound = fields.number("time") >= 0 &&
+                       fields.integer("attempt", 0, INT32_MAX - 1) >= 0 &&
+                       fields.integer("step") >= 0 && fields.has("phase") &&
+                       fields.has("metrics") && row.at("metrics").is<Dict>();
     return sound ? std::optional(std::move(row)) : std::nullopt;
   } catch (const proto::Malformed&) {
     return std::nullopt;
@@ -39,7 +41,8 @@ RowReader::RowReader(std::string dir, const ReadOptions& options)
   if (open()) {
     if (options_.last_lines) offset_ = start_of_last(*options_.last_lines);
   } else if (!options_.follow) {
-    throw Error(fmt::format("\"{}\" is not a run directory: it has no metrics.jsonl", printable(dir_)));
+    throw Error(
+        fmt::format("\"{}\" is not a run directory: it has no metrics.jsonl", printable(dir_)));
   }
 }
 

@@ -33,13 +33,13 @@ std::uint64_t count_or_zero(const JsonFields& fields, std::string_view key) {
 }
 
 core::SeatRecord read_seat(const JsonFields& fields) {
-  core::SeatRecord seat{.state = read_choice<core::SeatState>(fields, "state", state_names),
-                        .incarnation = fields.text("incarnation"),
-                        .process = proto::read_process(fields),
-                        .failure = fields.text("failure"),
-                        .last_call = fields.text("last_call"),
-                        .losses = {count_or_zero(fields, "dropped_calls"),
-                                   count_or_zero(fields, "skipped_values")}};
+  core::SeatRecord seat{
+      .state = read_choice<core::SeatState>(fields, "state", state_names),
+      .incarnation = fields.text("incarnation"),
+      .process = proto::read_process(fields),
+      .failure = fields.text("failure"),
+      .last_call = fields.text("last_call"),
+      .losses = {count_or_zero(fields, "dropped_calls"), count_or_zero(fields, "skipped_values")}};
   for (const auto& [phase, step] : fields.dict("last_steps")) {
     if (step.is<std::int64_t>()) seat.last_steps[phase.as<std::string>()] = step.as<std::int64_t>();
   }
@@ -90,7 +90,8 @@ void read_attempt(const JsonFields& fields, RunFile& into) {
   if (fields.has("failed_rank")) {
     attempt.header.failed_rank = static_cast<Rank>(fields.integer("failed_rank", 0, INT32_MAX));
   }
-  for (const Value& seat : fields.list("ranks")) attempt.seats.push_back(read_seat(JsonFields(seat)));
+  for (const Value& seat : fields.list("ranks"))
+    attempt.seats.push_back(read_seat(JsonFields(seat)));
   attempt.seats.resize(static_cast<std::size_t>(attempt.header.world_size));
   RunFile::Period& period = into.periods[number];
   period.started = fields.number("started");
@@ -107,8 +108,9 @@ std::optional<RunFile> RunFile::read(const std::string& dir) {
   const Value content = proto::parse_json(*text);
   const JsonFields fields(content);
   if (const std::int64_t format = fields.integer("format", 1); format > format_version) {
-    throw Error(fmt::format("\"{}\" has format {}, and this gatherd reads up to {}; upgrade gatherd",
-                            printable(dir), format, format_version));
+    throw Error(
+        fmt::format("\"{}\" has format {}, and this gatherd reads up to {}; upgrade gatherd",
+                    printable(dir), format, format_version));
   }
   RunFile file;
   for (const Value& attempt : fields.list("attempts")) read_attempt(JsonFields(attempt), file);

@@ -51,8 +51,10 @@ void RunStore::read_run_file() {
     found = RunFile::read(dir_);
   } catch (const proto::Malformed& error) {
     const std::string path = run_file_path(dir_);
-    if (std::rename(path.c_str(), (path + ".damaged").c_str()) != 0) os::throw_failure("move", path);
-    complain_(fmt::format("run.json is damaged, and is kept as run.json.damaged: {}", error.what()));
+    if (std::rename(path.c_str(), (path + ".damaged").c_str()) != 0)
+      os::throw_failure("move", path);
+    complain_(
+        fmt::format("run.json is damaged, and is kept as run.json.damaged: {}", error.what()));
   }
   if (found) {
     run_file_ = std::move(*found);
@@ -66,7 +68,8 @@ void RunStore::recover_rows() {
   if (auto entry = journal_.read()) {
     for (auto& [number, marks] : entry->marks) {
       const auto attempt = run_file_.history.attempts.find(number);
-      if (attempt != run_file_.history.attempts.end()) attempt->second.marks = std::move(marks);
+      if (attempt != run_file_.history.attempts.end())
+        attempt->second.marks.push_back(std::move(marks));
     }
     if (size >= entry->offset && size - entry->offset < entry->rows.size()) {
       const std::string appended = os::read_at(rows_file_, entry->offset, size - entry->offset);
@@ -85,7 +88,8 @@ void RunStore::add(const core::RecordUpdate& update) {
   marks_changed_ = marks_changed_ || !update.marks.empty();
   for (const core::Row& row : update.rows) {
     if (failing_ && pending_.rows.size() > most_unwritten_bytes) {
-      if (dropped_rows_++ == 0) complain_("the disk has been failing so long that rows are dropped");
+      if (dropped_rows_++ == 0)
+        complain_("the disk has been failing so long that rows are dropped");
       continue;
     }
     proto::append_json(pending_.rows, *row);
@@ -121,7 +125,8 @@ bool RunStore::write() {
 void RunStore::append_rows() {
   pending_.marks.clear();
   for (const auto& [number, attempt] : history().attempts) {
-    if (attempt.may_resume()) pending_.marks[number] = attempt.marks;
+    if (!attempt.may_resume()) continue;
+    for (const core::LogMarks& marks : attempt.marks) pending_.marks.emplace(number, marks);
   }
   pending_.offset = os::size_of(rows_file_);
   journal_.write(pending_);

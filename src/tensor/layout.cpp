@@ -55,9 +55,8 @@ void flip_if_descending(Axis& axis, Layout& layout) {
 }
 
 bool continues(const Axis& inner, const Axis& outer) {
-  return std::ranges::equal(inner.strides, outer.strides, [&](std::int64_t a, std::int64_t b) {
-    return a * inner.extent == b;
-  });
+  return std::ranges::equal(inner.strides, outer.strides,
+                            [&](std::int64_t a, std::int64_t b) { return a * inner.extent == b; });
 }
 
 }  // namespace
@@ -110,7 +109,8 @@ Layout layout_of(const Operands& operands, Order order) {
       const auto rank = [](const Axis& a) {
         return a.strides[value_operand] == 0 ? INT64_MAX : a.strides[value_operand];
       };
-      for (std::size_t i = used - 1; i > 0 && rank(layout.axes[i]) < rank(layout.axes[i - 1]); --i) {
+      for (std::size_t i = used - 1; i > 0 && rank(layout.axes[i]) < rank(layout.axes[i - 1]);
+           --i) {
         std::swap(layout.axes[i], layout.axes[i - 1]);
       }
     }

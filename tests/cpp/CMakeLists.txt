@@ -1,2 +1,30 @@
+if(Catch2_VERSION_MAJOR GREATER_EQUAL 3)
+  set(catch_main Catch2::Catch2WithMain)
+else()
+  add_library(catch_main STATIC catch_main.cpp)
+  target_compile_options(catch_main PRIVATE -O0 -fno-sanitize=all)
+  target_link_libraries(catch_main PUBLIC Catch2::Catch2)
+  set(catch_main catch_main)
+endif()
+
+function(gatherd_test target)
+  gatherd_executable(${target} ${ARGN})
+  target_compile_definitions(${target} PRIVATE GATHERD_CATCH_VERSION=${Catch2_VERSION_MAJOR})
+  target_link_libraries(${target} PRIVATE gatherd::client ${catch_main})
+  add_test(NAME ${target} COMMAND ${target})
+  set_tests_properties(${target} PROPERTIES TIMEOUT 600)
+endfunction()
+
+gatherd_test(core_tests
+  codec_test.cpp random_faults_test.cpp reducer_test.cpp run_store_test.cpp scenario_test.cpp
+  simulation.cpp worker_test.cpp)
+target_compile_definitions(core_tests PRIVATE
+  GATHERD_GOLDEN_FILE="${gatherd_SOURCE_DIR}/proto/golden.txt")
+target_link_libraries(core_tests PRIVATE gatherd_record)
+
+gatherd_test(tensor_tests allocation_count.cpp device_test.cpp simulated_device.cpp tensor_test.cpp)
+target_link_libraries(tensor_tests PRIVATE gatherd_hwy)
+target_link_options(tensor_tests PRIVATE LINKER:--wrap=_Znwm,--wrap=_Znam)
+
 gatherd_executable(mixed_rank mixed_rank.cpp)
 target_link_libraries(mixed_rank PRIVATE gatherd::client)

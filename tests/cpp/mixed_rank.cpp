@@ -24,11 +24,14 @@ void take_part(Worker& worker) {
   worker.log({{"loss", mean(4.0, {.weight = 1})}}, 0);
   const Dict reduced = worker.reduce({{"v", std::vector{1.0F, 2.0F}}, {"n", sum(1LL << 53)}});
   require(reduced == Dict{{"v", 3.0}, {"n", (1LL << 53) + 1}}, "reduce");
-  require(worker.allreduce(std::vector{1.0F, 2.0F}) == Array::of(std::vector{11.0F, 22.0F}), "allreduce");
+  require(worker.allreduce(std::vector{1.0F, 2.0F}) == Array::of(std::vector{11.0F, 22.0F}),
+          "allreduce");
   const auto all = worker.gather_metrics(MetricsInfo{.metrics = {{"acc", 0.9}}, .num_batches = 40})
                        .value_or(GatheredMetrics{});
   worker.broadcast(Tuple{{all.metrics, List(all.num_batches.begin(), all.num_batches.end())}});
-  const auto merged = worker.merge({{"id", Array::of(std::vector<std::int64_t>{0, 2})}, {"s", List{"a", "c"}}}, {.unique_by = "id"});
+  const auto merged =
+      worker.merge({{"id", Array::of(std::vector<std::int64_t>{0, 2})}, {"s", List{"a", "c"}}},
+                   {.unique_by = "id"});
   require(merged && merged->at("s") == List{"a", "b", "c"}, "merge");
   worker.broadcast(none, {.src = 1});
 }

@@ -57,7 +57,9 @@ class Process(subprocess.Popen):
         self.stem = stem
         with open(f"{stem}.log", "w") as log:
             environment = os.environ | {key: str(value) for key, value in (env or {}).items()}
-            super().__init__(list(map(str, arguments)), stdout=log, stderr=log, env=environment, **options)
+            super().__init__(
+                list(map(str, arguments)), stdout=log, stderr=log, env=environment, **options
+            )
 
     @property
     def output(self):

@@ -21,7 +21,11 @@ def same_error_everywhere(job, size, call):
 def test_an_empty_rank_takes_the_others_type(job):
     def body(w):
         part = [np.array([1, 2]), [], np.array([3])][w.rank]
-        return w.merge({"x": part})["x"], w.merge({"x": part} if w.rank != 1 else {})["x"], w.concat(part)
+        return (
+            w.merge({"x": part})["x"],
+            w.merge({"x": part} if w.rank != 1 else {})["x"],
+            w.concat(part),
+        )
 
     for results in job.run(3, body):
         assert [(array.dtype, array.tolist()) for array in results] == [(np.int64, [1, 2, 3])] * 3
@@ -51,7 +55,7 @@ def test_sampler_padding_is_dropped(job):
 
 
 def test_more_repeats_than_padding_explains_are_warned_of(solo):
-    with pytest.warns(UserWarning, match="dropped 1 rows? with a repeated") as caught:
+    with pytest.warns(UserWarning, match="dropped 1 row with a repeated") as caught:
         assert solo.merge({"id": ["b", "a", "b"]}, unique_by="id") == {"id": ["a", "b"]}
     assert caught[0].filename == __file__
 
@@ -75,7 +79,11 @@ def test_strings_of_different_widths_and_tensors_on_a_device(job):
     ("odd", "kind", "message"),
     [
         ({"id": [5]}, gatherd.Mismatch, 'key "x" is missing on rank 2'),
-        ({"id": [5], "x": [1.0]}, gatherd.Mismatch, "array float64[*, 2] on ranks 0, 1; list on rank 2"),
+        (
+            {"id": [5], "x": [1.0]},
+            gatherd.Mismatch,
+            "array float64[*, 2] on ranks 0, 1; list on rank 2",
+        ),
         ({"id": [5], "x": np.ones((1, 3))}, gatherd.Mismatch, "float64[*, 3] on rank 2"),
         ({"id": [5], "x": np.ones((1, 2), "f4")}, gatherd.Mismatch, "float32[*, 2] on rank 2"),
         ({"id": ["5"], "x": np.ones((1, 2))}, gatherd.Mismatch, "list of strings on rank 2"),
@@ -85,7 +93,9 @@ def test_strings_of_different_widths_and_tensors_on_a_device(job):
 )
 def test_what_does_not_merge_is_the_same_error_on_every_member(job, odd, kind, message, dst):
     def call(w):
-        return w.merge(odd if w.rank == 2 else {"id": [w.rank], "x": np.ones((1, 2))}, unique_by="id", dst=dst)
+        return w.merge(
+            odd if w.rank == 2 else {"id": [w.rank], "x": np.ones((1, 2))}, unique_by="id", dst=dst
+        )
 
     error = same_error_everywhere(job, 3, call)
     assert (type(error), error.ranks) == (kind, [2])
@@ -100,7 +110,9 @@ def test_concat_on_any_axis(job, axis):
         return np.asfortranarray(np.random.default_rng(rank).integers(0, 99, shape, np.int16))
 
     for result in job.run_threads(3, lambda w: w.concat(part(w.rank), axis)):
-        np.testing.assert_array_equal(result, np.concatenate([part(r) for r in range(3)], axis), strict=True)
+        np.testing.assert_array_equal(
+            result, np.concatenate([part(r) for r in range(3)], axis), strict=True
+        )
 
 
 def test_concat_of_shapes_that_do_not_fit(job):
@@ -112,7 +124,7 @@ def test_allreduce_adds_at_full_width_and_keeps_the_type(job):
     def body(w):
         return [
             w.allreduce(np.array([[2048, 1, 1][w.rank]], np.float16)),
-            w.allreduce(np.array([[1e16, 1, -1e16][w.rank]])),
+            w.allreduce(np.array([[1e16, 1.0, -1e16][w.rank]])),
             w.allreduce(np.array([w.rank, 2], np.int32), "mean"),
             w.allreduce(np.array([True, w.rank == 0])),
             w.allreduce(np.array([True, w.rank == 0]), "min"),
@@ -120,7 +132,15 @@ def test_allreduce_adds_at_full_width_and_keeps_the_type(job):
             w.allreduce(w.rank),
         ]
 
-    expected = [("f2", [2050]), ("f8", [1]), ("f8", [1, 2]), ("i8", [3, 1]), ("?", [True, False]), ("f4", [np.nan]), ("i8", 3)]
+    expected = [
+        ("f2", [2050]),
+        ("f8", [1]),
+        ("f8", [1, 2]),
+        ("i8", [3, 1]),
+        ("?", [True, False]),
+        ("f4", [np.nan]),
+        ("i8", 3),
+    ]
     for result, (dtype, values) in zip(job.run(3, body)[1], expected, strict=True):
         np.testing.assert_array_equal(result, np.array(values, dtype), strict=True)
 
@@ -132,21 +152,31 @@ def test_allreduce_does_not_wrap_around(job):
 
 def test_average_batches_keeps_shapes_and_nones(job):
     def body(w):
-        return w.average_batches([{"v": np.array([[w.rank, 1]]), "t": np.float32(w.rank), "n": None}] * w.rank)
+        return w.average_batches(
+            [{"v": np.array([[w.rank, 1]]), "t": np.float32(w.rank), "n": None}] * w.rank
+        )
 
     first, second = job.run(3, body)[0]
     assert (first["v"].tolist(), first["t"], first["n"]) == ([[1.5, 1]], 1.5, None)
     assert (second["v"].tolist(), second["t"]) == ([[2, 1]], 2)
 
 
-SPARSE = [IndexedSlices([1, 4, 4], [1, 2, 3], [8]), IndexedSlices([], [], [8]), IndexedSlices([4, 7], [10, -1], [8])]
+SPARSE = [
+    IndexedSlices([1, 4, 4], [1, 2, 3], [8]),
+    IndexedSlices([], [], [8]),
+    IndexedSlices([4, 7], [10, -1], [8]),
+]
 
 
 def test_sparse(job):
     def body(w):
         slices = SPARSE[w.rank]
         wide = IndexedSlices(np.array([w.rank // 2], np.int32), np.ones((1, 2), np.float32), (2, 2))
-        return [w.allreduce_sparse(slices), w.allreduce_sparse(slices, "mean", coalesce=True), *w.allreduce_sparse([slices, wide], coalesce=True)]
+        return [
+            w.allreduce_sparse(slices),
+            w.allreduce_sparse(slices, "mean", coalesce=True),
+            *w.allreduce_sparse([slices, wide], coalesce=True),
+        ]
 
     for results in job.run(3, body):
         assert [(r.indices.tolist(), r.values.tolist(), r.dense_shape) for r in results] == [
@@ -171,6 +201,8 @@ def test_sparse(job):
     ],
 )
 def test_slices_that_do_not_fit_are_the_same_error_on_every_member(job, odd, kind, message):
-    error = same_error_everywhere(job, 3, lambda w: w.allreduce_sparse(odd if w.rank == 1 else SPARSE[w.rank]))
+    error = same_error_everywhere(
+        job, 3, lambda w: w.allreduce_sparse(odd if w.rank == 1 else SPARSE[w.rank])
+    )
     assert (type(error), error.ranks) == (kind, [1])
     assert message in str(error)

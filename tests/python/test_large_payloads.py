@@ -26,7 +26,9 @@ def test_merging_a_gibibyte_holds_up_neither_heartbeats_nor_other_groups(job):
         while not w.reduce({"done": gatherd.max(handle.done())}, group=side)["done"]:
             rounds_meanwhile += 1
         merged = handle.wait()["e"]
-        right = all(np.array_equal(column, np.arange(4 * rows)) for column in (merged.min(1), merged.max(1)))
+        right = all(
+            np.array_equal(column, np.arange(4 * rows)) for column in (merged.min(1), merged.max(1))
+        )
         return merged.shape, right, rounds_meanwhile
 
     chief = job.start_chief("--heartbeat-timeout", 5)
@@ -51,7 +53,10 @@ def test_a_round_over_the_budget_fails_everywhere_before_it_is_sent(job):
 def test_rounds_that_fit_only_one_at_a_time_take_turns(job):
     def body(w):
         groups = [w.group([0, 1], name) for name in "abcdef"]
-        handles = [w.allreduce(np.full(2**22, w.rank + 1.0), group=group, async_op=True) for group in groups]
+        handles = [
+            w.allreduce(np.full(2**22, w.rank + 1.0), group=group, async_op=True)
+            for group in groups
+        ]
         return [set(handle.wait()[:: 2**10]) for handle in handles]
 
     chief = job.start_chief("--max-round-bytes", "100MiB")

@@ -33,7 +33,11 @@ def test_a_raw_client_that_runs_ahead_is_refused_and_harms_nobody(job):
     with job.connect(0, 2) as w, wire.RawWorker(job.chief_file()["local_address"]) as raw:
         assert raw.join(1, 2)["attempt"] == 0
         for round_number, value in [(0, 3.0), (1, 1000.0)]:
-            raw.send(wire.contribution(round_number, wire.REDUCE, wire.text("x") + wire.single_mean(value)))
+            raw.send(
+                wire.contribution(
+                    round_number, wire.REDUCE, wire.text("x") + wire.single_mean(value)
+                )
+            )
         assert raw.ack() == (1, wire.REFUSED, None)
 
         assert w.reduce({"x": 1.0}) == {"x": 2.0}
@@ -52,10 +56,15 @@ def test_a_raw_client_can_log_and_a_repeated_batch_counts_once(job):
     with wire.RawWorker(job.chief_file()["local_address"]) as raw:
         raw.join(0, 1)
         for batch in (0, 0, 1):
-            raw.send(wire.contribution(batch, wire.LOG, wire.log_batch(batch, batch, "x", 2.5), group=0))
+            raw.send(
+                wire.contribution(batch, wire.LOG, wire.log_batch(batch, batch, "x", 2.5), group=0)
+            )
             assert raw.ack() == (batch, None, b"")
         raw.leave()
-    assert [(row["step"], row["metrics"]) for row in job.rows()] == [(0, {"x": 2.5}), (1, {"x": 2.5})]
+    assert [(row["step"], row["metrics"]) for row in job.rows()] == [
+        (0, {"x": 2.5}),
+        (1, {"x": 2.5}),
+    ]
 
 
 def test_gather_metrics(job):
@@ -143,7 +152,12 @@ def test_groups_have_their_own_rounds_and_job_wide_ranks(job):
         )
 
     results = job.run(4, body)
-    assert [result[:3] for result in results] == [([0, 2], 2, [0, 2]), ([1, 3], 3, [1, 3]), (None, 2, None), (None, 3, None)]
+    assert [result[:3] for result in results] == [
+        ([0, 2], 2, [0, 2]),
+        ([1, 3], 3, [1, 3]),
+        (None, 2, None),
+        (None, 3, None),
+    ]
     assert results[0][3:] == ([0, 1, 2, 3], "rank 0 is not in the group of rank 1")
     by_group = {tuple(row["group"]["ranks"]): row["metrics"]["x"] for row in job.rows()}
     assert by_group == {(0, 2): 1, (1, 3): 2}
@@ -179,7 +193,10 @@ def test_two_threads_on_one_group_are_an_error(job):
 
 
 def test_cpp_and_python_ranks_share_a_job(job):
-    cpp = job.spawn(BUILT / "mixed_rank", env={"GATHERD_DIR": job.dir, "GATHERD_RANK": 0, "GATHERD_WORLD_SIZE": 2})
+    cpp = job.spawn(
+        BUILT / "mixed_rank",
+        env={"GATHERD_DIR": job.dir, "GATHERD_RANK": 0, "GATHERD_WORLD_SIZE": 2},
+    )
     with job.connect(1, 2) as w:
         w.log({"loss": gatherd.mean(1.0, weight=99)}, step=0)
         assert w.reduce({"n": gatherd.sum(1), "v": np.array([6.0])}) == {"n": 2**53 + 1, "v": 3.0}

@@ -74,7 +74,12 @@ def test_logging_at_different_rates_never_stalls_the_trainers_own_barrier(job):
 
 def test_per_rank_values(job):
     job.start_chief("--per-rank", "mem/*", "--per-rank", "loss")
-    job.run(3, lambda w: w.log({"mem/peak": gatherd.max(w.rank) if w.rank != 1 else None, "loss": 2.0, "lr": 1}, step=0))
+    job.run(
+        3,
+        lambda w: w.log(
+            {"mem/peak": gatherd.max(w.rank) if w.rank != 1 else None, "loss": 2.0, "lr": 1}, step=0
+        ),
+    )
     assert job.rows()[0]["per_rank"] == {"mem/peak": [0, None, 2], "loss": [2.0, 2.0, 2.0]}
 
 
@@ -142,7 +147,12 @@ def test_a_call_that_can_never_work_raises(solo, arguments, kind, message):
 
 def test_threads_may_log_at_once(job):
     with job.connect() as w:
-        threads = [threading.Thread(target=lambda: [w.log({"n": gatherd.sum(1)}, step=0) for _ in range(20_000)]) for _ in range(4)]
+        threads = [
+            threading.Thread(
+                target=lambda: [w.log({"n": gatherd.sum(1)}, step=0) for _ in range(20_000)]
+            )
+            for _ in range(4)
+        ]
         for thread in threads:
             thread.start()
         for thread in threads:

@@ -54,7 +54,9 @@ def test_a_mean_is_weighted(job):
 
 
 def test_the_mean_of_equal_values_is_that_value(job):
-    row = logged_and_reduced(job, lambda r: {"lr": 0.1, "w": gatherd.mean(0.7, weight=[3, 7, 11][r])})
+    row = logged_and_reduced(
+        job, lambda r: {"lr": 0.1, "w": gatherd.mean(0.7, weight=[3, 7, 11][r])}
+    )
     assert row["metrics"] == {"lr": 0.1, "w": 0.7}
 
 
@@ -139,7 +141,9 @@ def test_large_integers_stay_exact(job):
 def test_only_a_final_overflow_is_an_error(job):
     def body(w):
         w.log({"n": gatherd.sum(2**62), "loss": 1.0}, step=0)
-        return error_of(w.reduce, {"n": gatherd.sum(2**62)}), w.reduce({"n": gatherd.sum([2**62, 2**62, -(2**62)][w.rank])})
+        return error_of(w.reduce, {"n": gatherd.sum(2**62)}), w.reduce(
+            {"n": gatherd.sum([2**62, 2**62, -(2**62)][w.rank])}
+        )
 
     for error, result in job.run(3, body):
         assert isinstance(error, gatherd.InvalidData) and "overflows int64" in str(error)
@@ -151,7 +155,12 @@ def test_only_a_final_overflow_is_an_error(job):
 def test_weight_zero_skips_even_a_nan(job):
     def metrics(rank):
         x = gatherd.mean([math.nan, 2.0][rank], weight=[0, 8][rank])
-        return {"x": x, "nobody": gatherd.mean(1.0, weight=0), "empty": gatherd.sum([]), "none": None}
+        return {
+            "x": x,
+            "nobody": gatherd.mean(1.0, weight=0),
+            "empty": gatherd.sum([]),
+            "none": None,
+        }
 
     row = logged_and_reduced(job, metrics)
     assert row["metrics"] == {"x": 2.0, "nobody": None, "empty": None, "none": None}
@@ -161,7 +170,12 @@ def test_weight_zero_skips_even_a_nan(job):
 def test_a_real_nan_shows_and_is_traced_to_its_rank(job):
     def metrics(rank):
         x = [1.0, math.nan, 3.0][rank]
-        return {"mean": x, "max": gatherd.max(x), "min": gatherd.min(x), "inf": [1, 2, -math.inf][rank]}
+        return {
+            "mean": x,
+            "max": gatherd.max(x),
+            "min": gatherd.min(x),
+            "inf": [1, 2, -math.inf][rank],
+        }
 
     row = logged_and_reduced(job, metrics)
     assert row["metrics"] == {"mean": "NaN", "max": "NaN", "min": "NaN", "inf": "-Infinity"}
@@ -190,14 +204,19 @@ def test_the_order_of_arrival_does_not_change_a_bit(job):
 
 def test_pipeline_stages_make_one_row(job):
     def metrics(rank):
-        return {"mem": gatherd.max([10, 30, 20, 20][rank])} | [{}, {}, {"loss": 2}, {"loss": 4}][rank]
+        return {"mem": gatherd.max([10, 30, 20, 20][rank])} | [{}, {}, {"loss": 2}, {"loss": 4}][
+            rank
+        ]
 
     assert logged_and_reduced(job, metrics)["metrics"] == {"mem": 30, "loss": 3}
 
 
 def test_per_batch_averages(job):
     batches = [[{"l": 1}, {"l": None}, {"l": 5}], [{"l": 3}, {"l": 4}]]
-    assert job.run(2, lambda w: w.average_batches(batches[w.rank])) == [[{"l": 2}, {"l": 4}, {"l": 5}]] * 2
+    assert (
+        job.run(2, lambda w: w.average_batches(batches[w.rank]))
+        == [[{"l": 2}, {"l": 4}, {"l": 5}]] * 2
+    )
 
 
 def test_a_value_changed_after_the_call(job):
@@ -212,16 +231,34 @@ def test_a_value_changed_after_the_call(job):
 def test_votes_stats_and_nested_names(job):
     def metrics(rank):
         values = [[1.0, 2.0, math.inf], [3.0, 6.0]][rank]
-        return {"vote": {"all": gatherd.min(rank == 0), "any": gatherd.max(rank == 0)}, "g": gatherd.stats(values), "class": {3: 1.5}}
+        return {
+            "vote": {"all": gatherd.min(rank == 0), "any": gatherd.max(rank == 0)},
+            "g": gatherd.stats(values),
+            "class": {3: 1.5},
+        }
 
     assert repr(logged_and_reduced(job, metrics)["metrics"]) == repr(
-        {"vote/all": False, "vote/any": True, "g/count": 4, "g/mean": 3.0, "g/std": math.sqrt(3.5), "g/min": 1.0, "g/max": 6.0, "g/nonfinite": 1, "class/3": 1.5}
+        {
+            "vote/all": False,
+            "vote/any": True,
+            "g/count": 4,
+            "g/mean": 3.0,
+            "g/std": math.sqrt(3.5),
+            "g/min": 1.0,
+            "g/max": 6.0,
+            "g/nonfinite": 1,
+            "class/3": 1.5,
+        }
     )
 
 
 def test_a_confusion_matrix_keeps_its_shape_and_type(job):
     def body(w):
-        return w.reduce({"m": gatherd.sum(np.eye(2, dtype=np.int32) * (w.rank + 1), elementwise=True)}, step=0, phase="val")
+        return w.reduce(
+            {"m": gatherd.sum(np.eye(2, dtype=np.int32) * (w.rank + 1), elementwise=True)},
+            step=0,
+            phase="val",
+        )
 
     matrix = job.run(2, body)[0]["m"]
     assert (matrix.dtype, matrix.tolist()) == (np.int64, [[3, 0], [0, 3]])
@@ -248,7 +285,9 @@ def test_rates_are_per_rank_and_added_up(job):
     assert slowest <= second <= fastest
 
 
-@pytest.mark.parametrize("name", ["", "a\nb", '"q"\\', "é/∑😀", "\x1b[2J\x9b", "nul\0", "NaN", "x" * 1024])
+@pytest.mark.parametrize(
+    "name", ["", "a\nb", '"q"\\', "é/∑😀", "\x1b[2J\x9b", "nul\0", "NaN", "x" * 1024]
+)
 def test_any_name_stays_itself(job, name):
     with job.connect() as w:
         assert w.reduce({name: 1}, step=0, phase=name) == {name: 1}

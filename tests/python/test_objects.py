@@ -9,8 +9,33 @@ import torch
 
 from harness import BUILT, error_of
 
-NUMPY_TYPES = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "U3", "S2", "M8[s]"]
-TORCH_TYPES = [torch.bool, torch.uint8, torch.int64, torch.float16, torch.bfloat16, torch.float32, torch.complex64]
+NUMPY_TYPES = [
+    "?",
+    "i1",
+    "i2",
+    "i4",
+    "i8",
+    "u1",
+    "u2",
+    "u4",
+    "u8",
+    "f2",
+    "f4",
+    "f8",
+    "c8",
+    "U3",
+    "S2",
+    "M8[s]",
+]
+TORCH_TYPES = [
+    torch.bool,
+    torch.uint8,
+    torch.int64,
+    torch.float16,
+    torch.bfloat16,
+    torch.float32,
+    torch.complex64,
+]
 
 
 def random_array(rng):
@@ -61,7 +86,11 @@ def fingerprint(value):
 
 
 def test_random_objects_come_back_from_a_cpp_rank_as_they_were(job):
-    cpp = job.spawn(BUILT / "mixed_rank", "echo", env={"GATHERD_DIR": job.dir, "GATHERD_RANK": 0, "GATHERD_WORLD_SIZE": 2})
+    cpp = job.spawn(
+        BUILT / "mixed_rank",
+        "echo",
+        env={"GATHERD_DIR": job.dir, "GATHERD_RANK": 0, "GATHERD_WORLD_SIZE": 2},
+    )
     with job.connect(1, 2) as w:
         w.broadcast(1000, src=1)
         for seed in range(1000):
@@ -86,7 +115,18 @@ def test_a_subclass_of_a_container_comes_back_as_its_base(solo):
 
 @pytest.mark.parametrize(
     "value",
-    [object(), {1}, 1j, 2**63, bytearray(1), range(2), [{"deep": print}], np.array([None]), np.zeros(1, "i4,f4"), torch.eye(2).to_sparse()],
+    [
+        object(),
+        {1},
+        1j,
+        2**63,
+        bytearray(1),
+        range(2),
+        [{"deep": print}],
+        np.array([None]),
+        np.zeros(1, "i4,f4"),
+        torch.eye(2).to_sparse(),
+    ],
     ids=lambda value: type(value).__name__,
 )
 def test_anything_else_is_a_type_error(solo, value):

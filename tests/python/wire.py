@@ -28,7 +28,9 @@ def single_mean(value):
 
 
 def contribution(round_number, kind, payload=b"", attempt=0, group=1):
-    body = struct.pack("<IQQ", attempt, group, round_number) + text("") + struct.pack("<IB", 0, kind)
+    body = (
+        struct.pack("<IQQ", attempt, group, round_number) + text("") + struct.pack("<IB", 0, kind)
+    )
     body += text("") + struct.pack("<q", -1) + text("") + struct.pack("<i", -1) + text("")
     body += struct.pack("<qd", 60_000, 0.0) + text("wire.py") + text("")
     return frame(CONTRIBUTION, body + struct.pack("<Q", len(payload)) + blob(payload))
@@ -36,7 +38,11 @@ def contribution(round_number, kind, payload=b"", attempt=0, group=1):
 
 def log_batch(follows, step, key, value):
     names = struct.pack("<QI", follows, 2) + text("train") + text(key)
-    return names + struct.pack("<Iqd?", 0, step, 0.0, True) + blob(struct.pack("<I", 1) + single_mean(value))
+    return (
+        names
+        + struct.pack("<Iqd?", 0, step, 0.0, True)
+        + blob(struct.pack("<I", 1) + single_mean(value))
+    )
 
 
 class RawWorker:

@@ -37,8 +37,8 @@ std::string type_of(const Value& key, const Value& column) {
   const auto* array = column.get_if<Array>();
   if (array == nullptr || array->shape.empty()) {
     throw UnsupportedType(
-        fmt::format("key {}: merge joins lists, tuples and arrays with an axis, not {}", to_string(key),
-                    array != nullptr ? "a single number" : column.type_name()));
+        fmt::format("key {}: merge joins lists, tuples and arrays with an axis, not {}",
+                    to_string(key), array != nullptr ? "a single number" : column.type_name()));
   }
   return (array->kind == ArrayKind::torch ? "tensor " : "array ") + joinable_type(*array, 0);
 }
@@ -49,8 +49,9 @@ std::string check_ids(const Dict& columns, const std::string& unique_by) {
   if (ids == nullptr) throw InvalidData("there is no such key");
   for (const auto& [key, column] : columns) {
     if (row_count(column) != row_count(*ids)) {
-      throw InvalidData(fmt::format("it has {}, and key {} has {}", core::counted(row_count(*ids), "row"),
-                                    to_string(key), row_count(column)));
+      throw InvalidData(fmt::format("it has {}, and key {} has {}",
+                                    core::counted(row_count(*ids), "row"), to_string(key),
+                                    row_count(column)));
     }
   }
   const auto all = row_ids_of(*ids);
@@ -116,7 +117,10 @@ void check_summaries(const List& summaries, const Ranks& ranks,
                                  types.all().empty() ? "" : "; it is " + types.text()),
                      lacking);
     }
-    if (!types.agree()) throw Mismatch(title + " differs: " + types.text(), types.at_fault());
+    // Unusable ids have no kind, which would show here as a difference of types.
+    if (!types.agree() && id_problems.all().empty()) {
+      throw Mismatch(title + " differs: " + types.text(), types.at_fault());
+    }
   }
   if (!id_problems.all().empty()) {
     throw InvalidData(fmt::format("merge: unique_by={} cannot be used: {}",

@@ -64,7 +64,8 @@ Array concatenate(std::span<const Array> arrays, const Ranks& ranks, std::int64_
     types.add(ranks[i], joinable_type(arrays[i], joined));
     if (joined < shape.size()) result.shape[joined] += shape[joined];
   }
-  if (!types.agree()) throw Mismatch("concat: the arrays differ: " + types.text(), types.at_fault());
+  if (!types.agree())
+    throw Mismatch("concat: the arrays differ: " + types.text(), types.at_fault());
 
   const auto count = static_cast<std::size_t>(result.shape.element_count().value_or(0));
   std::size_t blocks = count > 0 ? 1 : 0;
@@ -74,7 +75,8 @@ Array concatenate(std::span<const Array> arrays, const Ranks& ranks, std::int64_
   for (std::size_t block = 0; block < blocks; ++block) {
     for (const Array& array : arrays) {
       const std::size_t size = array.data.size() / blocks;
-      out = copy_padded(array, array.data.view().substr(block * size, size), result.item_size(), out);
+      out =
+          copy_padded(array, array.data.view().substr(block * size, size), result.item_size(), out);
     }
   }
   result.data = std::move(storage).freeze();

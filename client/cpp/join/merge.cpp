@@ -8,6 +8,7 @@
 #include "client/cpp/join/column_summary.h"
 #include "client/cpp/join/concat.h"
 #include "client/cpp/join/row_ids.h"
+#include "core/wording.h"
 #include "proto/overloaded.h"
 #include "proto/storage.h"
 #include "proto/text.h"
@@ -45,7 +46,8 @@ std::vector<Run> unique_rows(const Column& column, std::size_t& dropped) {
       rows.emplace_back(std::move(id), Run{all.member, row++, 1});
     }
   }
-  std::stable_sort(rows.begin(), rows.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
+  std::stable_sort(rows.begin(), rows.end(),
+                   [](const auto& a, const auto& b) { return a.first < b.first; });
   std::vector<Run> runs;
   for (std::size_t i = 0; i < rows.size(); ++i) {
     if (i == 0 || rows[i].first != rows[i - 1].first) runs.push_back(rows[i].second);
@@ -99,7 +101,8 @@ Value join_arrays(const Column& column, const std::vector<Run>& runs) {
   }
   result.shape[0] = 0;
   for (const Run& run : runs) result.shape[0] += static_cast<std::int64_t>(run.count);
-  Storage storage(static_cast<std::size_t>(result.shape.element_count().value_or(0)) * result.item_size());
+  Storage storage(static_cast<std::size_t>(result.shape.element_count().value_or(0)) *
+                  result.item_size());
   char* out = storage.data();
   for (const Run& run : runs) {
     require_within(run, column);
@@ -144,7 +147,8 @@ RoundResult merge_columns(const std::vector<Bytes>& parts, const Ranks& ranks,
   for (const Bytes& part : parts) {
     proto::Reader in(part.view());
     summaries.push_back(proto::decode_value(part.share(in.blob())));
-    if (gets_result) bodies.push_back(proto::decode_value(part.share(in.rest()), proto::Arrays::share));
+    if (gets_result)
+      bodies.push_back(proto::decode_value(part.share(in.rest()), proto::Arrays::share));
   }
   check_summaries(summaries, ranks, unique_by);
   if (!gets_result) return {};
@@ -153,7 +157,8 @@ RoundResult merge_columns(const std::vector<Bytes>& parts, const Ranks& ranks,
   std::vector<std::pair<const Value*, Column>> columns;
   for (std::size_t member = 0; member < bodies.size(); ++member) {
     for (const auto& [key, part] : bodies[member].as<Dict>()) {
-      const auto [position, is_new] = positions.emplace(proto::encode_value(key).view(), columns.size());
+      const auto [position, is_new] =
+          positions.emplace(proto::encode_value(key).view(), columns.size());
       if (is_new) columns.emplace_back(&key, Column(bodies.size()));
       columns[position->second].second[member] = &part;
     }
@@ -167,13 +172,14 @@ RoundResult merge_columns(const std::vector<Bytes>& parts, const Ranks& ranks,
     chosen = unique_rows(column, dropped);
     if (dropped >= ranks.size()) {
       result.warning = fmt::format(
-          "merge dropped {} rows with a repeated {}, and padding for {} ranks explains at most {}",
-          dropped, quote(*unique_by), ranks.size(), ranks.size() - 1);
+          "merge dropped {} with a repeated {}, and a sampler's padding explains at most {}",
+          core::counted(dropped, "row"), quote(*unique_by), ranks.size() - 1);
     }
   }
   Dict merged;
   for (const auto& [key, column] : columns) {
-    merged.append(detached(*key), chosen ? join_column(column, *chosen) : join_column(column, all_rows(column)));
+    merged.append(detached(*key),
+                  chosen ? join_column(column, *chosen) : join_column(column, all_rows(column)));
   }
   result.value = std::move(merged);
   return result;

@@ -20,15 +20,18 @@ std::string utf8_of(std::string_view code_points) {
   std::string text;
   for (; code_points.size() >= 4; code_points.remove_prefix(4)) {
     const auto point = core::load<std::uint32_t>(code_points.data());
-    const unsigned more = (point >= 0x80 ? 1U : 0U) + (point >= 0x800 ? 1U : 0U) + (point >= 0x10000 ? 1U : 0U);
+    const unsigned more =
+        (point >= 0x80 ? 1U : 0U) + (point >= 0x800 ? 1U : 0U) + (point >= 0x10000 ? 1U : 0U);
     text += static_cast<char>((more > 0 ? 0xFF80U >> more : 0U) | (point >> (6 * more)));
-    for (unsigned i = more; i-- > 0;) text += static_cast<char>(0x80U | ((point >> (6 * i)) & 0x3FU));
+    for (unsigned i = more; i-- > 0;)
+      text += static_cast<char>(0x80U | ((point >> (6 * i)) & 0x3FU));
   }
   return text;
 }
 
 RowId id_at(const Array& array, std::size_t index) {
-  const std::string_view bytes = array.data.view().substr(index * array.item_size(), array.item_size());
+  const std::string_view bytes =
+      array.data.view().substr(index * array.item_size(), array.item_size());
   if (array.dtype == DType::opaque) {
     const bool is_unicode = array.opaque_type.starts_with("<U");
     if (!is_unicode && !array.opaque_type.starts_with("|S")) reject(to_string(array));

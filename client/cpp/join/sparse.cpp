@@ -37,12 +37,14 @@ std::string collect(const IndexedSlices& slices, std::vector<Entry>& entries) {
   Shape expected = dense_shape;
   expected[0] = indices.shape[0];
   if (values.shape != expected || values.dtype == DType::opaque) {
-    return fmt::format("the values are {}, not numbers of the shape {}", to_string(values), to_string(expected));
+    return fmt::format("the values are {}, not numbers of the shape {}", to_string(values),
+                       to_string(expected));
   }
   const auto count = static_cast<std::size_t>(indices.shape[0]);
   for (std::size_t i = 0; i < count; ++i) {
     const auto index = core::with_type(indices.dtype, [&]<class T>(T) {
-      return static_cast<std::int64_t>(+core::widen(core::load<T>(indices.data.data() + (i * sizeof(T)))));
+      return static_cast<std::int64_t>(
+          +core::widen(core::load<T>(indices.data.data() + (i * sizeof(T)))));
     });
     if (index < 0 || index >= dense_shape[0]) {
       return fmt::format("index {} is out of range for a length of {}", index, dense_shape[0]);
@@ -65,14 +67,17 @@ std::vector<Entry> checked_entries(const std::vector<IndexedSlices>& members, co
       problems.add(ranks[i], std::move(problem));
     }
   }
-  if (!shapes.agree()) throw Mismatch(title + "dense_shape differs: " + shapes.text(), shapes.at_fault());
+  if (!shapes.agree())
+    throw Mismatch(title + "dense_shape differs: " + shapes.text(), shapes.at_fault());
   if (!problems.all().empty()) throw InvalidData(title + problems.text(), problems.everyone());
-  if (!types.agree()) throw Mismatch(title + "the values differ: " + types.text(), types.at_fault());
+  if (!types.agree())
+    throw Mismatch(title + "the values differ: " + types.text(), types.at_fault());
   return entries;
 }
 
 /// They keep their type if all the members that have any agree on it.
-Array indices_like(const std::vector<IndexedSlices>& members, const std::vector<std::int64_t>& indices) {
+Array indices_like(const std::vector<IndexedSlices>& members,
+                   const std::vector<std::int64_t>& indices) {
   std::vector<Array> given;
   for (const IndexedSlices& member : members) given.push_back(member.indices);
   Array result = model_among(given);
@@ -108,11 +113,15 @@ IndexedSlices join(const std::vector<IndexedSlices>& members, const Ranks& ranks
     char* out = storage.data() + (indices.size() * row_bytes);
     indices.push_back(entry->index);
     rows.assign(1, entry++->row);
-    while (coalesce && entry != entries.end() && entry->index == indices.back()) rows.push_back(entry++->row);
+    while (coalesce && entry != entries.end() && entry->index == indices.back())
+      rows.push_back(entry++->row);
     if (rows.size() == 1 && !mean && dtype == input) {
       std::copy_n(rows.front(), row_bytes, out);
-    } else if (!core::fold_elements(rows, row_elements, input, op, static_cast<double>(ranks.size()), out)) {
-      throw InvalidData(fmt::format("{}the sum at index {} overflows {}", title, indices.back(), name_of(dtype)), ranks);
+    } else if (!core::fold_elements(rows, row_elements, input, op,
+                                    static_cast<double>(ranks.size()), out)) {
+      throw InvalidData(
+          fmt::format("{}the sum at index {} overflows {}", title, indices.back(), name_of(dtype)),
+          ranks);
     }
   }
   shape[0] = static_cast<std::int64_t>(indices.size());
@@ -133,7 +142,8 @@ IndexedSlices to_slices(const Value& value) {
   const List& fields = value.as<Tuple>().items;
   if (fields.size() != 3) throw proto::Malformed("indexed slices have three fields");
   IndexedSlices slices{fields[0].as<Array>(), fields[1].as<Array>(), {}};
-  for (const Value& extent : fields[2].as<Tuple>().items) slices.dense_shape.push_back(extent.as<std::int64_t>());
+  for (const Value& extent : fields[2].as<Tuple>().items)
+    slices.dense_shape.push_back(extent.as<std::int64_t>());
   return slices;
 }
 
@@ -145,14 +155,16 @@ List join_sparse(const std::vector<Bytes>& parts, const Ranks& ranks, bool mean,
     lengths.add(ranks[i], std::to_string(lists.back().as<List>().size()));
   }
   if (!lengths.agree()) {
-    throw Mismatch("allreduce_sparse: the number of slices differs: " + lengths.text(), lengths.at_fault());
+    throw Mismatch("allreduce_sparse: the number of slices differs: " + lengths.text(),
+                   lengths.at_fault());
   }
   List results;
   const std::size_t count = lists.front().as<List>().size();
   for (std::size_t item = 0; item < count; ++item) {
     std::vector<IndexedSlices> members;
     for (const Value& list : lists) members.push_back(to_slices(list.as<List>()[item]));
-    const std::string title = count > 1 ? fmt::format("allreduce_sparse: item {}: ", item) : "allreduce_sparse: ";
+    const std::string title =
+        count > 1 ? fmt::format("allreduce_sparse: item {}: ", item) : "allreduce_sparse: ";
     results.push_back(to_value(join(members, ranks, mean, coalesce, title)));
   }
   return results;

@@ -40,7 +40,8 @@ class Worker {
   [[nodiscard]] const std::string& dir() const;
 
   /// Captures the values and returns: it never waits for the GPU, the chief or another rank.
-  void log(MetricsView metrics, std::int64_t step, const LogOptions& options = {}, CallSite site = {});
+  void log(MetricsView metrics, std::int64_t step, const LogOptions& options = {},
+           CallSite site = {});
 
   /// Waits until the chief holds all that was logged. False if it does not by the deadline.
   bool flush();
@@ -61,48 +62,70 @@ class Worker {
 
   /// The reduced metrics, with the same bits on every member.
   Dict reduce(MetricsView metrics, const ReduceOptions& options = {}, CallSite site = {});
-  Handle<Dict> reduce(AsyncOp async, MetricsView metrics, const ReduceOptions& options = {}, CallSite site = {});
+  Handle<Dict> reduce(AsyncOp async, MetricsView metrics, const ReduceOptions& options = {},
+                      CallSite site = {});
 
   /// Every member's values, on the lowest rank only.
-  std::optional<GatheredMetrics> gather_metrics(const MetricsInfo& info, const CallOptions& options = {}, CallSite site = {});
-  Handle<std::optional<GatheredMetrics>> gather_metrics(AsyncOp async, const MetricsInfo& info, const CallOptions& options = {}, CallSite site = {});
+  std::optional<GatheredMetrics> gather_metrics(const MetricsInfo& info,
+                                                const CallOptions& options = {},
+                                                CallSite site = {});
+  Handle<std::optional<GatheredMetrics>> gather_metrics(AsyncOp async, const MetricsInfo& info,
+                                                        const CallOptions& options = {},
+                                                        CallSite site = {});
 
   /// For each batch index, the mean of each value over the members that have it.
-  std::vector<Dict> average_batches(const std::vector<Metrics>& batches, const CallOptions& options = {}, CallSite site = {});
-  Handle<std::vector<Dict>> average_batches(AsyncOp async, const std::vector<Metrics>& batches, const CallOptions& options = {}, CallSite site = {});
+  std::vector<Dict> average_batches(const std::vector<Metrics>& batches,
+                                    const CallOptions& options = {}, CallSite site = {});
+  Handle<std::vector<Dict>> average_batches(AsyncOp async, const std::vector<Metrics>& batches,
+                                            const CallOptions& options = {}, CallSite site = {});
 
   void barrier(const CallOptions& options = {}, CallSite site = {});
   Handle<void> barrier(AsyncOp async, const CallOptions& options = {}, CallSite site = {});
 
   /// Every member's object, on `dst` only.
-  std::optional<List> gather(const Value& object, const GatherOptions& options = {}, CallSite site = {});
-  Handle<std::optional<List>> gather(AsyncOp async, const Value& object, const GatherOptions& options = {}, CallSite site = {});
+  std::optional<List> gather(const Value& object, const GatherOptions& options = {},
+                             CallSite site = {});
+  Handle<std::optional<List>> gather(AsyncOp async, const Value& object,
+                                     const GatherOptions& options = {}, CallSite site = {});
 
   List allgather(const Value& object, const CallOptions& options = {}, CallSite site = {});
-  Handle<List> allgather(AsyncOp async, const Value& object, const CallOptions& options = {}, CallSite site = {});
+  Handle<List> allgather(AsyncOp async, const Value& object, const CallOptions& options = {},
+                         CallSite site = {});
 
   /// The object of `src`. The others' is ignored.
   Value broadcast(const Value& object, const BroadcastOptions& options = {}, CallSite site = {});
-  Handle<Value> broadcast(AsyncOp async, const Value& object, const BroadcastOptions& options = {}, CallSite site = {});
+  Handle<Value> broadcast(AsyncOp async, const Value& object, const BroadcastOptions& options = {},
+                          CallSite site = {});
 
   /// Each key's lists, tuples or arrays, joined on axis 0.
-  std::optional<Dict> merge(const Dict& columns, const MergeOptions& options = {}, CallSite site = {});
-  Handle<std::optional<Dict>> merge(AsyncOp async, const Dict& columns, const MergeOptions& options = {}, CallSite site = {});
+  std::optional<Dict> merge(const Dict& columns, const MergeOptions& options = {},
+                            CallSite site = {});
+  Handle<std::optional<Dict>> merge(AsyncOp async, const Dict& columns,
+                                    const MergeOptions& options = {}, CallSite site = {});
 
   /// Elementwise, over arrays of one type and shape.
   Array allreduce(const Operand& array, const AllreduceOptions& options = {}, CallSite site = {});
-  Handle<Array> allreduce(AsyncOp async, const Operand& array, const AllreduceOptions& options = {}, CallSite site = {});
+  Handle<Array> allreduce(AsyncOp async, const Operand& array, const AllreduceOptions& options = {},
+                          CallSite site = {});
 
   /// The arrays joined on an axis, on which their lengths may differ.
   Array concat(const Operand& array, const ConcatOptions& options = {}, CallSite site = {});
-  Handle<Array> concat(AsyncOp async, const Operand& array, const ConcatOptions& options = {}, CallSite site = {});
+  Handle<Array> concat(AsyncOp async, const Operand& array, const ConcatOptions& options = {},
+                       CallSite site = {});
 
   /// The members' indices and values, joined.
-  IndexedSlices allreduce_sparse(const IndexedSlices& slices, const SparseOptions& options = {}, CallSite site = {});
-  Handle<IndexedSlices> allreduce_sparse(AsyncOp async, const IndexedSlices& slices, const SparseOptions& options = {}, CallSite site = {});
+  IndexedSlices allreduce_sparse(const IndexedSlices& slices, const SparseOptions& options = {},
+                                 CallSite site = {});
+  Handle<IndexedSlices> allreduce_sparse(AsyncOp async, const IndexedSlices& slices,
+                                         const SparseOptions& options = {}, CallSite site = {});
 
-  std::vector<IndexedSlices> allreduce_sparse(const std::vector<IndexedSlices>& slices, const SparseOptions& options = {}, CallSite site = {});
-  Handle<std::vector<IndexedSlices>> allreduce_sparse(AsyncOp async, const std::vector<IndexedSlices>& slices, const SparseOptions& options = {}, CallSite site = {});
+  std::vector<IndexedSlices> allreduce_sparse(const std::vector<IndexedSlices>& slices,
+                                              const SparseOptions& options = {},
+                                              CallSite site = {});
+  Handle<std::vector<IndexedSlices>> allreduce_sparse(AsyncOp async,
+                                                      const std::vector<IndexedSlices>& slices,
+                                                      const SparseOptions& options = {},
+                                                      CallSite site = {});
 
  private:
   explicit Worker(std::shared_ptr<client::Session> session);

@@ -101,7 +101,11 @@ def _export_torch(tensor: Any) -> Export:
         raise TypeError(f"{tensor.dtype} is not supported, only {_SUPPORTED}")
     if tensor.device.type != "cpu":
         is_cuda = tensor.is_cuda and not torch.version.hip
-        problem = _native.shim_problem(tensor.device.index) if is_cuda else f"it is on {tensor.device.type}"
+        problem = (
+            _native.shim_problem(tensor.device.index)
+            if is_cuda
+            else f"it is on {tensor.device.type}"
+        )
         if not problem:
             stream = torch.cuda.current_stream(tensor.device).cuda_stream
             return Export(torch.utils.dlpack.to_dlpack(tensor), stream)

@@ -2,7 +2,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from sys import _getframe
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, overload
 
 from ._metrics import Metrics
@@ -36,121 +35,358 @@ class Collectives:
     _session: Session
 
     @overload
-    def barrier(self, tag: str | None = ..., *, async_op: Literal[False] = ..., **options: Unpack[_Untagged]) -> None: ...
+    def barrier(
+        self, tag: str | None = ..., *, async_op: Literal[False] = ..., **options: Unpack[_Untagged]
+    ) -> None: ...
     @overload
-    def barrier(self, tag: str | None = ..., *, async_op: Literal[True], **options: Unpack[_Untagged]) -> Handle[None]: ...
-    def barrier(self, tag: str | None = None, *, timeout: float | None = None, group: Group | None = None, async_op: bool = False) -> Any:
+    def barrier(
+        self, tag: str | None = ..., *, async_op: Literal[True], **options: Unpack[_Untagged]
+    ) -> Handle[None]: ...
+    def barrier(
+        self,
+        tag: str | None = None,
+        *,
+        timeout: float | None = None,
+        group: Group | None = None,
+        async_op: bool = False,
+    ) -> Any:
         """Returns when every member has called it."""
-        common = (tag, timeout, group, async_op, _getframe())
+        common = (tag, timeout, group, async_op)
         return _outcome(self._session.barrier(common), async_op)
 
     @overload
-    def reduce(self, metrics: Metrics, *, step: int | None = ..., phase: str | None = ..., async_op: Literal[False] = ..., **options: Unpack[_Options]) -> dict[str, Any]: ...
+    def reduce(
+        self,
+        metrics: Metrics,
+        *,
+        step: int | None = ...,
+        phase: str | None = ...,
+        async_op: Literal[False] = ...,
+        **options: Unpack[_Options],
+    ) -> dict[str, Any]: ...
     @overload
-    def reduce(self, metrics: Metrics, *, step: int | None = ..., phase: str | None = ..., async_op: Literal[True], **options: Unpack[_Options]) -> Handle[dict[str, Any]]: ...
-    def reduce(self, metrics: Metrics, *, step: int | None = None, phase: str | None = None, tag: str | None = None, timeout: float | None = None, group: Group | None = None, async_op: bool = False) -> Any:
+    def reduce(
+        self,
+        metrics: Metrics,
+        *,
+        step: int | None = ...,
+        phase: str | None = ...,
+        async_op: Literal[True],
+        **options: Unpack[_Options],
+    ) -> Handle[dict[str, Any]]: ...
+    def reduce(
+        self,
+        metrics: Metrics,
+        *,
+        step: int | None = None,
+        phase: str | None = None,
+        tag: str | None = None,
+        timeout: float | None = None,
+        group: Group | None = None,
+        async_op: bool = False,
+    ) -> Any:
         """Returns the reduced metrics, with the same bits on every member.
 
         With `step` and `phase`, they are also a row of the record, written before this returns.
         """
-        common = (tag, timeout, group, async_op, _getframe())
+        common = (tag, timeout, group, async_op)
         return _outcome(self._session.reduce(common, metrics, step, phase), async_op)
 
     @overload
-    def gather_metrics(self, metrics: Mapping[str, Any], num_batches: int, *, async_op: Literal[False] = ..., **options: Unpack[_Options]) -> Gathered: ...
+    def gather_metrics(
+        self,
+        metrics: Mapping[str, Any],
+        num_batches: int,
+        *,
+        async_op: Literal[False] = ...,
+        **options: Unpack[_Options],
+    ) -> Gathered: ...
     @overload
-    def gather_metrics(self, metrics: Mapping[str, Any], num_batches: int, *, async_op: Literal[True], **options: Unpack[_Options]) -> Handle[Gathered]: ...
-    def gather_metrics(self, metrics: Mapping[str, Any], num_batches: int, *, tag: str | None = None, timeout: float | None = None, group: Group | None = None, async_op: bool = False) -> Any:
+    def gather_metrics(
+        self,
+        metrics: Mapping[str, Any],
+        num_batches: int,
+        *,
+        async_op: Literal[True],
+        **options: Unpack[_Options],
+    ) -> Handle[Gathered]: ...
+    def gather_metrics(
+        self,
+        metrics: Mapping[str, Any],
+        num_batches: int,
+        *,
+        tag: str | None = None,
+        timeout: float | None = None,
+        group: Group | None = None,
+        async_op: bool = False,
+    ) -> Any:
         """Returns `({name: [value per rank]}, [num_batches per rank])` on the lowest rank.
 
         A rank that lacks a name has None there. The other ranks get `(None, None)`.
         """
-        common = (tag, timeout, group, async_op, _getframe())
+        common = (tag, timeout, group, async_op)
         return _outcome(self._session.gather_metrics(common, metrics, num_batches), async_op)
 
     @overload
-    def average_batches(self, per_batch_metrics: Iterable[Mapping[str, Any]], *, async_op: Literal[False] = ..., **options: Unpack[_Options]) -> list[dict[str, Any]]: ...
+    def average_batches(
+        self,
+        per_batch_metrics: Iterable[Mapping[str, Any]],
+        *,
+        async_op: Literal[False] = ...,
+        **options: Unpack[_Options],
+    ) -> list[dict[str, Any]]: ...
     @overload
-    def average_batches(self, per_batch_metrics: Iterable[Mapping[str, Any]], *, async_op: Literal[True], **options: Unpack[_Options]) -> Handle[list[dict[str, Any]]]: ...
-    def average_batches(self, per_batch_metrics: Iterable[Mapping[str, Any]], *, tag: str | None = None, timeout: float | None = None, group: Group | None = None, async_op: bool = False) -> Any:
+    def average_batches(
+        self,
+        per_batch_metrics: Iterable[Mapping[str, Any]],
+        *,
+        async_op: Literal[True],
+        **options: Unpack[_Options],
+    ) -> Handle[list[dict[str, Any]]]: ...
+    def average_batches(
+        self,
+        per_batch_metrics: Iterable[Mapping[str, Any]],
+        *,
+        tag: str | None = None,
+        timeout: float | None = None,
+        group: Group | None = None,
+        async_op: bool = False,
+    ) -> Any:
         """Returns a dict per batch index, of each value's mean over the ranks that have it.
 
         None is skipped, and stays if no rank has a value. Arrays are averaged elementwise.
         """
-        common = (tag, timeout, group, async_op, _getframe())
+        common = (tag, timeout, group, async_op)
         return _outcome(self._session.average_batches(common, per_batch_metrics), async_op)
 
     @overload
-    def gather(self, obj: Any, *, dst: int | None = ..., async_op: Literal[False] = ..., **options: Unpack[_Options]) -> list[Any] | None: ...
+    def gather(
+        self,
+        obj: Any,
+        *,
+        dst: int | None = ...,
+        async_op: Literal[False] = ...,
+        **options: Unpack[_Options],
+    ) -> list[Any] | None: ...
     @overload
-    def gather(self, obj: Any, *, dst: int | None = ..., async_op: Literal[True], **options: Unpack[_Options]) -> Handle[list[Any] | None]: ...
-    def gather(self, obj: Any, *, dst: int | None = None, tag: str | None = None, timeout: float | None = None, group: Group | None = None, async_op: bool = False) -> Any:
+    def gather(
+        self,
+        obj: Any,
+        *,
+        dst: int | None = ...,
+        async_op: Literal[True],
+        **options: Unpack[_Options],
+    ) -> Handle[list[Any] | None]: ...
+    def gather(
+        self,
+        obj: Any,
+        *,
+        dst: int | None = None,
+        tag: str | None = None,
+        timeout: float | None = None,
+        group: Group | None = None,
+        async_op: bool = False,
+    ) -> Any:
         """Returns every member's object on `dst`, by default the lowest rank, and None elsewhere."""
-        common = (tag, timeout, group, async_op, _getframe())
+        common = (tag, timeout, group, async_op)
         return _outcome(self._session.gather(common, obj, dst), async_op)
 
     @overload
-    def allgather(self, obj: Any, *, async_op: Literal[False] = ..., **options: Unpack[_Options]) -> list[Any]: ...
+    def allgather(
+        self, obj: Any, *, async_op: Literal[False] = ..., **options: Unpack[_Options]
+    ) -> list[Any]: ...
     @overload
-    def allgather(self, obj: Any, *, async_op: Literal[True], **options: Unpack[_Options]) -> Handle[list[Any]]: ...
-    def allgather(self, obj: Any, *, tag: str | None = None, timeout: float | None = None, group: Group | None = None, async_op: bool = False) -> Any:
+    def allgather(
+        self, obj: Any, *, async_op: Literal[True], **options: Unpack[_Options]
+    ) -> Handle[list[Any]]: ...
+    def allgather(
+        self,
+        obj: Any,
+        *,
+        tag: str | None = None,
+        timeout: float | None = None,
+        group: Group | None = None,
+        async_op: bool = False,
+    ) -> Any:
         """Returns every member's object, in rank order."""
-        common = (tag, timeout, group, async_op, _getframe())
+        common = (tag, timeout, group, async_op)
         return _outcome(self._session.allgather(common, obj), async_op)
 
     @overload
-    def broadcast(self, obj: Any, *, src: int | None = ..., async_op: Literal[False] = ..., **options: Unpack[_Options]) -> Any: ...
+    def broadcast(
+        self,
+        obj: Any,
+        *,
+        src: int | None = ...,
+        async_op: Literal[False] = ...,
+        **options: Unpack[_Options],
+    ) -> Any: ...
     @overload
-    def broadcast(self, obj: Any, *, src: int | None = ..., async_op: Literal[True], **options: Unpack[_Options]) -> Handle[Any]: ...
-    def broadcast(self, obj: Any, *, src: int | None = None, tag: str | None = None, timeout: float | None = None, group: Group | None = None, async_op: bool = False) -> Any:
+    def broadcast(
+        self,
+        obj: Any,
+        *,
+        src: int | None = ...,
+        async_op: Literal[True],
+        **options: Unpack[_Options],
+    ) -> Handle[Any]: ...
+    def broadcast(
+        self,
+        obj: Any,
+        *,
+        src: int | None = None,
+        tag: str | None = None,
+        timeout: float | None = None,
+        group: Group | None = None,
+        async_op: bool = False,
+    ) -> Any:
         """Returns the object of `src`, by default the lowest rank. The others' is ignored."""
-        common = (tag, timeout, group, async_op, _getframe())
+        common = (tag, timeout, group, async_op)
         return _outcome(self._session.broadcast(common, obj, src), async_op)
 
     @overload
-    def merge(self, dict: Mapping[Any, Any], *, unique_by: str | None = ..., dst: int | None = ..., device: Any = ..., async_op: Literal[False] = ..., **options: Unpack[_Options]) -> Merged: ...
+    def merge(
+        self,
+        dict: Mapping[Any, Any],
+        *,
+        unique_by: str | None = ...,
+        dst: int | None = ...,
+        device: Any = ...,
+        async_op: Literal[False] = ...,
+        **options: Unpack[_Options],
+    ) -> Merged: ...
     @overload
-    def merge(self, dict: Mapping[Any, Any], *, unique_by: str | None = ..., dst: int | None = ..., device: Any = ..., async_op: Literal[True], **options: Unpack[_Options]) -> Handle[Merged]: ...
-    def merge(self, dict: Mapping[Any, Any], *, unique_by: str | None = None, dst: int | None = None, device: Any = None, tag: str | None = None, timeout: float | None = None, group: Group | None = None, async_op: bool = False) -> Any:
+    def merge(
+        self,
+        dict: Mapping[Any, Any],
+        *,
+        unique_by: str | None = ...,
+        dst: int | None = ...,
+        device: Any = ...,
+        async_op: Literal[True],
+        **options: Unpack[_Options],
+    ) -> Handle[Merged]: ...
+    def merge(
+        self,
+        dict: Mapping[Any, Any],
+        *,
+        unique_by: str | None = None,
+        dst: int | None = None,
+        device: Any = None,
+        tag: str | None = None,
+        timeout: float | None = None,
+        group: Group | None = None,
+        async_op: bool = False,
+    ) -> Any:
         """Joins each key's lists, tuples, arrays or tensors on axis 0, with tensors on `device`.
 
         `unique_by` sorts the rows by that key and drops repeats, such as a sampler's padding. With
         `dst`, the other ranks get None.
         """
-        common = (tag, timeout, group, async_op, _getframe())
-        return _outcome(self._session.merge(common, dict, unique_by, dst), async_op, None if device is None else partial(_moved, device=device))
+        common = (tag, timeout, group, async_op)
+        return _outcome(
+            self._session.merge(common, dict, unique_by, dst),
+            async_op,
+            None if device is None else partial(_moved, device=device),
+        )
 
     @overload
-    def allreduce(self, array: Any, op: str = ..., *, async_op: Literal[False] = ..., **options: Unpack[_Options]) -> Any: ...
+    def allreduce(
+        self,
+        array: Any,
+        op: str = ...,
+        *,
+        async_op: Literal[False] = ...,
+        **options: Unpack[_Options],
+    ) -> Any: ...
     @overload
-    def allreduce(self, array: Any, op: str = ..., *, async_op: Literal[True], **options: Unpack[_Options]) -> Handle[Any]: ...
-    def allreduce(self, array: Any, op: str = "sum", *, tag: str | None = None, timeout: float | None = None, group: Group | None = None, async_op: bool = False) -> Any:
+    def allreduce(
+        self, array: Any, op: str = ..., *, async_op: Literal[True], **options: Unpack[_Options]
+    ) -> Handle[Any]: ...
+    def allreduce(
+        self,
+        array: Any,
+        op: str = "sum",
+        *,
+        tag: str | None = None,
+        timeout: float | None = None,
+        group: Group | None = None,
+        async_op: bool = False,
+    ) -> Any:
         """Returns the elementwise sum, mean, min or max of arrays of one type and shape."""
-        common = (tag, timeout, group, async_op, _getframe())
+        common = (tag, timeout, group, async_op)
         return _outcome(self._session.allreduce(common, array, op), async_op)
 
     @overload
-    def concat(self, array: Any, axis: int = ..., *, async_op: Literal[False] = ..., **options: Unpack[_Options]) -> Any: ...
+    def concat(
+        self,
+        array: Any,
+        axis: int = ...,
+        *,
+        async_op: Literal[False] = ...,
+        **options: Unpack[_Options],
+    ) -> Any: ...
     @overload
-    def concat(self, array: Any, axis: int = ..., *, async_op: Literal[True], **options: Unpack[_Options]) -> Handle[Any]: ...
-    def concat(self, array: Any, axis: int = 0, *, tag: str | None = None, timeout: float | None = None, group: Group | None = None, async_op: bool = False) -> Any:
+    def concat(
+        self, array: Any, axis: int = ..., *, async_op: Literal[True], **options: Unpack[_Options]
+    ) -> Handle[Any]: ...
+    def concat(
+        self,
+        array: Any,
+        axis: int = 0,
+        *,
+        tag: str | None = None,
+        timeout: float | None = None,
+        group: Group | None = None,
+        async_op: bool = False,
+    ) -> Any:
         """Returns the arrays joined on `axis`, where their lengths may differ."""
-        common = (tag, timeout, group, async_op, _getframe())
+        common = (tag, timeout, group, async_op)
         return _outcome(self._session.concat(common, array, axis), async_op)
 
     @overload
-    def allreduce_sparse(self, slices: Slices, op: str = ..., *, coalesce: bool = ..., async_op: Literal[False] = ..., **options: Unpack[_Options]) -> Slices: ...
+    def allreduce_sparse(
+        self,
+        slices: Slices,
+        op: str = ...,
+        *,
+        coalesce: bool = ...,
+        async_op: Literal[False] = ...,
+        **options: Unpack[_Options],
+    ) -> Slices: ...
     @overload
-    def allreduce_sparse(self, slices: Slices, op: str = ..., *, coalesce: bool = ..., async_op: Literal[True], **options: Unpack[_Options]) -> Handle[Slices]: ...
-    def allreduce_sparse(self, slices: Slices, op: str = "sum", *, coalesce: bool = False, tag: str | None = None, timeout: float | None = None, group: Group | None = None, async_op: bool = False) -> Any:
+    def allreduce_sparse(
+        self,
+        slices: Slices,
+        op: str = ...,
+        *,
+        coalesce: bool = ...,
+        async_op: Literal[True],
+        **options: Unpack[_Options],
+    ) -> Handle[Slices]: ...
+    def allreduce_sparse(
+        self,
+        slices: Slices,
+        op: str = "sum",
+        *,
+        coalesce: bool = False,
+        tag: str | None = None,
+        timeout: float | None = None,
+        group: Group | None = None,
+        async_op: bool = False,
+    ) -> Any:
         """Joins the members' `IndexedSlices`, or their lists of them, in one round.
 
         Repeated indices are kept, unless `coalesce` sorts and adds them. The op "mean" divides by
         the group's size.
         """
         is_list = isinstance(slices, (list, tuple)) and not hasattr(slices, "dense_shape")
-        common = (tag, timeout, group, async_op, _getframe())
-        return _outcome(self._session.allreduce_sparse(common, slices if is_list else [slices], op, coalesce), async_op, _all_slices if is_list else _only_slices)
+        common = (tag, timeout, group, async_op)
+        return _outcome(
+            self._session.allreduce_sparse(common, slices if is_list else [slices], op, coalesce),
+            async_op,
+            _all_slices if is_list else _only_slices,
+        )
 
 
 def _outcome(result: Any, async_op: bool, finish: Callable[[Any], Any] | None = None) -> Any:

@@ -4,7 +4,6 @@ import os
 import weakref
 from collections.abc import Iterable
 from pathlib import Path
-from sys import _getframe
 from types import TracebackType
 from typing import Any
 
@@ -38,13 +37,15 @@ class Worker(Collectives):
         """The run directory. For a chief on another host, its path there."""
         return Path(os.fsdecode(self._session.dir))
 
-    def log(self, metrics: Metrics, step: int, *, phase: str = "train", commit: bool = False) -> None:
+    def log(
+        self, metrics: Metrics, step: int, *, phase: str = "train", commit: bool = False
+    ) -> None:
         """Captures the values and returns: it never waits for the GPU, the chief or another rank.
 
         Calls for one step fold together. The step is finished by `commit=True`, by logging a later
         one in that phase, or by `close`. A value that cannot be logged is skipped with a warning.
         """
-        self._log(metrics, step, phase, commit, _getframe(1))
+        self._log(metrics, step, phase, commit)
 
     def flush(self) -> bool:
         """Waits until the chief holds all that was logged. False if it does not by the deadline.
@@ -63,7 +64,7 @@ class Worker(Collectives):
 
     def local_group(self, *, timeout: float | None = None) -> _native.Group:
         """The ranks on this host. Waits until all ranks have connected."""
-        return self._session.local_group(timeout, _getframe())
+        return self._session.local_group(timeout)
 
     def close(self) -> None:
         """Finishes this rank's steps, flushes and leaves the job. May be called again."""

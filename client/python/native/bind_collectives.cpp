@@ -15,7 +15,8 @@ using proto::CallKind;
 
 class RoundHandle {
  public:
-  RoundHandle(SessionHandle session, Pending round) : session_(std::move(session)), round_(std::move(round)) {}
+  RoundHandle(SessionHandle session, Pending round)
+      : session_(std::move(session)), round_(std::move(round)) {}
 
   /// Converts once, since arrays share the result's memory.
   nb::object wait() {
@@ -49,7 +50,8 @@ std::optional<std::string> optional_text(nb::handle object, std::string_view wha
 std::shared_ptr<const client::Members> members_of(nb::handle group) {
   if (group.is_none()) return nullptr;
   if (nb::isinstance<GroupHandle>(group)) return nb::cast<const GroupHandle&>(group).members;
-  throw UnsupportedType(fmt::format("group must come from Worker.group(), and is {}", class_name(group)));
+  throw UnsupportedType(
+      fmt::format("group must come from Worker.group(), and is {}", class_name(group)));
 }
 
 /// Runs the C++ part of a call. The arguments are converted by then, under the GIL.
@@ -88,8 +90,9 @@ Dict dict_of(ObjectReader& objects, nb::handle mapping, std::string_view what) {
 
 Pending gather_metrics(Request& request, nb::handle metrics, nb::handle num_batches) {
   ObjectReader objects;
-  return unlocked(client::gather_metrics, request,
-                  MetricsInfo{dict_of(objects, metrics, "metrics"), integer_of(num_batches, "num_batches")});
+  return unlocked(
+      client::gather_metrics, request,
+      MetricsInfo{dict_of(objects, metrics, "metrics"), integer_of(num_batches, "num_batches")});
 }
 
 Pending average_batches(Request& request, nb::handle batches) {
@@ -97,7 +100,10 @@ Pending average_batches(Request& request, nb::handle batches) {
   std::vector<client::Capture> captures(all.size());
   std::deque<MetricReader> readers;
   for (const nb::handle batch : all) {
-    readers.emplace_back(captures.at(readers.size()), MetricReader::Options{.bare_values_are_elementwise = true}).read(batch);
+    readers
+        .emplace_back(captures.at(readers.size()),
+                      MetricReader::Options{.bare_values_are_elementwise = true})
+        .read(batch);
   }
   return unlocked(client::average_batches, request, captures);
 }
@@ -133,7 +139,8 @@ Pending allreduce(Request& request, nb::handle array, nb::handle op) {
 
 Pending concat(Request& request, nb::handle array, nb::handle axis) {
   ObjectReader objects;
-  return unlocked(client::concat, request, objects.read_array(array, request.gpu_wait()), integer_of(axis, "axis"));
+  return unlocked(client::concat, request, objects.read_array(array, request.gpu_wait()),
+                  integer_of(axis, "axis"));
 }
 
 Pending allreduce_sparse(Request& request, nb::handle all, nb::handle op, nb::handle coalesce) {
@@ -141,10 +148,12 @@ Pending allreduce_sparse(Request& request, nb::handle all, nb::handle op, nb::ha
   List encoded;
   for (const nb::handle slices : all) {
     if (!nb::hasattr(slices, "dense_shape")) {
-      throw UnsupportedType(fmt::format("allreduce_sparse takes IndexedSlices, not {}", class_name(slices)));
+      throw UnsupportedType(
+          fmt::format("allreduce_sparse takes IndexedSlices, not {}", class_name(slices)));
     }
     IndexedSlices converted{objects.read_array(slices.attr("indices"), request.gpu_wait()),
-                            objects.read_array(slices.attr("values"), request.gpu_wait()), {}};
+                            objects.read_array(slices.attr("values"), request.gpu_wait()),
+                            {}};
     for (const nb::handle extent : slices.attr("dense_shape")) {
       converted.dense_shape.push_back(integer_of(extent, "an extent of dense_shape"));
     }
@@ -163,15 +172,18 @@ Pending allreduce_sparse(Request& request, nb::handle all, nb::handle op, nb::ha
   throw;
 }
 
-/// The method takes a tuple of the tag, timeout, group, async_op and the caller's frame, and then
+/// The method takes a tuple of the tag, timeout, group and async_op, and then
 /// the arguments of `send`. It returns the result, or a handle.
 template <class... Handles>
-void define(nb::class_<SessionHandle>& session, CallKind kind, Pending (*send)(Request&, Handles...)) {
-  const auto method = [kind, send](const SessionHandle& self, const nb::tuple& common, Handles... arguments) {
-    Request request(self.session, kind, members_of(common[2]), site_of(common[4]));
+void define(nb::class_<SessionHandle>& session, CallKind kind,
+            Pending (*send)(Request&, Handles...)) {
+  const auto method = [kind, send](const SessionHandle& self, const nb::tuple& common,
+                                   Handles... arguments) {
+    Request request(self.session, kind, members_of(common[2]), caller());
     Pending round;
     try {
-      request.set_options(optional_text(common[0], "tag").value_or(""), seconds_of(common[1], "timeout"));
+      request.set_options(optional_text(common[0], "tag").value_or(""),
+                          seconds_of(common[1], "timeout"));
       round = send(request, arguments...);
     } catch (const nb::python_error& error) {
       give_up(request, describe(error));
@@ -188,7 +200,9 @@ void define(nb::class_<SessionHandle>& session, CallKind kind, Pending (*send)(R
 }  // namespace
 
 void bind_collectives(nb::module_& module, nb::class_<SessionHandle>& session) {
-  nb::class_<RoundHandle>(module, "Round").def("wait", &RoundHandle::wait).def("done", &RoundHandle::done);
+  nb::class_<RoundHandle>(module, "Round")
+      .def("wait", &RoundHandle::wait)
+      .def("done", &RoundHandle::done);
   define(session, CallKind::barrier, barrier);
   define(session, CallKind::reduce, reduce);
   define(session, CallKind::gather_metrics, gather_metrics);

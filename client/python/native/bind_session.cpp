@@ -24,13 +24,15 @@ SessionHandle connect(const nb::bytes& dir, const std::string& address, nb::hand
                       nb::handle world_size, nb::handle timeout, nb::handle connect_timeout,
                       bool strict, const FrameworkPlace& framework, const nb::bytes& program,
                       const std::string& meeting_point) {
-  const ConnectOptions options{.dir = from_bytes(dir),
-                               .address = address,
-                               .rank = rank_of(rank, "rank"),
-                               .world_size = rank_of(world_size, "world_size"),
-                               .timeout = seconds_of(timeout, "timeout").value_or(ConnectOptions{}.timeout),
-                               .connect_timeout = seconds_of(connect_timeout, "connect_timeout").value_or(ConnectOptions{}.connect_timeout),
-                               .strict = strict};
+  const ConnectOptions options{
+      .dir = from_bytes(dir),
+      .address = address,
+      .rank = rank_of(rank, "rank"),
+      .world_size = rank_of(world_size, "world_size"),
+      .timeout = seconds_of(timeout, "timeout").value_or(ConnectOptions{}.timeout),
+      .connect_timeout =
+          seconds_of(connect_timeout, "connect_timeout").value_or(ConnectOptions{}.connect_timeout),
+      .strict = strict};
   net::Host host{.framework = framework_placement(framework),
                  .installed_program = from_bytes(program),
                  .meeting_point = meeting_point,
@@ -40,7 +42,7 @@ SessionHandle connect(const nb::bytes& dir, const std::string& address, nb::hand
 }
 
 void log(const SessionHandle& self, nb::handle metrics, nb::handle step_object, nb::handle phase,
-         nb::handle commit, nb::handle frame) {
+         nb::handle commit) {
   client::Session& session = *self.session;
   const std::int64_t step = integer_of(step_object, "step");
   const LogOptions options{text_of(phase, "phase"), static_cast<bool>(nb::bool_(commit))};
@@ -48,7 +50,7 @@ void log(const SessionHandle& self, nb::handle metrics, nb::handle step_object, 
   const client::BorrowedCapture capture(limits::log_call_bytes);
   MetricReader reader(*capture, {.skip_to = &session});
   reader.read(metrics);
-  const CallSite site = site_of(frame);
+  const CallSite site = caller();
   const Unlocked unlocked(session.strict() || capture->has_device_work());
   session.finish_log(*capture, step, options, site);
 }
@@ -60,13 +62,14 @@ nb::object latest(const SessionHandle& self, nb::handle phase) {
 
 GroupHandle group(const SessionHandle& self, nb::handle ranks, nb::handle name) {
   Ranks members;
-  for (const nb::handle rank : ranks) members.push_back(rank_of(rank, "a group's rank").value_or(-1));
+  for (const nb::handle rank : ranks)
+    members.push_back(rank_of(rank, "a group's rank").value_or(-1));
   return {self.session->group(std::move(members), std::string(text_of(name, "a group's name")))};
 }
 
-GroupHandle local_group(const SessionHandle& self, nb::handle timeout, nb::handle frame) {
+GroupHandle local_group(const SessionHandle& self, nb::handle timeout) {
   const auto seconds = seconds_of(timeout, "timeout");
-  const CallSite site = site_of(frame);
+  const CallSite site = caller();
   const Unlocked unlocked;
   return {self.session->local_group(seconds, site)};
 }
@@ -78,16 +81,22 @@ nb::tuple as_tuple(const net::Placement& placement) {
 }  // namespace
 
 nb::class_<SessionHandle> bind_session(nb::module_& module) {
-  nb::class_<GroupHandle>(module, "Group", "A set of ranks and a name, with its own sequence of rounds.")
-      .def_prop_ro("ranks", [](const GroupHandle& self) { return self.members->ranks; }, "In rising order.")
+  nb::class_<GroupHandle>(module, "Group",
+                          "A set of ranks and a name, with its own sequence of rounds.")
+      .def_prop_ro(
+          "ranks", [](const GroupHandle& self) { return self.members->ranks; }, "In rising order.")
       .def_prop_ro("name", [](const GroupHandle& self) { return self.members->spec.name; })
       .def("__repr__", [](const GroupHandle& self) {
-        return nb::str("Group({!r}, name={!r})").format(self.members->ranks, self.members->spec.name);
+        return nb::str("Group({!r}, name={!r})")
+            .format(self.members->ranks, self.members->spec.name);
       });
 
-  module.def("placement", [](const FrameworkPlace& framework) {
-    return as_tuple(net::find_placement({}, framework_placement(framework)));
-  }, nb::arg().none());
+  module.def(
+      "placement",
+      [](const FrameworkPlace& framework) {
+        return as_tuple(net::find_placement({}, framework_placement(framework)));
+      },
+      nb::arg().none());
   module.def("close_all", [](const nb::bytes& error) {
     const std::string text = from_bytes(error);
     const Unlocked unlocked;
@@ -95,24 +104,31 @@ nb::class_<SessionHandle> bind_session(nb::module_& module) {
   });
 
   const auto any = nb::arg().none();
-  module.def("connect", connect, nb::arg(), nb::arg(), any, any, any, any, nb::arg(), any, nb::arg(), nb::arg());
+  module.def("connect", connect, nb::arg(), nb::arg(), any, any, any, any, nb::arg(), any,
+             nb::arg(), nb::arg());
   return nb::class_<SessionHandle>(module, "Session")
-      .def_prop_ro("placement", [](const SessionHandle& self) { return as_tuple(self.session->link().placement()); })
-      .def_prop_ro("dir", [](const SessionHandle& self) {
-        const std::string& dir = self.session->link().dir();
-        return nb::bytes(dir.data(), dir.size());
-      })
-      .def_prop_ro("usable", [](const SessionHandle& self) {
-        return !self.session->link().closed() && !self.session->link().in_forked_child();
-      })
-      .def("log", log, any, any, any, any, any)
+      .def_prop_ro(
+          "placement",
+          [](const SessionHandle& self) { return as_tuple(self.session->link().placement()); })
+      .def_prop_ro("dir",
+                   [](const SessionHandle& self) {
+                     const std::string& dir = self.session->link().dir();
+                     return nb::bytes(dir.data(), dir.size());
+                   })
+      .def_prop_ro("usable",
+                   [](const SessionHandle& self) {
+                     return !self.session->link().closed() &&
+                            !self.session->link().in_forked_child();
+                   })
+      .def("log", log, any, any, any, any)
       .def("latest", latest, any)
       .def("group", group, any, any)
-      .def("local_group", local_group, any, any)
-      .def("flush", [](const SessionHandle& self) {
-        const Unlocked unlocked;
-        return self.session->link().flush();
-      })
+      .def("local_group", local_group, any)
+      .def("flush",
+           [](const SessionHandle& self) {
+             const Unlocked unlocked;
+             return self.session->link().flush();
+           })
       .def("close", [](const SessionHandle& self, const nb::bytes& error) {
         const std::string text = from_bytes(error);
         const Unlocked unlocked;

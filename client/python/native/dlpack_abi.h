@@ -7,7 +7,13 @@
 namespace gatherd::python::dlpack {
 
 enum DeviceType : std::uint8_t { cpu = 1, cuda = 2, cuda_host = 3, cuda_managed = 13 };
-enum TypeCode : std::uint8_t { signed_int = 0, unsigned_int = 1, floating = 2, brain_float = 4, boolean = 6 };
+enum TypeCode : std::uint8_t {
+  signed_int = 0,
+  unsigned_int = 1,
+  floating = 2,
+  brain_float = 4,
+  boolean = 6
+};
 
 struct Tensor {
   void* data;

@@ -35,7 +35,8 @@ void MetricReader::or_skip(Read read) {
 void MetricReader::read(nb::handle metrics) {
   if (is_mapping(metrics)) return read_mapping(metrics, 0);
   if (!nb::isinstance<client::Accumulation>(metrics)) {
-    throw UnsupportedType(fmt::format("metrics must be a dict or an Accumulator, not {}", class_name(metrics)));
+    throw UnsupportedType(
+        fmt::format("metrics must be a dict or an Accumulator, not {}", class_name(metrics)));
   }
   or_skip([&] { nb::cast<client::Accumulation&>(metrics).copy_into(capture_); });
 }
@@ -43,7 +44,8 @@ void MetricReader::read(nb::handle metrics) {
 void MetricReader::read_mapping(nb::handle mapping, std::size_t depth) {
   nb::object dict = nb::borrow(mapping);
   // A subclass such as OrderedDict may have an order of its own.
-  if (!PyDict_CheckExact(dict.ptr())) dict = nb::handle(reinterpret_cast<PyObject*>(&PyDict_Type))(mapping);
+  if (!PyDict_CheckExact(dict.ptr()))
+    dict = nb::handle(reinterpret_cast<PyObject*>(&PyDict_Type))(mapping);
   const std::size_t prefix_size = prefix_.size();
   PyObject* key = nullptr;
   PyObject* value = nullptr;
@@ -66,10 +68,12 @@ void MetricReader::read_item(nb::handle key, nb::handle value, std::size_t depth
   const nb::object held = nb::borrow(value);
   if (nb::isinstance<Metric>(value)) return read_metric(name, *nb::inst_ptr<Metric>(value));
   if (!is_mapping(value)) {
-    return read_metric(name, {Reducer::mean, held, nb::none(), nb::none(), 1, options_.bare_values_are_elementwise});
+    return read_metric(name, {Reducer::mean, held, nb::none(), nb::none(), 1,
+                              options_.bare_values_are_elementwise});
   }
   if (depth == deepest_nesting) {
-    throw InvalidData(fmt::format("key {}: dicts are nested more than {} deep", quote(name), deepest_nesting));
+    throw InvalidData(
+        fmt::format("key {}: dicts are nested more than {} deep", quote(name), deepest_nesting));
   }
   if (depth == 0) prefix_ = name;
   prefix_ += '/';
@@ -83,7 +87,8 @@ void MetricReader::read_tensors(nb::handle tensors, std::deque<Viewed>& out) {
 }
 
 void MetricReader::read_metric(std::string_view name, const Metric& metric) {
-  client::Measurement measurement{.reducer = metric.reducer, .replicas = metric.replicas, .elementwise = metric.elementwise};
+  client::Measurement measurement{
+      .reducer = metric.reducer, .replicas = metric.replicas, .elementwise = metric.elementwise};
   Viewed value;
   std::optional<Viewed> weight;
   std::optional<Viewed> where;
@@ -98,7 +103,8 @@ void MetricReader::read_metric(std::string_view name, const Metric& metric) {
       tensors_.read(metric.value, value);
       measurement.values = {&value.view, 1};
     }
-    if (value.beyond_int64 && tensor::domain_of(metric.reducer, DType::i64) != proto::Domain::real) {
+    if (value.beyond_int64 &&
+        tensor::domain_of(metric.reducer, DType::i64) != proto::Domain::real) {
       throw InvalidData("the integer overflows int64; pass a float instead");
     }
     if (!metric.weight.is_none()) tensors_.read(metric.weight, weight.emplace());

@@ -21,18 +21,23 @@ void accumulate(client::Accumulation& self, nb::handle metrics) {
 
 void bind_metrics(nb::module_& module) {
   const auto any = nb::arg().none();
-  nb::class_<Metric>(module, "Metric", "A value and how to reduce it, as `mean` and the others return.")
+  nb::class_<Metric>(module, "Metric",
+                     "A value and how to reduce it, as `mean` and the others return.")
       .def("__repr__", [](const Metric& self) {
         return nb::str("gatherd.{}({!r})").format(to_str(name_of(self.reducer)), self.value);
       });
-  module.def("metric",
-             [](std::uint8_t reducer, nb::object value, nb::object weight, nb::object where,
-                nb::handle replicas, nb::handle elementwise) {
-               return Metric{static_cast<proto::Reducer>(reducer), std::move(value), std::move(weight),
-                             std::move(where), integer_of(replicas, "replicas"),
-                             static_cast<bool>(nb::bool_(elementwise))};
-             },
-             nb::arg(), any, any, any, any, any);
+  module.def(
+      "metric",
+      [](std::uint8_t reducer, nb::object value, nb::object weight, nb::object where,
+         nb::handle replicas, nb::handle elementwise) {
+        return Metric{static_cast<proto::Reducer>(reducer),
+                      std::move(value),
+                      std::move(weight),
+                      std::move(where),
+                      integer_of(replicas, "replicas"),
+                      static_cast<bool>(nb::bool_(elementwise))};
+      },
+      nb::arg(), any, any, any, any, any);
   nb::class_<client::Accumulation>(module, "Accumulation")
       .def(nb::init<>())
       .def("add", accumulate, any)
@@ -41,14 +46,16 @@ void bind_metrics(nb::module_& module) {
 
 void bind_record(nb::module_& module) {
   nb::class_<record::RowReader>(module, "RowReader")
-      .def("__init__", [](record::RowReader* self, const nb::bytes& dir, bool follow) {
-        new (self) record::RowReader({dir.c_str(), dir.size()}, {.follow = follow});
-      })
-      .def("next", [](record::RowReader& self) -> nb::object {
-        const auto line = self.next();
-        if (!line) return nb::none();
-        return nb::bytes(line->data(), line->size());
-      })
+      .def("__init__",
+           [](record::RowReader* self, const nb::bytes& dir, bool follow) {
+             new (self) record::RowReader({dir.c_str(), dir.size()}, {.follow = follow});
+           })
+      .def("next",
+           [](record::RowReader& self) -> nb::object {
+             const auto line = self.next();
+             if (!line) return nb::none();
+             return nb::bytes(line->data(), line->size());
+           })
       .def_prop_ro("finished", &record::RowReader::finished);
 }
 
@@ -72,7 +79,8 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);
   translate_errors();
   module.attr("version") = GATHERD_VERSION;
-  module.def("set_package_directory", [](const nb::bytes& path) { set_package_directory({path.c_str(), path.size()}); });
+  module.def("set_package_directory",
+             [](const nb::bytes& path) { set_package_directory({path.c_str(), path.size()}); });
   module.def("warn", gatherd::os::warn);
   bind_metrics(module);
   bind_record(module);

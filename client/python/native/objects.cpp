@@ -13,16 +13,20 @@ namespace {
 
 DType dtype_named(std::string_view name) {
   auto dtype = DType::boolean;
-  while (dtype != DType::opaque && name_of(dtype) != name) dtype = static_cast<DType>(static_cast<int>(dtype) + 1);
+  while (dtype != DType::opaque && name_of(dtype) != name)
+    dtype = static_cast<DType>(static_cast<int>(dtype) + 1);
   return dtype;
 }
 
 nb::object array_to_python(const Array& array) {
-  const nb::capsule owner(new Bytes(array.data), [](void* bytes) noexcept { delete static_cast<Bytes*>(bytes); });
-  const nb::ndarray<nb::numpy, std::uint8_t> bytes(const_cast<char*>(array.data.data()), {array.data.size()}, owner);
+  const nb::capsule owner(new Bytes(array.data),
+                          [](void* bytes) noexcept { delete static_cast<Bytes*>(bytes); });
+  const nb::ndarray<nb::numpy, std::uint8_t> bytes(const_cast<char*>(array.data.data()),
+                                                   {array.data.size()}, owner);
   nb::list shape;
   for (const std::int64_t extent : array.shape) shape.append(extent);
-  const std::string_view type = array.dtype == DType::opaque ? array.opaque_type : name_of(array.dtype);
+  const std::string_view type =
+      array.dtype == DType::opaque ? array.opaque_type : name_of(array.dtype);
   return array_helper("restore")(static_cast<int>(array.kind), to_str(type), shape, bytes);
 }
 
@@ -36,7 +40,8 @@ nb::list list_to_python(const List& items) {
 
 Value ObjectReader::read(nb::handle object, std::size_t depth) {
   if (depth > limits::object_depth) {
-    throw InvalidArgument(fmt::format("an object is nested more than {} deep, or contains itself", limits::object_depth));
+    throw InvalidArgument(fmt::format("an object is nested more than {} deep, or contains itself",
+                                      limits::object_depth));
   }
   PyObject* raw = object.ptr();
   if (raw == Py_None) return none;
@@ -60,12 +65,14 @@ Value ObjectReader::read(nb::handle object, std::size_t depth) {
   if (PyUnicode_Check(raw)) return text_of(object, "a str");
   if (PyBytes_Check(raw)) {
     owners_.push_back(nb::borrow(object));
-    return Bytes(nullptr, {PyBytes_AS_STRING(raw), static_cast<std::size_t>(PyBytes_GET_SIZE(raw))});
+    return Bytes(nullptr,
+                 {PyBytes_AS_STRING(raw), static_cast<std::size_t>(PyBytes_GET_SIZE(raw))});
   }
-  throw UnsupportedType(fmt::format(
-      "cannot send an object of type {}: only None, bool, int, float, str, bytes, list, tuple, dict, "
-      "NumPy arrays and PyTorch tensors can be sent, as nothing is pickled",
-      class_name(object)));
+  throw UnsupportedType(
+      fmt::format("cannot send an object of type {}: only None, bool, int, float, str, bytes, "
+                  "list, tuple, dict, "
+                  "NumPy arrays and PyTorch tensors can be sent, as nothing is pickled",
+                  class_name(object)));
 }
 
 List ObjectReader::read_items(nb::handle sequence, std::size_t depth) {
@@ -86,9 +93,11 @@ std::optional<Array> ObjectReader::read_own_array(nb::handle object) {
   const nb::object bytes = owners_.emplace_back(flat.attr("data"));
   const Py_buffer& buffer = *PyMemoryView_GET_BUFFER(bytes.ptr());
   Array array{.dtype = dtype_named(text_of(type, "a type")),
-              .data = Bytes(nullptr, {static_cast<const char*>(buffer.buf), static_cast<std::size_t>(buffer.len)}),
+              .data = Bytes(nullptr, {static_cast<const char*>(buffer.buf),
+                                      static_cast<std::size_t>(buffer.len)}),
               .kind = static_cast<ArrayKind>(nb::cast<int>(flat.attr("kind")))};
-  for (const nb::handle extent : flat.attr("shape")) array.shape.push_back(nb::cast<std::int64_t>(extent));
+  for (const nb::handle extent : flat.attr("shape"))
+    array.shape.push_back(nb::cast<std::int64_t>(extent));
   if (array.dtype == DType::opaque) {
     array.opaque_type = text_of(type, "a type");
     array.opaque_size = nb::cast<std::uint32_t>(flat.attr("item_size"));

@@ -31,9 +31,14 @@ void reacquire(PyThreadState* state) {
 
 const char* python_class_of(const Error& error) {
   const std::array<std::pair<const std::type_info*, const char*>, 8> classes = {
-      {{&typeid(Mismatch), "Mismatch"}, {&typeid(Timeout), "Timeout"}, {&typeid(TooLarge), "TooLarge"},
-       {&typeid(RankLost), "RankLost"}, {&typeid(ChiefLost), "ChiefLost"}, {&typeid(Refused), "Refused"},
-       {&typeid(InvalidArgument), "InvalidArgument"}, {&typeid(UnsupportedType), "UnsupportedType"}}};
+      {{&typeid(Mismatch), "Mismatch"},
+       {&typeid(Timeout), "Timeout"},
+       {&typeid(TooLarge), "TooLarge"},
+       {&typeid(RankLost), "RankLost"},
+       {&typeid(ChiefLost), "ChiefLost"},
+       {&typeid(Refused), "Refused"},
+       {&typeid(InvalidArgument), "InvalidArgument"},
+       {&typeid(UnsupportedType), "UnsupportedType"}}};
   for (const auto& [type, name] : classes) {
     if (typeid(error) == *type) return name;
   }
@@ -133,7 +138,8 @@ std::int64_t integer_of(nb::handle object, std::string_view what) {
 std::optional<Rank> rank_of(nb::handle object, std::string_view what) {
   if (object.is_none()) return std::nullopt;
   const std::int64_t number = integer_of(object, what);
-  if (!std::in_range<Rank>(number)) throw InvalidArgument(fmt::format("{} cannot be {}", what, number));
+  if (!std::in_range<Rank>(number))
+    throw InvalidArgument(fmt::format("{} cannot be {}", what, number));
   return static_cast<Rank>(number);
 }
 
@@ -144,19 +150,22 @@ std::optional<Seconds> seconds_of(nb::handle object, std::string_view what) {
       PyFloat_AsDouble((is_timedelta ? object.attr("total_seconds")() : nb::borrow(object)).ptr());
   if (PyErr_Occurred() != nullptr) {
     PyErr_Clear();
-    throw UnsupportedType(fmt::format("{} must be a number of seconds, not {}", what, class_name(object)));
+    throw UnsupportedType(
+        fmt::format("{} must be a number of seconds, not {}", what, class_name(object)));
   }
   return Seconds(seconds);
 }
 
 nb::str to_str(std::string_view text) {
-  PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace");
+  PyObject* decoded =
+      PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace");
   if (decoded == nullptr) throw nb::python_error();
   return nb::steal<nb::str>(decoded);
 }
 
-CallSite site_of(nb::handle frame) {
-  for (nb::object current = nb::borrow(frame); current.is_valid() && PyFrame_Check(current.ptr());) {
+CallSite caller() {
+  nb::object current = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+  while (current.is_valid()) {
     auto* raw = reinterpret_cast<PyFrameObject*>(current.ptr());
     PyCodeObject* code = PyFrame_GetCode(raw);
     const nb::object owner = nb::steal(reinterpret_cast<PyObject*>(code));
@@ -165,7 +174,8 @@ CallSite site_of(nb::handle frame) {
       PyErr_Clear();
       break;
     }
-    if (!std::string_view(file).starts_with(package_directory())) return {file, PyFrame_GetLineNumber(raw)};
+    if (!std::string_view(file).starts_with(package_directory()))
+      return {file, PyFrame_GetLineNumber(raw)};
     current = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(raw)));
   }
   return {"", 0};

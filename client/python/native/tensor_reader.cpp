@@ -13,7 +13,9 @@ namespace {
 std::optional<DType> dtype_from(std::uint8_t code, std::size_t bits) {
   if (!std::has_single_bit(bits) || bits < 8 || bits > 64) return std::nullopt;
   const int doublings = std::countr_zero(bits / 8);
-  const auto nth = [&](DType first) { return static_cast<DType>(static_cast<int>(first) + doublings); };
+  const auto nth = [&](DType first) {
+    return static_cast<DType>(static_cast<int>(first) + doublings);
+  };
   if (code == dlpack::signed_int) return nth(DType::i8);
   if (code == dlpack::unsigned_int) return nth(DType::u8);
   if (code == dlpack::boolean && bits == 8) return DType::boolean;
@@ -40,10 +42,12 @@ std::optional<DType> dtype_from(std::string_view format, std::size_t size) {
 /// False for a type or a device that is not supported.
 bool view_from(const dlpack::Tensor& tensor, TensorView& out) {
   const auto dtype = dtype_from(tensor.type_code, tensor.bits);
-  const bool on_gpu = tensor.device_type == dlpack::cuda || tensor.device_type == dlpack::cuda_managed;
+  const bool on_gpu =
+      tensor.device_type == dlpack::cuda || tensor.device_type == dlpack::cuda_managed;
   const bool on_host = tensor.device_type == dlpack::cpu || tensor.device_type == dlpack::cuda_host;
   if (!dtype || tensor.lanes != 1 || !(on_gpu || on_host)) return false;
-  out.data = tensor.data == nullptr ? nullptr : static_cast<const char*>(tensor.data) + tensor.byte_offset;
+  out.data =
+      tensor.data == nullptr ? nullptr : static_cast<const char*>(tensor.data) + tensor.byte_offset;
   out.dtype = *dtype;
   out.device = on_gpu ? cuda(tensor.device_index) : cpu;
   for (std::int32_t axis = 0; axis < tensor.dimensions; ++axis) {
@@ -56,15 +60,19 @@ bool view_from(const dlpack::Tensor& tensor, TensorView& out) {
 const dlpack::ExchangeTable* table_in(nb::handle capsule) {
   constexpr const char* name = "dlpack_exchange_api";
   if (PyCapsule_IsValid(capsule.ptr(), name) == 0) return nullptr;
-  const auto* table = static_cast<const dlpack::ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), name));
+  const auto* table =
+      static_cast<const dlpack::ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), name));
   while (table != nullptr && table->major > 1) table = table->older;
-  return table != nullptr && table->major == 1 && table->export_borrowed != nullptr ? table : nullptr;
+  return table != nullptr && table->major == 1 && table->export_borrowed != nullptr ? table
+                                                                                    : nullptr;
 }
 
 /// The ways to read a type's objects without running Python code.
 struct FastPaths {
   const dlpack::ExchangeTable* table;
   bool buffer;
+  /// PyTorch can negate a view by a flag, which the table leaves out.
+  bool may_be_negated;
 };
 
 FastPaths fast_paths_of(nb::handle type) {
@@ -72,10 +80,18 @@ FastPaths fast_paths_of(nb::handle type) {
   static auto& known = *new std::unordered_map<PyObject*, FastPaths>;
   if (const auto found = known.find(type.ptr()); found != known.end()) return found->second;
   const FastPaths paths{table_in(array_helper("exchange_table")(type)),
-                        array_helper("has_plain_buffer")(type).is(nb::handle(Py_True))};
+                        array_helper("has_plain_buffer")(type).is(nb::handle(Py_True)),
+                        nb::hasattr(type, "is_neg")};
   // The type is kept alive, so that its address is never another's.
   if (known.size() < most_types) known.emplace(type.inc_ref().ptr(), paths);
   return paths;
+}
+
+bool is_negated(nb::handle tensor) {
+  static PyObject* const name = PyUnicode_InternFromString("is_neg");
+  const nb::object answer = nb::steal(PyObject_CallMethodNoArgs(tensor.ptr(), name));
+  if (!answer.is_valid()) throw nb::python_error();
+  return answer.ptr() == Py_True;
 }
 
 void* pointer_from(nb::handle number) {
@@ -105,7 +121,9 @@ void TensorReader::read(nb::handle object, Viewed& out) {
   try {
     if (read_number(object, out)) return;
     const FastPaths paths = fast_paths_of(object.type());
-    if (paths.table != nullptr && read_through_table(*paths.table, object, out.view)) return;
+    if (paths.table != nullptr && !(paths.may_be_negated && is_negated(object)) &&
+        read_through_table(*paths.table, object, out.view))
+      return;
     if (paths.buffer && read_buffer(object, out.view)) return;
     read_through_helper(object, out);
   } catch (const nb::python_error& error) {
@@ -138,7 +156,8 @@ bool TensorReader::read_number(nb::handle object, Viewed& out) {
   return true;
 }
 
-bool TensorReader::read_through_table(const dlpack::ExchangeTable& table, nb::handle object, TensorView& out) {
+bool TensorReader::read_through_table(const dlpack::ExchangeTable& table, nb::handle object,
+                                      TensorView& out) {
   dlpack::Tensor tensor{};
   bool usable = table.export_borrowed(object.ptr(), &tensor) == 0 && view_from(tensor, out);
   if (usable && out.device != cpu) {
@@ -183,8 +202,9 @@ void TensorReader::read_capsule(nb::handle capsule, TensorView& out) {
   }
   if (tensor == nullptr) throw UnsupportedType("its __dlpack__ returns no tensor of DLPack 1");
   if (!view_from(*tensor, out)) {
-    throw UnsupportedType(fmt::format("its elements (DLPack type {}, {} bits) are not real numbers of a supported type",
-                                      tensor->type_code, tensor->bits));
+    throw UnsupportedType(fmt::format(
+        "its elements (DLPack type {}, {} bits) are not real numbers of a supported type",
+        tensor->type_code, tensor->bits));
   }
 }
 
@@ -195,7 +215,8 @@ void TensorReader::read_through_helper(nb::handle object, Viewed& out) {
   if (PyCapsule_CheckExact(source.ptr())) {
     read_capsule(source, view);
   } else if (PyTuple_CheckExact(source.ptr())) {
-    const auto dtype = dtype_from(text_of(source[1], "a type"), static_cast<std::size_t>(integer_of(source[2], "a size")));
+    const auto dtype = dtype_from(text_of(source[1], "a type"),
+                                  static_cast<std::size_t>(integer_of(source[2], "a size")));
     if (!dtype) throw UnsupportedType("its elements are not of a supported type");
     view = {pointer_from(source[0]), *dtype, shape_from(source[3]), shape_from(source[4]),
             cuda(static_cast<int>(integer_of(source[5], "a device")))};

@@ -25,12 +25,14 @@ class TensorReader {
   /// Lets go of host memory, which was read by now.
   void release_host_memory() { host_owners_.clear(); }
 
-  /// Keeps device memory until `values` are ready, for owners that might not free it in stream order.
+  /// Keeps device memory until `values` are ready, for owners that might not free it in stream
+  /// order.
   void keep_device_memory_for(const client::CapturedValues& values);
 
  private:
   static bool read_number(nb::handle object, Viewed& out);
-  static bool read_through_table(const dlpack::ExchangeTable& table, nb::handle object, TensorView& out);
+  static bool read_through_table(const dlpack::ExchangeTable& table, nb::handle object,
+                                 TensorView& out);
   bool read_buffer(nb::handle object, TensorView& out);
   void read_through_helper(nb::handle object, Viewed& out);
   static void read_capsule(nb::handle capsule, TensorView& out);

@@ -24,7 +24,6 @@ Verdict judge_returning(const proto::Hello& hello, AttemptNumber number, const A
   if (const auto found = attempts.find(number); found != attempts.end()) {
     const AttemptHeader& header = found->second.header();
     if (header.world_size == hello.world_size && header.job == hello.job &&
-        found->second.running() &&
         found->second.roster()[hello.rank].state == SeatState::never_seen) {
       return {.kind = Kind::join, .attempt = number};
     }
@@ -41,8 +40,8 @@ std::optional<Verdict> judge_obstacle(Time now, const proto::Hello& hello, Time 
     if (alive.empty()) return std::nullopt;
     const std::string obstacle = fmt::format("another launch, {}, still has live ranks here: {}",
                                              quote(attempt.header().job), roster.name(alive[0]));
-    const bool proven = std::ranges::any_of(
-        alive, [&](Rank rank) { return roster[rank].last_heard > since; });
+    const bool proven =
+        std::ranges::any_of(alive, [&](Rank rank) { return roster[rank].last_heard > since; });
     if (!proven) return Verdict{.kind = Kind::wait, .reason = obstacle};
     return refuse(obstacle + ". Stop that launch, or give this one a directory of its own");
   }

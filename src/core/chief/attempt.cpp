@@ -45,6 +45,7 @@ void Attempt::admit(Time now, const Peer& peer, const proto::Hello& hello) {
     seat.state = SeatState::connected;
     seat.incarnation = hello.incarnation;
     seat.process = hello.process;
+    reopen();
     record_seat(rank);
     const std::string source =
         hello.rank_source.empty() ? "" : "; rank and size from " + printable(hello.rank_source);
@@ -61,6 +62,12 @@ void Attempt::admit(Time now, const Peer& peer, const proto::Hello& hello) {
   for (const proto::GroupId group : hello.ended_groups) rounds_.end_group(now, rank, group);
 }
 
+void Attempt::reopen() {
+  if (running()) return;
+  header_.outcome = AttemptOutcome::running;
+  context_.chief.update.attempts.push_back(header_);
+}
+
 void Attempt::hear(Time now, Rank rank) {
   Seat& seat = context_.roster[rank];
   seat.last_heard = now;
@@ -68,30 +75,30 @@ void Attempt::hear(Time now, Rank rank) {
   if (seat.state != SeatState::lost || seat.failure == process_ended) return;
   seat.state = SeatState::connected;
   record_seat(rank);
-  header_.outcome = AttemptOutcome::running;
-  context_.chief.update.attempts.push_back(header_);
+  reopen();
   context_.say(Severity::warning,
                roster().name(rank) + " is back; it can log, but its collectives have ended");
 }
 
 void Attempt::receive(Time now, Rank from, proto::Message message) {
   hear(now, from);
-  std::visit(Overloaded{
-                 [&](proto::Contribution& contribution) { take(now, from, std::move(contribution)); },
-                 [&](proto::Ping& ping) { take(now, from, ping); },
-                 [&](proto::Chunk& chunk) {
-                   if (auto* group = rounds_.group_of(from, chunk.id.group)) {
-                     group->receive(now, from, chunk);
-                   }
-                 },
-                 [&](proto::Fetch& fetch) {
-                   if (auto* group = rounds_.group_of(from, fetch.id.group)) {
-                     group->receive(from, fetch);
-                   }
-                 },
-                 [](auto& /*other*/) { throw proto::Malformed("only a chief sends that message"); },
-             },
-             message);
+  std::visit(
+      Overloaded{
+          [&](proto::Contribution& contribution) { take(now, from, std::move(contribution)); },
+          [&](proto::Ping& ping) { take(now, from, ping); },
+          [&](proto::Chunk& chunk) {
+            if (auto* group = rounds_.group_of(from, chunk.id.group)) {
+              group->receive(now, from, chunk);
+            }
+          },
+          [&](proto::Fetch& fetch) {
+            if (auto* group = rounds_.group_of(from, fetch.id.group)) {
+              group->receive(from, fetch);
+            }
+          },
+          [](auto& /*other*/) { throw proto::Malformed("only a chief sends that message"); },
+      },
+      message);
 }
 
 void Attempt::take(Time now, Rank from, proto::Contribution contribution) {
@@ -100,11 +107,9 @@ void Attempt::take(Time now, Rank from, proto::Contribution contribution) {
                                        contribution.id.attempt));
   }
   Seat& seat = context_.roster[from];
+  // Even from a rank that has left: if its farewell was lost with the last chief, it sends again.
+  if (contribution.id.group == proto::log_group) return steps_.receive(now, from, contribution);
   if (seat.state == SeatState::closed || seat.state == SeatState::failed) return;
-  if (contribution.id.group == proto::log_group) {
-    steps_.receive(now, from, contribution);
-    return;
-  }
   seat.last_call = to_string(contribution.call);
   if (!contribution.site.empty()) seat.last_call.append(" at ").append(contribution.site);
   seat.last_call_at = now;
@@ -118,12 +123,12 @@ void Attempt::take(Time now, Rank from, const proto::Ping& ping) {
     seat.last_call_at = now - ping.last_call_age;
   }
   if (std::exchange(seat.losses, ping.losses) != ping.losses) {
-    loss_lines_.say(now, Severity::warning,
-                    fmt::format("rank {} has so far dropped {} and skipped {}; most recently {}",
-                                from, counted(ping.losses.dropped_calls, "log call"),
-                                counted(ping.losses.skipped_values, "value"),
-                                printable(ping.last_loss)),
-                    context_.chief.out);
+    loss_lines_.say(
+        now, Severity::warning,
+        fmt::format("rank {} has so far dropped {} and skipped {}; most recently {}", from,
+                    counted(ping.losses.dropped_calls, "log call"),
+                    counted(ping.losses.skipped_values, "value"), printable(ping.last_loss)),
+        context_.chief.out);
   }
   for (const auto& [id, rounds] : ping.rounds_done) {
     if (auto* group = rounds_.group_of(from, id)) group->note_rounds_done(from, rounds);
@@ -134,8 +139,8 @@ void Attempt::take(Time now, Rank from, const proto::Ping& ping) {
 
 void Attempt::leave(Time now, Rank rank, const proto::Goodbye& goodbye) {
   hear(now, rank);
-  if (roster()[rank].state != SeatState::connected) return;
   steps_.finish_rank(now, rank);
+  if (roster()[rank].state != SeatState::connected) return;
   if (goodbye.error.empty()) {
     context_.say(Severity::info, roster().name(rank) + " left");
     vacate(now, rank, SeatState::closed, {});
@@ -234,9 +239,9 @@ void Attempt::end(Time now) {
     context_.say(Severity::warning, title + " is interrupted:" + roster().whereabouts(alive, now));
   } else if (roster().any(SeatState::failed) || roster().any(SeatState::lost)) {
     header_.outcome = AttemptOutcome::failed;
-    context_.say(Severity::error, fmt::format("{} failed, first because {}{}", title,
-                                              printable(header_.failure),
-                                              roster().whereabouts(roster().all(), now)));
+    context_.say(Severity::error,
+                 fmt::format("{} failed, first because {}{}", title, printable(header_.failure),
+                             roster().whereabouts(roster().all(), now)));
   } else if (const Ranks absent = roster().ranks_that_are(SeatState::never_seen); !absent.empty()) {
     header_.outcome = AttemptOutcome::incomplete;
     context_.say(Severity::warning, title + " ended; " + ranks_text(absent) + " never connected");

@@ -1,6 +1,5 @@
 #pragma once
 
-
 #include "core/chief/logged_steps.h"
 #include "core/chief/rounds.h"
 
@@ -38,6 +37,7 @@ class Attempt {
   void stop(Time now);
 
  private:
+  void reopen();
   void hear(Time now, Rank rank);
   void take(Time now, Rank from, const proto::Ping& ping);
   void take(Time now, Rank from, proto::Contribution contribution);

@@ -18,7 +18,9 @@ struct AttemptContext {
   /// Whether the attempt began under an earlier chief.
   bool resumed = false;
 
-  void send(Rank rank, const proto::Message& message) { chief.out.send(roster[rank].peer, message); }
+  void send(Rank rank, const proto::Message& message) {
+    chief.out.send(roster[rank].peer, message);
+  }
   void say(Severity severity, std::string text) { chief.out.say(severity, std::move(text)); }
 };
 

@@ -41,8 +41,10 @@ void ChiefMachine::receive(Time now, const Peer& from, const Bytes& frame) {
   } catch (const proto::Malformed& error) {
     const auto place = places_.find(from);
     if (place != places_.end()) {
-      note_refusal(now, fmt::format("a message from rank {}: {}", place->second.rank, error.what()));
-      context_.out.send(from, proto::Notice{fmt::format("a message was refused: {}", error.what())});
+      note_refusal(now,
+                   fmt::format("a message from rank {}: {}", place->second.rank, error.what()));
+      context_.out.send(from,
+                        proto::Notice{fmt::format("a message was refused: {}", error.what())});
     } else {
       const bool version = dynamic_cast<const proto::WrongVersion*>(&error) != nullptr;
       note_refusal(now, fmt::format("a message from a stranger: {}", error.what()));
@@ -62,7 +64,8 @@ void ChiefMachine::dispatch(Time now, const Peer& from, proto::Message message) 
   Attempt& attempt = attempts_.at(place->second.attempt);
   if (const auto* goodbye = std::get_if<proto::Goodbye>(&message)) {
     attempt.leave(now, rank, *goodbye);
-    if (farewells_.size() < 2 * places_.size()) farewells_.emplace_back(context_.update.ticket, from);
+    if (farewells_.size() < 2 * places_.size())
+      farewells_.emplace_back(context_.update.ticket, from);
     decide_on_waiting(now);
   } else {
     attempt.receive(now, rank, std::move(message));
@@ -104,7 +107,8 @@ bool ChiefMachine::decide_on(Time now, Newcomer& newcomer) {
   switch (verdict.kind) {
     case Verdict::Kind::wait:
       if (now - newcomer.since > 2s && !std::exchange(newcomer.told_why, true)) {
-        context_.out.say(Severity::warning, fmt::format("a new {} waits: {}", who(), verdict.reason));
+        context_.out.say(Severity::warning,
+                         fmt::format("a new {} waits: {}", who(), verdict.reason));
         context_.out.send(newcomer.peer, proto::Notice{"waiting to join: " + verdict.reason});
       }
       return false;
@@ -142,7 +146,8 @@ void ChiefMachine::open_attempt(Time now, AttemptNumber number, const proto::Hel
   std::erase_if(attempts_, [&](const auto& entry) {
     return !entry.second.running() && entry.first + most_kept_attempts < next_attempt_;
   });
-  std::erase_if(places_, [&](const auto& entry) { return !attempts_.contains(entry.second.attempt); });
+  std::erase_if(places_,
+                [&](const auto& entry) { return !attempts_.contains(entry.second.attempt); });
   const AttemptHistory fresh{
       .header = {.number = number, .job = hello.job, .world_size = hello.world_size}};
   attempts_.try_emplace(number, now, context_, fresh, resumed);
@@ -169,10 +174,11 @@ void ChiefMachine::keep_log_memory_in_bounds(Time now) {
     }
   }
   if (written == 0) return;
-  memory_lines_.say(now, Severity::warning,
-                    fmt::format("wrote {} early: open steps fill max_log_bytes ({})",
-                                counted(written, "step"), size_text(context_.settings.max_log_bytes)),
-                    context_.out);
+  memory_lines_.say(
+      now, Severity::warning,
+      fmt::format("wrote {} early: open steps fill max_log_bytes ({})", counted(written, "step"),
+                  size_text(context_.settings.max_log_bytes)),
+      context_.out);
 }
 
 void ChiefMachine::notice_pause(Time now) {

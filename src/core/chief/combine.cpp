@@ -48,7 +48,8 @@ Outcome reduce(const GatheredRound& round) {
       const std::string_view name = in.text(limits::name_bytes);
       combiner.add(name, proto::read_partial(in));
       if (combiner.key_count() > limits::keys) {
-        throw InvalidData(fmt::format("the ranks name more than {} keys", limits::keys), round.ranks);
+        throw InvalidData(fmt::format("the ranks name more than {} keys", limits::keys),
+                          round.ranks);
       }
     }
   });

@@ -58,11 +58,12 @@ void GroupRounds::receive(Time now, Rank from, proto::Contribution contribution)
   if (ended_ && find_decided(round) == nullptr) {
     attempt_.send(from, proto::Ack{.id = contribution.id, .failure = ended_});
   } else if (round > member.next_round) {
-    const std::string reason = fmt::format("round {} from rank {}, which has no ack for round {} yet",
-                                           round, from, member.next_round);
+    const std::string reason = fmt::format(
+        "round {} from rank {}, which has no ack for round {} yet", round, from, member.next_round);
     attempt_.chief.note_refusal(now, reason);
-    attempt_.send(from, proto::Ack{.id = contribution.id,
-                                   .failure = {{FailureKind::refused, {from}, "refused " + reason}}});
+    attempt_.send(from,
+                  proto::Ack{.id = contribution.id,
+                             .failure = {{FailureKind::refused, {from}, "refused " + reason}}});
   } else if (round < round_) {
     acknowledge(position, round);
   } else {

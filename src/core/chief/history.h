@@ -39,13 +39,18 @@ struct AttemptHeader {
   std::string failure{};
 };
 
-/// A logged call is in the record exactly if its batch's round is below its rank's entry in
-/// `batches` and its step is at most its phase's entry in `steps`.
+/// What one chief has recorded of an attempt: each logged call whose batch's round is below its
+/// rank's entry in `batches`, and whose step is at most its phase's entry in `steps`. The marks of
+/// two chiefs cannot be merged, as the later one may write a step before a rank has sent it again.
 struct LogMarks {
+  /// Counts the attempt's chiefs.
+  std::uint32_t generation = 0;
   std::map<Rank, std::uint64_t> batches{};
   proto::StepsByPhase steps{};
 
   void raise_to(const LogMarks& newer);
+  [[nodiscard]] bool covers(Rank rank, std::uint64_t round, std::string_view phase,
+                            std::int64_t step) const;
 };
 
 using Row = std::shared_ptr<const Dict>;
@@ -71,7 +76,8 @@ struct RecordUpdate {
 struct AttemptHistory {
   AttemptHeader header{};
   std::vector<SeatRecord> seats{};
-  LogMarks marks{};
+  /// The oldest first.
+  std::vector<LogMarks> marks{};
 
   /// Whether one of its workers may still be alive, and come back.
   [[nodiscard]] bool may_resume() const;

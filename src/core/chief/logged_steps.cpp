@@ -8,18 +8,21 @@ namespace gatherd::core {
 namespace {
 
 template <class Map, class Key>
-typename Map::mapped_type find_or(const Map& map, const Key& key, typename Map::mapped_type absent) {
+typename Map::mapped_type find_or(const Map& map, const Key& key,
+                                  typename Map::mapped_type absent) {
   const auto found = map.find(key);
   return found != map.end() ? found->second : absent;
 }
 
 }  // namespace
 
-LoggedSteps::LoggedSteps(AttemptContext& attempt, LogMarks inherited)
+LoggedSteps::LoggedSteps(AttemptContext& attempt, std::vector<LogMarks> inherited)
     : attempt_(attempt),
       inherited_(std::move(inherited)),
-      recorded_(inherited_),
-      next_batch_(attempt.roster.all().size()) {}
+      next_batch_(attempt.roster.all().size()) {
+  if (!inherited_.empty())
+    recorded_ = {inherited_.back().generation + 1, {}, inherited_.back().steps};
+}
 
 void LoggedSteps::receive(Time now, Rank from, const proto::Contribution& contribution) {
   const std::uint64_t round = contribution.id.round;
@@ -57,19 +60,23 @@ void LoggedSteps::take(Time now, Rank from, std::uint64_t round, proto::LogBatch
   Budget::Lease lease = attempt_.chief.log_memory.take(
       batch.encoded.size() + (batch.names.size() * sizeof(std::string_view)) +
       (batch.calls.size() * bookkeeping_per_call));
-  const auto held = std::make_shared<const HeldBatch>(HeldBatch{std::move(batch), std::move(lease)});
-  const bool replayed = round < find_or(inherited_.batches, from, 0);
+  const auto held =
+      std::make_shared<const HeldBatch>(HeldBatch{std::move(batch), std::move(lease)});
 
   std::vector<PhaseSteps*> touched;
   for (const proto::LoggedCall& call : held->batch.calls) {
     const std::string_view name = held->batch.names[call.phase];
-    const std::int64_t inherited_step = find_or(inherited_.steps, name, -1);
     auto phase = phases_.find(name);
     if (phase == phases_.end()) {
-      phase = phases_.try_emplace(std::string(name), now, attempt_, std::string(name), inherited_step)
-                  .first;
+      const std::int64_t inherited_step = find_or(recorded_.steps, name, -1);
+      phase =
+          phases_.try_emplace(std::string(name), now, attempt_, std::string(name), inherited_step)
+              .first;
     }
-    phase->second.add(now, from, held, call, replayed && call.step <= inherited_step);
+    const bool recorded = std::ranges::any_of(inherited_, [&](const LogMarks& marks) {
+      return marks.covers(from, round, name, call.step);
+    });
+    phase->second.add(now, from, held, call, recorded);
     if (std::ranges::find(touched, &phase->second) == touched.end()) {
       touched.push_back(&phase->second);
     }
@@ -114,7 +121,7 @@ proto::StepsByPhase LoggedSteps::last_steps(Rank rank) const {
 }
 
 void LoggedSteps::collect_marks() {
-  LogMarks marks;
+  LogMarks marks{.generation = recorded_.generation};
   for (auto& [name, phase] : phases_) {
     if (phase.take_changed()) marks.steps[name] = phase.written_step();
   }

@@ -12,7 +12,7 @@ namespace gatherd::core {
 class LoggedSteps {
  public:
   /// `inherited` says what earlier chiefs have put in the record.
-  LoggedSteps(AttemptContext& attempt, LogMarks inherited);
+  LoggedSteps(AttemptContext& attempt, std::vector<LogMarks> inherited);
 
   /// Throws `Malformed` before it changes anything.
   void receive(Time now, Rank from, const proto::Contribution& contribution);
@@ -38,7 +38,8 @@ class LoggedSteps {
   void acknowledge(Rank rank, std::uint64_t round);
 
   AttemptContext& attempt_;
-  LogMarks inherited_;
+  std::vector<LogMarks> inherited_;
+  /// This chief's own.
   LogMarks recorded_;
   std::map<std::string, PhaseSteps, std::less<>> phases_;
   /// Per rank, one more than the round of the last batch taken.

@@ -70,12 +70,14 @@ void OpenRound::check_calls() {
       callers.add(members_[i], call_text(contribution));
       if (!contribution.problem.empty()) failed_locally.push_back(members_[i]);
     }
-    std::string message = failed_locally.empty()
-                              ? "the ranks made different calls:"
-                              : fmt::format("{} failed on {}:", title(), ranks_text(failed_locally));
-    for (const auto& [text, ranks] : callers.all()) message += "\n  " + ranks_text(ranks) + " " + text;
+    std::string message = failed_locally.empty() ? "the ranks made different calls:"
+                                                 : fmt::format("{} failed on {}:", title(),
+                                                               ranks_text(failed_locally));
+    for (const auto& [text, ranks] : callers.all())
+      message += "\n  " + ranks_text(ranks) + " " + text;
     if (failed_locally.empty()) message += "\nEvery member must make the same calls in order.";
-    fail(FailureKind::mismatch, failed_locally.empty() ? calls.at_fault() : failed_locally, message);
+    fail(FailureKind::mismatch, failed_locally.empty() ? calls.at_fault() : failed_locally,
+         message);
   } else if (const auto limit = attempt_.chief.settings.max_round_bytes; total_bytes_ > limit) {
     const auto largest = std::ranges::max_element(
         arrivals_, {}, [](const Arrival& arrival) { return arrival.contribution.size; });
@@ -202,8 +204,9 @@ void OpenRound::check_deadline(Time now) {
                      what_it_waits_for(now)));
   } else if (now >= next_warning_) {
     next_warning_ = now + warning_interval;
-    attempt_.say(Severity::warning, fmt::format("{} has waited {}: {}", title(),
-                                                duration_text(now - opened_), what_it_waits_for(now)));
+    attempt_.say(Severity::warning,
+                 fmt::format("{} has waited {}: {}", title(), duration_text(now - opened_),
+                             what_it_waits_for(now)));
   }
 }
 

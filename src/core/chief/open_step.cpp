@@ -79,8 +79,9 @@ std::vector<OpenStep::Part> OpenStep::combine(const Ranks& members,
          ++entry) {
       part.time = std::max(part.time, entry->time);
       combiner.begin_rank(entry->rank);
-      entry->for_each_value(
-          [&](std::string_view name, Partial&& partial) { combiner.add(name, std::move(partial)); });
+      entry->for_each_value([&](std::string_view name, Partial&& partial) {
+        combiner.add(name, std::move(partial));
+      });
     }
     if (combiner.key_count() == 0) continue;
     part.combined = std::move(combiner).finish();

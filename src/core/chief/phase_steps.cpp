@@ -119,8 +119,7 @@ void PhaseSteps::warn_late(Rank rank, std::int64_t step) {
   if (std::exchange(progress_[static_cast<std::size_t>(rank)].warned_late, true)) return;
   const std::string text = fmt::format(
       "logged step {} of phase {} after {}; such values go into rows of their own, marked \"late\"",
-      step, quote(name_),
-      step <= progress(rank).finished ? "finishing it" : "its row was written");
+      step, quote(name_), step <= progress(rank).finished ? "finishing it" : "its row was written");
   warning_lines_.say(now_, Severity::warning, fmt::format("rank {} {}", rank, text),
                      attempt_.chief.out);
   attempt_.send(rank, proto::Notice{text});

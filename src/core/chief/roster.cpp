@@ -47,6 +47,13 @@ std::string Roster::whereabouts(Rank rank, Time now) const {
   } else {
     text += " is alive";
   }
+  if (seat.state == SeatState::lost) {
+    // Batches are fresher than the heartbeats that tell of the last call.
+    for (const auto& [phase, step] : seat.last_steps) {
+      text += fmt::format("; it had logged step {} of {}", step, quote(phase));
+    }
+    if (seat.last_call.empty()) return text;
+  }
   if (seat.last_call.empty()) return text + "; it has made no call that the chief knows of";
   return fmt::format("{}; its last call was {}, {} ago", text, printable(seat.last_call),
                      duration_text(now - seat.last_call_at));

@@ -40,8 +40,8 @@ void Rounds::receive(Time now, Rank from, proto::Contribution contribution) {
     const std::string reason =
         fmt::format("{} from rank {}: {}", to_string(contribution.call), from, objection);
     attempt_.chief.note_refusal(now, reason);
-    attempt_.send(from, proto::Ack{.id = id,
-                                   .failure = {{proto::FailureKind::refused, {from}, reason}}});
+    attempt_.send(from,
+                  proto::Ack{.id = id, .failure = {{proto::FailureKind::refused, {from}, reason}}});
     return;
   }
   auto group = groups_.find(id.group);

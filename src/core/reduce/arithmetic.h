@@ -72,7 +72,8 @@ constexpr void fold(Moments& into, const Moments& next) {
     into = next;
   } else if (next.count > 0) {
     const auto before = static_cast<double>(into.count);
-    const double share = static_cast<double>(next.count) / (before + static_cast<double>(next.count));
+    const double share =
+        static_cast<double>(next.count) / (before + static_cast<double>(next.count));
     const double shift = next.mean - into.mean;
     into.count += next.count;
     into.mean += shift * share;

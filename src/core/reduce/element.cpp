@@ -17,7 +17,8 @@ std::uint16_t round_to_16_bits(double value, int fraction_bits) {
   // The significand's leading one, and a carry out of rounding, both add into the exponent field.
   const auto significand =
       static_cast<int>(std::nearbyint(std::ldexp(magnitude, fraction_bits - exponent)));
-  return static_cast<std::uint16_t>(sign | (((exponent + bias - 1) << fraction_bits) + significand));
+  return static_cast<std::uint16_t>(sign |
+                                    (((exponent + bias - 1) << fraction_bits) + significand));
 }
 
 }  // namespace

@@ -58,8 +58,9 @@ Array array_of(const Grid& grid, Convert convert) {
 
 /// An element that had no data is 0 in a sum and NaN otherwise.
 Array result_of(const Grid& grid, Reducer reducer, Domain domain) {
-  const bool has_gaps = reducer != Reducer::sum &&
-                        std::ranges::any_of(grid.cells, [](const Cell& c) { return c.weight == 0; });
+  const bool has_gaps =
+      reducer != Reducer::sum &&
+      std::ranges::any_of(grid.cells, [](const Cell& c) { return c.weight == 0; });
   if (domain == Domain::real || has_gaps) {
     return array_of<double>(grid, [&](const Cell& cell) {
       if (cell.weight == 0) return reducer == Reducer::sum ? 0 : std::nan("");
@@ -95,8 +96,9 @@ bool has_data(const Partial& partial) {
 
 bool has_nonfinite(const Partial& partial) {
   if (const auto* moments = std::get_if<Moments>(&partial.state)) return moments->nonfinite > 0;
-  return std::ranges::any_of(
-      cells_of(partial), [](const Cell& cell) { return cell.weight > 0 && !is_finite(cell.value); });
+  return std::ranges::any_of(cells_of(partial), [](const Cell& cell) {
+    return cell.weight > 0 && !is_finite(cell.value);
+  });
 }
 
 bool agree(const Partial& a, const Partial& b) {
@@ -119,8 +121,8 @@ void fold(Partial& into, Partial&& next) {
   if (std::holds_alternative<Absent>(into.state) || std::holds_alternative<Spoiled>(next.state)) {
     into = std::move(next);
   } else if (!agree(into, next)) {
-    into.state = Spoiled{fmt::format("{} in one call and {} in another", reducer_text(into),
-                                     reducer_text(next))};
+    into.state = Spoiled{
+        fmt::format("{} in one call and {} in another", reducer_text(into), reducer_text(next))};
   } else if (into.replicas != next.replicas) {
     into.state = Spoiled{
         fmt::format("replicas={} in one call and {} in another", into.replicas, next.replicas)};

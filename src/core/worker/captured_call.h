@@ -32,8 +32,8 @@ inline void write_captured_call(proto::Writer& out, const CapturedCall& call) {
 }
 
 inline CapturedCall read_captured_call(proto::Reader& in) {
-  return {in.get<std::int64_t>(), in.get<double>(),  in.get<Time>(),
-          in.flag(),              in.trusted_text(), in.trusted_text()};
+  return {in.get<std::int64_t>(), in.get<double>(), in.get<Time>(), in.flag(),
+          in.trusted_text(),      in.trusted_text()};
 }
 
 }  // namespace gatherd::core

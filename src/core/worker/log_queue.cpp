@@ -23,10 +23,13 @@ void raise_step(proto::StepsByPhase& steps, std::string_view phase, std::int64_t
 }  // namespace
 
 bool LogQueue::Batch::is_within(const proto::Pong& marks) const {
-  return round < marks.recorded_batches && std::ranges::all_of(last_steps, [&](const auto& last) {
-           const auto recorded = marks.recorded_steps.find(last.first);
-           return recorded != marks.recorded_steps.end() && recorded->second >= last.second;
-         });
+  return round < marks.recorded_batches &&
+         std::ranges::all_of(
+             last_steps,
+             [&](const auto& last) {
+               const auto recorded = marks.recorded_steps.find(last.first);
+               return recorded != marks.recorded_steps.end() && recorded->second >= last.second;
+             });
 }
 
 std::uint64_t LogQueue::push(Bytes calls, std::uint64_t count) {
@@ -46,7 +49,8 @@ void LogQueue::forget_oldest() {
   const Batch& oldest = batches_.front();
   forgotten_.round = oldest.round;
   forgotten_.count += oldest.count;
-  for (const auto& [phase, step] : oldest.last_steps) raise_step(forgotten_.last_steps, phase, step);
+  for (const auto& [phase, step] : oldest.last_steps)
+    raise_step(forgotten_.last_steps, phase, step);
   batch_bytes_ -= oldest.bytes();
   batches_.pop_front();
   --next_;

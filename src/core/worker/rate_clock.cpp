@@ -11,11 +11,12 @@ void RateClock::copy_timed(proto::Writer& out, std::string_view encoded, std::st
   proto::Partial rate = proto::read_partial(in);
   if (auto& cell = std::get<proto::Cell>(rate.state); cell.weight > 0) {
     if (keys_.size() >= limits::keys) reset();
-    const auto [found, is_new] =
-        keys_.try_emplace({std::string(phase), std::string(key)}, Entry{step, when});
-    Entry& entry = found->second;
+    Entry& entry =
+        keys_.try_emplace({std::string(phase), std::string(key)}, Entry{step, when, when})
+            .first->second;
     const Duration elapsed = std::max(when - std::exchange(entry.last, when), Duration(1));
-    cell.weight = is_new || (step && step == entry.first_step) ? 0 : Seconds(elapsed).count();
+    cell.weight =
+        when == entry.first || (step && step == entry.first_step) ? 0 : Seconds(elapsed).count();
   }
   proto::write_partial(out, rate);
 }

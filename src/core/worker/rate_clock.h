@@ -23,6 +23,7 @@ class RateClock {
  private:
   struct Entry {
     std::optional<std::int64_t> first_step;
+    Time first;
     Time last;
   };
 

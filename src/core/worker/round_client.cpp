@@ -17,9 +17,10 @@ std::shared_ptr<const Completion> RoundClient::outstanding(proto::GroupId group)
 std::shared_ptr<const Completion> RoundClient::start(Time now, proto::Contribution contribution,
                                                      Time deadline) {
   if (groups_.size() >= limits::groups_per_rank && !groups_.contains(contribution.id.group)) {
-    throw InvalidArgument(fmt::format("a rank may use at most {} groups; use them again instead of "
-                                      "naming new ones",
-                                      limits::groups_per_rank));
+    throw InvalidArgument(
+        fmt::format("a rank may use at most {} groups; use them again instead of "
+                    "naming new ones",
+                    limits::groups_per_rank));
   }
   Group& group = groups_[contribution.id.group];
   if (group.ended) return std::make_shared<Completion>(Completion{true, group.ended, {}});
@@ -112,7 +113,8 @@ void RoundClient::advance(Time now) {
     if (now > round.deadline &&
         (!round.download || now > round.download->last_progress() + longest_stall)) {
       gave_up_ = true;
-      complete(id, {{proto::FailureKind::chief_lost, {}, "the chief never decided this round"}}, {});
+      complete(id, {{proto::FailureKind::chief_lost, {}, "the chief never decided this round"}},
+               {});
     } else if (connected_ && round.download) {
       request_chunks(now, *round.download);
     } else if (connected_ && round.retry.take_if_due(now)) {
@@ -135,7 +137,8 @@ void RoundClient::fail_outstanding(const proto::Failure& failure) {
   }
 }
 
-void RoundClient::complete(proto::GroupId id, std::optional<proto::Failure> failure, Bytes payload) {
+void RoundClient::complete(proto::GroupId id, std::optional<proto::Failure> failure,
+                           Bytes payload) {
   Group& group = groups_.at(id);
   if (failure && failure->ends_group()) group.ended = failure;
   if (group.round) *group.round->completion = {true, std::move(failure), std::move(payload)};

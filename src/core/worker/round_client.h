@@ -26,7 +26,8 @@ class RoundClient {
 
   /// Fills in the round's number and size, and gives up at `deadline` if no outcome has come.
   /// Throws `InvalidArgument` if this would be one group too many.
-  std::shared_ptr<const Completion> start(Time now, proto::Contribution contribution, Time deadline);
+  std::shared_ptr<const Completion> start(Time now, proto::Contribution contribution,
+                                          Time deadline);
 
   /// Sends what is outstanding on a connection that is new, and all later rounds.
   void connect(Time now);

@@ -11,7 +11,10 @@ namespace gatherd::core {
 using namespace std::chrono_literals;
 
 WorkerMachine::WorkerMachine(Time now, Options options)
-    : options_(std::move(options)), log_(options_.log_bytes, options_.may_drop), pauses_(now), last_heard_(now) {}
+    : options_(std::move(options)),
+      log_(options_.log_bytes, options_.may_drop),
+      pauses_(now),
+      last_heard_(now) {}
 
 Duration WorkerMachine::heartbeat_timeout() const {
   return welcome_ ? welcome_->heartbeat_timeout : 30s;
@@ -43,26 +46,27 @@ void WorkerMachine::receive(Time now, const Bytes& frame) {
     return;
   }
   last_heard_ = now;
-  std::visit(Overloaded{
-                 [&](const proto::Welcome& welcome) { take(now, welcome); },
-                 [&](const proto::Ack& ack) { take(now, ack); },
-                 [&](const proto::Farewell& farewell) { take(now, farewell); },
-                 [&](const proto::Refusal& refusal) { refuse(now, printable(refusal.reason)); },
-                 [&](const proto::Notice& notice) { out_.warnings.push_back(printable(notice.text)); },
-                 [&](const proto::Fetch& fetch) { rounds_.receive(now, fetch); },
-                 [&](const proto::Chunk& chunk) { rounds_.receive(now, chunk); },
-                 [&](const proto::Pong& pong) { log_.release_recorded(pong); },
-                 [&](const proto::Reintroduce&) {
-                   if (seated_) connect(now);
-                 },
-                 [&](const proto::Latest& latest) {
-                   if (latest_.size() < limits::phases || latest_.contains(latest.phase)) {
-                     latest_[latest.phase] = latest.row;
-                   }
-                 },
-                 [](const auto& /*only a worker sends it*/) {},
-             },
-             message);
+  std::visit(
+      Overloaded{
+          [&](const proto::Welcome& welcome) { take(now, welcome); },
+          [&](const proto::Ack& ack) { take(now, ack); },
+          [&](const proto::Farewell& farewell) { take(now, farewell); },
+          [&](const proto::Refusal& refusal) { refuse(now, printable(refusal.reason)); },
+          [&](const proto::Notice& notice) { out_.warnings.push_back(printable(notice.text)); },
+          [&](const proto::Fetch& fetch) { rounds_.receive(now, fetch); },
+          [&](const proto::Chunk& chunk) { rounds_.receive(now, chunk); },
+          [&](const proto::Pong& pong) { log_.release_recorded(pong); },
+          [&](const proto::Reintroduce&) {
+            if (seated_) connect(now);
+          },
+          [&](const proto::Latest& latest) {
+            if (latest_.size() < limits::phases || latest_.contains(latest.phase)) {
+              latest_[latest.phase] = latest.row;
+            }
+          },
+          [](const auto& /*only a worker sends it*/) {},
+      },
+      message);
   send_what_is_due(now);
 }
 
@@ -71,7 +75,8 @@ void WorkerMachine::take(Time now, const proto::Welcome& welcome) {
   if (seated_ && !replaced) return;
   if (replaced) {
     lose_chief(now, "was replaced");
-    note_drop(now, log_.rewind(), "only the chief that died had them, and it may not have written them");
+    note_drop(now, log_.rewind(),
+              "only the chief that died had them, and it may not have written them");
   }
   if (lost_since_) out_.warnings.emplace_back("connected to the chief again");
   lost_since_.reset();
@@ -187,7 +192,8 @@ void WorkerMachine::note_drop(Time now, std::uint64_t calls, std::string_view wh
   last_drop_ = why;
   if (now < next_drop_warning_) return;
   next_drop_warning_ = now + 60s;
-  out_.warnings.push_back(fmt::format("{} lost so far: {}", counted(dropped_calls_, "log call"), why));
+  out_.warnings.push_back(
+      fmt::format("{} lost so far: {}", counted(dropped_calls_, "log call"), why));
 }
 
 std::shared_ptr<const Completion> WorkerMachine::start_round(Time now,

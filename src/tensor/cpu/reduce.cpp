@@ -31,9 +31,8 @@ void for_each_run(const Layout& layout, std::int64_t longest, Visit visit) {
 }
 
 double real_at(const char* address, DType dtype) {
-  return core::with_type(dtype, [&]<class T>(T) {
-    return static_cast<double>(core::widen(core::load<T>(address)));
-  });
+  return core::with_type(
+      dtype, [&]<class T>(T) { return static_cast<double>(core::widen(core::load<T>(address))); });
 }
 
 core::Int128 integer_at(const char* address, DType dtype) {
@@ -210,9 +209,10 @@ void pack_on_cpu(const TensorView& view, char* out) {
   const Layout layout = layout_of({.value = &view}, Order::row_major);
   const std::size_t size = size_of(view.dtype);
   const bool dense = layout.axes[0].strides[value_operand] == static_cast<std::int64_t>(size);
-  for_each_run(layout, dense ? layout.axes[0].extent : 1, [&](const Pointers& at, std::size_t length) {
-    std::memcpy(std::exchange(out, out + (length * size)), at[value_operand], length * size);
-  });
+  for_each_run(
+      layout, dense ? layout.axes[0].extent : 1, [&](const Pointers& at, std::size_t length) {
+        std::memcpy(std::exchange(out, out + (length * size)), at[value_operand], length * size);
+      });
 }
 
 }  // namespace gatherd::tensor

@@ -27,7 +27,8 @@ constexpr std::size_t most_lanes = 8;
 HWY_INLINE void prefetch_ahead(const char* address) {
   constexpr std::uintptr_t distance = 2048;
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie beyond the array.
-  hwy::Prefetch(reinterpret_cast<const char*>(reinterpret_cast<std::uintptr_t>(address) + distance));
+  hwy::Prefetch(
+      reinterpret_cast<const char*>(reinterpret_cast<std::uintptr_t>(address) + distance));
 }
 
 template <class T>
@@ -65,7 +66,8 @@ HWY_INLINE Vector load_wide(const char* first, std::size_t index) {
     return hn::PromoteTo(doubles, load_lanes(floats, address));
   } else {
     const hn::Rebind<std::int32_t, Doubles> words;
-    const auto bits = hn::PromoteTo(words, load_lanes(hn::Rebind<std::uint16_t, Doubles>(), address));
+    const auto bits =
+        hn::PromoteTo(words, load_lanes(hn::Rebind<std::uint16_t, Doubles>(), address));
     if constexpr (std::is_same_v<T, core::Half>) {
       return hn::PromoteTo(doubles, half_to_float(words, bits));
     } else {

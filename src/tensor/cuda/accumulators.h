@@ -138,7 +138,8 @@ struct WeightedTotal {
   /// A bad weight leaves NaN as the total weight, which the host turns into an error.
   GATHERD_KERNEL_CODE void add(double x, double weight) {
     if (weight == 0) return;
-    cell.weight += core::is_valid_weight(weight) ? weight : std::numeric_limits<double>::quiet_NaN();
+    cell.weight +=
+        core::is_valid_weight(weight) ? weight : std::numeric_limits<double>::quiet_NaN();
     const double product = x * weight;
     core::add_compensated(cell.value, cell.residue, product);
     if (core::is_finite(product)) cell.residue += std::fma(x, weight, -product);

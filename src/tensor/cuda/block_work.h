@@ -66,8 +66,8 @@ GATHERD_KERNEL_CODE void reduce_tiles(Block& block, const Launch& launch) {
   const auto* tasks = reinterpret_cast<const Task*>(table);
   block.each_thread([&](unsigned thread) GATHERD_INLINE {
     if (thread > 0) return;
-    shared.task =
-        tasks[launch.direct ? block.index() : task_of_tile(tasks, launch.task_count, block.index())];
+    shared.task = tasks[launch.direct ? block.index()
+                                      : task_of_tile(tasks, launch.task_count, block.index())];
   });
   block.each_thread([&](unsigned thread) GATHERD_INLINE {
     const auto* axes = reinterpret_cast<const Axis*>(table + launch.axes_offset);
@@ -76,7 +76,8 @@ GATHERD_KERNEL_CODE void reduce_tiles(Block& block, const Launch& launch) {
 
   const std::int64_t skipped = (block.index() - task.first_tile) * task.tile_elements;
   const std::int64_t left = task.count - skipped;
-  const Tile tile{task.first_element + skipped, left < task.tile_elements ? left : task.tile_elements};
+  const Tile tile{task.first_element + skipped,
+                  left < task.tile_elements ? left : task.tile_elements};
   if (task.work == Work::pack) {
     block.each_thread([&](unsigned thread) GATHERD_INLINE {
       pack_share(task, shared.axes.data(), tile, thread, launch.host + task.pack_offset);
@@ -86,9 +87,9 @@ GATHERD_KERNEL_CODE void reduce_tiles(Block& block, const Launch& launch) {
   block.each_thread([&](unsigned thread) GATHERD_INLINE {
     shared.states[thread] = reduce_share(task, shared.axes.data(), tile, thread);
   });
-  State* result = launch.direct
-                      ? reinterpret_cast<State*>(launch.host + launch.table_bytes) + task.output
-                      : reinterpret_cast<State*>(launch.device + launch.table_bytes) + block.index();
+  State* result =
+      launch.direct ? reinterpret_cast<State*>(launch.host + launch.table_bytes) + task.output
+                    : reinterpret_cast<State*>(launch.device + launch.table_bytes) + block.index();
   fold_block(block, task.reducer, task.domain, result);
 }
 

@@ -98,7 +98,8 @@ class CudaDriver final : public Driver {
     const cudaError_t status = cudaStreamIsCapturing(stream, &capture);
     if (status == cudaErrorStreamCaptureImplicit || capture != cudaStreamCaptureStatusNone) {
       cudaGetLastError();
-      throw InvalidData("a CUDA graph is being captured; pass its outputs after the replay instead");
+      throw InvalidData(
+          "a CUDA graph is being captured; pass its outputs after the replay instead");
     }
     check(status, "use the tensor's stream");
     Launch argument = launch;

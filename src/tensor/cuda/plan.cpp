@@ -57,9 +57,9 @@ Task& Plan::add_task(const Operands& operands, Order order) {
 void Plan::add_reduction(const Operands& operands) {
   Task& task = add_task(operands, Order::fastest);
   const std::size_t size = size_of(task.dtype[value_operand]);
-  const bool dense =
-      operands.weight == nullptr && operands.where == nullptr && task.axis_count == 1 &&
-      axes_.back().strides[value_operand] == static_cast<std::int64_t>(size);
+  const bool dense = operands.weight == nullptr && operands.where == nullptr &&
+                     task.axis_count == 1 &&
+                     axes_.back().strides[value_operand] == static_cast<std::int64_t>(size);
   task.work = dense ? Work::reduce_dense : Work::reduce_strided;
   task.output = static_cast<std::uint32_t>(outputs_.size() - 1);
   task.reducer = outputs_.back().reducer;
@@ -74,7 +74,8 @@ std::size_t Plan::add_pack(const TensorView& view, std::int64_t first, std::int6
   task.count = count;
   task.pack_offset = packed_bytes_;
   packed_bytes_ +=
-      divide_up(static_cast<std::uint64_t>(count) * size_of(view.dtype), vector_bytes) * vector_bytes;
+      divide_up(static_cast<std::uint64_t>(count) * size_of(view.dtype), vector_bytes) *
+      vector_bytes;
   return task.pack_offset;
 }
 

@@ -7,7 +7,8 @@
 
 namespace gatherd::tensor::gpu {
 
-/// The work of one call on one stream, as the table that the kernels read. `clear` keeps the memory.
+/// The work of one call on one stream, as the table that the kernels read. `clear` keeps the
+/// memory.
 class Plan {
  public:
   void clear();
@@ -26,7 +27,9 @@ class Plan {
 
   [[nodiscard]] std::size_t host_bytes() const { return packed_offset() + packed_bytes_; }
   [[nodiscard]] std::size_t device_bytes() const;
-  [[nodiscard]] std::span<const KernelCall> kernels() const { return {kernels_.data(), kernel_count_}; }
+  [[nodiscard]] std::span<const KernelCall> kernels() const {
+    return {kernels_.data(), kernel_count_};
+  }
 
   /// Writes the table to `host`.
   Launch write_table(char* host, char* device) const;

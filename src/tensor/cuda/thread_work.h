@@ -159,9 +159,10 @@ GATHERD_KERNEL_CODE State reduce_share(const Task& task, const Axis* axes, Tile 
   if (task.work == Work::reduce_dense) {
     return core::with_type(task.dtype[value_operand], [&]<class T>(T) GATHERD_INLINE {
       const char* first = task.base[value_operand] + (tile.first * std::int64_t{sizeof(T)});
-      return with_accumulator<decltype(core::widen(T{}))>(task, [&](auto accumulator) GATHERD_INLINE {
-        return read_dense<T>(accumulator, first, tile.count, thread);
-      });
+      return with_accumulator<decltype(core::widen(T{}))>(
+          task, [&](auto accumulator) GATHERD_INLINE {
+            return read_dense<T>(accumulator, first, tile.count, thread);
+          });
     });
   }
   if (task.source[weight_operand] != Source::absent) {

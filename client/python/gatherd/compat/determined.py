@@ -73,9 +73,13 @@ class DistributedContext:
                     "a job that spans hosts needs chief_ip, and the same GATHERD_TOKEN on every "
                     "rank; make one with `gatherd token`"
                 )
-            meeting_point = f"tcp://[{chief_ip}]:{port}" if ":" in chief_ip else f"tcp://{chief_ip}:{port}"
+            meeting_point = (
+                f"tcp://[{chief_ip}]:{port}" if ":" in chief_ip else f"tcp://{chief_ip}:{port}"
+            )
         directory = os.environ.get("GATHERD_DIR") or f"gatherd-runs/determined-{port}"
-        return open_worker(directory, rank=self.rank, world_size=self.size, meeting_point=meeting_point)
+        return open_worker(
+            directory, rank=self.rank, world_size=self.size, meeting_point=meeting_point
+        )
 
     @classmethod
     def from_torch_distributed(cls, chief_ip: str | None = None) -> DistributedContext:

@@ -47,7 +47,9 @@ def barrier(**kwargs: Any) -> Any:
     if worker is None:
         return _FinishedHandle() if kwargs.get("async_op") else None
     if kwargs.get("async_op"):
-        return worker.barrier(kwargs.get("tag"), timeout=kwargs.get("timeout"), group=group, async_op=True)
+        return worker.barrier(
+            kwargs.get("tag"), timeout=kwargs.get("timeout"), group=group, async_op=True
+        )
     return worker.barrier(kwargs.get("tag"), timeout=kwargs.get("timeout"), group=group)
 
 
@@ -58,14 +60,18 @@ def all_reduce(tensor: Any, op: str = "SUM", group: Any = None) -> Any:
     """
     name = op.upper()
     if name not in _OPS_OF_THE_CHIEF and name not in _LOCAL_OPS:
-        raise InvalidArgument(f"op is {op!r}, and must be one of {', '.join([*_OPS_OF_THE_CHIEF, *_LOCAL_OPS])}")
+        raise InvalidArgument(
+            f"op is {op!r}, and must be one of {', '.join([*_OPS_OF_THE_CHIEF, *_LOCAL_OPS])}"
+        )
     if not _is_tensor(tensor) and not isinstance(tensor, Number):
         raise UnsupportedType(f"all_reduce takes a tensor or a number, not {type(tensor).__name__}")
     worker, members = _call_on(group)
     if worker is None:
         return tensor
     if name in _LOCAL_OPS:
-        result = functools.reduce(_LOCAL_OPS[name], worker.allgather(tensor, tag=name, group=members))
+        result = functools.reduce(
+            _LOCAL_OPS[name], worker.allgather(tensor, tag=name, group=members)
+        )
     elif _is_tensor(tensor):
         result = worker.allreduce(tensor, _OPS_OF_THE_CHIEF[name], group=members)
     else:
@@ -122,7 +128,9 @@ def _call_on(group: Any) -> tuple[Worker | None, Group | None]:
     distributed = sys.modules.get("torch.distributed")
     if distributed and isinstance(group, distributed.ProcessGroup):
         group = distributed.get_process_group_ranks(group)
-    elif distributed and isinstance(group, int) and group == distributed.GroupMember.NON_GROUP_MEMBER:
+    elif (
+        distributed and isinstance(group, int) and group == distributed.GroupMember.NON_GROUP_MEMBER
+    ):
         return None, None
     members = group if isinstance(group, Group) else worker.group(group)
     return (worker, members) if worker.rank in members.ranks else (None, None)

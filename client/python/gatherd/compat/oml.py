@@ -28,14 +28,21 @@ def is_main_process() -> bool:
     return (job_place() or (0, 0))[0] == 0
 
 
-def sync_dicts_ddp(outputs_from_device: dict[str, Any], world_size: int, device: Any = "cpu") -> dict[str, Any]:
+def sync_dicts_ddp(
+    outputs_from_device: dict[str, Any], world_size: int, device: Any = "cpu"
+) -> dict[str, Any]:
     """Joins every rank's dict key by key. With no job, the data comes back unchanged."""
     if world_size < 1 or not is_ddp():
         if world_size > 1:
-            warn(f"sync_dicts_ddp got world_size={world_size}, but this process is not part of a job, so the data is returned unchanged", WarningDDP)
+            warn(
+                f"sync_dicts_ddp got world_size={world_size}, but this process is not part of a job, so the data is returned unchanged",
+                WarningDDP,
+            )
         return outputs_from_device
     if world_size != get_world_size_safe():
-        raise InvalidArgument(f"world_size is {world_size}, and the job has {get_world_size_safe()} ranks")
+        raise InvalidArgument(
+            f"world_size is {world_size}, and the job has {get_world_size_safe()} ranks"
+        )
     worker = job_worker()
     if worker is None:
         return merge_list_of_dicts([outputs_from_device], device)
@@ -43,10 +50,14 @@ def sync_dicts_ddp(outputs_from_device: dict[str, Any], world_size: int, device:
     return merged
 
 
-def merge_list_of_dicts(list_of_dicts: Sequence[Mapping[str, Any]], device: Any = "cpu") -> dict[str, Any]:
+def merge_list_of_dicts(
+    list_of_dicts: Sequence[Mapping[str, Any]], device: Any = "cpu"
+) -> dict[str, Any]:
     """Joins each key's lists, tuples, arrays or tensors on axis 0, within this process."""
     keys = dict.fromkeys(key for columns in list_of_dicts for key in columns)
-    return {key: _joined(key, [columns.get(key) for columns in list_of_dicts], device) for key in keys}
+    return {
+        key: _joined(key, [columns.get(key) for columns in list_of_dicts], device) for key in keys
+    }
 
 
 def _joined(key: str, parts: list[Any], device: Any) -> Any:
@@ -62,4 +73,6 @@ def _joined(key: str, parts: list[Any], device: Any) -> Any:
         import torch
 
         return torch.cat([part.to(device) for part in parts])
-    raise UnsupportedType(f"key {key!r}: only lists, tuples, arrays and tensors can be merged, not {kind.__name__}")
+    raise UnsupportedType(
+        f"key {key!r}: only lists, tuples, arrays and tensors can be merged, not {kind.__name__}"
+    )

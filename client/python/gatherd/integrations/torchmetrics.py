@@ -44,7 +44,9 @@ def compute(
     gathered = worker.allgather((layout, snapshots, owners), tag=tag, timeout=timeout, group=group)
 
     ranks = group.ranks if group else range(worker.world_size)
-    if odd := [rank for rank, (other, _, _) in zip(ranks, gathered, strict=True) if other != gathered[0][0]]:
+    if odd := [
+        rank for rank, (other, _, _) in zip(ranks, gathered, strict=True) if other != gathered[0][0]
+    ]:
         raise Mismatch(f"the metrics of ranks {odd} differ from those of rank {ranks[0]}", odd)
     with _restored_afterwards(list(parts.values())):
         for name, part in parts.items():
@@ -88,7 +90,9 @@ def _moved(state: Any, device: torch.device) -> Any:
 
 @contextmanager
 def _restored_afterwards(parts: list[Metric]) -> Iterator[None]:
-    saved = [{key: getattr(part, key) for key in (*part._reductions, *_BOOKKEEPING)} for part in parts]
+    saved = [
+        {key: getattr(part, key) for key in (*part._reductions, *_BOOKKEEPING)} for part in parts
+    ]
     try:
         yield
     finally:

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <cstddef>
+
+namespace gatherd::test {
+
+/// How often this thread has called `operator new`.
+std::size_t allocations_of_this_thread();
+
+}  // namespace gatherd::test

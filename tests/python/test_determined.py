@@ -1,0 +1,137 @@
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from determined import util as real_util
+from determined.pytorch import _metric_utils as real
+
+from gatherd.compat import determined
+from gatherd.compat.determined import DistributedContext
+from harness import cli, error_of, wait_for
+
+
+def in_threads(machines, per_machine, body, **options):
+    def one(rank):
+        context = DistributedContext(
+            rank=rank,
+            size=machines * per_machine,
+            local_rank=rank % per_machine,
+            local_size=per_machine,
+            cross_rank=rank // per_machine,
+            cross_size=machines,
+            **options,
+        )
+        try:
+            return body(context)
+        finally:
+            context.close()
+
+    with ThreadPoolExecutor(machines * per_machine) as pool:
+        return list(pool.map(one, range(machines * per_machine)))
+
+
+def every_call(context):
+    names = (
+        "gather",
+        "allgather",
+        "broadcast",
+        "gather_local",
+        "allgather_local",
+        "broadcast_local",
+    )
+    return [getattr(context, name)(context.get_rank()) for name in names]
+
+
+def test_a_context_of_one_needs_no_chief(tmp_path):
+    assert in_threads(1, 1, every_call) == [[[0], [0], 0, [0], [0], 0]]
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.fixture
+def across_hosts(monkeypatch):
+    """The options of a job that meets over TCP, on a port that nobody else can be given."""
+    monkeypatch.setenv("GATHERD_TOKEN", cli("token").stdout)
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        yield {"chief_ip": "127.0.0.1", "pub_port": reserved.getsockname()[1] - 2, "port_offset": 2}
+
+
+def test_local_calls_stay_on_their_machine(across_hosts):
+    everyone = [0, 1, 2, 3]
+    assert in_threads(2, 2, every_call, force_tcp=True, **across_hosts) == [
+        [everyone, everyone, 0, [0, 1], [0, 1], 0],
+        [None, everyone, 0, None, [0, 1], 0],
+        [None, everyone, 0, [2, 3], [2, 3], 2],
+        [None, everyone, 0, None, [2, 3], 2],
+    ]
+
+
+def test_across_hosts_it_needs_a_token(across_hosts, monkeypatch):
+    monkeypatch.delenv("GATHERD_TOKEN")
+    assert "GATHERD_TOKEN" in str(error_of(in_threads, 2, 1, every_call, **across_hosts))
+
+
+def test_rank_0_may_close_first(across_hosts):
+    closed = []
+
+    def body(context):
+        if context.rank == 0:
+            closed.append(context.close())
+        wait_for(lambda: closed)
+        return context.allgather_local(context.rank) if context.cross_rank else None
+
+    assert in_threads(2, 2, body, **across_hosts)[3] == [2, 3]
+
+
+def test_from_torch_distributed_shares_an_open_worker(job):
+    def body(w):
+        context = DistributedContext.from_torch_distributed()
+        result = context.allgather(
+            (context.get_local_rank(), context.get_size(), context.get_num_agents())
+        )
+        context.close()
+        return result, w.allgather(0)
+
+    shared = {"WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2, "GROUP_RANK": 0, "GROUP_WORLD_SIZE": 1}
+    ranks = [
+        job.start(rank, 2, body, env=shared | {"RANK": rank, "LOCAL_RANK": rank})
+        for rank in range(2)
+    ]
+    assert [rank.result() for rank in ranks] == [([(0, 2, 1), (1, 2, 1)], [0, 0])] * 2
+
+
+def test_the_metric_helpers_return_what_determineds_do():
+    def body(context):
+        rank = context.rank
+        batches = [
+            {"loss": rank + i, "maybe": rank or None, "array": np.array([rank, 1.0])}
+            for i in range(0 if rank == 1 else 2)
+        ]
+        metrics = {"acc": rank / 4} if batches else {}
+        ours = (
+            determined.combine_metrics_across_processes(context, metrics, len(batches)),
+            determined.combine_and_average_training_metrics(context, batches),
+        )
+        theirs = (
+            real._combine_metrics_across_processes(context, metrics, len(batches)),
+            real._combine_and_average_training_metrics(context, batches),
+        )
+        assert (ours[1] is batches) == (rank != 0)
+        return ours, theirs
+
+    results = in_threads(1, 3, body)
+    for ours, theirs in results:
+        assert repr(ours) == repr(theirs)
+    assert results[0][0][0] == ({"acc": [0, 0.5]}, [2, 2])
+    assert results[0][0][1][0]["array"].shape == ()
+
+
+def test_transposing():
+    rows = [{"a": 1, "b": 3}, {"a": 2, "b": 4}]
+    columns = determined.list_to_dict([*rows, {"c": 5}])
+    assert columns == real_util._list_to_dict([*rows, {"c": 5}])
+    assert determined.dict_to_list(determined.list_to_dict(rows)) == rows
+    with pytest.raises(ValueError, match="one length"):
+        determined.dict_to_list(columns)

@@ -1,0 +1,73 @@
+import sys
+
+import numpy as np
+import pytest
+import torch
+from sklearn.datasets import load_digits
+
+import ddp
+import digits
+import retrieval
+from harness import BUILT, ROOT, cli
+
+
+def launch(job, ranks, *command):
+    result = cli("run", "-n", ranks, "--dir", job.dir, "--", *command)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_four_uneven_ranks_get_the_loss_and_accuracy_of_one_process(job):
+    launch(job, 4, sys.executable, ROOT / "examples" / "digits.py", "--epochs", 5)
+    images, labels = digits.shuffled_digits()
+    network = digits.Network()
+    train, val = [], []
+    for _ in range(5):
+        for start in range(0, digits.TRAINING_SAMPLES, digits.BATCH):
+            batch = slice(start, start + digits.BATCH)
+            losses, _, gradient = network.evaluate(images[batch], labels[batch])
+            network.parameters -= digits.LEARNING_RATE * gradient / digits.BATCH
+            train.append((losses.mean(), np.linalg.norm(gradient / digits.BATCH)))
+        losses, correct, _ = network.evaluate(
+            images[digits.TRAINING_SAMPLES :], labels[digits.TRAINING_SAMPLES :]
+        )
+        val.append((losses.mean(), correct.mean()))
+
+    def recorded(phase, *keys):
+        return [
+            [row["metrics"][key] for key in keys] for row in job.rows() if row["phase"] == phase
+        ]
+
+    np.testing.assert_allclose(recorded("train", "loss", "grad_norm"), train, rtol=1e-10)
+    np.testing.assert_allclose(recorded("val", "loss", "accuracy"), val, rtol=1e-10)
+    assert val[-1][1] > 0.9 and {row["ranks"] for row in job.rows()} == {4}
+
+
+def test_the_cpp_example_fits_its_line(job):
+    assert "from 600 points" in launch(job, 3, BUILT / "line_fit")
+    [fit] = [row["metrics"] for row in job.rows() if row["phase"] == "fit"]
+    assert (fit["slope"], fit["intercept"]) == pytest.approx((2, 1), abs=0.02)
+
+
+def test_retrieval_from_padded_shards_gets_exactly_one_processs_score(job):
+    launch(job, 4, sys.executable, ROOT / "examples" / "retrieval.py")
+    images, labels = load_digits(return_X_y=True)
+    assert len(labels) % 4 != 0
+    score = retrieval.precision_at_1(retrieval.embed(images), labels)
+    assert job.rows()[0]["metrics"] == {"precision_at_1": score}
+
+
+def test_ddp_logs_the_loss_per_token_and_the_norm_of_the_shared_gradient(job):
+    launch(job, 2, sys.executable, ROOT / "examples" / "ddp.py", "--steps", 20)
+    model = ddp.make_model()
+    tokens, targets, real = map(
+        torch.cat, zip(*(ddp.make_batch(0, rank) for rank in range(2)), strict=True)
+    )
+    losses = ddp.token_losses(model, tokens, targets)
+    ((losses * real).sum() / tokens.numel()).backward()
+    norm = torch.cat([parameter.grad.ravel() for parameter in model.parameters()]).norm()
+    first, *_, last = (row["metrics"] for row in job.rows())
+    assert (first["loss"], first["grad_norm"]) == pytest.approx(
+        (losses[real].mean().item(), norm.item()), rel=1e-3
+    )
+    assert last["loss"] < first["loss"] / 2 and last["tokens_per_s"] > 0
