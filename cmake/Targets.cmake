@@ -10,7 +10,7 @@ function(gatherd_configure target)
   target_include_directories(${target} PRIVATE "${gatherd_SOURCE_DIR}" "${gatherd_SOURCE_DIR}/src")
   target_link_libraries(${target} PRIVATE fmt::fmt)
   # Compensated sums rely on each operation being rounded as written.
-  set(flags -ffp-contract=off -Wall -Wextra -Wshadow -Wconversion)
+  set(flags -ffp-contract=off -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     # GCC reports these wrongly inside std::variant, std::optional and std::string.
     list(APPEND flags -Wno-maybe-uninitialized -Wno-restrict -Wno-free-nonheap-object)

@@ -73,7 +73,8 @@ class LineSorter {
   }
 
   void warn(const std::string& problem) {
-    if (++warnings_ > most_warnings && warnings_ % 1000 != 0) return;
+    ++warnings_;
+    if (warnings_ > most_warnings && warnings_ % 1000 != 0) return;
     report("warning", fmt::format("line {}: {}{}", line_number_, problem,
                                   warnings_ == most_warnings
                                       ? "; from now on only every 1000th problem is shown"

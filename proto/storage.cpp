@@ -11,7 +11,7 @@ Storage::Storage(std::size_t size)
 
 Bytes copy_of(std::string_view source) {
   Storage storage(source.size());
-  std::copy(source.begin(), source.end(), storage.data());
+  std::ranges::copy(source, storage.data());
   return std::move(storage).freeze();
 }
 

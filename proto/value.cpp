@@ -65,9 +65,7 @@ bool operator==(const Value& a, const Value& b) {
 
 bool operator==(const Tuple& a, const Tuple& b) { return a.items == b.items; }
 
-bool operator==(const Dict& a, const Dict& b) {
-  return std::equal(a.begin(), a.end(), b.begin(), b.end());
-}
+bool operator==(const Dict& a, const Dict& b) { return std::ranges::equal(a, b); }
 
 namespace {
 

@@ -23,7 +23,7 @@ void Accumulation::add(const CapturedValues& values) {
   }
 }
 
-void Accumulation::reset() {
+void Accumulation::clear() {
   const std::lock_guard lock(mutex_);
   table_ = std::make_unique<core::MetricTable>();
   waiting_.clear();

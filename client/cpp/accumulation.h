@@ -13,7 +13,7 @@ class Accumulation {
  public:
   /// The capture must be submitted.
   void add(const CapturedValues& values);
-  void reset();
+  void clear();
   void copy_into(Capture& capture);
 
  private:

@@ -214,7 +214,7 @@ BorrowedCapture::BorrowedCapture(std::size_t max_bytes) : capture_(std::move(spa
 }
 
 BorrowedCapture::~BorrowedCapture() {
-  capture_->reset();
+  capture_->reset(0);
   spare_capture = std::move(capture_);
 }
 

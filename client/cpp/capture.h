@@ -52,7 +52,7 @@ struct Measurement {
 class Capture {
  public:
   /// Starts over, and keeps the memory.
-  void reset(std::size_t max_bytes = SIZE_MAX);
+  void reset(std::size_t max_bytes);
 
   void add_number(std::string_view name, double value) {
     begin_key(name, 0);

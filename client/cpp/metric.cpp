@@ -82,6 +82,6 @@ void Accumulator::add(std::span<const NamedMetric> metrics) {
   accumulation_->add(capture->values());
 }
 
-void Accumulator::reset() { accumulation_->reset(); }
+void Accumulator::reset() { accumulation_->clear(); }
 
 }  // namespace gatherd

@@ -108,9 +108,9 @@ constexpr std::array<Setting, 10> settings = {{
        return set_size(value, options.settings.max_log_bytes);
      }},
     {"per_rank", Type::list, "GLOB,...", "Also record each rank's value of these keys",
-     "a list of at most 100 globs, such as [\"loss\", \"mem/*\"]", set_per_rank},
+     R"(a list of at most 100 globs, such as ["loss", "mem/*"])", set_per_rank},
     {"log_level", Type::text, "LEVEL", "What the terminal shows: info (default), warning, error",
-     "\"info\", \"warning\" or \"error\"", set_log_level},
+     R"("info", "warning" or "error")", set_log_level},
 }};
 
 }  // namespace

@@ -73,7 +73,7 @@ Ranks Factions::except_larger_than(std::size_t size) const {
     if (ranks.size() <= size) chosen.insert(chosen.end(), ranks.begin(), ranks.end());
   }
   std::ranges::sort(chosen);
-  chosen.erase(std::unique(chosen.begin(), chosen.end()), chosen.end());
+  chosen.erase(std::ranges::unique(chosen).begin(), chosen.end());
   return chosen;
 }
 

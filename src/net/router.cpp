@@ -98,13 +98,13 @@ struct Router::Sockets {
     const auto resolved = address.resolved();
     if (!resolved)
       throw Error(fmt::format("cannot bind: no host is named {}", quote(address.host)));
-    bound = address;
+    Address& actual = bound.emplace(address);
     if (address.is_tcp && !token.empty()) require_token(token);
     if (!address.is_tcp) require_unused(address.host);
     router.set(zmq::sockopt::ipv6, resolved->is_ipv6());
     router.bind(resolved->text());
     if (address.is_tcp) {
-      bound->port = Address::parse(router.get(zmq::sockopt::last_endpoint)).port;
+      actual.port = Address::parse(router.get(zmq::sockopt::last_endpoint)).port;
     } else {
       chmod(address.host.c_str(), S_IRUSR | S_IWUSR);
     }
@@ -170,9 +170,9 @@ bool Router::wait(std::chrono::milliseconds timeout, int other_descriptor) {
 }
 
 int Router::check_handshakes() {
-  if (!sockets_->monitor) return 0;
-  sockets_->authenticate();
-  return sockets_->monitor->take_failures();
+  auto& monitor = sockets_->monitor;
+  if (monitor) sockets_->authenticate();
+  return monitor ? monitor->take_failures() : 0;
 }
 
 void remove_private_socket(const std::string& path) {

@@ -10,8 +10,6 @@ thread_local std::size_t allocations = 0;
 
 void* real_new(std::size_t size) asm("__real__Znwm");
 void* real_array_new(std::size_t size) asm("__real__Znam");
-void* counted_new(std::size_t size) asm("__wrap__Znwm");
-void* counted_array_new(std::size_t size) asm("__wrap__Znam");
 
 void* counted_new(std::size_t size) {
   ++allocations;

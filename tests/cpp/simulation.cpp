@@ -58,8 +58,7 @@ Simulation::Simulation(Options options) : random(options.seed), options_(std::mo
 }
 
 SimulatedWorker& Simulation::worker(Rank rank) {
-  return *std::find_if(workers_.rbegin(), workers_.rend(),
-                       [&](const auto& worker) { return worker.rank == rank; });
+  return *std::ranges::find(workers_.rbegin(), workers_.rend(), rank, &SimulatedWorker::rank);
 }
 
 SimulatedWorker& Simulation::add_worker(Rank rank) {

@@ -246,7 +246,7 @@ TEST_CASE("tiles and offsets are right beyond 2^32 elements") {
   plan.begin_output(Reducer::sum, proto::Domain::integer);
   plan.add_reduction({&view});
   plan.finish();
-  std::vector<State> host(plan.host_bytes() / sizeof(State) + 1);
+  std::vector<State> host((plan.host_bytes() / sizeof(State)) + 1);
   const Launch launch = plan.write_table(reinterpret_cast<char*>(host.data()), nullptr);
   const auto task = core::load<Task>(launch.host);
   CHECK(launch.tile_count <= 4096);

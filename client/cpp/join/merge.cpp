@@ -46,8 +46,7 @@ std::vector<Run> unique_rows(const Column& column, std::size_t& dropped) {
       rows.emplace_back(std::move(id), Run{all.member, row++, 1});
     }
   }
-  std::stable_sort(rows.begin(), rows.end(),
-                   [](const auto& a, const auto& b) { return a.first < b.first; });
+  std::ranges::stable_sort(rows, {}, &std::pair<RowId, Run>::first);
   std::vector<Run> runs;
   for (std::size_t i = 0; i < rows.size(); ++i) {
     if (i == 0 || rows[i].first != rows[i - 1].first) runs.push_back(rows[i].second);

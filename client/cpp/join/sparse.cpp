@@ -20,6 +20,12 @@ struct Entry {
   const char* row;
 };
 
+std::vector<Array> each(const std::vector<IndexedSlices>& members, Array IndexedSlices::* field) {
+  std::vector<Array> arrays(members.size());
+  std::ranges::transform(members, arrays.begin(), field);
+  return arrays;
+}
+
 bool is_empty(const IndexedSlices& slices) {
   return slices.indices.data.empty() && slices.values.data.empty();
 }
@@ -78,8 +84,7 @@ std::vector<Entry> checked_entries(const std::vector<IndexedSlices>& members, co
 /// They keep their type if all the members that have any agree on it.
 Array indices_like(const std::vector<IndexedSlices>& members,
                    const std::vector<std::int64_t>& indices) {
-  std::vector<Array> given;
-  for (const IndexedSlices& member : members) given.push_back(member.indices);
+  const std::vector<Array> given = each(members, &IndexedSlices::indices);
   Array result = model_among(given);
   const auto differs = [&](const Array& a) { return !a.data.empty() && a.dtype != result.dtype; };
   if (indices.empty() || std::ranges::any_of(given, differs)) result.dtype = DType::i64;
@@ -95,8 +100,7 @@ IndexedSlices join(const std::vector<IndexedSlices>& members, const Ranks& ranks
                    bool coalesce, const std::string& title) {
   std::vector<Entry> entries = checked_entries(members, ranks, title);
   if (coalesce) std::ranges::stable_sort(entries, {}, &Entry::index);
-  std::vector<Array> given;
-  for (const IndexedSlices& member : members) given.push_back(member.values);
+  const std::vector<Array> given = each(members, &IndexedSlices::values);
   const Array& model = model_among(given);
   const DType input = model.dtype == DType::opaque ? DType::f64 : model.dtype;
   const proto::Reducer op = mean ? proto::Reducer::mean : proto::Reducer::sum;

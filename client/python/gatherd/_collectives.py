@@ -187,7 +187,7 @@ class Collectives:
         group: Group | None = None,
         async_op: bool = False,
     ) -> Any:
-        """Returns every member's object on `dst`, by default the lowest rank, and None elsewhere."""
+        """Returns every member's object on `dst`, by default the lowest rank, else None."""
         common = (tag, timeout, group, async_op)
         return _outcome(self._session.gather(common, obj, dst), async_op)
 

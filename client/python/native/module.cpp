@@ -41,7 +41,7 @@ void bind_metrics(nb::module_& module) {
   nb::class_<client::Accumulation>(module, "Accumulation")
       .def(nb::init<>())
       .def("add", accumulate, any)
-      .def("reset", &client::Accumulation::reset);
+      .def("reset", &client::Accumulation::clear);
 }
 
 void bind_record(nb::module_& module) {

@@ -99,7 +99,7 @@ nb::object array_helper(const char* name) {
 void translate_errors() { nb::register_exception_translator(translate); }
 
 void rethrow_as_error(const nb::python_error& error) {
-  if (!error.matches(PyExc_Exception)) throw error;
+  if (!error.matches(PyExc_Exception)) throw;
   if (error.matches(PyExc_TypeError)) throw UnsupportedType(message_of(error));
   throw InvalidData(describe(error));
 }

@@ -35,7 +35,7 @@ nb::object array_helper(const char* name);
 /// Makes C++ errors surface as the classes of `gatherd._errors`.
 void translate_errors();
 
-/// Throws the `Error` that stands for an ordinary Python exception. Others, such as
+/// Throws the `Error` that stands for the Python exception being handled. Others, such as
 /// `KeyboardInterrupt`, pass unchanged.
 [[noreturn]] void rethrow_as_error(const nb::python_error& error);
 

@@ -35,9 +35,7 @@ class Shape {
   /// The product of the extents. Empty if one is negative or the product exceeds 2^56.
   [[nodiscard]] std::optional<std::int64_t> element_count() const;
 
-  friend bool operator==(const Shape& a, const Shape& b) {
-    return std::equal(a.begin(), a.end(), b.begin(), b.end());
-  }
+  friend bool operator==(const Shape& a, const Shape& b) { return std::ranges::equal(a, b); }
 
  private:
   std::array<std::int64_t, max_size> extents_{};

@@ -68,8 +68,8 @@ void GroupRounds::receive(Time now, Rank from, proto::Contribution contribution)
     acknowledge(position, round);
   } else {
     member.rounds_done = round;
-    if (!open_) open_.emplace(now, attempt_, id_of(round_), spec_, ranks_);
     if (!decided_.empty() && is_large(decided_.front().outcome)) forget_delivered();
+    if (!open_) open_.emplace(now, attempt_, id_of(round_), spec_, ranks_);
     open_->arrive(now, position, std::move(contribution));
     settle();
   }
@@ -115,11 +115,11 @@ void GroupRounds::end(proto::Failure failure) {
 }
 
 void GroupRounds::settle() {
-  if (Outcome* outcome = open_ ? open_->outcome() : nullptr) {
-    Budget::Lease lease = open_->take_lease();
-    if (!is_large(*outcome)) lease.reset();
-    decide(std::move(*outcome), std::move(lease));
-  }
+  if (!open_ || open_->outcome() == nullptr) return;
+  Outcome& outcome = *open_->outcome();
+  Budget::Lease lease = open_->take_lease();
+  if (!is_large(outcome)) lease.reset();
+  decide(std::move(outcome), std::move(lease));
 }
 
 void GroupRounds::decide(Outcome outcome, Budget::Lease lease) {

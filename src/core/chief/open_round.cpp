@@ -227,7 +227,7 @@ Ranks OpenRound::awaited() const {
 }
 
 std::string OpenRound::title() const {
-  const std::string call = to_string(call_);
+  std::string call = to_string(call_);
   if (id_.group == proto::whole_job || call_.kind == proto::CallKind::local_group) return call;
   return fmt::format("{} in group {} of {}", call, quote(group_.name), ranks_text(members_));
 }

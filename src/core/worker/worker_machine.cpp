@@ -219,8 +219,9 @@ void WorkerMachine::abandon(Time now) {
     out_.warnings.emplace_back("the chief did not confirm that the last steps are in the record");
   }
   if (seated_ && goodbye_ && !goodbye_sent_) {
+    const proto::Goodbye goodbye = *goodbye_;
     send_ping(now);
-    out_.send(*goodbye_);
+    out_.send(goodbye);
   }
 }
 

@@ -26,9 +26,9 @@ constexpr std::size_t most_lanes = 8;
 /// The arithmetic keeps the processor too busy to run far enough ahead by itself.
 HWY_INLINE void prefetch_ahead(const char* address) {
   constexpr std::uintptr_t distance = 2048;
+  const std::uintptr_t ahead = reinterpret_cast<std::uintptr_t>(address) + distance;
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie beyond the array.
-  hwy::Prefetch(
-      reinterpret_cast<const char*>(reinterpret_cast<std::uintptr_t>(address) + distance));
+  hwy::Prefetch(reinterpret_cast<const char*>(ahead));
 }
 
 template <class T>

@@ -35,7 +35,8 @@ def sync_dicts_ddp(
     if world_size < 1 or not is_ddp():
         if world_size > 1:
             warn(
-                f"sync_dicts_ddp got world_size={world_size}, but this process is not part of a job, so the data is returned unchanged",
+                f"sync_dicts_ddp got world_size={world_size}, but this process is not "
+                "part of a job, so the data is returned unchanged",
                 WarningDDP,
             )
         return outputs_from_device

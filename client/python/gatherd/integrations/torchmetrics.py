@@ -76,7 +76,7 @@ def _load(part: Metric, snapshots: list[_Snapshot]) -> None:
             setattr(part, key, [item for piece in pieces for item in piece])
         else:
             stacked = torch.stack(pieces)
-            setattr(part, key, reduction(stacked) if reduction else stacked)
+            setattr(part, key, reduction(stacked) if callable(reduction) else stacked)
     part._computed = None
     part._to_sync = False
     part._update_count = sum(updates for updates, _ in snapshots)
