@@ -1,12 +1,8 @@
 cmake_minimum_required(VERSION 3.22)
 project(gatherd VERSION 0.1.0 LANGUAGES CXX)
 
-set(standalone OFF)
-if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
-  set(standalone ON)
-endif()
-option(GATHERD_TESTS "Build the tests, examples and benchmarks" ${standalone})
-option(GATHERD_PYTHON "Build the Python module" ${SKBUILD})
+option(GATHERD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(GATHERD_PYTHON "Build the Python module" OFF)
 option(GATHERD_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
