@@ -44,6 +44,9 @@ class LineSorter {
   void finish() {
     if (!line_.empty()) end_line();
     os::write_fully(STDOUT_FILENO, std::exchange(output_, {}));
+    if (worker_ != nullptr && !has_logged_ && line_number_ > 1) {
+      report("warning", "no line was logged; each must be one whole JSON object, with a step");
+    }
     if (warnings_ > most_warnings) report("warning", fmt::format("{} problems in all", warnings_));
   }
 
@@ -51,12 +54,13 @@ class LineSorter {
   static constexpr std::uint64_t most_warnings = 100;
 
   void end_line() {
-    // A progress bar may have left its text, ended by a carriage return, before the JSON.
-    const std::size_t last = line_.find_last_not_of("\r\n");
-    const std::size_t start = last == std::string::npos ? 0 : line_.rfind('\r', last) + 1;
-    const bool logged =
-        worker_ != nullptr && !passing_ && log(std::string_view(line_).substr(start));
-    output_.append(line_, 0, logged ? start : line_.size());
+    // A carriage return alone ends a line too, as a progress bar's does before the JSON.
+    for (std::string_view rest = line_; !rest.empty();) {
+      const std::size_t ending = rest.find_first_not_of("\r\n", rest.find('\r'));
+      const std::string_view piece = rest.substr(0, ending);
+      if (worker_ == nullptr || passing_ || !log(piece)) output_ += piece;
+      rest.remove_prefix(piece.size());
+    }
     line_.clear();
     passing_ = false;
     ++line_number_;
@@ -66,6 +70,7 @@ class LineSorter {
     const MetricLine line = parse_metric_line(text);
     for (const std::string& problem : line.problems) warn(problem);
     if (!line.step) return false;
+    has_logged_ = true;
     const CallSite site("standard input",
                         static_cast<int>(std::min<std::uint64_t>(line_number_, INT32_MAX)));
     worker_->log(line.metrics, *line.step, {line.phase, line.commit}, site);
@@ -88,6 +93,7 @@ class LineSorter {
   std::uint64_t warnings_ = 0;
   /// The present line is too long to hold.
   bool passing_ = false;
+  bool has_logged_ = false;
 };
 
 /// Returns the signal that ended it, or 0 at the end of the input.

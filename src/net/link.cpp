@@ -298,7 +298,8 @@ void Link::close(const std::string& error) {
   const core::Time start = now();
   Lock lock(mutex_);
   if (closing_.exchange(true)) {
-    wait_for_chief(lock, start, [&] { return stopped_; });
+    // The first may be further down this very stack, if a signal handler calls.
+    wait_for_chief(lock, start, [&] { return stopped_ || machine_.farewell(); });
     return;
   }
   std::exception_ptr interrupt;

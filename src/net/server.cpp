@@ -43,7 +43,11 @@ std::optional<core::GatheredRound> Server::gather(const std::function<bool()>& h
         machine_.note_refusal(time, "a connection with a wrong token or none");
       }
       machine_.advance(time);
-      if (!health_check()) stop();
+      if (health_check()) continue;
+      // Only here: a chief whose job is done must not admit a newcomer on its way out.
+      for (const core::Time limit = now() + 200ms; now() < limit && receive_one();) {
+      }
+      stop();
     } else if (machine_.done(time) && confirmed_.handled == submitted_) {
       stop();
     } else if (!receive_one()) {
@@ -90,8 +94,6 @@ void Server::carry_out_effects() {
 
 void Server::stop() {
   stopped_ = true;
-  for (const core::Time limit = now() + 200ms; now() < limit && receive_one();) {
-  }
   machine_.stop(now());
   carry_out_effects();
   // Ranks that are closing get their farewell once their rows are written.

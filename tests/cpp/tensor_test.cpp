@@ -9,6 +9,7 @@
 
 #include "core/reduce/element.h"
 #include "core/reduce/fold.h"
+#include "os/process.h"
 #include "tensor/cpu/reduce.h"
 #include "tests/cpp/catch.h"
 #include "tests/cpp/simulated_device.h"
@@ -22,6 +23,12 @@ using Random = std::mt19937_64;
 
 constexpr std::array all_reducers = {Reducer::mean, Reducer::sum,   Reducer::min, Reducer::max,
                                      Reducer::norm, Reducer::stats, Reducer::rate};
+
+/// GATHERD_SEEDS can lower it, for builds that run slowly.
+std::uint64_t seed_count(std::uint64_t usual) {
+  const auto chosen = os::variable("GATHERD_SEEDS");
+  return chosen ? std::min<std::uint64_t>(usual, std::stoull(*chosen)) : usual;
+}
 
 struct Tensor {
   std::vector<char> memory;
@@ -189,7 +196,7 @@ void check(const Partial& partial, const std::vector<long double>& elements) {
 TEST_CASE("the SIMD kernels of every instruction set agree with exact arithmetic") {
   for (const auto target : hwy::SupportedAndGeneratedTargets()) {
     hwy::SetSupportedTargetsForTest(target);
-    for (std::uint64_t seed = 0; seed < 260; ++seed) {
+    for (std::uint64_t seed = 0; seed < seed_count(260); ++seed) {
       const Case tensors(seed);
       for (const Reducer reducer : all_reducers) {
         INFO(hwy::TargetName(target) << ", seed " << seed << ", " << name_of(reducer));
@@ -203,7 +210,7 @@ TEST_CASE("the SIMD kernels of every instruction set agree with exact arithmetic
 TEST_CASE("the GPU kernels, on a simulated grid, agree with exact arithmetic") {
   SimulatedDevice::install();
   auto& queue = tensor::gpu::queue_for(0);
-  for (std::uint64_t seed = 0; seed < 520; ++seed) {
+  for (std::uint64_t seed = 0; seed < seed_count(520); ++seed) {
     Case tensors(seed);
     const Partial on_host =
         tensor::elementwise_on_cpu(Reducer::mean, tensors.operands(Reducer::mean));

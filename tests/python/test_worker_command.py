@@ -114,3 +114,12 @@ def test_it_keeps_reading_when_nobody_reads_its_output(job):
     pipeline = f"(seq 200000; echo '{LINE}') | {PROGRAM} worker --dir {job.dir} | head -1"
     subprocess.run(["bash", "-o", "pipefail", "-c", pipeline], check=True, capture_output=True)
     assert job.rows()[0]["step"] == 3
+
+
+def test_carriage_returns_alone_end_lines_too(job):
+    assert feed(job, f"{LINE}\r{LINE}\r") == (0, b"", "")
+    assert job.rows()[0]["metrics"]["tokens"] == 128
+
+
+def test_input_with_nothing_to_log_is_warned_of(job):
+    assert "no line was logged" in feed(job, json.dumps(json.loads(LINE), indent=2))[2]
