@@ -1,5 +1,7 @@
 #include "proto/storage.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 
 namespace gatherd {
@@ -7,7 +9,14 @@ namespace gatherd {
 Storage::Storage(std::size_t size)
     : memory_(static_cast<char*>(::operator new(size)),
               [](char* memory) { ::operator delete(memory); }),
-      size_(size) {}
+      size_(size) {
+  // Filling fresh memory in 4 KiB pages takes several times as long as the copy itself.
+  constexpr std::size_t huge_page = std::size_t{2} << 20U;
+  void* start = memory_.get();
+  if (size >= 2 * huge_page && std::align(huge_page, huge_page, start, size) != nullptr) {
+    madvise(start, size / huge_page * huge_page, MADV_HUGEPAGE);
+  }
+}
 
 Bytes copy_of(std::string_view source) {
   Storage storage(source.size());

@@ -25,7 +25,7 @@ constexpr std::size_t most_lanes = 8;
 
 /// The arithmetic keeps the processor too busy to run far enough ahead by itself.
 HWY_INLINE void prefetch_ahead(const char* address) {
-  constexpr std::uintptr_t distance = 2048;
+  constexpr std::uintptr_t distance = 4096;
   const std::uintptr_t ahead = reinterpret_cast<std::uintptr_t>(address) + distance;
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie beyond the array.
   hwy::Prefetch(reinterpret_cast<const char*>(ahead));
@@ -137,8 +137,11 @@ std::optional<Moments> moments_of(const char* first, std::size_t length) {
   const std::size_t lanes = hn::Lanes(doubles);
   const double pivot = element<T>(first, 0);
   const Vector pivots = hn::Set(doubles, pivot);
-  Vector lows = pivots;
-  Vector highs = pivots;
+  // float32 is compared as it is, twice as many at a time: the loop is bound by arithmetic.
+  constexpr bool compares_floats = std::is_same_v<T, float> && HWY_TARGET != HWY_SCALAR;
+  const std::conditional_t<compares_floats, hn::CappedTag<float, 2 * most_lanes>, Doubles> compared;
+  auto lows = hn::Set(compared, static_cast<hn::TFromD<decltype(compared)>>(pivot));
+  auto highs = lows;
   Vector sums = hn::Zero(doubles);
   Vector even_squares = sums;
   Vector odd_squares = sums;
@@ -147,8 +150,14 @@ std::optional<Moments> moments_of(const char* first, std::size_t length) {
     prefetch_ahead(first + (i * sizeof(T)));
     const Vector a = load_wide<T>(first, i);
     const Vector b = load_wide<T>(first, i + lanes);
-    lows = hn::Min(lows, hn::Min(a, b));
-    highs = hn::Max(highs, hn::Max(a, b));
+    if constexpr (compares_floats) {
+      const auto both = load_lanes(compared, first + (i * sizeof(T)));
+      lows = hn::Min(lows, both);
+      highs = hn::Max(highs, both);
+    } else {
+      lows = hn::Min(lows, hn::Min(a, b));
+      highs = hn::Max(highs, hn::Max(a, b));
+    }
     const Vector from_a = hn::Sub(a, pivots);
     const Vector from_b = hn::Sub(b, pivots);
     sums = hn::Add(sums, hn::Add(from_a, from_b));
@@ -158,8 +167,8 @@ std::optional<Moments> moments_of(const char* first, std::size_t length) {
   double sum = hn::GetLane(hn::SumOfLanes(doubles, sums));
   double squares = hn::GetLane(hn::SumOfLanes(doubles, hn::Add(even_squares, odd_squares)));
   Moments moments{.count = length,
-                  .min = hn::GetLane(hn::MinOfLanes(doubles, lows)),
-                  .max = hn::GetLane(hn::MaxOfLanes(doubles, highs))};
+                  .min = hn::GetLane(hn::MinOfLanes(compared, lows)),
+                  .max = hn::GetLane(hn::MaxOfLanes(compared, highs))};
   for (; i < length; ++i) {
     const double x = element<T>(first, i);
     sum += x - pivot;
