@@ -34,7 +34,7 @@ struct Trainer {
   std::int64_t step = 0;
   std::vector<std::shared_ptr<const core::Completion>> rounds;
   bool closing = false;
-  /// Whether the chief died after this rank could no longer send its calls again.
+  /// What a rank that has gone left in open rows is lost if the chief dies too.
   bool left_before_a_crash = false;
 };
 
@@ -86,6 +86,13 @@ class FaultyJob {
            (trainers_[rank].closing && machine.refusal());
   }
 
+  /// As the record has it. The rank itself may still be waiting for its farewell.
+  bool has_closed(std::size_t rank) {
+    const auto& attempts = job_.history().attempts;
+    return !attempts.empty() &&
+           attempts.begin()->second.seats.at(rank).state == core::SeatState::closed;
+  }
+
   bool all_finished() {
     for (std::size_t rank = 0; rank < size(); ++rank) {
       if (!finished(rank)) return false;
@@ -114,7 +121,7 @@ class FaultyJob {
     } else {
       job_.kill_chief();
       for (std::size_t rank = 0; rank < size(); ++rank)
-        trainers_[rank].left_before_a_crash |= finished(rank);
+        trainers_[rank].left_before_a_crash |= finished(rank) || has_closed(rank);
     }
   }
 
