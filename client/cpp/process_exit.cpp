@@ -2,11 +2,11 @@
 
 #include <fmt/core.h>
 
-#include <atomic>
 #include <cstdlib>
 #include <vector>
 
 #include "os/chief_lock.h"
+#include "os/per_process.h"
 #include "os/process.h"
 
 namespace gatherd::client {
@@ -15,20 +15,12 @@ namespace {
 using namespace std::chrono_literals;
 
 struct Registry {
-  std::uint64_t generation = os::fork_generation();
   std::mutex mutex;
   std::vector<std::weak_ptr<net::Link>> links;
   std::vector<proto::Welcome> own_chiefs;
 };
 
-/// Never destroyed, and new in a forked child, whose copy of the lock may be held.
-Registry& registry() {
-  static std::atomic<Registry*> current = nullptr;
-  Registry* known = current.load();
-  if (known != nullptr && known->generation == os::fork_generation()) return *known;
-  auto fresh = std::make_unique<Registry>();
-  return current.compare_exchange_strong(known, fresh.get()) ? *fresh.release() : *known;
-}
+Registry& registry() { return os::per_process<Registry>(); }
 
 void outlive(const proto::Welcome& chief) {
   const auto start = std::chrono::steady_clock::now();

@@ -2,30 +2,21 @@
 
 #include <fmt/core.h>
 
-#include <atomic>
-
 #include "net/frames.h"
 #include "net/secret.h"
-#include "os/process.h"
+#include "os/per_process.h"
 #include "proto/text.h"
 #include "proto/wire_limits.h"
 
 namespace gatherd::net {
 namespace {
 
-/// One per process and never destroyed: in a forked child that would spin forever. It takes no
-/// lock, which a fork could leave locked.
+/// Destroying an inherited context in a forked child would spin forever.
 zmq::context_t& shared_context() {
   struct Shared {
-    std::uint64_t generation = os::fork_generation();
     zmq::context_t context{1, 16384};
   };
-  static std::atomic<Shared*> current = nullptr;
-  Shared* known = current.load();
-  if (known != nullptr && known->generation == os::fork_generation()) return known->context;
-  auto fresh = std::make_unique<Shared>();
-  return current.compare_exchange_strong(known, fresh.get()) ? fresh.release()->context
-                                                             : known->context;
+  return os::per_process<Shared>().context;
 }
 
 void set_options(zmq::socket_t& dealer, const Endpoint& endpoint) {
