@@ -34,6 +34,11 @@ if(GATHERD_TESTS)
   gatherd_require(Catch2 catch2)
 endif()
 
+# Only `--prometheus` needs it. Debian's CMake config for it wants libraries that this does not use.
+find_library(GATHERD_prometheus_pull_LIBRARY prometheus-cpp-pull)
+find_library(GATHERD_prometheus_core_LIBRARY prometheus-cpp-core)
+find_path(GATHERD_prometheus_INCLUDE_DIR prometheus/exposer.h)
+
 if(missing_packages)
   list(JOIN missing_packages " " missing_packages)
   message(FATAL_ERROR "gatherd needs libraries that were not found. On Debian or Ubuntu:\n"

@@ -6,6 +6,7 @@ function(gatherd_configure target)
     CXX_SCAN_FOR_MODULES OFF
     CXX_VISIBILITY_PRESET hidden
     POSITION_INDEPENDENT_CODE ON
+    UNITY_BUILD ${GATHERD_UNITY}
     VISIBILITY_INLINES_HIDDEN ON)
   target_include_directories(${target} PRIVATE "${gatherd_SOURCE_DIR}" "${gatherd_SOURCE_DIR}/src")
   target_link_libraries(${target} PRIVATE fmt::fmt)
@@ -14,6 +15,8 @@ function(gatherd_configure target)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     # GCC reports these wrongly inside std::variant, std::optional and std::string.
     list(APPEND flags -Wno-maybe-uninitialized -Wno-restrict -Wno-free-nonheap-object)
+    # And this in a unity build, where it takes a source file for a header.
+    list(APPEND flags -Wno-subobject-linkage)
   endif()
   if(GATHERD_WERROR)
     list(APPEND flags -Werror)
@@ -30,4 +33,11 @@ function(gatherd_executable target)
   add_executable(${target} ${ARGN})
   gatherd_configure(${target})
   set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${gatherd_BINARY_DIR}/bin")
+endfunction()
+
+function(gatherd_public_headers target)
+  target_include_directories(${target} PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
+  if(NOT SKBUILD)
+    install(DIRECTORY include/ TYPE INCLUDE)
+  endif()
 endfunction()

@@ -5,6 +5,8 @@
 #include <vector>
 
 #include "chief/options.h"
+#include "daemon/view/key_filter.h"
+#include "daemon/view/viewed_run.h"
 #include "gatherd/connect_options.h"
 
 /// Each command returns the program's exit code, or throws `Error`.
@@ -14,6 +16,8 @@ struct ChiefCommand {
   chief::Flags flags;
   bool exit_when_done = false;
   bool detach = false;
+  /// From the rank that starts the chief, for a job that spans hosts.
+  std::string default_bind;
 };
 
 struct RunCommand {
@@ -28,16 +32,34 @@ struct WorkerCommand {
 };
 
 struct TailCommand {
-  std::string dir;
+  RunChoice run;
+  KeyFilter keys;
   bool no_follow = false;
+  bool log_only = false;
   bool json = false;
-  std::optional<std::uint64_t> last_rows;
+  std::optional<std::int64_t> last;
+};
+
+struct StatusCommand {
+  RunChoice run;
+  KeyFilter keys;
+  bool json = false;
+  bool stacks = false;
+  bool watch = false;
+};
+
+struct ExportCommand {
+  std::string dir;
+  KeyFilter keys;
+  std::string format = "csv";
 };
 
 int execute(const ChiefCommand& command);
 int execute(const RunCommand& command);
 int execute(const WorkerCommand& command);
 int execute(const TailCommand& command);
+int execute(const StatusCommand& command);
+int execute(const ExportCommand& command);
 
 /// Such as "gatherd: error: ...", on standard error.
 void report(std::string_view level, std::string_view text);

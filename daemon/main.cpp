@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "daemon/commands.h"
+#include "daemon/view/terminal.h"
 #include "net/secret.h"
 #include "os/file.h"
 #include "proto/text.h"
@@ -18,6 +19,7 @@ constexpr int usage_error = 2;
 constexpr const char* general_examples = R"(Examples:
   gatherd run -n 4 --dir runs/exp1 -- python train.py   a chief and 4 workers
   gatherd tail runs/exp1                                watch the metrics
+  gatherd status --stacks runs/exp1                     see which rank is stuck
   gatherd chief --dir runs/exp1 --world-size 4          a chief by itself
   ./trainer | gatherd worker --dir runs/exp1            log from any language)";
 
@@ -33,7 +35,7 @@ void add_settings(CLI::App& app, chief::Flags& flags, bool with_world_size) {
     const std::string help(setting.help);
     if (setting.type == chief::Setting::Type::flag) {
       app.add_flag_function(
-          setting.flag(),
+          fmt::format("{},!--no-{}", setting.flag(), key),
           [&flags, key](std::int64_t count) { flags.values[key] = count > 0 ? "true" : "false"; },
           help);
       continue;
@@ -53,6 +55,7 @@ CLI::App* add_chief(CLI::App& app, ChiefCommand& command) {
   add_settings(*chief, command.flags, true);
   chief->add_flag("--exit-when-done", command.exit_when_done, "Stop when the last rank has gone");
   chief->add_flag("--detach", command.detach)->group("");
+  chief->add_option("--default-bind", command.default_bind)->group("");
   chief->footer(std::string(R"(Examples:
   gatherd chief --dir runs/exp1 --world-size 4
   GATHERD_TOKEN=$(gatherd token) gatherd chief --dir runs/exp1 --bind tcp://0.0.0.0:29650
@@ -106,19 +109,56 @@ It logs lines like this one, and passes all others through:
   return worker;
 }
 
+CLI::Option* add_viewed_directory(CLI::App& app, std::string& dir, KeyFilter& keys) {
+  app.add_option_function<std::string>("--keys", [&keys](const std::string& globs) { keys.add(globs); }, "Only the keys that match; may be repeated")
+      ->type_name("GLOB,...")
+      ->multi_option_policy(CLI::MultiOptionPolicy::Join);
+  return app.add_option("dir,--dir", dir, "The run directory (default: the newest in gatherd-runs/)")->type_name("DIR");
+}
+
+void add_viewed_run(CLI::App& app, RunChoice& run, KeyFilter& keys) {
+  CLI::Option* dir = add_viewed_directory(app, run.dir, keys);
+  app.add_option("--address", run.address, "A remote chief, instead of a directory")->type_name("ADDRESS")->excludes(dir);
+}
+
 CLI::App* add_tail(CLI::App& app, TailCommand& command) {
-  CLI::App* tail = app.add_subcommand("tail", "Print a run's rows as they are written");
-  tail->add_option("dir", command.dir, "The run directory (default: the newest in gatherd-runs/)")
-      ->type_name("DIR");
-  tail->add_option("-n", command.last_rows, "Start with the last N rows (default: all)")
+  CLI::App* tail = app.add_subcommand("tail", "Follow a run's rows and its chief's log");
+  add_viewed_run(*tail, command.run, command.keys);
+  tail->add_option("-n", command.last, "Start with the last N rows (default: all, or 20 when following on a terminal)")
       ->check(CLI::Range(std::int64_t{0}, INT64_MAX).description(""))
       ->type_name("N");
   tail->add_flag("--no-follow", command.no_follow, "Print what is there and exit");
-  tail->add_flag("--json", command.json, "Print rows as JSON Lines");
+  tail->add_flag("--log", command.log_only, "Print only the chief's log");
+  tail->add_flag("--json", command.json, "Print the rows, or the log, as JSON Lines");
   tail->footer(R"(Examples:
   gatherd tail runs/exp1
+  gatherd tail --keys 'loss,timer/*' runs/exp1
   gatherd tail --no-follow -n 1 --json runs/exp1)");
   return tail;
+}
+
+CLI::App* add_status(CLI::App& app, StatusCommand& command) {
+  CLI::App* status = app.add_subcommand("status", "Tell who waits for whom, and where each rank is");
+  add_viewed_run(*status, command.run, command.keys);
+  status->add_flag("--json", command.json, "Print one JSON object");
+  CLI::Option* stacks = status->add_flag("--stacks", command.stacks, "Also show the ranks' Python stacks");
+  status->add_flag("--watch", command.watch, "Redraw every second, with a sparkline per metric")->excludes(stacks);
+  status->footer(R"(Examples:
+  gatherd status --stacks runs/exp1
+  gatherd status --watch --address tcp://chief-host:29650
+
+The exit code is 0 for a healthy or completed job, and 3 for a stuck or failed one.)");
+  return status;
+}
+
+CLI::App* add_export(CLI::App& app, ExportCommand& command) {
+  CLI::App* exported = app.add_subcommand("export", "Print a run as one row per phase and step");
+  add_viewed_directory(*exported, command.dir, command.keys);
+  exported->add_option("--format", command.format, "csv (default) or jsonl")->check(CLI::IsMember({"csv", "jsonl"}).description(""))->type_name("FORMAT");
+  exported->footer(R"(Examples:
+  gatherd export runs/exp1 > exp1.csv
+  gatherd export runs/exp1 --format jsonl --keys loss)");
+  return exported;
 }
 
 int run(int argc, char** argv) {
@@ -128,10 +168,14 @@ int run(int argc, char** argv) {
   app.footer(general_examples);
   RunCommand run_command;
   TailCommand tail_command;
+  StatusCommand status_command;
+  ExportCommand export_command;
   ChiefCommand chief_command;
   WorkerCommand worker_command;
   const CLI::App* run = add_run(app, run_command);
   const CLI::App* tail = add_tail(app, tail_command);
+  const CLI::App* status = add_status(app, status_command);
+  const CLI::App* exported = add_export(app, export_command);
   const CLI::App* chief = add_chief(app, chief_command);
   const CLI::App* worker = add_worker(app, worker_command);
   const CLI::App* token = app.add_subcommand("token", "Print a new secret for GATHERD_TOKEN")
@@ -155,6 +199,8 @@ int run(int argc, char** argv) {
     return execute(run_command);
   }
   if (tail->parsed()) return execute(tail_command);
+  if (status->parsed()) return execute(status_command);
+  if (exported->parsed()) return execute(export_command);
   if (chief->parsed()) return execute(chief_command);
   if (worker->parsed()) return execute(worker_command);
   if (token->parsed()) {
@@ -167,10 +213,6 @@ int run(int argc, char** argv) {
 
 }  // namespace
 
-void report(std::string_view level, std::string_view text) {
-  os::write_fully(STDERR_FILENO, fmt::format("gatherd: {}: {}\n", level, text));
-}
-
 }  // namespace gatherd::cli
 
 int main(int argc, char** argv) {
@@ -179,6 +221,8 @@ int main(int argc, char** argv) {
   static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
   try {
     return gatherd::cli::run(argc, argv);
+  } catch (const gatherd::cli::Output::Closed&) {
+    return 0;
   } catch (const gatherd::InvalidArgument& error) {
     gatherd::cli::report("error", error.what());
     return gatherd::cli::usage_error;

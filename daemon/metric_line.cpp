@@ -1,6 +1,6 @@
 #include "daemon/metric_line.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
@@ -11,6 +11,7 @@
 #include "proto/json.h"
 #include "proto/reader.h"
 #include "proto/text.h"
+#include "record/row_reader.h"
 
 namespace gatherd::cli {
 namespace {
@@ -50,10 +51,7 @@ std::string with_nonfinite_quoted(std::string_view line) {
 }
 
 double real_of(const Value& value) {
-  if (value == "NaN") return std::nan("");
-  if (value == "Infinity" || value == "-Infinity")
-    return value == "Infinity" ? HUGE_VAL : -HUGE_VAL;
-  if (value.is<double>() || value.is<std::int64_t>() || value.is<bool>()) return value.number();
+  if (const auto number = record::scalar_of(value)) return *number;
   throw InvalidData(fmt::format("{} is not a number", clip(to_string(value), 60)));
 }
 
@@ -175,7 +173,7 @@ void read_object(const Value& object, MetricLine& line) {
 
 MetricLine parse_metric_line(std::string_view line) {
   MetricLine parsed;
-  if (line.starts_with("\xEF\xBB\xBF")) line.remove_prefix(3);
+  line = without_byte_order_mark(line);
   const std::size_t start = line.find_first_not_of(" \t");
   if (start == std::string_view::npos || (line[start] != '{' && line[start] != '[')) return parsed;
   bool meant_for_us = line.find("\"metrics\"") != std::string_view::npos;

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -13,7 +13,7 @@
 #include "daemon/launch_environment.h"
 #include "daemon/signals.h"
 #include "net/chief_file.h"
-#include "net/placement.h"
+#include "net/default_directory.h"
 #include "os/chief_lock.h"
 #include "os/process.h"
 #include "record/run_file.h"
@@ -22,12 +22,11 @@ namespace gatherd::cli {
 namespace {
 
 using namespace std::chrono_literals;
+using os::now;
 
 /// After a failure, the other workers get this long to learn of it from the chief and say so.
 constexpr core::Duration time_to_notice = 2s;
 constexpr int not_executable = 127;
-
-core::Time now() { return std::chrono::steady_clock::now(); }
 
 int exit_code_of(int status) {
   return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);

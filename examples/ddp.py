@@ -50,12 +50,14 @@ def main() -> None:
 
     with gatherd.connect() as worker:
         for step in range(steps):
-            tokens, targets, real = (
-                t.to(device, non_blocking=True) for t in make_batch(step, worker.rank)
-            )
-            losses = token_losses(model, tokens, targets)
-            optimizer.zero_grad()
-            torch.autograd.backward((losses * real).sum() / tokens.numel())
+            with worker.timer("data"):
+                tokens, targets, real = (
+                    t.to(device, non_blocking=True) for t in make_batch(step, worker.rank)
+                )
+            with worker.timer("gradients"):
+                losses = token_losses(model, tokens, targets)
+                optimizer.zero_grad()
+                torch.autograd.backward((losses * real).sum() / tokens.numel())
             gradients = [parameter.grad for parameter in model.parameters()]
             metrics = {
                 "loss": gatherd.mean(losses, where=real),

@@ -1,6 +1,6 @@
 #include "gatherd/array.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "gatherd/error.h"
 #include "proto/storage.h"

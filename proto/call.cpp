@@ -1,6 +1,6 @@
 #include "proto/call.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 

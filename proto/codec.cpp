@@ -1,6 +1,6 @@
 #include "proto/codec.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 
@@ -92,6 +92,33 @@ void write(Writer& out, const Pong& message) {
 void write(Writer& out, const Latest& message) {
   out.text(message.phase);
   out.blob(message.row.view());
+}
+
+void write(Writer& out, const StatusQuery& message) {
+  out.put<std::uint64_t>(message.id);
+  out.put<StatusQuery::Stacks>(message.stacks);
+}
+
+void write(Writer& out, const ExcerptQuery& message) {
+  out.put<std::uint64_t>(message.id);
+  out.put<bool>(message.of_log);
+  out.put<bool>(message.to_the_end);
+  out.put<std::int64_t>(message.last_entries.value_or(-1));
+  out.put<std::uint64_t>(message.from.file);
+  out.put<std::uint64_t>(message.from.offset);
+}
+
+void write(Writer& out, const Report& message) {
+  out.put<std::uint64_t>(message.id);
+  out.blob(message.content.view());
+}
+
+void write(Writer& out, const StackRequest& message) { out.put<std::uint64_t>(message.survey); }
+
+void write(Writer& out, const Stack& message) {
+  out.put<std::uint64_t>(message.survey);
+  out.put<bool>(message.is_known);
+  out.text(clip(message.text, limits::text_bytes));
 }
 
 template <ControlMessage Control>
@@ -187,6 +214,22 @@ class Decoder {
   void read(Chunk& message) { message = {round_id(), in_.get<std::uint64_t>(), blob()}; }
   void read(Latest& message) { message = {name(), blob()}; }
 
+  void read(Report& message) { message = {in_.get<std::uint64_t>(), blob()}; }
+  void read(StackRequest& message) { message.survey = in_.get<std::uint64_t>(); }
+
+  void read(Stack& message) {
+    message = {in_.get<std::uint64_t>(), in_.flag(), std::string(in_.text(limits::text_bytes))};
+  }
+
+  void read(StatusQuery& message) {
+    message = {in_.get<std::uint64_t>(), in_.choice(StatusQuery::Stacks::ask_anew, "request for stacks")};
+  }
+
+  void read(ExcerptQuery& message) {
+    message = {in_.get<std::uint64_t>(), in_.flag(), in_.flag(), unless_negative<std::int64_t>(),
+               {in_.get<std::uint64_t>(), in_.get<std::uint64_t>()}};
+  }
+
   void read(Ping& message) {
     message.last_call = name();
     message.last_call_age = duration();
@@ -224,6 +267,13 @@ Bytes encode(const Message& message) {
   out.put<std::uint8_t>(static_cast<std::uint8_t>(message.index()));
   std::visit([&](const auto& body) { write(out, body); }, message);
   return std::move(out).finish();
+}
+
+bool is_query(const Bytes& frame) {
+  constexpr std::size_t type_at = magic.size() + 1;
+  if (frame.size() <= type_at) return false;
+  const auto type = static_cast<std::uint8_t>(frame.view()[type_at]);
+  return type == Message(StatusQuery{}).index() || type == Message(ExcerptQuery{}).index();
 }
 
 Message decode(const Bytes& frame) {

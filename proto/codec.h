@@ -15,4 +15,7 @@ Bytes encode(const Message& message);
 /// Throws `Malformed`. Payloads share the frame's memory.
 Message decode(const Bytes& frame);
 
+/// Whether its header says that it is from a viewer.
+bool is_query(const Bytes& frame);
+
 }  // namespace gatherd::proto

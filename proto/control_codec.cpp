@@ -1,6 +1,6 @@
 #include "proto/control_codec.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 

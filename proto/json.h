@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -22,6 +23,9 @@ Value parse_json(std::string_view text, const JsonOptions& options = {});
 void append_json(std::string& out, const Value& value);
 void append_json(std::string& out, const Dict& dict);
 std::string to_json(const Value& value);
+
+/// The number that one of those three strings stands for. Empty for any other value.
+std::optional<double> nonfinite_named(const Value& value);
 
 /// Typed access to a JSON object's members. Throws `Malformed`, naming the member.
 class JsonFields {

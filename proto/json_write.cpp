@@ -1,5 +1,5 @@
 // Written by hand because nlohmann_json turns NaN into null and needs a tree of its own per row.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
@@ -87,6 +87,13 @@ void append_json(std::string& out, const Value& value) {
         throw InvalidArgument(fmt::format("JSON cannot hold {}", value.type_name()));
       },
   });
+}
+
+std::optional<double> nonfinite_named(const Value& value) {
+  if (!value.is<std::string>()) return std::nullopt;
+  if (value == "NaN") return std::nan("");
+  if (value == "Infinity") return HUGE_VAL;
+  return value == "-Infinity" ? std::optional(-HUGE_VAL) : std::nullopt;
 }
 
 std::string to_json(const Value& value) {

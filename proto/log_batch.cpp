@@ -1,6 +1,6 @@
 #include "proto/log_batch.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

@@ -149,8 +149,52 @@ struct Latest {
   Bytes row{};
 };
 
+/// From a viewer, which needs no `Hello`. The `Report` that answers has the same `id`.
+struct StatusQuery {
+  enum class Stacks : std::uint8_t { leave_out, collect, ask_anew };
+
+  std::uint64_t id = 0;
+  Stacks stacks = Stacks::leave_out;
+};
+
+/// A place in one of a run directory's files, which stays valid when the file is rotated.
+struct FilePosition {
+  /// 0 stands for the oldest file.
+  std::uint64_t file = 0;
+  std::uint64_t offset = 0;
+};
+
+/// From a viewer: asks for the next whole lines of the record, or of the chief's log.
+struct ExcerptQuery {
+  std::uint64_t id = 0;
+  bool of_log = false;
+  /// Takes a last line that has no end, as nobody will finish it.
+  bool to_the_end = false;
+  /// If set, it starts this many entries before the end, and not at `from`.
+  std::optional<std::int64_t> last_entries{};
+  FilePosition from{};
+};
+
+struct Report {
+  std::uint64_t id = 0;
+  /// An encoded dict.
+  Bytes content{};
+};
+
+struct StackRequest {
+  std::uint64_t survey = 0;
+};
+
+struct Stack {
+  std::uint64_t survey = 0;
+  /// If not, `text` says why.
+  bool is_known = false;
+  std::string text{};
+};
+
 /// A message's index here is its type on the wire.
 using Message = std::variant<Hello, Welcome, Refusal, Reintroduce, Notice, Goodbye, Farewell,
-                             Contribution, Ack, Fetch, Chunk, Ping, Pong, Latest>;
+                             Contribution, Ack, Fetch, Chunk, Ping, Pong, Latest,
+ StatusQuery, ExcerptQuery, Report, StackRequest, Stack>;
 
 }  // namespace gatherd::proto

@@ -1,6 +1,6 @@
 #include "proto/partial.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 
@@ -58,7 +58,7 @@ Grid read_grid(Reader& in, Domain domain) {
 }
 
 Partial read_head(Reader& in, PartialForm form) {
-  Partial partial{.reducer = in.choice(Reducer::rate, "reducer"),
+  Partial partial{.reducer = in.choice(Reducer::timer, "reducer"),
                   .domain = in.choice(Domain::real, "domain"),
                   .replicas = in.get<std::uint32_t>()};
   const Reducer reducer = partial.reducer;
@@ -77,8 +77,8 @@ Partial read_head(Reader& in, PartialForm form) {
 }  // namespace
 
 std::string_view name_of(Reducer reducer) {
-  static constexpr std::array<std::string_view, 7> names = {"mean", "sum",   "min", "max",
-                                                            "norm", "stats", "rate"};
+  static constexpr std::array<std::string_view, 8> names = {"mean", "sum",   "min", "max",
+                                                            "norm", "stats", "rate", "timer"};
   return names[static_cast<std::size_t>(reducer)];
 }
 

@@ -14,7 +14,7 @@ namespace gatherd::proto {
 
 __extension__ using Int128 = __int128;
 
-enum class Reducer : std::uint8_t { mean, sum, min, max, norm, stats, rate };
+enum class Reducer : std::uint8_t { mean, sum, min, max, norm, stats, rate, timer };
 
 /// Where `sum`, `min` and `max` keep their value. Folding two domains gives the later one.
 enum class Domain : std::uint8_t { boolean, integer, real };

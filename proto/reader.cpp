@@ -1,6 +1,6 @@
 #include "proto/reader.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "proto/text.h"
 

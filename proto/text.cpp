@@ -1,7 +1,8 @@
 #include "proto/text.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
+#include <algorithm>
 #include <cstdint>
 
 namespace gatherd {
@@ -48,6 +49,26 @@ bool is_utf8(std::string_view text) {
     text.remove_prefix(size);
   }
   return true;
+}
+
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view space = " \t\r\n";
+  text.remove_prefix(std::min(text.size(), text.find_first_not_of(space)));
+  return text.substr(0, text.find_last_not_of(space) + 1);
+}
+
+std::vector<std::string_view> split_list(std::string_view text) {
+  std::vector<std::string_view> items;
+  for (std::size_t start = 0; start < text.size();) {
+    const std::size_t end = std::min(text.find_first_of(",\n", start), text.size());
+    items.push_back(trimmed(text.substr(start, end - start)));
+    start = end + 1;
+  }
+  return items;
+}
+
+std::string_view without_byte_order_mark(std::string_view text) {
+  return text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
 }
 
 std::string printable(std::string_view text) {

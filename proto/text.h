@@ -3,10 +3,17 @@
 #include <cstddef>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace gatherd {
 
 bool is_utf8(std::string_view text);
+
+/// Without the spaces, tabs and line breaks around it.
+std::string_view trimmed(std::string_view text);
+/// The trimmed items between commas and line breaks.
+std::vector<std::string_view> split_list(std::string_view text);
+std::string_view without_byte_order_mark(std::string_view text);
 
 /// Escapes what a terminal or a log reader would act on: control characters, line breaks,
 /// direction overrides, and bytes that are not UTF-8.

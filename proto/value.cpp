@@ -1,6 +1,6 @@
 #include "gatherd/value.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <limits>

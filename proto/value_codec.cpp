@@ -1,6 +1,6 @@
 #include "proto/value_codec.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "proto/overloaded.h"
 #include "proto/storage.h"

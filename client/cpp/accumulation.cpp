@@ -1,6 +1,6 @@
 #include "client/cpp/accumulation.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/clock.h"
 #include "gatherd/connect_options.h"

@@ -1,6 +1,6 @@
 #include "client/cpp/collectives.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <unordered_map>
 
@@ -233,6 +233,12 @@ Array borrow_or_copy(const TensorView& view, const KeepWaiting& keep_waiting) {
     tensor::gpu::pack_from_device(view, storage.data(), keep_waiting);
   }
   array.data = std::move(storage).freeze();
+  return array;
+}
+
+Array copy_to_host(const TensorView& view, const KeepWaiting& keep_waiting) {
+  Array array = borrow_or_copy(view, keep_waiting);
+  if (array.data.data() == view.data) array.data = copy_of(array.data.view());
   return array;
 }
 

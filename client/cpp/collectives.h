@@ -31,5 +31,7 @@ Pending allreduce_sparse(Request& request, const List& slices, const std::string
 
 /// A dense host array with the view's elements. Where it can, it points into the view's memory.
 Array borrow_or_copy(const TensorView& view, const KeepWaiting& keep_waiting);
+/// The same, always with memory of its own.
+Array copy_to_host(const TensorView& view, const KeepWaiting& keep_waiting);
 
 }  // namespace gatherd::client

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "os/process.h"
 #include "proto/storage.h"
 
 namespace gatherd::client {
@@ -12,21 +13,13 @@ constexpr std::size_t bytes_per_held_call = 1024;
 
 }  // namespace
 
-std::string site_text(CallSite site) {
-  if (site.file.empty()) return {};
-  return std::string(site.file.substr(site.file.rfind('/') + 1)) + ":" + std::to_string(site.line);
-}
-
 Inbox::Receipt Inbox::offer(const core::CapturedCall& head, CapturedValues& values, CallSite site) {
   const std::lock_guard lock(mutex_);
-  last_collective_.clear();
-  last_step_ = head.step;
-  last_file_ = site.file;
-  last_line_ = site.line;
-  last_call_at_ = head.when;
+  activity_.note_log(head.when, head.step, site);
   const std::size_t backlog = calls_.size() + held_bytes_ + (strict_ ? queued_bytes_ : 0);
   if (backlog + values.most_bytes > limits::worker_log_bytes) return Receipt::full;
   if (const Receipt receipt = check_step(head); receipt != Receipt::taken) return receipt;
+  if (!sections_.empty()) sections_.move_into(values);
   if (held_count_ > 0 || !values.pending.empty()) {
     hold(head, values);
     return Receipt::taken;
@@ -100,13 +93,20 @@ std::uint64_t Inbox::calls_held_back() {
 }
 
 void Inbox::note_collective(const proto::Call& call, CallSite site) {
-  std::string text = to_string(call);
-  const core::Time now = std::chrono::steady_clock::now();
+  const core::Time now = os::now();
   const std::lock_guard lock(mutex_);
-  last_collective_.swap(text);
-  last_file_ = site.file;
-  last_line_ = site.line;
-  last_call_at_ = now;
+  activity_.note_collective(now, call, site);
+}
+
+void Inbox::begin_section(core::Time now, std::string_view name, CallSite site) {
+  const std::lock_guard lock(mutex_);
+  activity_.note_section_begun(now, name, site);
+}
+
+bool Inbox::end_section(core::Time now, std::string_view name, core::Time start) {
+  const std::lock_guard lock(mutex_);
+  activity_.note_section_ended(now, name);
+  return sections_.add(name, core::Seconds(now - start).count());
 }
 
 proto::Losses Inbox::note_loss(proto::Losses losses, std::string reason) {
@@ -122,11 +122,7 @@ void Inbox::describe_activity(core::Time now, proto::Ping& ping) {
   ping.losses.dropped_calls += losses_.dropped_calls;
   ping.losses.skipped_values += losses_.skipped_values;
   if (ping.last_loss.empty()) ping.last_loss = last_loss_;
-  if (last_collective_.empty() && last_step_ < 0) return;
-  ping.last_call =
-      last_collective_.empty() ? "log(step=" + std::to_string(last_step_) + ")" : last_collective_;
-  if (!last_file_.empty()) ping.last_call += " at " + site_text({last_file_, last_line_});
-  ping.last_call_age = std::chrono::duration_cast<proto::Milliseconds>(now - last_call_at_);
+  activity_.describe(now, ping);
 }
 
 }  // namespace gatherd::client

@@ -4,7 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "client/cpp/capture.h"
+#include "client/cpp/activity.h"
+#include "client/cpp/sections.h"
 #include "core/worker/captured_call.h"
 #include "gatherd/call_options.h"
 #include "net/link.h"
@@ -32,6 +33,9 @@ class Inbox final : public net::LogSource {
   Receipt offer(const core::CapturedCall& head, CapturedValues& values, CallSite site);
 
   void note_collective(const proto::Call& call, CallSite site);
+  void begin_section(core::Time now, std::string_view name, CallSite site);
+  /// False for a name too many.
+  bool end_section(core::Time now, std::string_view name, core::Time start);
   /// Returns the totals.
   proto::Losses note_loss(proto::Losses losses, std::string reason);
 
@@ -65,12 +69,8 @@ class Inbox final : public net::LogSource {
   /// Each phase, and the last step that this rank has finished in it.
   std::vector<std::pair<std::string, std::int64_t>> phases_;
 
-  /// Empty if the last call was `log`.
-  std::string last_collective_;
-  std::int64_t last_step_ = -1;
-  std::string last_file_;
-  int last_line_ = 0;
-  core::Time last_call_at_;
+  Activity activity_;
+  Sections sections_;
   proto::Losses losses_;
   std::string last_loss_;
 
@@ -78,8 +78,5 @@ class Inbox final : public net::LogSource {
   proto::Writer drained_;
   proto::Writer resolved_;
 };
-
-/// Such as "train.py:88".
-std::string site_text(CallSite site);
 
 }  // namespace gatherd::client

@@ -1,6 +1,6 @@
 #include "client/cpp/process_exit.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdlib>
 #include <vector>

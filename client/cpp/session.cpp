@@ -1,6 +1,6 @@
 #include "client/cpp/session.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <numeric>
@@ -15,9 +15,8 @@ namespace gatherd::client {
 namespace {
 
 using namespace std::chrono_literals;
+using os::now;
 using Receipt = Inbox::Receipt;
-
-core::Time now() { return std::chrono::steady_clock::now(); }
 
 net::Host with_source(net::Host host, std::shared_ptr<Inbox> inbox) {
   host.log_source = std::move(inbox);
@@ -125,6 +124,19 @@ void Session::lose(proto::Losses losses, const std::string& reason) {
     next_loss_summary_ = now() + 60s;
   }
   link_->warn(warning);
+}
+
+core::Time Session::begin_section(std::string_view name, CallSite site) {
+  Sections::validate(name);
+  if (!link_->in_forked_child()) inbox_->begin_section(now(), name, site);
+  return now();
+}
+
+void Session::end_section(std::string_view name, core::Time start) noexcept try {
+  if (link_->in_forked_child() || inbox_->end_section(now(), name, start)) return;
+  lose({.skipped_values = 1}, fmt::format("skipped a timer: at most {} names may be timed between two calls of log", limits::timers));
+} catch (const std::exception& error) {
+  os::warn(error.what());
 }
 
 std::optional<Value> Session::latest(std::string_view phase) {

@@ -40,6 +40,10 @@ class Session {
   void skip_values(const Error& error, std::uint64_t count = 1);
   void finish_log(Capture& capture, std::int64_t step, const LogOptions& options, CallSite site);
 
+  /// Returns the section's start.
+  core::Time begin_section(std::string_view name, CallSite site);
+  void end_section(std::string_view name, core::Time start) noexcept;
+
   std::optional<Value> latest(std::string_view phase);
 
   [[nodiscard]] std::shared_ptr<const Members> everyone() const { return everyone_; }

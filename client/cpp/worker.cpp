@@ -2,7 +2,6 @@
 
 #include "client/cpp/access.h"
 #include "client/cpp/collectives.h"
-#include "proto/storage.h"
 
 namespace gatherd {
 
@@ -62,6 +61,15 @@ void Worker::log(MetricsView metrics, std::int64_t step, const LogOptions& optio
   session_->finish_log(*capture, step, options, site);
 }
 
+Timer Worker::timer(std::string name, CallSite site) { return {session(), std::move(name), site}; }
+
+Timer::Timer(std::shared_ptr<client::Session> session, std::string name, CallSite site)
+    : session_(std::move(session)), name_(std::move(name)), start_(session_->begin_section(name_, site)) {}
+
+Timer::~Timer() {
+  if (session_) session_->end_section(name_, start_);
+}
+
 std::optional<Dict> Worker::latest(std::string_view phase) const {
   const auto row = session()->latest(phase);
   return row ? std::optional(row->as<Dict>()) : std::nullopt;
@@ -79,9 +87,7 @@ const Ranks& Group::ranks() const { return members_->ranks; }
 const std::string& Group::name() const { return members_->spec.name; }
 
 Array to_array(const TensorView& view) {
-  Array array = client::borrow_or_copy(view, client::default_gpu_wait(nullptr));
-  if (array.data.data() == view.data) array.data = copy_of(array.data.view());
-  return array;
+  return client::copy_to_host(view, client::default_gpu_wait(nullptr));
 }
 
 const Value& detail::wait_for(client::PendingRound& round) {

@@ -1,3 +1,13 @@
-gatherd_library(gatherd_chief chief.cpp chief_log.cpp options.cpp settings_table.cpp)
+gatherd_library(gatherd_chief
+  chief.cpp chief_log.cpp excerpt_service.cpp options.cpp row_echo.cpp settings_table.cpp)
 target_compile_definitions(gatherd_chief PUBLIC GATHERD_VERSION="${gatherd_VERSION}")
 target_link_libraries(gatherd_chief PUBLIC gatherd_net gatherd_record PRIVATE spdlog::spdlog)
+
+if(GATHERD_prometheus_pull_LIBRARY AND GATHERD_prometheus_core_LIBRARY AND GATHERD_prometheus_INCLUDE_DIR)
+  target_sources(gatherd_chief PRIVATE prometheus/exporter.cpp prometheus/series.cpp)
+  target_include_directories(gatherd_chief SYSTEM PRIVATE "${GATHERD_prometheus_INCLUDE_DIR}")
+  target_link_libraries(gatherd_chief PRIVATE "${GATHERD_prometheus_pull_LIBRARY}" "${GATHERD_prometheus_core_LIBRARY}")
+else()
+  message(STATUS "gatherd: building without --prometheus, which needs prometheus-cpp-dev")
+  target_sources(gatherd_chief PRIVATE prometheus/exporter_absent.cpp)
+endif()

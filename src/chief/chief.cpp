@@ -1,40 +1,23 @@
 #include "chief/chief.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
-#include "chief/chief_log.h"
+#include "chief/row_echo.h"
+#include "chief/run_directory.h"
 #include "gatherd/broadcast_server.h"
 #include "net/chief_file.h"
-#include "net/placement.h"
+#include "net/default_directory.h"
 #include "net/secret.h"
 #include "net/server.h"
 #include "os/chief_lock.h"
 #include "os/process.h"
 #include "proto/text.h"
-#include "record/record_writer.h"
 
 namespace gatherd::chief {
 namespace {
 
+using namespace std::chrono_literals;
 using core::Severity;
-
-class RunDirectory final : public net::Recorder {
- public:
-  RunDirectory(const std::string& dir, std::optional<Severity> terminal_level)
-      : log_(dir, terminal_level),
-        writer_(dir, [this](const std::string& text) { log_.say(Severity::error, text); }) {}
-
-  record::RecordWriter& writer() { return writer_; }
-
-  void say(const core::Event& event) override { log_.say(event.severity, event.text); }
-  void write(core::RecordUpdate update) override { writer_.submit(std::move(update)); }
-  Progress progress() override { return {writer_.handled(), writer_.written()}; }
-  const os::Doorbell* doorbell() override { return &writer_.doorbell(); }
-
- private:
-  ChiefLog log_;
-  record::RecordWriter writer_;
-};
 
 std::optional<net::ChiefFile> chief_file_if_trusted(const std::string& dir) {
   try {
@@ -67,13 +50,16 @@ net::RouterOptions router_options(const Options& options) {
   return {options.bind, options.token.empty() ? net::make_token() : options.token};
 }
 
-void announce(const std::string& dir, const net::Router& router, const std::string& token,
+void announce(const std::string& dir, const Options& options, const net::Router& router, const std::string& token,
               RunDirectory& run) {
   net::ChiefFile file{.process = os::this_process(),
                       .local_address = router.private_address().text(),
-                      .token = token};
+                      .token = token, .exits_with_job = options.settings.exit_when_done};
   std::optional<net::Address> bound = router.bound_address();
-  if (bound && bound->is_wildcard()) bound->host = file.process.host;
+  if (bound && bound->is_wildcard()) {
+    file.host_numbers = net::own_host_numbers(bound->is_ipv6());
+    bound->host = file.process.host;
+  }
   if (bound) file.address = bound->text();
   file.write(dir);
   run.say({Severity::info,
@@ -90,17 +76,27 @@ void serve(const Options& options, const Hooks& hooks) {
   const std::string dir =
       os::absolute_path(options.dir.empty() ? net::timestamped_run_directory() : options.dir);
   const os::Descriptor lock = claim(dir);
-  const auto run = std::make_shared<RunDirectory>(
-      dir, hooks.log_to_terminal ? std::optional(options.log_level) : std::nullopt);
+  const auto exporter = options.prometheus ? Exporter::start(*options.prometheus) : nullptr;
+  const auto run = std::make_shared<RunDirectory>(dir, options, hooks.log_to_terminal, exporter.get());
+  const auto echo = options.rows_to_stdout ? std::make_unique<RowEcho>(dir) : nullptr;
   const net::RouterOptions router = router_options(options);
-  auto transport = std::make_unique<net::Server>(
+  auto owned_transport = std::make_unique<net::Server>(
       net::ServerConfig{router, options.settings, dir, run->writer().inherited()}, run);
-  announce(dir, transport->router(), router.token, *run);
-  BroadcastServer server(std::move(transport));
+  net::Server& transport = *owned_transport;
+  BroadcastServer server(std::move(owned_transport));
+  announce(dir, options, transport.router(), router.token, *run);
+  if (exporter) run->say({Severity::info, "Prometheus can scrape " + printable(exporter->url())});
   hooks.on_ready();
 
   std::string reason;
-  const auto health_check = [&] { return (reason = hooks.reason_to_stop()).empty(); };
+  core::Time next_export;
+  const auto health_check = [&] {
+    if (exporter && os::now() >= next_export) {
+      exporter->publish(transport.status());
+      next_export = os::now() + 1s;
+    }
+    return (reason = hooks.reason_to_stop()).empty();
+  };
   while (auto gather = server.gather_with_polling(health_check)) {
     server.broadcast(*gather, combine(*gather));  // The ack: only now may workers go on.
   }
@@ -108,6 +104,7 @@ void serve(const Options& options, const Hooks& hooks) {
   net::ChiefFile::remove(dir);
   run->writer().close();
   run->say({Severity::info, "stopped: " + (reason.empty() ? "no rank is left" : reason)});
+  if (run->excerpts().announce_end()) transport.serve_viewers_for(700ms);
 }
 
 }  // namespace gatherd::chief

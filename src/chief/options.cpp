@@ -1,6 +1,6 @@
 #include "chief/options.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
@@ -18,12 +18,6 @@ namespace gatherd::chief {
 namespace {
 
 using Type = Setting::Type;
-
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view space = " \t\r\n";
-  text.remove_prefix(std::min(text.size(), text.find_first_not_of(space)));
-  return text.substr(0, text.find_last_not_of(space) + 1);
-}
 
 /// A number, for a size with a unit after it. Text that is neither stays text, and is refused.
 Value number_from(std::string_view text, Type type) {
@@ -45,11 +39,7 @@ Value value_from(std::string_view text, Type type) {
   }
   if (type != Type::list) return number_from(text, type);
   List items;
-  for (std::size_t start = 0; start < text.size();) {
-    const std::size_t end = std::min(text.find_first_of(",\n", start), text.size());
-    items.emplace_back(trimmed(text.substr(start, end - start)));
-    start = end + 1;
-  }
+  for (const std::string_view item : split_list(text)) items.emplace_back(item);
   return items;
 }
 

@@ -15,6 +15,9 @@ struct Options {
   std::string dir{};
   std::optional<net::Address> bind{};
   bool insecure = false;
+  bool tensorboard = true;
+  bool rows_to_stdout = false;
+  std::optional<net::Address> prometheus{};
   core::Severity log_level = core::Severity::info;
   core::ChiefSettings settings{};
   std::string token{};

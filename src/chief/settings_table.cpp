@@ -42,17 +42,18 @@ bool set_world_size(const Value& value, Options& options) {
   return true;
 }
 
-bool set_bind(const Value& value, Options& options) {
+bool set_address(const Value& value, std::optional<net::Address>& setting) {
   try {
-    options.bind = net::Address::parse(value.as<std::string>());
+    setting = net::Address::parse(value.as<std::string>());
     return true;
   } catch (const InvalidArgument&) {
     return false;
   }
 }
 
-bool set_insecure(const Value& value, Options& options) {
-  if (value.is<bool>()) options.insecure = value.as<bool>();
+template <bool Options::*setting>
+bool set_flag(const Value& value, Options& options) {
+  if (value.is<bool>()) options.*setting = value.as<bool>();
   return value.is<bool>();
 }
 
@@ -80,15 +81,15 @@ bool set_log_level(const Value& value, Options& options) {
 
 constexpr std::string_view any_size = "a size from 1 KiB to 1 TiB, in bytes or such as \"512MiB\"";
 
-constexpr std::array<Setting, 10> settings = {{
+constexpr std::array<Setting, 14> settings = {{
     {"dir", Type::text, "DIR", "The run directory (default: a new one under gatherd-runs/)",
      "a path", set_dir},
     {"world_size", Type::number, "N", "Refuse jobs of any other size (default: admit any)",
      "an integer from 1 to 65536", set_world_size},
     {"bind", Type::text, "ADDRESS", "Also listen here, for workers on other hosts",
-     "tcp://HOST:PORT or ipc://PATH", set_bind},
+     "tcp://HOST:PORT or ipc://PATH", [](const Value& value, Options& options) { return set_address(value, options.bind); }},
     {"insecure", Type::flag, "", "Use no token and no encryption on TCP", "true or false",
-     set_insecure},
+     set_flag<&Options::insecure>},
     {"patience", Type::number, "SECONDS", "How long a row waits for slow ranks (default: 60)",
      "seconds, from 0 to 31536000",
      [](const Value& value, Options& options) {
@@ -99,6 +100,8 @@ constexpr std::array<Setting, 10> settings = {{
      [](const Value& value, Options& options) {
        return set_seconds(value, 1, options.settings.heartbeat_timeout);
      }},
+    {"stall_after", Type::number, "SECONDS", "The shortest standstill that is a stall (default: 30)", "seconds, from 1 to 31536000",
+     [](const Value& value, Options& options) { return set_seconds(value, 1, options.settings.stall_after); }},
     {"max_round_bytes", Type::size, "SIZE", "Memory for collectives (default: 2GiB)", any_size,
      [](const Value& value, Options& options) {
        return set_size(value, options.settings.max_round_bytes);
@@ -109,6 +112,10 @@ constexpr std::array<Setting, 10> settings = {{
      }},
     {"per_rank", Type::list, "GLOB,...", "Also record each rank's value of these keys",
      R"(a list of at most 100 globs, such as ["loss", "mem/*"])", set_per_rank},
+    {"tensorboard", Type::flag, "", "Write event files (default: true)", "true or false", set_flag<&Options::tensorboard>},
+    {"stdout", Type::flag, "", "Also print rows, as JSON Lines", "true or false", set_flag<&Options::rows_to_stdout>},
+    {"prometheus", Type::text, "HOST:PORT", "Serve /metrics here, to anyone who asks", "HOST:PORT",
+     [](const Value& value, Options& options) { return set_address(value, options.prometheus) && options.prometheus.value_or(net::Address{}).is_tcp; }},
     {"log_level", Type::text, "LEVEL", "What the terminal shows: info (default), warning, error",
      R"("info", "warning" or "error")", set_log_level},
 }};

@@ -1,7 +1,8 @@
 gatherd_library(gatherd_net
-  address.cpp broadcast_client.cpp broadcast_server.cpp chief_file.cpp chief_starter.cpp dealer.cpp
-  link.cpp locator.cpp placement.cpp router.cpp secret.cpp server.cpp)
-target_include_directories(gatherd_net PUBLIC include)
+  address.cpp broadcast_client.cpp broadcast_server.cpp chief_file.cpp chief_search.cpp
+  chief_starter.cpp dealer.cpp default_directory.cpp link.cpp locator.cpp placement.cpp probe.cpp
+  router.cpp secret.cpp server.cpp stack_fetcher.cpp viewer.cpp)
+gatherd_public_headers(gatherd_net)
 target_link_libraries(gatherd_net PUBLIC gatherd_core gatherd_os PRIVATE gatherd_sodium gatherd_zmq)
 
 # A wheel's build directory is gone by the time it runs, and the package names its own program.

@@ -1,6 +1,8 @@
 #include "net/address.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <ifaddrs.h>
+#include <net/if.h>
 #include <netdb.h>
 
 #include <array>
@@ -11,6 +13,16 @@
 #include "proto/text.h"
 
 namespace gatherd::net {
+namespace {
+
+std::optional<std::string> number_of(const sockaddr& address) {
+  const socklen_t size = address.sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+  std::array<char, NI_MAXHOST> number{};
+  if (getnameinfo(&address, size, number.data(), number.size(), nullptr, 0, NI_NUMERICHOST) != 0) return std::nullopt;
+  return number.data();
+}
+
+}  // namespace
 
 Address Address::parse(std::string_view text) {
   const auto reject = [&](std::string_view why) {
@@ -58,12 +70,24 @@ std::optional<Address> Address::resolved() const {
   const addrinfo* best = found;
   while (best != nullptr && best->ai_family != AF_INET) best = best->ai_next;
   if (best == nullptr) best = found;
-  std::array<char, NI_MAXHOST> number{};
-  if (getnameinfo(best->ai_addr, best->ai_addrlen, number.data(), number.size(), nullptr, 0,
-                  NI_NUMERICHOST) != 0) {
-    return std::nullopt;
+  const auto number = number_of(*best->ai_addr);
+  if (!number) return std::nullopt;
+  return Address{.is_tcp = true, .host = *number, .port = port};
+}
+
+std::vector<std::string> own_host_numbers(bool with_ipv6) {
+  constexpr std::size_t most = 8;
+  std::vector<std::string> numbers;
+  ifaddrs* found = nullptr;
+  if (getifaddrs(&found) != 0) return numbers;
+  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(found, freeifaddrs);
+  for (const ifaddrs* one = found; one != nullptr && numbers.size() < most; one = one->ifa_next) {
+    if (one->ifa_addr == nullptr || (one->ifa_flags & (IFF_UP | IFF_LOOPBACK)) != IFF_UP) continue;
+    const auto number = one->ifa_addr->sa_family == AF_INET || with_ipv6 ? number_of(*one->ifa_addr) : std::nullopt;
+    // A link-local number means nothing without this host's name for the interface.
+    if (number && number->find('%') == std::string::npos) numbers.push_back(*number);
   }
-  return Address{.is_tcp = true, .host = number.data(), .port = port};
+  return numbers;
 }
 
 }  // namespace gatherd::net

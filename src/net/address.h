@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace gatherd::net {
 
@@ -23,10 +24,16 @@ struct Address {
   [[nodiscard]] std::optional<Address> resolved() const;
 
   [[nodiscard]] bool is_wildcard() const { return host == "0.0.0.0" || host == "::"; }
+  [[nodiscard]] bool is_loopback() const {
+    return host == "localhost" || host == "::1" || host.starts_with("127.");
+  }
   [[nodiscard]] bool is_ipv6() const { return is_tcp && host.find(':') != std::string::npos; }
 
   friend bool operator==(const Address&, const Address&) = default;
 };
+
+/// The numbers of this host's interfaces that another host may be able to reach.
+std::vector<std::string> own_host_numbers(bool with_ipv6);
 
 inline constexpr std::size_t longest_socket_path = 107;
 

@@ -1,6 +1,6 @@
 #include "net/chief_file.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -30,10 +30,14 @@ std::optional<ChiefFile> ChiefFile::read(const std::string& dir) {
   try {
     const Value content = proto::parse_json(os::read_at(file, 0, 65536));
     const proto::JsonFields fields(content);
+    std::vector<std::string> numbers;
+    for (const Value& number : fields.list("host_numbers")) {
+      if (number.is<std::string>()) numbers.push_back(number.as<std::string>());
+    }
     return ChiefFile{.process = proto::read_process(fields),
                      .local_address = fields.text("local_address"),
                      .address = fields.text("address"),
-                     .token = fields.text("token")};
+                     .token = fields.text("token"), .host_numbers = std::move(numbers), .exits_with_job = fields.flag("exits_with_job")};
   } catch (const proto::Malformed&) {
     // What a crash of the host left. The next chief replaces it.
     return std::nullopt;
@@ -44,6 +48,8 @@ void ChiefFile::write(const std::string& dir) const {
   Dict content{{"local_address", local_address}};
   if (!address.empty()) content.append("address", address);
   if (!token.empty()) content.append("token", token);
+  if (!host_numbers.empty()) content.append("host_numbers", List(host_numbers.begin(), host_numbers.end()));
+  content.append("exits_with_job", exits_with_job);
   proto::append_process(content, process);
   os::replace_file(path_in(dir), proto::to_json(content) + "\n", S_IRUSR | S_IWUSR);
 }

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "proto/messages.h"
 
@@ -15,6 +16,9 @@ struct ChiefFile {
   /// What `--bind` gave, if anything.
   std::string address{};
   std::string token{};
+  /// Other ways to name the host in `address`, if it listens on all its interfaces.
+  std::vector<std::string> host_numbers{};
+  bool exits_with_job = false;
 
   /// Empty if there is none. Throws `Error` unless this user owns it and nobody else can use it.
   static std::optional<ChiefFile> read(const std::string& dir);

@@ -1,7 +1,7 @@
 #include "net/chief_starter.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <poll.h>
 #include <spawn.h>
 #include <sys/stat.h>
@@ -15,6 +15,9 @@
 #include "os/process.h"
 #include "proto/text.h"
 
+/// Defined by cmake/installed_program.cpp in a program that has used `find_package(gatherd)`.
+extern "C" [[gnu::weak]] const char* gatherd_installed_program();
+
 namespace gatherd::net {
 namespace {
 
@@ -22,10 +25,11 @@ using namespace std::chrono_literals;
 
 std::string find_program(const std::string& installed_program) {
   if (auto chosen = os::variable("GATHERD_PROGRAM")) return os::absolute_path(*chosen);
+  const std::string found_by_cmake = gatherd_installed_program != nullptr ? gatherd_installed_program() : "";
   const std::string own = os::own_executable();
   const std::string beside_us = own.substr(0, own.rfind('/') + 1) + "gatherd";
   for (const std::string& path :
-       {installed_program, beside_us, std::string(GATHERD_BUILT_PROGRAM)}) {
+       {installed_program, found_by_cmake, beside_us, std::string(GATHERD_BUILT_PROGRAM)}) {
     struct stat status{};
     if (stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode)) return path;
   }
@@ -73,16 +77,15 @@ bool read_what_is_there(const os::Descriptor& pipe, std::string& text, int timeo
 }  // namespace
 
 ChiefStarter::ChiefStarter(std::string dir, const std::string& installed_program,
-                           const std::string& bind)
+                           std::string bind)
     : dir_(std::move(dir)),
       program_(find_program(installed_program)),
+      bind_(std::move(bind)),
       environment_(os::environment()) {
   // That is this attempt's size. The chief must also admit a later attempt of another.
   std::erase_if(environment_, [&](const std::string& entry) {
-    return entry.starts_with("GATHERD_WORLD_SIZE=") || entry.starts_with("GATHERD_CONFIG=") ||
-           (!bind.empty() && entry.starts_with("GATHERD_BIND="));
+    return entry.starts_with("GATHERD_WORLD_SIZE=") || entry.starts_with("GATHERD_CONFIG=");
   });
-  if (!bind.empty()) environment_.push_back("GATHERD_BIND=" + bind);
   if (const auto config = os::variable("GATHERD_CONFIG")) {
     environment_.push_back("GATHERD_CONFIG=" + os::absolute_path(*config));
   }
@@ -95,8 +98,9 @@ void ChiefStarter::start() const {
         "path, or run `gatherd chief` on the directory first");
   }
   os::Pipe errors = os::Pipe::open();
-  const pid_t pid =
-      spawn({program_, "chief", "--dir", dir_, "--detach"}, environment_, errors.write_end.get());
+  std::vector<std::string> arguments = {program_, "chief", "--dir", dir_, "--detach"};
+  if (!bind_.empty()) arguments.push_back("--default-bind=" + bind_);
+  const pid_t pid = spawn(std::move(arguments), environment_, errors.write_end.get());
   errors.write_end = {};
 
   // The end of the pipe cannot be relied on: a child that another thread forks may hold it open.

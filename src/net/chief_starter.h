@@ -10,9 +10,9 @@ namespace gatherd::net {
 class ChiefStarter {
  public:
   /// Reads the environment now, as other threads may be changing it at a later restart.
-  /// `installed_program` is where the SDK's own package has the program, and `bind` overrides
-  /// that setting. Both may be empty.
-  ChiefStarter(std::string dir, const std::string& installed_program, const std::string& bind);
+  /// `installed_program` is where the SDK's own package has the program, and `bind` is the default
+  /// for that setting. Both may be empty.
+  ChiefStarter(std::string dir, const std::string& installed_program, std::string bind);
 
   void start() const;
 
@@ -20,6 +20,7 @@ class ChiefStarter {
   std::string dir_;
   /// Empty if there is none.
   std::string program_;
+  std::string bind_;
   std::vector<std::string> environment_;
 };
 

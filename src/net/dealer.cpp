@@ -1,6 +1,6 @@
 #include "net/dealer.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "net/frames.h"
 #include "net/secret.h"

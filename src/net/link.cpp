@@ -1,9 +1,6 @@
 #include "net/link.h"
 
-#include <fmt/core.h>
-#include <poll.h>
-
-#include <array>
+#include <fmt/format.h>
 
 #include "core/wording.h"
 #include "net/secret.h"
@@ -14,8 +11,7 @@ namespace gatherd::net {
 namespace {
 
 using namespace std::chrono_literals;
-
-core::Time now() { return std::chrono::steady_clock::now(); }
+using os::now;
 
 core::WorkerMachine::Options machine_options(const Placement& placement, bool strict,
                                              LogSource* source) {
@@ -59,6 +55,7 @@ Link::Link(const ConnectOptions& options, Host host)
       locator_(options, placement_, host_.installed_program, host_.meeting_point),
       machine_(now(), machine_options(placement_, options.strict, host_.log_source.get())),
       search_interval_(2ms),
+      stack_(host_.describe_stack),
       thread_(os::start_thread("gatherd", [this] { run(); })) {}
 
 Link::~Link() {
@@ -97,8 +94,31 @@ void Link::wait_until(Lock& lock, Condition condition) {
 }
 
 template <class Condition>
+void Link::receive_until(Lock& lock, Condition condition) {
+  for (core::Time next_check = now() + core::tick; !condition();) {
+    if (caller_receives_) {
+      changed_.wait_for(lock, core::tick);
+    } else {
+      caller_receives_ = true;
+      const int socket = dealer_ ? dealer_->descriptor() : -1;
+      lock.unlock();
+      callers_doorbell_.wait_with(socket, core::tick);
+      lock.lock();
+      caller_receives_ = false;
+      pump();
+      changed_.notify_all();
+    }
+    if (now() < next_check || condition()) continue;
+    lock.unlock();
+    check_interrupt();
+    lock.lock();
+    next_check = now() + core::tick;
+  }
+}
+
+template <class Condition>
 bool Link::wait_for_chief(Lock& lock, core::Time since, Condition condition) {
-  wait_until(lock, [&] {
+  receive_until(lock, [&] {
     core::Time deadline = since + machine_.heartbeat_timeout();
     if (const auto lost = machine_.chief_lost_since()) {
       deadline = std::min(deadline, std::max(*lost + 2900ms, since + 500ms));
@@ -117,7 +137,7 @@ void Link::await_admission(core::Duration timeout) {
     wait_until(lock, [&] { return settled() || now() >= std::min(next_warning, start + timeout); });
     if (settled()) break;
     const std::string waited =
-        fmt::format("{} for {}", core::duration_text(now() - start), awaited_);
+        fmt::format("{} for {}", core::duration_text(now() - start), search_.awaited);
     if (now() >= start + timeout) {
       throw Timeout(
           fmt::format("rank {} could not connect: it waited {}", placement_.rank, waited));
@@ -153,18 +173,13 @@ void Link::run() {
       next_tick = now() + core::tick;
     }
     const auto warnings = std::exchange(machine_.outbox().warnings, {});
-    std::array<pollfd, 2> sources = {
-        {{doorbell_.descriptor(), POLLIN, 0}, {dealer_ ? dealer_->descriptor() : -1, POLLIN, 0}}};
+    // What else may come can wait for the next tick.
+    const bool listens = dealer_ && machine_.expects_answer() && !caller_receives_;
+    const int socket = listens ? dealer_->descriptor() : -1;
     lock.unlock();
     changed_.notify_all();
     for (const std::string& warning : warnings) warn(warning);
-    const auto timeout = std::chrono::ceil<std::chrono::milliseconds>(next_tick - now());
-    poll(sources.data(), sources.size(),
-         static_cast<int>(std::max<std::int64_t>(timeout.count(), 0)));
-    if (sources[0].revents != 0) {
-      doorbell_.silence();
-      next_tick = now();
-    }
+    if (doorbell_.wait_with(socket, next_tick - now())) next_tick = now();
     lock.lock();
   }
 }
@@ -173,11 +188,11 @@ void Link::tick(Lock& lock) {
   pump();
   if (host_.log_source) host_.log_source->drain_into(now(), machine_);
   machine_.advance(now());
-  if (dealer_ && dealer_->take_handshake_failure() && !machine_.welcome() &&
-      locator_.dir().empty()) {
-    machine_.refuse(now(),
-                    "the handshake failed. GATHERD_TOKEN must be the chief's, or unset if "
-                    "the chief is --insecure, and the address must be a chief's");
+  if (dealer_ && dealer_->take_handshake_failure() && !machine_.welcome() && !search_.handshake_advice.empty()) {
+    machine_.refuse(now(), search_.handshake_advice);
+  }
+  if (auto stack = machine_.stack_request() ? stack_.poll(now()) : std::nullopt) {
+    machine_.answer_stack_request(stack->is_known, std::move(stack->text));
   }
   const bool in_touch =
       machine_.welcome() && !machine_.chief_lost_since() &&
@@ -196,9 +211,9 @@ void Link::search_for_chief(Lock& lock) {
   search_interval_ = std::min<core::Duration>(search_interval_ * 3 / 2, 250ms);
   try {
     lock.unlock();
-    const Locator::Search search = locator_.search(was_admitted);
+    const Search search = locator_.search(was_admitted);
     lock.lock();
-    awaited_ = search.awaited;
+    search_ = search;
     // After a protocol error libzmq never reconnects, yet takes messages as before.
     const core::Duration silence = std::min(machine_.silence(now()), now() - dealer_made_);
     if (search.endpoint &&
@@ -231,6 +246,7 @@ void Link::pump() {
     const auto frame = dealer_->receive();
     if (!frame) return;
     machine_.receive(now(), *frame);
+    if (caller_receives_) callers_doorbell_.ring();
   }
 }
 
@@ -239,9 +255,11 @@ std::shared_ptr<const core::Completion> Link::start(proto::Contribution contribu
   proto::validate(contribution.call);
   contribution.time = os::wall_time();
   Lock lock(mutex_);
-  wait_until(lock,
+  receive_until(lock,
              [&] { return stopped_ || !machine_.rounds().outstanding(contribution.id.group); });
   require_usable();
+  // The chief will fetch it, perhaps while no caller waits.
+  if (contribution.payload.size() > limits::inline_payload_bytes) hurry();
   auto round = machine_.start_round(now(), std::move(contribution));
   pump();
   // This thread may just have received what another is waiting for.
@@ -252,7 +270,7 @@ std::shared_ptr<const core::Completion> Link::start(proto::Contribution contribu
 Bytes Link::wait(const core::Completion& round) {
   if (in_forked_child()) require_usable();
   Lock lock(mutex_);
-  wait_until(lock, [&] { return round.done || stopped_; });
+  receive_until(lock, [&] { return round.done || stopped_; });
   if (!round.done) throw Error("this worker was closed before the round ended");
   if (round.failure) round.failure->raise();
   return round.payload;
@@ -261,6 +279,7 @@ Bytes Link::wait(const core::Completion& round) {
 bool Link::is_done(const core::Completion& round) {
   if (in_forked_child()) return true;
   const Lock lock(mutex_);
+  if (!round.done) pump();
   return round.done || stopped_;
 }
 
@@ -344,13 +363,14 @@ void Link::stop_thread() {
   // The last rank leaves a finished directory behind, not a chief that is still writing its log.
   const auto& welcome = machine_.welcome();
   if (welcome && machine_.farewell().value_or(proto::Farewell{}).chief_stops &&
-      !locator_.dir().empty()) {
+      !welcome->dir.empty()) {
     for (const core::Time limit = now() + 2s;
          now() < limit && os::is_known_to_run(welcome->process);) {
       std::this_thread::sleep_for(1ms);
     }
   }
   stopped_ = true;
+  callers_doorbell_.ring();
   changed_.notify_all();
 }
 

@@ -8,6 +8,7 @@
 
 #include "core/worker/worker_machine.h"
 #include "net/locator.h"
+#include "net/stack_fetcher.h"
 #include "os/file.h"
 
 namespace gatherd::net {
@@ -34,6 +35,8 @@ struct Host {
   std::string meeting_point{};
   /// Called about 20 times a second during every wait, with no lock held. Ends it by throwing.
   void (*check_interrupt)() = nullptr;
+  /// The training thread's stack. Called on a thread of its own, and only when a viewer asks.
+  std::function<std::string()> describe_stack{};
   std::shared_ptr<LogSource> log_source{};
 };
 
@@ -41,7 +44,7 @@ struct Host {
 proto::Milliseconds checked_timeout(std::string_view what, Seconds seconds);
 
 /// Runs a worker's state machine on a socket and a thread. Any thread may call it. A caller sends
-/// on the socket itself, which saves a round the hop to the link's thread.
+/// and receives on the socket itself, which saves a round two hops through the link's thread.
 class Link {
  public:
   /// Returns once the chief has admitted the rank. The last owner closes it, unless that is a
@@ -94,6 +97,9 @@ class Link {
 
   template <class Condition>
   void wait_until(Lock& lock, Condition condition);
+  /// The same for a condition that a message brings about, which this thread then receives.
+  template <class Condition>
+  void receive_until(Lock& lock, Condition condition);
   /// Gives up after `heartbeat_timeout`, or sooner if the chief is known to be gone.
   template <class Condition>
   bool wait_for_chief(Lock& lock, core::Time since, Condition condition);
@@ -104,6 +110,8 @@ class Link {
   Locator locator_;
   std::string dir_;
   os::Doorbell doorbell_;
+  /// Wakes a caller that waits on the socket when another thread has taken a message from it.
+  os::Doorbell callers_doorbell_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
@@ -113,7 +121,9 @@ class Link {
   core::Time dealer_made_;
   core::Time next_search_;
   core::Duration search_interval_;
-  std::string awaited_;
+  Search search_;
+  StackFetcher stack_;
+  bool caller_receives_ = false;
   std::exception_ptr set_up_error_;
   std::string last_search_error_;
   std::atomic<bool> closing_ = false;

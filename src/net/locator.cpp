@@ -1,72 +1,96 @@
 #include "net/locator.h"
 
-#include <fmt/core.h>
-#include <unistd.h>
+#include <fmt/format.h>
 
-#include "net/chief_file.h"
-#include "net/secret.h"
+#include "net/default_directory.h"
 #include "os/chief_lock.h"
 #include "os/process.h"
-#include "proto/text.h"
 
 namespace gatherd::net {
 namespace {
 
 using namespace std::chrono_literals;
 
-Locator::Search search_address(const Address& address, const std::string& token) {
-  const std::string chief = "a chief at " + printable(address.text());
-  const auto resolved = address.resolved();
-  if (!resolved) return {.awaited = chief + ", whose host name is not known"};
-  return {Endpoint{*resolved, token}, chief + " to answer"};
+std::optional<Address> master_address(int port) {
+  auto host = os::variable("MASTER_ADDR");
+  if (!host) return std::nullopt;
+  return Address::parse(fmt::format("tcp://{}:{}", *host, port));
+}
+
+std::optional<Address> meeting_point_of(const Placement& placement) {
+  constexpr int default_port = 29650;
+  if (placement.spread == Placement::Spread::one_host || !os::variable("GATHERD_TOKEN")) return std::nullopt;
+  const int port = integer_variable("GATHERD_PORT").value_or(default_port);
+  if (port < 1 || port > 65535) throw InvalidArgument(fmt::format("GATHERD_PORT is {}, and must be from 1 to 65535", port));
+  return master_address(port);
+}
+
+bool may_span_hosts(const Placement& placement) {
+  if (placement.spread != Placement::Spread::unknown) return placement.spread == Placement::Spread::several_hosts;
+  const auto master = master_address(0);
+  return master && !master->is_loopback();
+}
+
+/// On every interface: a host's own name often resolves to loopback there, and the number that
+/// others use may be translated.
+std::string listening_address(const Address& reached_at) {
+  if (reached_at.is_loopback()) return reached_at.text();
+  const bool ipv6 = reached_at.resolved().value_or(reached_at).is_ipv6();
+  return Address{.is_tcp = true, .host = ipv6 ? "::" : "0.0.0.0", .port = reached_at.port}.text();
+}
+
+bool has_standalone_chief(const std::string& dir) {
+  const auto file = !dir.empty() && os::has_chief(dir) ? ChiefFile::read(dir) : std::nullopt;
+  return file && !file->exits_with_job;
 }
 
 }  // namespace
 
 Locator::Locator(const ConnectOptions& options, const Placement& placement,
                  const std::string& installed_program, const std::string& meeting_point) {
-  std::string address =
-      options.address.empty() ? os::variable("GATHERD_ADDRESS").value_or("") : options.address;
-  if (address.empty() && placement.rank != 0) address = meeting_point;
+  const std::string address = options.address.empty() ? os::variable("GATHERD_ADDRESS").value_or("") : options.address;
   if (!address.empty()) {
-    address_ = Address::parse(address);
-    if (address_->is_tcp && address_->port == 0) {
-      throw InvalidArgument(fmt::format("the address {} needs the chief's port", quote(address)));
-    }
-    if (const auto token = os::variable("GATHERD_TOKEN")) token_ = checked_token(*token);
+    address_ = chief_address(address);
     return;
   }
-  dir_ = options.dir.empty() ? os::variable("GATHERD_DIR").value_or("") : options.dir;
-  if (dir_.find('\0') != std::string::npos) throw InvalidArgument("dir has a NUL character");
-  dir_ = os::absolute_path(dir_.empty() ? default_run_directory(placement) : dir_);
-  if (placement.rank == 0) starter_.emplace(dir_, installed_program, meeting_point);
+  std::string dir = options.dir.empty() ? os::variable("GATHERD_DIR").value_or("") : options.dir;
+  if (dir.find('\0') != std::string::npos) throw InvalidArgument("dir has a NUL character");
+  const auto meeting = meeting_point.empty() ? meeting_point_of(placement) : chief_address(meeting_point);
+  if (meeting && placement.rank != 0 && !has_standalone_chief(dir)) {
+    address_ = meeting;
+    return;
+  }
+  const bool spans_hosts = !meeting && may_span_hosts(placement);
+  if (dir.empty()) {
+    const DefaultDirectory fresh = default_run_directory(placement, spans_hosts);
+    if (fresh.is_link && placement.rank != 0) {
+      link_ = os::absolute_path(fresh.path);
+      return;
+    }
+    dir = fresh.is_link ? os::real_path(fresh.path) : fresh.path;
+  }
+  dir_ = os::absolute_path(dir);
+  if (placement.rank != 0) return;
+  const auto reached_at = spans_hosts ? master_address(0).value_or(Address::parse("tcp://*:0")) : meeting;
+  starter_.emplace(dir_, installed_program, reached_at ? listening_address(*reached_at) : "");
 }
 
-Locator::Search Locator::search(bool was_admitted) {
-  return address_ ? search_address(*address_, token_) : search_directory(was_admitted);
+Search Locator::search(bool was_admitted) {
+  if (address_) return search_.at_address(*address_);
+  if (link_.empty()) {
+    start_chief_if_due(was_admitted);
+    return search_.in_directory(dir_);
+  }
+  if (!was_admitted) linked_dir_ = os::real_path(link_);
+  return search_.in_directory(linked_dir_);
 }
 
-Locator::Search Locator::search_directory(bool was_admitted) {
-  const std::string where = fmt::format("\"{}\"", printable(dir_));
-  const core::Time now = std::chrono::steady_clock::now();
+void Locator::start_chief_if_due(bool was_admitted) {
   // A chief that someone else started is theirs to restart.
-  if (starter_ && (started_chief_ || !was_admitted) && now >= next_start_ && !os::has_chief(dir_)) {
-    next_start_ = now + (was_admitted ? 1s : 100ms);
-    starter_->start();
-    started_chief_ = true;
-  }
-  const auto file = os::has_chief(dir_) ? ChiefFile::read(dir_) : std::nullopt;
-  if (!file) return {.awaited = "rank 0 or `gatherd chief` to start a chief in " + where};
-  const Address local = Address::parse(file->local_address);
-  if (access(local.host.c_str(), F_OK) == 0) {
-    return {Endpoint{local, {}},
-            fmt::format("the chief of {} (pid {}) to answer", where, file->process.pid)};
-  }
-  if (!file->address.empty()) return search_address(Address::parse(file->address), file->token);
-  return {.awaited = fmt::format(
-              "the chief of {}, whose Unix socket on {} is out of this process's reach; for a job "
-              "that spans hosts or containers, give the chief GATHERD_BIND=tcp://HOST:PORT",
-              where, printable(file->process.host))};
+  if (!starter_ || (was_admitted && !started_chief_) || os::now() < next_start_ || os::has_chief(dir_)) return;
+  next_start_ = os::now() + (was_admitted ? 1s : 100ms);
+  starter_->start();
+  started_chief_ = true;
 }
 
 }  // namespace gatherd::net

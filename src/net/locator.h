@@ -5,38 +5,36 @@
 #include <string>
 
 #include "core/clock.h"
+#include "net/chief_search.h"
 #include "net/chief_starter.h"
-#include "net/dealer.h"
 #include "net/placement.h"
 
 namespace gatherd::net {
 
-/// Finds a worker's chief, by its address or through the run directory, where rank 0 starts one if
-/// there is none and restarts it if it dies.
+/// Decides where a worker meets its chief: at a given address; else, with a token, on rank 0's
+/// host; else in the run directory. Rank 0 starts a chief if there is none, and restarts it.
 class Locator {
  public:
-  struct Search {
-    std::optional<Endpoint> endpoint{};
-    /// What the worker is waiting for, if it has to.
-    std::string awaited{};
-  };
-
+  /// A `meeting_point` that is not empty takes the place of `MASTER_ADDR` and `GATHERD_PORT`.
   Locator(const ConnectOptions& options, const Placement& placement,
           const std::string& installed_program, const std::string& meeting_point);
 
-  /// May wait for the file system or a name server. Throws `Error` for a set-up that cannot work.
+  /// May wait for the file system or the network. Throws `Error` for a set-up that cannot work.
   Search search(bool was_admitted);
 
-  /// Empty if the chief is found by its address.
+  /// Empty if only the chief knows.
   [[nodiscard]] const std::string& dir() const { return dir_; }
   [[nodiscard]] bool started_chief() const { return started_chief_; }
 
  private:
-  Search search_directory(bool was_admitted);
+  void start_chief_if_due(bool was_admitted);
 
+  ChiefSearch search_;
   std::optional<Address> address_;
-  std::string token_;
   std::string dir_;
+  /// A link to the run directory, and where it led when this rank was admitted.
+  std::string link_;
+  std::string linked_dir_;
   std::optional<ChiefStarter> starter_;
   std::atomic<bool> started_chief_ = false;
   core::Time next_start_{};

@@ -1,12 +1,10 @@
 #include "net/placement.h"
 
-#include <fmt/core.h>
-#include <unistd.h>
+#include <fmt/format.h>
 
 #include <array>
-#include <atomic>
 #include <charconv>
-#include <ctime>
+#include <set>
 
 #include "os/process.h"
 #include "proto/json.h"
@@ -17,9 +15,13 @@
 namespace gatherd::net {
 namespace {
 
+using Spread = Placement::Spread;
+
 struct Family {
   const char* rank;
   const char* size;
+  /// How many ranks are on this host.
+  const char* local_size = nullptr;
   /// A plain sbatch script has a rank but no step, and is one process.
   bool rank_alone_is_normal = false;
 };
@@ -27,29 +29,19 @@ struct Family {
 constexpr Family own_family{"GATHERD_RANK", "GATHERD_WORLD_SIZE"};
 
 /// The innermost first: under `srun torchrun` all local workers share one SLURM_PROCID.
-constexpr std::array<Family, 5> launchers = {{{"RANK", "WORLD_SIZE"},
-                                              {"HOROVOD_RANK", "HOROVOD_SIZE"},
-                                              {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-                                              {"PMI_RANK", "PMI_SIZE"},
-                                              {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", true}}};
+constexpr std::array<Family, 5> launchers = {{{"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"},
+                                              {"HOROVOD_RANK", "HOROVOD_SIZE", "HOROVOD_LOCAL_SIZE"},
+                                              {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"},
+                                              {"PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"},
+                                              {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", nullptr, true}}};
 
 /// What one source knows, which may be only a half.
 struct Claim {
   std::optional<std::int32_t> rank;
   std::optional<std::int32_t> size;
   std::string source;
+  Spread spread = Spread::unknown;
 };
-
-std::optional<std::int32_t> integer_variable(const char* name) {
-  const auto text = os::variable(name);
-  if (!text) return std::nullopt;
-  std::int32_t number = 0;
-  const auto [end, error] = std::from_chars(text->data(), text->data() + text->size(), number);
-  if (error != std::errc() || end != text->data() + text->size()) {
-    throw InvalidArgument(fmt::format("{} is {}, and must be an integer", name, quote(*text)));
-  }
-  return number;
-}
 
 Claim claim_of(const Family& family) {
   return {integer_variable(family.rank), integer_variable(family.size),
@@ -67,14 +59,19 @@ Claim tf_config_claim(const std::string& text) {
     const proto::JsonFields task(task_object);
     Claim claim{std::nullopt, 0, "TF_CONFIG"};
     std::int32_t size = 0;
+    std::set<std::string> hosts;
     for (const char* type : {"chief", "master", "worker"}) {
       if (task.text("type") == type) {
         claim.rank = size + static_cast<Rank>(task.integer("index", 0, limits::world_size));
       }
       size += static_cast<std::int32_t>(cluster.list(type).size());
+      for (const Value& task_address : cluster.list(type)) {
+        if (const auto* name = task_address.get_if<std::string>()) hosts.insert(name->substr(0, name->rfind(':')));
+      }
     }
     if (!claim.rank) throw proto::Malformed("only a chief or a worker task has a rank");
     claim.size = size;
+    claim.spread = hosts.size() > 1 ? Spread::several_hosts : Spread::one_host;
     return claim;
   } catch (const proto::Malformed& error) {
     throw InvalidArgument(fmt::format("TF_CONFIG cannot be used: {}", error.what()));
@@ -95,26 +92,48 @@ Claim surrounding_claim(const std::optional<Placement>& framework) {
   return tf_config ? tf_config_claim(*tf_config) : Claim{};
 }
 
-std::string launch_id() {
-  if (auto job = os::variable("GATHERD_JOB")) return clip(*job, limits::name_bytes);
-  if (auto run = os::variable("TORCHELASTIC_RUN_ID")) return *run == "none" ? "" : *run;
-  if (auto pmix = os::variable("PMIX_NAMESPACE")) return *pmix;
-  const auto slurm_job = os::variable("SLURM_JOB_ID");
-  const auto slurm_step = os::variable("SLURM_STEP_ID");
-  return slurm_job && slurm_step ? fmt::format("slurm-{}.{}", *slurm_job, *slurm_step) : "";
+Spread spread_of(std::int32_t world_size) {
+  if (world_size == 1) return Spread::one_host;
+  const std::string size = std::to_string(world_size);
+  for (const Family& family : launchers) {
+    if (os::variable(family.size) != size) continue;
+    const bool by_nodes = family.local_size == nullptr;
+    if (const auto count = os::variable(by_nodes ? "SLURM_STEP_NUM_NODES" : family.local_size)) {
+      return *count == (by_nodes ? "1" : size) ? Spread::one_host : Spread::several_hosts;
+    }
+  }
+  return Spread::unknown;
 }
 
-std::string as_file_name(std::string_view text) {
-  std::string name;
-  for (const char c : text.substr(0, 60)) {
-    const bool plain = std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '-' || c == '_' ||
-                       (c == '.' && !name.empty());
-    name += plain ? std::string(1, c) : fmt::format("%{:02X}", static_cast<unsigned char>(c));
-  }
-  return name;
+std::optional<std::string> unique_launch_id() {
+  if (auto job = os::variable("GATHERD_JOB")) return clip(*job, limits::name_bytes);
+  if (auto run = os::variable("TORCHELASTIC_RUN_ID")) return *run == "none" ? std::nullopt : run;
+  if (auto pmix = os::variable("PMIX_NAMESPACE")) return pmix;
+  const auto slurm_job = os::variable("SLURM_JOB_ID");
+  const auto slurm_step = os::variable("SLURM_STEP_ID");
+  if (!slurm_job || !slurm_step) return std::nullopt;
+  return fmt::format("slurm-{}.{}", *slurm_job, *slurm_step);
+}
+
+/// Only one launch at a time can have PyTorch's store at an address.
+std::string rendezvous_id() {
+  const auto host = os::variable("MASTER_ADDR");
+  const auto port = os::variable("MASTER_PORT");
+  return host && port ? clip(*host + ":" + *port, limits::name_bytes) : "";
 }
 
 }  // namespace
+
+std::optional<std::int32_t> integer_variable(const char* name) {
+  const auto text = os::variable(name);
+  if (!text) return std::nullopt;
+  std::int32_t number = 0;
+  const auto [end, error] = std::from_chars(text->data(), text->data() + text->size(), number);
+  if (error != std::errc() || end != text->data() + text->size()) {
+    throw InvalidArgument(fmt::format("{} is {}, and must be an integer", name, quote(*text)));
+  }
+  return number;
+}
 
 Placement find_placement(const ConnectOptions& options, const std::optional<Placement>& framework) {
   Claim claim{options.rank, options.world_size, "the arguments"};
@@ -142,26 +161,9 @@ Placement find_placement(const ConnectOptions& options, const std::optional<Plac
         "from 0 to one less",
         *claim.rank, *claim.size, claim.source, limits::world_size));
   }
-  return {*claim.rank, *claim.size, claim.source, launch_id()};
-}
-
-std::string timestamped_run_directory() {
-  static std::atomic<int> made = 0;
-  const std::time_t now = std::time(nullptr);
-  std::tm local{};
-  std::array<char, 32> stamp{};
-  const std::size_t size =
-      std::strftime(stamp.data(), stamp.size(), "%Y%m%d-%H%M%S", localtime_r(&now, &local));
-  const int earlier = made++;
-  return fmt::format("{}/{}-{}{}", runs_root, std::string_view(stamp.data(), size), getpid(),
-                     earlier > 0 ? fmt::format("-{}", earlier) : "");
-}
-
-std::string default_run_directory(const Placement& placement) {
-  if (placement.world_size == 1) return timestamped_run_directory();
-  if (!placement.job.empty()) return fmt::format("{}/{}", runs_root, as_file_name(placement.job));
-  return fmt::format("{}/launch-{}-{}", runs_root, getppid(),
-                     os::status_of(getppid()).value_or(os::ProcessStatus{}).start_ticks);
+  const auto unique = unique_launch_id();
+  return {*claim.rank, *claim.size, claim.source, unique.value_or(rendezvous_id()), unique.has_value(),
+          claim.spread != Spread::unknown ? claim.spread : spread_of(*claim.size)};
 }
 
 }  // namespace gatherd::net

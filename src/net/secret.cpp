@@ -1,9 +1,10 @@
 #include "net/secret.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sodium.h>
 
 #include "gatherd/error.h"
+#include "proto/text.h"
 
 namespace gatherd::net {
 namespace {
@@ -26,9 +27,7 @@ std::string random_hex(std::size_t bytes) {
 }
 
 std::string checked_token(std::string_view token) {
-  constexpr std::string_view space = " \t\r\n";
-  token.remove_prefix(std::min(token.size(), token.find_first_not_of(space)));
-  token = token.substr(0, token.find_last_not_of(space) + 1);
+  token = trimmed(token);
   if (token.size() < shortest_token) {
     throw InvalidArgument(fmt::format(
         "GATHERD_TOKEN has {} characters and needs at least {}; make one with `gatherd token`",

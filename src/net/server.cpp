@@ -7,10 +7,10 @@ namespace gatherd::net {
 namespace {
 
 using namespace std::chrono_literals;
+using os::now;
 
-core::Time now() { return std::chrono::steady_clock::now(); }
-
-core::ChiefSettings with_connection_limit(core::ChiefSettings settings) {
+core::ChiefSettings for_this_process(core::ChiefSettings settings) {
+  settings.clock_origin = os::wall_time() - core::Seconds(now().time_since_epoch()).count();
   settings.connection_limit = os::raise_descriptor_limit() - core::spare_descriptors;
   const std::string shortage =
       core::descriptor_shortage(settings.world_size.value_or(1), settings.connection_limit);
@@ -24,7 +24,7 @@ Server::Server(ServerConfig config, std::shared_ptr<Recorder> recorder)
     : recorder_(std::move(recorder)),
       router_(config.router),
       address_(router_.bound_address().value_or(router_.private_address()).text()),
-      machine_(now(), with_connection_limit(std::move(config.settings)),
+      machine_(now(), for_this_process(std::move(config.settings)),
                {.chief_id = random_hex(8), .process = os::this_process(), .dir = config.dir},
                config.history, os::has_ended) {}
 
@@ -42,7 +42,9 @@ std::optional<core::GatheredRound> Server::gather(const std::function<bool()>& h
       for (int failed = router_.check_handshakes(); failed > 0; --failed) {
         machine_.note_refusal(time, "a connection with a wrong token or none");
       }
+      for (const std::string& text : recorder_->take_complaints()) machine_.pass_on_complaint(text);
       machine_.advance(time);
+      send_excerpts();
       if (health_check()) continue;
       // Only here: a chief whose job is done must not admit a newcomer on its way out.
       for (const core::Time limit = now() + 200ms; now() < limit && receive_one();) {
@@ -62,6 +64,8 @@ void Server::broadcast(const core::GatheredRound& round, core::Outcome outcome) 
   carry_out_effects();
 }
 
+core::JobStatus Server::status() { return machine_.status(now()); }
+
 bool Server::receive_one() {
   const auto incoming = router_.receive();
   if (incoming) machine_.receive(now(), incoming->peer, incoming->frame);
@@ -73,7 +77,24 @@ void Server::wait(core::Duration timeout) {
   const auto milliseconds = std::chrono::ceil<std::chrono::milliseconds>(timeout);
   if (router_.wait(milliseconds, doorbell != nullptr ? doorbell->descriptor() : -1)) {
     doorbell->silence();
+    send_excerpts();
   }
+}
+
+void Server::serve_viewers_for(core::Duration duration) {
+  for (const core::Time end = now() + duration; now() < end;) {
+    const auto incoming = router_.receive();
+    if (!incoming) {
+      wait(core::tick);
+    } else if (proto::is_query(incoming->frame)) {
+      machine_.receive(now(), incoming->peer, incoming->frame);
+      carry_out_effects();
+    }
+  }
+}
+
+void Server::send_excerpts() {
+  for (const auto& [viewer, frame] : recorder_->take_excerpts()) router_.send(viewer, frame);
 }
 
 void Server::carry_out_effects() {
@@ -87,6 +108,9 @@ void Server::carry_out_effects() {
     machine_.confirm(now(), progress.handled, progress.written);
   }
   core::Effects& effects = machine_.effects();
+  for (const auto& [viewer, query] : std::exchange(effects.excerpt_queries, {})) {
+    if (!recorder_->ask_for_excerpt(viewer, query)) effects.send(viewer, proto::Refusal{"it is hosted by a program, and keeps no record"});
+  }
   for (const auto& [peer, frame] : effects.sends) router_.send(peer, frame);
   effects.sends.clear();
   for (const core::Event& event : std::exchange(effects.events, {})) recorder_->say(event);

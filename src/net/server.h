@@ -27,7 +27,14 @@ class Recorder {
   virtual void write(core::RecordUpdate update) = 0;
   virtual Progress progress() = 0;
 
-  /// Rung when `progress` has changed. Null if it changes only within `write`.
+  /// What has gone wrong with the files, or right again, since the last call.
+  virtual std::vector<std::string> take_complaints() { return {}; }
+
+  /// False if it keeps no files. Otherwise a later `take_excerpts` may have the answer.
+  virtual bool ask_for_excerpt(const core::Peer& /*viewer*/, const proto::ExcerptQuery& /*query*/) { return false; }
+  virtual std::vector<core::Effects::Send> take_excerpts() { return {}; }
+
+  /// Rung when `progress` has changed or there are excerpts. Null if neither happens later.
   virtual const os::Doorbell* doorbell() { return nullptr; }
 };
 
@@ -49,9 +56,13 @@ class Server {
   /// Returns nothing once the health check fails or the job is done, after ending all attempts.
   std::optional<core::GatheredRound> gather(const std::function<bool()>& health_check);
   void broadcast(const core::GatheredRound& round, core::Outcome outcome);
+  core::JobStatus status();
+  /// After the last `gather`, lets remote viewers read to the end. Ignores all other messages.
+  void serve_viewers_for(core::Duration duration);
 
  private:
   bool receive_one();
+  void send_excerpts();
   void carry_out_effects();
   void wait(core::Duration timeout);
   void stop();

@@ -1,7 +1,7 @@
 #include "os/file.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/stat.h>
@@ -12,9 +12,19 @@
 #include <filesystem>
 
 #include "gatherd/error.h"
+#include "os/process.h"
 #include "proto/text.h"
 
 namespace gatherd::os {
+namespace {
+
+struct stat examine(const Descriptor& file) {
+  struct stat status{};
+  if (fstat(file.get(), &status) != 0) throw_failure("examine a file", "");
+  return status;
+}
+
+}  // namespace
 
 Descriptor::~Descriptor() {
   if (number_ >= 0) ::close(number_);
@@ -35,6 +45,14 @@ void Doorbell::ring() const { eventfd_write(event_.get(), 1); }
 void Doorbell::silence() const {
   eventfd_t rings = 0;
   eventfd_read(event_.get(), &rings);
+}
+
+bool Doorbell::wait_with(int other, std::chrono::nanoseconds timeout) const {
+  std::array<pollfd, 2> sources = {{{descriptor(), POLLIN, 0}, {other, POLLIN, 0}}};
+  const auto milliseconds = std::chrono::ceil<std::chrono::milliseconds>(timeout).count();
+  poll(sources.data(), sources.size(), static_cast<int>(std::max<std::int64_t>(milliseconds, 0)));
+  if (sources[0].revents != 0) silence();
+  return sources[0].revents != 0;
 }
 
 std::string failure_text(std::string_view action, std::string_view path) {
@@ -59,10 +77,16 @@ Descriptor open_if_present(const std::string& path) {
   return file;
 }
 
-std::uint64_t size_of(const Descriptor& file) {
-  struct stat status{};
-  if (fstat(file.get(), &status) != 0) throw_failure("measure a file", "");
-  return static_cast<std::uint64_t>(status.st_size);
+std::uint64_t size_of(const Descriptor& file) { return static_cast<std::uint64_t>(examine(file).st_size); }
+
+std::uint64_t identity_of(const Descriptor& file) { return examine(file).st_ino; }
+
+Descriptor temporary_file() {
+  std::string path = variable("TMPDIR").value_or("/tmp") + "/gatherd-XXXXXX";
+  Descriptor file(mkostemp(path.data(), O_CLOEXEC));
+  if (!file) throw_failure("create", path);
+  ::unlink(path.c_str());
+  return file;
 }
 
 std::string read_at(const Descriptor& file, std::uint64_t offset, std::size_t size) {
@@ -126,6 +150,12 @@ void make_directories(const std::string& path) {
   std::filesystem::create_directories(path, error);
   errno = error.value();
   if (error) throw_failure("create the directory", path);
+}
+
+std::string real_path(const std::string& path) {
+  std::error_code error;
+  const std::string real = std::filesystem::canonical(path, error);
+  return error ? path : real;
 }
 
 std::string absolute_path(const std::string& path) {

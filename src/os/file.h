@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -45,6 +46,9 @@ class Doorbell {
 
   void ring() const;
   void silence() const;
+  /// Until it rings, a signal arrives, or `other` can be read, unless that is -1. True if it rang,
+  /// and then it is silenced.
+  bool wait_with(int other, std::chrono::nanoseconds timeout) const;
   [[nodiscard]] int descriptor() const { return event_.get(); }
 
  private:
@@ -61,6 +65,12 @@ Descriptor open_if_present(const std::string& path);
 
 std::uint64_t size_of(const Descriptor& file);
 
+/// Tells a file from others in its directory, whatever it is renamed to.
+std::uint64_t identity_of(const Descriptor& file);
+
+/// Has no name, and lies in `TMPDIR`.
+Descriptor temporary_file();
+
 /// Fewer bytes only at the end of the file.
 std::string read_at(const Descriptor& file, std::uint64_t offset, std::size_t size);
 /// Empty if there is no such file.
@@ -73,6 +83,8 @@ std::size_t write_fully(int descriptor, std::string_view bytes);
 void replace_file(const std::string& path, std::string_view content, mode_t mode = 0666);
 
 void make_directories(const std::string& path);
+/// With no links in it. Unchanged if it leads nowhere.
+std::string real_path(const std::string& path);
 std::string absolute_path(const std::string& path);
 
 }  // namespace gatherd::os

@@ -1,6 +1,6 @@
 #include "os/process.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <poll.h>
 #include <pthread.h>
 #include <sys/resource.h>

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -43,6 +44,8 @@ std::vector<std::string> environment();
 std::vector<char*> exec_array(std::vector<std::string>& strings);
 
 std::string own_executable();
+
+inline std::chrono::steady_clock::time_point now() { return std::chrono::steady_clock::now(); }
 
 /// Seconds since the Unix epoch.
 double wall_time();

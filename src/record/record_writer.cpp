@@ -6,11 +6,13 @@ namespace gatherd::record {
 
 using namespace std::chrono_literals;
 
-RecordWriter::RecordWriter(const std::string& dir, Complain complain)
-    : complain_(std::move(complain)),
-      store_(dir, complain_),
-      inherited_(store_.history()),
-      thread_(os::start_thread("gatherd-record", [this] { run(); })) {}
+RecordWriter::RecordWriter(const std::string& dir, Options options)
+    : options_(std::move(options)),
+      store_(dir, options_.complain),
+      inherited_(store_.history()) {
+  if (options_.tensorboard) tensorboard_.emplace(dir, inherited_, options_.complain);
+  thread_ = os::start_thread("gatherd-record", [this] { run(); });
+}
 
 void RecordWriter::submit(core::RecordUpdate update) {
   {
@@ -29,6 +31,14 @@ void RecordWriter::close() {
   if (thread_.joinable()) thread_.join();
 }
 
+void RecordWriter::add(const core::RecordUpdate& update) {
+  store_.add(update);
+  for (const core::Row& row : update.rows) {
+    if (tensorboard_) tensorboard_->add(*row);
+    if (options_.on_row) options_.on_row(*row);
+  }
+}
+
 void RecordWriter::run() {
   using Clock = std::chrono::steady_clock;
   auto next_sync = Clock::now() + 5s;
@@ -42,8 +52,10 @@ void RecordWriter::run() {
       last_turn = closing_;
     }
     const core::Ticket ticket = updates.empty() ? handled() : updates.back().ticket;
-    for (const core::RecordUpdate& update : updates) store_.add(update);
+    for (const core::RecordUpdate& update : updates) add(update);
     if (Clock::now() >= next_try) {
+      // First, since after a crash a point that comes twice replaces itself, and a row never would.
+      if (tensorboard_) tensorboard_->write();
       if (store_.write()) {
         written_ = ticket;
       } else {
@@ -57,6 +69,7 @@ void RecordWriter::run() {
     }
   }
   store_.close();
+  if (tensorboard_) tensorboard_->write();
 }
 
 }  // namespace gatherd::record

@@ -6,15 +6,22 @@
 #include <thread>
 #include <vector>
 
-#include "record/run_store.h"
+#include "record/tensorboard.h"
 
 namespace gatherd::record {
 
 /// Writes a run directory on a thread of its own, so that a slow disk delays no heartbeat.
 class RecordWriter {
  public:
-  /// `complain` is also called from that thread.
-  RecordWriter(const std::string& dir, Complain complain);
+  /// The functions are also called from that thread.
+  struct Options {
+    bool tensorboard = true;
+    Complain complain;
+    /// May be empty.
+    std::function<void(const Dict&)> on_row;
+  };
+
+  RecordWriter(const std::string& dir, Options options);
   RecordWriter(const RecordWriter&) = delete;
   RecordWriter& operator=(const RecordWriter&) = delete;
   ~RecordWriter() { close(); }
@@ -35,10 +42,12 @@ class RecordWriter {
 
  private:
   void run();
+  void add(const core::RecordUpdate& update);
 
-  Complain complain_;
+  Options options_;
   RunStore store_;
   core::RunHistory inherited_;
+  std::optional<TensorBoard> tensorboard_;
   os::Doorbell doorbell_;
   std::atomic<core::Ticket> handled_ = 0;
   std::atomic<core::Ticket> written_ = 0;

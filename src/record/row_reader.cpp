@@ -1,26 +1,12 @@
 #include "record/row_reader.h"
 
-#include <fmt/core.h>
-
-#include <algorithm>
-
-#include "os/chief_lock.h"
+#include "core/wording.h"
 #include "proto/json.h"
 #include "proto/reader.h"
 #include "proto/text.h"
 #include "proto/wire_limits.h"
-#include "record/run_file.h"
 
 namespace gatherd::record {
-namespace {
-
-constexpr std::size_t block_bytes = 256 * limits::kib;
-constexpr std::size_t longest_line = 1024 * limits::mib;
-constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
-
-}  // namespace
-
-std::string rows_path(const std::string& dir) { return dir + "/metrics.jsonl"; }
 
 std::optional<Value> parse_row(std::string_view line) {
   try {
@@ -28,7 +14,7 @@ std::optional<Value> parse_row(std::string_view line) {
     const proto::JsonFields fields(row);
     const bool sound = fields.number("time") >= 0 &&
                        fields.integer("attempt", 0, INT32_MAX - 1) >= 0 &&
-                       fields.integer("step") >= 0 && fields.has("phase") &&
+                       fields.integer("step") >= 0 && fields.has("phase") && row.at("phase").is<std::string>() &&
                        fields.has("metrics") && row.at("metrics").is<Dict>();
     return sound ? std::optional(std::move(row)) : std::nullopt;
   } catch (const proto::Malformed&) {
@@ -36,37 +22,48 @@ std::optional<Value> parse_row(std::string_view line) {
   }
 }
 
-RowReader::RowReader(std::string dir, const ReadOptions& options)
-    : dir_(std::move(dir)), options_(options), ending_(!options.follow) {
-  if (open()) {
-    if (options_.last_lines) offset_ = start_of_last(*options_.last_lines);
-  } else if (!options_.follow) {
-    throw Error(
-        fmt::format("\"{}\" is not a run directory: it has no metrics.jsonl", printable(dir_)));
-  }
+std::optional<double> scalar_of(const Value& metric) {
+  if (metric.is<double>() || metric.is<std::int64_t>() || metric.is<bool>()) return metric.number();
+  return proto::nonfinite_named(metric);
 }
 
-bool RowReader::open() {
-  file_ = os::open_if_present(rows_path(dir_));
-  if (file_) RunFile::read_unless_damaged(dir_);  // Refuses a later format.
-  return static_cast<bool>(file_);
-}
-
-std::uint64_t RowReader::start_of_last(std::uint64_t lines) const {
-  std::uint64_t line_ends = 0;
-  for (std::uint64_t end = os::size_of(file_); end > 0;) {
-    const std::uint64_t start = end - std::min<std::uint64_t>(end, block_bytes);
-    const std::string block = os::read_at(file_, start, end - start);
-    for (std::size_t i = block.size(); i-- > 0;) {
-      if (block[i] == '\n' && line_ends++ == lines) return start + i + 1;
+std::string group_label(const Dict& row) {
+  const Value* found = row.find("group");
+  if (found == nullptr || !found->is<Dict>()) return {};
+  std::string label;
+  Ranks members;
+  for (const auto& [key, value] : found->as<Dict>()) {
+    if (key == "name" && value.is<std::string>()) label = value.as<std::string>();
+    if (key != "ranks" || !value.is<List>()) continue;
+    for (const Value& rank : value.as<List>()) {
+      if (rank.is<std::int64_t>()) members.push_back(static_cast<Rank>(rank.as<std::int64_t>() % limits::world_size));
     }
-    end = start;
   }
-  return 0;
+  if (members.empty()) return label;
+  return label + (label.empty() ? "" : " of ") + core::ranks_text(members);
+}
+
+std::string series_prefix(const Dict& row) {
+  const std::string group = group_label(row);
+  return row.at("phase").as<std::string>() + (group.empty() ? "/" : "/" + group + "/");
+}
+
+RowReader::RowReader(std::string dir, bool follow) : dir_(std::move(dir)), end_(dir_), ending_(!follow) {
+  if (!follow || os::open_if_present(rows_path(dir_))) require_run(dir_);
+}
+
+std::uint64_t RowReader::offset_of(std::string_view line) const {
+  return offset_ - buffer_.size() + static_cast<std::uint64_t>(line.data() - buffer_.data());
 }
 
 bool RowReader::read_more() {
-  if (!file_ && !open()) return false;
+  constexpr std::size_t block_bytes = 256 * limits::kib;
+  constexpr std::size_t longest_line = 1024 * limits::mib;
+  if (!file_) {
+    file_ = os::open_if_present(rows_path(dir_));
+    if (!file_) return false;
+    require_run(dir_);
+  }
   buffer_.erase(0, line_start_);
   searched_ = buffer_.size();
   line_start_ = 0;
@@ -80,22 +77,6 @@ bool RowReader::read_more() {
   return !block.empty();
 }
 
-bool RowReader::run_has_ended() {
-  constexpr std::chrono::seconds time_to_restart{5};
-  if (!file_ || os::has_chief(dir_)) {
-    without_chief_since_.reset();
-    return false;
-  }
-  const auto now = std::chrono::steady_clock::now();
-  if (!without_chief_since_) without_chief_since_ = now;
-  if (now - *without_chief_since_ > time_to_restart) return true;
-  const auto run = RunFile::read_unless_damaged(dir_);
-  if (!run) return false;
-  return std::ranges::none_of(run->history.attempts, [](const auto& entry) {
-    return entry.second.header.outcome == core::AttemptOutcome::running;
-  });
-}
-
 std::optional<std::string_view> RowReader::next() {
   while (!finished_) {
     std::size_t end = buffer_.find('\n', searched_);
@@ -103,7 +84,7 @@ std::optional<std::string_view> RowReader::next() {
       if (read_more()) continue;
       if (!ending_) {
         // The last rows may have been written since the read, so it takes one more.
-        ending_ = run_has_ended();
+        ending_ = end_.has_come();
         if (!ending_) return std::nullopt;
         continue;
       }
@@ -112,8 +93,7 @@ std::optional<std::string_view> RowReader::next() {
     }
     std::string_view line = std::string_view(buffer_).substr(line_start_, end - line_start_);
     line_start_ = searched_ = end + 1;
-    if (line.starts_with(byte_order_mark)) line.remove_prefix(byte_order_mark.size());
-    if (line.ends_with('\r')) line.remove_suffix(1);
+    line = trimmed(without_byte_order_mark(line));
     if (!line.empty()) return line;
   }
   return std::nullopt;

@@ -1,6 +1,6 @@
 #include "record/run_file.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
@@ -15,11 +15,11 @@
 namespace gatherd::record {
 namespace {
 
+using core::outcome_names;
 using proto::JsonFields;
 using Names = std::array<std::string_view, 5>;
 
 constexpr Names state_names = {"never_seen", "connected", "closed", "failed", "lost"};
-constexpr Names outcome_names = {"running", "completed", "incomplete", "failed", "interrupted"};
 
 template <class Enum>
 Enum read_choice(const JsonFields& fields, std::string_view key, const Names& names) {
@@ -39,6 +39,7 @@ core::SeatRecord read_seat(const JsonFields& fields) {
       .process = proto::read_process(fields),
       .failure = fields.text("failure"),
       .last_call = fields.text("last_call"),
+      .last_call_time = fields.has("last_call_time") ? fields.number("last_call_time") : 0,
       .losses = {count_or_zero(fields, "dropped_calls"), count_or_zero(fields, "skipped_values")}};
   for (const auto& [phase, step] : fields.dict("last_steps")) {
     if (step.is<std::int64_t>()) seat.last_steps[phase.as<std::string>()] = step.as<std::int64_t>();
@@ -51,14 +52,10 @@ Dict describe(std::size_t rank, const core::SeatRecord& seat) {
   if (seat.state == core::SeatState::never_seen) return object;
   if (!seat.failure.empty()) object.append("failure", seat.failure);
   if (!seat.last_call.empty()) object.append("last_call", seat.last_call);
-  Dict steps;
-  for (const auto& [phase, step] : seat.last_steps) steps.append(phase, step);
-  if (!steps.empty()) object.append("last_steps", std::move(steps));
-  const auto append_count = [&](const char* key, std::uint64_t count) {
-    if (count > 0) object.append(key, std::min<std::uint64_t>(count, INT64_MAX));
-  };
-  append_count("dropped_calls", seat.losses.dropped_calls);
-  append_count("skipped_values", seat.losses.skipped_values);
+  if (seat.last_call_time > 0) object.append("last_call_time", std::round(seat.last_call_time * 1000) / 1000);
+  for (const auto& [key, value] : seat.progress()) {
+    if (value != 0 && value != Dict()) object.append(key, value);
+  }
   proto::append_process(object, seat.process);
   object.append("incarnation", seat.incarnation);
   return object;
@@ -99,8 +96,6 @@ void read_attempt(const JsonFields& fields, RunFile& into) {
 }
 
 }  // namespace
-
-std::string run_file_path(const std::string& dir) { return dir + "/run.json"; }
 
 std::optional<RunFile> RunFile::read(const std::string& dir) {
   const auto text = os::read_file(run_file_path(dir), 1024 * limits::mib);

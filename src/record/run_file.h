@@ -5,6 +5,7 @@
 #include <string>
 
 #include "core/chief/history.h"
+#include "record/paths.h"
 
 namespace gatherd::record {
 
@@ -31,7 +32,5 @@ struct RunFile {
   /// `now` is in seconds since the Unix epoch.
   void apply(const core::RecordUpdate& update, double now);
 };
-
-std::string run_file_path(const std::string& dir);
 
 }  // namespace gatherd::record

@@ -1,7 +1,7 @@
 #include "record/run_store.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -21,7 +21,7 @@ constexpr std::size_t most_unwritten_bytes = 64 * limits::mib;
 /// The attempts that the rows name, which is all that can be known without `run.json`.
 RunFile reconstruct_from_rows(const std::string& dir) {
   RunFile file;
-  RowReader reader(dir, {});
+  RowReader reader(dir);
   while (const auto line = reader.next()) {
     const auto row = parse_row(*line);
     if (!row) continue;

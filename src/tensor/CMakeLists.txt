@@ -1,7 +1,7 @@
 gatherd_library(gatherd_tensor
   layout.cpp cpu/reduce.cpp cpu/simd.cpp
   cuda/device_call.cpp cuda/device_queue.cpp cuda/devices.cpp cuda/plan.cpp cuda/slot_ring.cpp)
-target_include_directories(gatherd_tensor PUBLIC include)
+gatherd_public_headers(gatherd_tensor)
 target_link_libraries(gatherd_tensor PUBLIC gatherd_core gatherd_os PRIVATE gatherd_hwy)
 # The instruction sets left out would add build time and no speed. The loops need the vectoriser.
 set_source_files_properties(cpu/simd.cpp PROPERTIES

@@ -16,11 +16,10 @@ function(gatherd_test target)
 endfunction()
 
 gatherd_test(core_tests
-  codec_test.cpp random_faults_test.cpp reducer_test.cpp run_store_test.cpp scenario_test.cpp
-  simulation.cpp worker_test.cpp)
-target_compile_definitions(core_tests PRIVATE
-  GATHERD_GOLDEN_FILE="${gatherd_SOURCE_DIR}/proto/golden.txt")
-target_link_libraries(core_tests PRIVATE gatherd_record)
+  alerts_test.cpp codec_test.cpp fuzz_inputs_test.cpp planted_bugs.cpp random_faults_test.cpp
+  record_test.cpp reducer_test.cpp scenario_test.cpp simulation.cpp worker_test.cpp)
+target_compile_definitions(core_tests PRIVATE GATHERD_SOURCE_DIR="${gatherd_SOURCE_DIR}")
+target_link_libraries(core_tests PRIVATE fuzz_targets)
 
 gatherd_test(tensor_tests allocation_count.cpp device_test.cpp simulated_device.cpp tensor_test.cpp)
 target_link_libraries(tensor_tests PRIVATE gatherd_hwy)

@@ -1,6 +1,6 @@
 #include "proto/codec.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <map>
 #include <random>
@@ -68,6 +68,11 @@ std::map<std::string, Message> messages() {
       {"chunk", Chunk{id, 0, payload}},
       {"ping", Ping{"barrier", Milliseconds(250), {1, 2}, "full", {{whole_job, 2}}}},
       {"pong", Pong{3, {{"train", 6}}}},
+      {"status_query", StatusQuery{5, StatusQuery::Stacks::ask_anew}},
+      {"excerpt_query", ExcerptQuery{5, true, false, 20, {7, 64}}},
+      {"report", Report{5, encode_value(Dict{{"healthy", true}})}},
+      {"stack_request", StackRequest{9}},
+      {"stack", Stack{9, true, "a.py:3"}},
       {"latest", Latest{"train", encode_value(Dict{{"step", 6}})}},
   };
 }
@@ -99,7 +104,7 @@ std::string hex(std::string_view bytes) {
 }
 
 TEST_CASE("the encoder writes the golden bytes") {
-  std::istringstream file(os::read_file(GATHERD_GOLDEN_FILE, 1 << 20).value_or(""));
+  std::istringstream file(os::read_file(GATHERD_SOURCE_DIR "/proto/golden.txt", 1 << 20).value_or(""));
   std::map<std::string, std::string> golden;
   for (std::string name, digits; file >> name >> digits;) golden[name] = digits;
   CHECK(golden.size() == samples().size());

@@ -1,6 +1,6 @@
 // Runs jobs under seeded faults, and checks what must hold whatever happens. GATHERD_SEEDS sets
 // how many seeds run, and GATHERD_FIRST_SEED where they start.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "os/process.h"
 #include "proto/value_codec.h"
@@ -40,9 +40,7 @@ struct Trainer {
 
 class FaultyJob {
  public:
-  FaultyJob(std::uint64_t seed, bool plant_bug) : job_(options_for(seed)), trainers_(size()) {
-    job_.faults.forget_marks = plant_bug;
-  }
+  FaultyJob(std::uint64_t seed, Bug bug) : job_(options_for(seed, bug)), trainers_(size()) {}
 
   /// Returns the chief's log.
   std::string run() {
@@ -62,7 +60,7 @@ class FaultyJob {
   }
 
  private:
-  static Simulation::Options options_for(std::uint64_t seed) {
+  static Simulation::Options options_for(std::uint64_t seed, Bug bug) {
     std::mt19937_64 random(~seed);
     return {.world_size = static_cast<std::int32_t>(1 + (random() % 4)),
             .settings = {.patience = random() % 2 == 0 ? 1s : 20s,
@@ -70,7 +68,7 @@ class FaultyJob {
                          .max_log_bytes = random() % 4 == 0 ? 4096U : limits::mib},
             .worker_log_bytes = random() % 4 == 0 ? 1024U : limits::mib,
             .seed = seed,
-            .longest_delay = std::chrono::milliseconds(random() % 150)};
+            .longest_delay = std::chrono::milliseconds(random() % 150), .bug = bug};
   }
 
   [[nodiscard]] std::size_t size() const {
@@ -126,7 +124,7 @@ class FaultyJob {
   }
 
   void heal() {
-    job_.faults = {.forget_marks = job_.faults.forget_marks};
+    job_.faults = {};
     if (job_.chief() == nullptr) job_.start_chief();
     for (std::size_t rank = 0; rank < size(); ++rank) worker(rank).isolated = false;
   }
@@ -225,8 +223,8 @@ class FaultyJob {
   std::vector<Trainer> trainers_;
 };
 
-std::string violation_of(std::uint64_t seed, bool plant_bug = false) {
-  return error_text<Violation>([&] { FaultyJob(seed, plant_bug).run(); });
+std::string violation_of(std::uint64_t seed, Bug bug = Bug::nothing) {
+  return error_text<Violation>([&] { FaultyJob(seed, bug).run(); });
 }
 
 TEST_CASE(
@@ -243,13 +241,26 @@ TEST_CASE(
 }
 
 TEST_CASE("a seed replays exactly") {
-  CHECK(FaultyJob(7, false).run() == FaultyJob(7, false).run());
+  CHECK(FaultyJob(7, Bug::nothing).run() == FaultyJob(7, Bug::nothing).run());
 }
 
-TEST_CASE("the checks catch a chief that forgets what it has recorded") {
-  std::uint64_t seed = 0;
-  while (seed < 200 && violation_of(seed, true).empty()) ++seed;
-  CHECK(contains(violation_of(seed, true), "twice"));
+TEST_CASE("the checks catch each planted bug") {
+  const std::map<Bug, std::string> symptoms = {
+      {Bug::restarted_chief_forgets_marks, "twice"},
+      {Bug::chief_acks_before_all_have_come, "a round that another has not entered"},
+      {Bug::chief_leaves_out_a_rank, "a result is wrong"},
+      {Bug::chief_tells_one_rank_another_outcome, "members see different outcomes"},
+      {Bug::chief_never_says_farewell, "does not finish"},
+      {Bug::chief_ignores_its_limit, "the chief outgrows"},
+      {Bug::disk_confirms_a_lost_row, "neither recorded nor counted"},
+      {Bug::worker_ignores_its_limit, "a worker outgrows"}};
+  for (const auto& [bug, symptom] : symptoms) {
+    constexpr std::uint64_t most_seeds = 200;
+    std::uint64_t seed = 0;
+    while (seed < most_seeds && !contains(violation_of(seed, bug), symptom)) ++seed;
+    INFO(symptom);
+    CHECK(seed < most_seeds);
+  }
 }
 
 }  // namespace

@@ -15,7 +15,7 @@ SimulatedWorker::SimulatedWorker(Simulation& job, Rank own_rank, std::int64_t ow
                      .world_size = job.options().world_size,
                      .incarnation = std::to_string(pid),
                      .process = {.host = "host", .pid = pid}},
-           .log_bytes = job.options().worker_log_bytes,
+           .log_bytes = job.options().bug == Bug::worker_ignores_its_limit ? SIZE_MAX : job.options().worker_log_bytes,
            .has_ended = [&job](const proto::Process& process) { return job.has_ended(process); }}),
       job_(job) {
   reconnect();
@@ -79,11 +79,13 @@ void Simulation::kill_chief() {
 void Simulation::start_chief() {
   core::RunHistory known = history_;
   for (auto& [number, attempt] : known.attempts) {
-    if (faults.forget_marks) attempt.marks = {};
+    if (options_.bug == Bug::restarted_chief_forgets_marks) attempt.marks = {};
   }
+  core::ChiefSettings settings = options_.settings;
+  if (options_.bug == Bug::chief_ignores_its_limit) settings.max_log_bytes = limits::mib;
   chief_pid_ = next_pid_++;
   chief_ = std::make_unique<core::ChiefMachine>(
-      now_, options_.settings,
+      now_, settings,
       proto::Welcome{.chief_id = std::to_string(chief_pid_), .process = {"host", chief_pid_}},
       known, [this](const proto::Process& process) { return has_ended(process); });
 }
@@ -125,6 +127,7 @@ void Simulation::step() {
   for (; !unwritten_.empty() && !faults.disk_hangs; unwritten_.pop_front()) {
     history_.apply(unwritten_.front());
     for (const core::Row& row : unwritten_.front().rows) rows_.push_back(*row);
+    if (options_.bug == Bug::disk_confirms_a_lost_row && rows_.size() == 5) rows_.back() = {{"late", true}, {"metrics", Dict()}};
     chief_->confirm(now_, unwritten_.front().ticket, unwritten_.front().ticket);
   }
   serve();
@@ -142,6 +145,7 @@ bool Simulation::deliver() {
   for (auto& [peer, connection] : connections_) {
     if (const auto frame = chief_runs() ? take_due(connection.to_chief) : std::nullopt) {
       chief_->receive(now_, peer, *frame);
+      plant_in_effects(options_.bug, peer, *frame, chief_->effects());
       serve();
     }
     if (const auto frame =
@@ -161,8 +165,9 @@ void Simulation::serve() {
   if (auto update = chief_->take_update()) unwritten_.push_back(std::move(*update));
   for (const auto& [peer, frame] : std::exchange(effects.sends, {})) {
     const auto connection = connections_.find(peer);
-    if (connection != connections_.end())
-      send(*connection->second.worker, connection->second.to_worker, frame);
+    if (connection == connections_.end()) continue;
+    const SimulatedWorker& receiver = *connection->second.worker;
+    send(receiver, connection->second.to_worker, plant_in_frame(options_.bug, receiver.rank, frame));
   }
   for (const core::Event& event : std::exchange(effects.events, {}))
     chief_log_ += event.text + "\n";
@@ -181,7 +186,7 @@ void Simulation::send(const SimulatedWorker& worker, std::deque<Packet>& queue,
   const auto happens = [&](double chance) {
     return static_cast<double>(random() % 1000) < chance * 1000;
   };
-  if (worker.isolated || happens(faults.loss)) return;
+  if (frame.empty() || worker.isolated || happens(faults.loss)) return;
   for (int copies = happens(faults.duplication) ? 2 : 1; copies > 0; --copies) {
     const auto longest = static_cast<std::uint64_t>(options_.longest_delay.count());
     queue.push_back({now_ + Duration(random() % (longest + 1)), frame});

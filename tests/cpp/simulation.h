@@ -8,6 +8,7 @@
 
 #include "core/chief/chief_machine.h"
 #include "core/worker/worker_machine.h"
+#include "tests/cpp/planted_bugs.h"
 
 namespace gatherd::test {
 
@@ -57,6 +58,7 @@ class Simulation {
     std::size_t worker_log_bytes = limits::worker_log_bytes;
     std::uint64_t seed = 0;
     Duration longest_delay{};
+    Bug bug = Bug::nothing;
   };
 
   /// The chances are per message.
@@ -65,8 +67,6 @@ class Simulation {
     double duplication = 0;
     bool disk_hangs = false;
     Time chief_paused_until{};
-    /// A bug to plant, for testing the checks: a restarted chief does not know what is recorded.
-    bool forget_marks = false;
   };
 
   /// Returns once every rank is admitted.
@@ -87,7 +87,7 @@ class Simulation {
 
   [[nodiscard]] Time now() const { return now_; }
   [[nodiscard]] const Options& options() const { return options_; }
-  [[nodiscard]] const core::ChiefMachine* chief() const { return chief_.get(); }
+  [[nodiscard]] core::ChiefMachine* chief() const { return chief_.get(); }
   [[nodiscard]] const std::vector<Dict>& rows() const { return rows_; }
   [[nodiscard]] const core::RunHistory& history() const { return history_; }
   [[nodiscard]] const std::string& chief_log() const { return chief_log_; }

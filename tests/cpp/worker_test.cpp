@@ -1,3 +1,4 @@
+#include "net/viewer.h"
 #include "tests/cpp/catch.h"
 #include "tests/cpp/hosted_chief.h"
 
@@ -25,6 +26,35 @@ TEST_CASE("a program's own chief answers BroadcastClients, and none of them runs
         std::to_string(round) + ":" + std::to_string(3 * (round + 1)) + ":012";
     for (const auto& own : replies) CHECK(own.at(round) == expected);
   }
+}
+
+TEST_CASE("a timer records its scope with the next log") {
+  HostedChief chief;
+  on_ranks(2, [&](Rank rank) {
+    Worker worker = connect(chief.options(rank, 2));
+    if (rank == 1) {
+      const Timer section = worker.timer("data");
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    }
+    for (const int step : {0, 1}) worker.log({{"x", 1}}, step);
+    return 0;
+  });
+  const Value& first = chief.rows().at(0).at("metrics");
+  CHECK(first.at("timer/data/max").number() >= 0.01);
+  CHECK(first.at("timer/data/slowest_rank") == 1);
+  CHECK(chief.rows().at(1).at("metrics") == Value(Dict{{"x", 1.0}}));
+}
+
+TEST_CASE("a viewer gets a hosted chief's status, and is told why a C++ rank has no stack") {
+  using Stacks = proto::StatusQuery::Stacks;
+  const HostedChief chief;
+  const Worker worker = connect(chief.options());
+  net::Viewer viewer = net::Viewer::at_address(chief.options().address);
+  const std::chrono::seconds timeout(60);
+  Value status = viewer.ask(proto::StatusQuery{.stacks = Stacks::ask_anew}, timeout);
+  while (status.as<Dict>().find("stacks") == nullptr) status = viewer.ask(proto::StatusQuery{.stacks = Stacks::collect}, timeout);
+  CHECK(status.at("stacks").as<List>().at(0).at("problem") == "it is not a Python process");
+  CHECK(contains(error_text<Refused>([&] { viewer.ask(proto::ExcerptQuery{}, timeout); }), "keeps no record"));
 }
 
 TEST_CASE("log, an accumulator and reduce from C++") {

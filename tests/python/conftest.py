@@ -3,6 +3,7 @@ import os
 import pytest
 
 from harness import Job
+from hosts import two_hosts
 
 LAUNCHER_PREFIXES = ("GATHERD_", "SLURM_", "OMPI_", "PMI", "HOROVOD_", "TORCHELASTIC_", "TF_CONFIG")
 
@@ -10,7 +11,7 @@ LAUNCHER_PREFIXES = ("GATHERD_", "SLURM_", "OMPI_", "PMI", "HOROVOD_", "TORCHELA
 @pytest.fixture(autouse=True)
 def no_launcher(monkeypatch, tmp_path):
     for name in list(os.environ):
-        if name.startswith(LAUNCHER_PREFIXES) or name in ("RANK", "WORLD_SIZE"):
+        if name.startswith(LAUNCHER_PREFIXES) or name in ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
@@ -30,3 +31,9 @@ def solo(job):
     """A job of one rank."""
     with job.connect() as worker:
         yield worker
+
+
+@pytest.fixture
+def hosts(job):
+    """Two hosts with a cable between them, which share the test's directory."""
+    return two_hosts(job)

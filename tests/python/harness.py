@@ -1,12 +1,17 @@
 """Runs jobs as real processes."""
 
 import contextlib
+import fcntl
 import json
 import os
 import pickle
+import pty
+import re
 import signal
+import struct
 import subprocess
 import sys
+import termios
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -18,6 +23,8 @@ import gatherd
 ROOT = Path(__file__).parents[2]
 PROGRAM = Path(gatherd.__file__).parent / "bin" / "gatherd"
 BUILT = PROGRAM.resolve().parent
+LAUNCHED_RANK = Path(__file__).with_name("launched_rank.py")
+TORCHRUN = (sys.executable, "-m", "torch.distributed.run")
 PATIENT = 60
 
 
@@ -50,6 +57,39 @@ def cli(*arguments, **options):
     return subprocess.run([PROGRAM, *map(str, arguments)], check=False, **options)
 
 
+def peak_memory_of(*arguments):
+    """In MiB, for a command of the program."""
+    # A child's peak starts at the size of its parent, so that must be a small one.
+    result = subprocess.run(["/usr/bin/time", "-f", "%M", PROGRAM, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, check=True)
+    return int(result.stderr.split()[-1]) / 1024
+
+
+def on_terminal(*arguments, **variables):
+    """What a command of the program shows on a terminal of 80 columns."""
+    ours, theirs = pty.openpty()
+    termios_size = struct.pack("4H", 24, 80, 0, 0)
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, termios_size)
+    environment = os.environ | {"TERM": "xterm", "NO_COLOR": ""} | variables
+    with subprocess.Popen([PROGRAM, *map(str, arguments)], stdout=theirs, env=environment), open(ours, "rb", buffering=0) as screen:
+        os.close(theirs)
+        shown = b""
+        with contextlib.suppress(OSError):
+            while data := screen.read(65536):
+                shown += data
+    return shown.decode().replace("\r\n", "\n")
+
+
+def without_colour(text):
+    return re.sub(r"\x1b\[\d+m", "", text)
+
+
+def hang_after_step_41(w):
+    w.log({"x": 1}, step=41)
+    w.flush()
+    print("hanging", flush=True)
+    time.sleep(600)
+
+
 class Process(subprocess.Popen):
     """A child whose output goes to a file, so that it never blocks on it."""
 
@@ -65,8 +105,11 @@ class Process(subprocess.Popen):
     def output(self):
         return Path(f"{self.stem}.log").read_text(errors="replace")
 
-    def result(self):
+    def succeed(self):
         assert self.wait(2 * PATIENT) == 0, self.output
+
+    def result(self):
+        self.succeed()
         return pickle.loads(Path(f"{self.stem}.result").read_bytes())
 
 
@@ -89,12 +132,18 @@ class Job:
         assert chief.poll() is None, chief.output
         return chief
 
-    def start(self, rank, size, body, env=None, **options):
+    def start(self, rank, size, body, env=None, wrapper=(), **options):
         """Runs `body(worker)` as one rank, in a process of its own."""
         options = {"dir": str(self.dir), "rank": rank, "world_size": size, **options}
         stem = self.scratch / f"process-{len(self.processes)}"
         Path(f"{stem}.task").write_bytes(cloudpickle.dumps((body, options)))
-        return self.spawn(sys.executable, Path(__file__).with_name("rank_main.py"), stem, env=env)
+        main = Path(__file__).with_name("rank_main.py")
+        return self.spawn(*wrapper, sys.executable, main, stem, env=env)
+
+    def start_hanging(self, rank, size, **options):
+        process = self.start(rank, size, hang_after_step_41, **options)
+        wait_for(lambda: "hanging" in process.output)
+        return process
 
     def run(self, size, body, **options):
         """Each rank's result."""
@@ -124,6 +173,27 @@ class Job:
         path = self.dir / "metrics.jsonl"
         lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
         return [json.loads(line, parse_constant=reject) for line in lines]
+
+    def adopt_default_directory(self):
+        """Of the one run that a launch with no `dir` has made."""
+        [self.dir] = (path for path in (self.scratch / "gatherd-runs").iterdir() if not path.is_symlink())
+
+    def launched_sizes(self):
+        """The attempt and the world size of each row that launched_rank.py has logged."""
+        return [(row["attempt"], row["ranks"]) for row in self.rows()]
+
+    def write_rows(self, rows):
+        """Makes a record by hand, from the fields that differ from the usual."""
+        usual = {"time": 1.5, "attempt": 0, "source": "log", "phase": "train", "ranks": 1}
+        self.dir.mkdir(exist_ok=True)
+        with open(self.dir / "metrics.jsonl", "a") as file:
+            file.writelines(json.dumps(usual | row) + "\n" for row in rows)
+
+    def status(self, *flags):
+        result = cli("status", "--json", self.dir, *flags)
+        status = json.loads(result.stdout)
+        assert result.returncode == (0 if status["healthy"] else 3), result.stderr
+        return status
 
     def attempts(self):
         return json.loads((self.dir / "run.json").read_text())["attempts"]

@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits
 import ddp
 import digits
 import retrieval
-from harness import BUILT, ROOT, cli
+from harness import BUILT, ROOT, cli, wait_for
 
 
 def launch(job, ranks, *command):
@@ -71,3 +71,22 @@ def test_ddp_logs_the_loss_per_token_and_the_norm_of_the_shared_gradient(job):
         (losses[real].mean().item(), norm.item()), rel=1e-3
     )
     assert last["loss"] < first["loss"] / 2 and last["tokens_per_s"] > 0
+
+
+def test_early_stopping_waits_for_the_last_rank_to_stop_improving(job):
+    output = launch(job, 3, sys.executable, ROOT / "examples" / "early_stopping.py")
+    assert output.count("stopping after epoch 10\n") == 3
+    forwarded = job.spawn(sys.executable, ROOT / "examples" / "forward_rows.py", job.dir)
+    forwarded.succeed()
+    lines = forwarded.output.splitlines()
+    assert len(lines) == 11 and lines[-1].endswith("'val/stop': 1.0}")
+
+
+def test_a_signal_to_one_rank_stops_all_at_one_step(job):
+    job_of_two = {"GATHERD_DIR": job.dir, "GATHERD_WORLD_SIZE": 2}
+    ranks = [job.spawn(sys.executable, ROOT / "examples" / "preemption.py", env=job_of_two | {"GATHERD_RANK": rank}) for rank in range(2)]
+    wait_for(job.rows)
+    ranks[1].terminate()
+    for rank in ranks:
+        rank.succeed()
+    assert ranks[0].output == ranks[1].output == f"saving a checkpoint at step {job.rows()[-1]['step']}\n"

@@ -1,40 +1,27 @@
 """Ranks and chiefs that leave, hang or die, as real processes."""
 
+import contextlib
 import os
+import re
 import resource
 import signal
-import struct
 import sys
-import time
 
 import pytest
 
 import gatherd
-import wire
-from harness import PROGRAM, error_of, is_running, wait_for
-
-
-def hang(w):
-    w.log({"x": 1}, step=41)
-    w.flush()
-    print("hanging", flush=True)
-    time.sleep(600)
-
-
-def start_hanging(job, rank, size, **options):
-    process = job.start(rank, size, hang, **options)
-    wait_for(lambda: "hanging" in process.output)
-    return process
+from harness import PROGRAM, cli, error_of, is_running, wait_for
+from hosts import Host
 
 
 def test_a_timeout_tells_the_stuck_rank_from_the_one_never_seen(job):
     with job.connect(0, 4) as a, job.connect(1, 4) as late:
-        stuck = start_hanging(job, 2, 4)
+        stuck = job.start_hanging(2, 4)
 
         def error_naming_the_last_call():
             error = error_of(a.barrier, "save", timeout=0.3)
             assert str(error_of(late.barrier, "save")) == str(error)
-            return "log(step=41) at test_failure.py:" in str(error) and error
+            return "log(step=41) at harness.py:" in str(error) and error
 
         error = wait_for(error_naming_the_last_call)
         assert isinstance(error, gatherd.Timeout) and error.ranks == [1, 2, 3]
@@ -52,7 +39,7 @@ def test_the_round_after_a_timeout_works(job):
 
 def test_a_killed_rank_is_named_long_before_the_timeout_and_log_carries_on(job):
     job.start_chief("--heartbeat-timeout", 600, "--patience", 600)
-    victim = start_hanging(job, 1, 2)
+    victim = job.start_hanging(1, 2)
     with job.connect(0, 2) as w:
         handle = w.gather(1, timeout=600, async_op=True)
         victim.kill()
@@ -201,24 +188,6 @@ def test_a_forked_child_neither_uses_nor_closes_the_connection(job):
     assert [row["metrics"] for row in job.rows()] == [{"x": 1}]
 
 
-def test_strangers_are_counted_and_the_job_goes_on(job, monkeypatch):
-    job.start_chief("--bind", "tcp://127.0.0.1:0")
-    monkeypatch.setenv("GATHERD_TOKEN", "not the token " * 3)
-    error = error_of(job.connect, address=job.chief_file()["address"])
-    assert isinstance(error, gatherd.Refused) and "GATHERD_TOKEN" in str(error)
-    whole = wire.contribution(0, wire.REDUCE, b"payload!")
-    for frame in (whole[:30], whole[:-16] + struct.pack("<Q", 2**60) + whole[-8:]):
-        with wire.RawWorker(job.chief_file()["local_address"]) as raw:
-            raw.send(frame)
-            assert b"cut off" in raw.receive(wire.REFUSAL)
-    wait_for(lambda: "(refusal 3)" in job.chief_log())
-    monkeypatch.setenv("GATHERD_TOKEN", job.chief_file()["token"])
-    results = job.run(
-        2, lambda w: w.reduce({"x": [1, 3][w.rank]}), address=job.chief_file()["address"]
-    )
-    assert results == [{"x": 2}] * 2
-
-
 def test_too_few_descriptors_are_raised_or_refused_at_the_start(job):
     def limit(hard):
         return lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, hard))
@@ -243,3 +212,79 @@ def test_a_disk_that_fills_up_stops_no_ack_and_loses_no_row_if_it_recovers(job):
         resource.prlimit(chief.pid, resource.RLIMIT_FSIZE, unlimited)
         wait_for(lambda: len(job.rows()) == 200)
     assert [row["step"] for row in job.rows()] == list(range(200))
+
+
+def test_a_disk_that_is_really_full_is_reported_to_a_rank_and_by_status(job):
+    def body(w):
+        with open("/mnt/ballast", "wb", buffering=0) as ballast, contextlib.suppress(OSError):
+            while True:
+                ballast.write(bytes(4096))
+        for step in range(200):
+            w.log({"x": step}, step=step)
+            assert w.reduce({"x": step}, step=step, phase="val") == {"x": step}
+        wait_for(lambda: "No space left" in cli("status", w.dir).stdout)
+        code = cli("status", w.dir).returncode
+        os.remove("/mnt/ballast")
+        wait_for(lambda: cli("status", w.dir).returncode == 0)
+        w.close()
+        return code, [(row["phase"], row["step"]) for row in gatherd.read(w.dir)]
+
+    rank = Host(job, 0, disk="256k").start(0, 1, body, dir="/mnt/run")
+    code, rows = rank.result()
+    assert code == 3 and "No space left on device; training goes on" in rank.output
+    assert sorted(rows) == [(phase, step) for phase in ("train", "val") for step in range(200)]
+
+
+def test_a_frozen_chief_is_lost_and_gets_the_steps_when_it_thaws(job):
+    chief = job.start_chief("--heartbeat-timeout", 2)
+    with job.connect() as w:
+        chief.send_signal(signal.SIGSTOP)
+        w.log({"x": 1}, step=0)
+        error = error_of(w.barrier)
+        assert isinstance(error, gatherd.ChiefLost) and f"pid {chief.pid}) has been silent" in str(error)
+        chief.send_signal(signal.SIGCONT)
+        wait_for(w.flush)
+    assert [row["metrics"] for row in job.rows()] == [{"x": 1}]
+
+
+def test_forked_data_loaders_neither_disturb_their_rank_nor_hide_its_death(job):
+    def body(w):
+        import torch
+
+        def collate(batch):
+            w.log({"x": -1}, step=99)
+            with w.timer("in the loader"):
+                return sum(batch)
+
+        loader = torch.utils.data.DataLoader(range(3), num_workers=2, collate_fn=collate, multiprocessing_context="fork")
+        for step, value in enumerate([*loader, *loader]):
+            w.log({"x": value}, step=step)
+        w.barrier()
+        w.flush()
+        batches = iter(loader)
+        next(batches)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    job.start_chief("--heartbeat-timeout", 600)
+    job.start(1, 2, body)
+    with job.connect(0, 2) as w:
+        w.barrier()
+        assert "died" in str(error_of(w.barrier))
+    assert [row["metrics"] for row in job.rows()] == [{"x": x} for x in (0, 1, 2, 0, 1, 2)]
+
+
+def test_the_record_of_a_bad_end_says_who_failed_first_and_where_the_others_were(job):
+    with job.connect(0, 3) as w:
+        stuck, victim = job.start_hanging(1, 3), job.start_hanging(2, 3)
+        wait_for(lambda: job.status()["ranks"][1]["last_call"])
+        handle = w.barrier("save", async_op=True)
+        victim.kill()
+        error_of(handle.wait)
+        stuck.kill()
+    wait_for(lambda: "stopped" in job.chief_log())
+    ending = job.chief_log().rpartition("attempt 0 failed, first because rank 2")[2]
+    assert re.search(r'rank 0 .* has closed; its last call was barrier "save" at test_failure', ending)
+    assert re.search(r"rank 1 .* died.* its last call was log\(step=41\)", ending)
+    [attempt] = job.attempts()
+    assert attempt["failed_rank"] == 2 and "died" in attempt["failure"]
+    assert [rank["last_call"].split(" at ")[0] for rank in attempt["ranks"][:2]] == ['barrier "save"', "log(step=41)"]

@@ -1,8 +1,9 @@
-"""Help, settings, `chief` and `tail`."""
+"""Help, settings, and `chief`."""
 
 import json
 import re
 import signal
+import subprocess
 
 import pytest
 
@@ -14,7 +15,7 @@ def test_version():
     assert cli("--version").stdout == f"gatherd {gatherd.__version__}\n"
 
 
-@pytest.mark.parametrize("command", ["", "run", "chief", "worker", "tail", "token"])
+@pytest.mark.parametrize("command", ["", "run", "chief", "worker", "tail", "status", "export", "token"])
 def test_help_has_examples(command):
     result = cli(*command.split(), "--help")
     assert (
@@ -23,7 +24,7 @@ def test_help_has_examples(command):
 
 
 @pytest.mark.parametrize(
-    "arguments", ["", "frobnicate", "chief --nope", "run -n 0 -- true", "run", "tail -n -1"]
+    "arguments", ["", "frobnicate", "chief --nope", "run -n 0 -- true", "run", "tail -n -1", "export --format xml", "status run --address a:1"]
 )
 def test_wrong_usage_exits_with_2(arguments):
     result = cli(*arguments.split())
@@ -105,21 +106,14 @@ def test_a_chief_serves_attempt_after_attempt_and_writes_open_rows_when_stopped(
     assert "stopped: got SIGINT" in chief.output and "stopped: got SIGINT" in job.chief_log()
 
 
-def test_tail_follows_a_run_from_before_it_begins_to_its_end(job):
-    tail = job.spawn(PROGRAM, "tail", job.dir)
-    wait_for(lambda: "waiting for a run" in tail.output)
-    with job.connect() as w:
-        w.log({"loss": 0.25, "a\x1b[2J\nb": gatherd.sum(3)}, step=7, commit=True)
-        wait_for(lambda: "train step 7  loss=0.25  a\\u001b[2J\\nb=3\n" in tail.output)
-        w.log({"loss": float("nan")}, step=8)
-    assert tail.wait(60) == 0
-    assert tail.output.endswith('train step 8  loss=NaN  (nonfinite: {"loss":[0]})\n')
-
-
-def test_tail_of_the_last_rows_of_the_newest_run():
-    with gatherd.connect() as w:
-        for step in range(5000):
-            w.log({"x": step}, step=step)
-    lines = cli("tail", "--no-follow", "--json", "-n", 2).stdout.splitlines()
-    assert [json.loads(line) for line in lines] == list(gatherd.read(w.dir))[-2:]
-    assert cli("tail", "--no-follow", "nowhere").returncode == 1
+def test_stdout_has_every_row_even_for_a_reader_that_falls_behind(job):
+    job.run_threads(1, lambda w: w.log({"x": -1}, step=0))
+    command = [PROGRAM, "chief", "--dir", job.dir, "--stdout", "--exit-when-done"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as chief:
+        wait_for(job.chief_file)
+        with job.connect() as w:
+            for step in range(3000):
+                w.reduce({"x": step}, step=step, phase="val")
+            rows = [json.loads(chief.stdout.readline()) for _ in range(3000)]
+            w.log({"x": 1}, step=0)
+        assert rows + [json.loads(line) for line in chief.stdout] == job.rows()[1:]

@@ -36,7 +36,7 @@ def test_a_torn_line_is_skipped_and_never_joined_to_the_next(job):
     assert len(list(gatherd.read(job.dir))) == 1
     log_steps(job, [1], 2)
     assert [row["metrics"]["x"] for row in gatherd.read(job.dir)] == [1, 2]
-    assert len(cli("tail", job.dir).stdout.splitlines()) == 2
+    assert len(cli("tail", "--json", job.dir).stdout.splitlines()) == 2
 
 
 def test_a_record_that_an_editor_has_saved_reads_the_same(job):
@@ -87,6 +87,9 @@ def test_a_run_of_each_released_format_opens_whole_and_goes_on(job, sample):
     rows = list(gatherd.read(job.dir))
     assert [row.keys() for row in rows] == [line.keys() for line in lines]
     assert math.isnan(rows[1]["metrics"]["loss"]) and rows[0]["metrics"]["tokens"] == 2**53 + 1
+    assert cli("tail", "--json", job.dir).stdout.count("\n") == len(lines)
+    assert str(2**53 + 1) in cli("export", job.dir).stdout
+    assert job.status()["outcome"] == job.attempts()[-1]["outcome"]
     before = job.attempts()
     log_steps(job, [9], 1)
     assert job.attempts()[:-1] == before

@@ -1,10 +1,12 @@
 """A worker written from proto/README.md alone, which can also break its rules."""
 
+import hashlib
 import json
 import secrets
 import struct
 
 import zmq
+from zmq.utils import z85
 
 HELLO, WELCOME, REFUSAL, REINTRODUCE, NOTICE, GOODBYE, FAREWELL, CONTRIBUTION, ACK = range(9)
 LOG, BARRIER, REDUCE = range(3)
@@ -45,11 +47,19 @@ def log_batch(follows, step, key, value):
     )
 
 
+def secret_key(role, token):
+    return z85.encode(hashlib.sha256(f"gatherd {role} {token}".encode()).digest())
+
+
 class RawWorker:
-    def __init__(self, address):
+    def __init__(self, address, token=None, worker_token=None):
         self.socket = zmq.Context.instance().socket(zmq.DEALER)
         self.socket.setsockopt(zmq.RCVTIMEO, 60_000)
         self.socket.setsockopt(zmq.LINGER, 0)
+        if token:
+            self.socket.curve_serverkey = zmq.curve_public(secret_key("chief", token))
+            self.socket.curve_secretkey = own = secret_key("worker", worker_token or token)
+            self.socket.curve_publickey = zmq.curve_public(own)
         self.socket.connect(address)
         self.send = self.socket.send
 

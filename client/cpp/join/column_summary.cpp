@@ -1,6 +1,6 @@
 #include "client/cpp/join/column_summary.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <map>
 

@@ -1,6 +1,6 @@
 #include "client/cpp/join/merge.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <unordered_map>

@@ -1,6 +1,6 @@
 #include "client/cpp/join/row_ids.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <cmath>

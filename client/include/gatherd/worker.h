@@ -11,6 +11,7 @@
 #include "gatherd/handle.h"
 #include "gatherd/indexed_slices.h"
 #include "gatherd/metrics_info.h"
+#include "gatherd/timer.h"
 
 namespace gatherd {
 
@@ -42,6 +43,9 @@ class Worker {
   /// Captures the values and returns: it never waits for the GPU, the chief or another rank.
   void log(MetricsView metrics, std::int64_t step, const LogOptions& options = {},
            CallSite site = {});
+
+  /// Times a section until the result is destroyed. This rank's next `log` records it.
+  Timer timer(std::string name, CallSite site = {});
 
   /// Waits until the chief holds all that was logged. False if it does not by the deadline.
   bool flush();

@@ -3,6 +3,7 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from types import TracebackType
 from typing import Any
@@ -10,6 +11,21 @@ from typing import Any
 from . import _host, _native
 from ._collectives import Collectives
 from ._metrics import Metrics
+
+
+class _Timer:
+    __slots__ = ("_name", "_session", "_starts")
+
+    def __init__(self, session: _native.Session, name: str) -> None:
+        self._session = session
+        self._name = name
+        self._starts: list[int] = []
+
+    def __enter__(self) -> None:
+        self._starts.append(self._session.begin_section(self._name))
+
+    def __exit__(self, *exception: object) -> None:
+        self._session.end_section(self._name, self._starts.pop())
 
 
 class Worker(Collectives):
@@ -46,6 +62,14 @@ class Worker(Collectives):
         one in that phase, or by `close`. A value that cannot be logged is skipped with a warning.
         """
         self._log(metrics, step, phase, commit)
+
+    def timer(self, name: str) -> AbstractContextManager[None]:
+        """Times a `with` block on the host's clock. This rank's next `log` records it.
+
+        The row gets `timer/NAME/mean`, `/max` and `/slowest_rank`, in seconds per use, and the
+        chief warns of a rank that stays slower than its peers.
+        """
+        return _Timer(self._session, name)
 
     def flush(self) -> bool:
         """Waits until the chief holds all that was logged. False if it does not by the deadline.

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "client/cpp/collectives.h"
 #include "client/cpp/join/sparse.h"

@@ -7,6 +7,7 @@
 #include "client/python/native/bindings.h"
 #include "client/python/native/metric_reader.h"
 #include "client/python/native/objects.h"
+#include "client/python/native/stacks.h"
 
 namespace gatherd::python {
 namespace {
@@ -36,7 +37,7 @@ SessionHandle connect(const nb::bytes& dir, const std::string& address, nb::hand
   net::Host host{.framework = framework_placement(framework),
                  .installed_program = from_bytes(program),
                  .meeting_point = meeting_point,
-                 .check_interrupt = check_signals};
+                 .check_interrupt = check_signals, .describe_stack = stack_describer()};
   const Unlocked unlocked;
   return SessionHandle(client::Session::connect(options, std::move(host)));
 }
@@ -53,6 +54,10 @@ void log(const SessionHandle& self, nb::handle metrics, nb::handle step_object, 
   const CallSite site = caller();
   const Unlocked unlocked(session.strict() || capture->has_device_work());
   session.finish_log(*capture, step, options, site);
+}
+
+std::int64_t begin_section(const SessionHandle& self, nb::handle name) {
+  return self.session->begin_section(text_of(name, "a timer's name"), caller()).time_since_epoch().count();
 }
 
 nb::object latest(const SessionHandle& self, nb::handle phase) {
@@ -100,6 +105,7 @@ nb::class_<SessionHandle> bind_session(nb::module_& module) {
   module.def("close_all", [](const nb::bytes& error) {
     const std::string text = from_bytes(error);
     const Unlocked unlocked;
+    stop_describing_stacks();
     client::close_all(text);
   });
 
@@ -121,6 +127,10 @@ nb::class_<SessionHandle> bind_session(nb::module_& module) {
                             !self.session->link().in_forked_child();
                    })
       .def("log", log, any, any, any, any)
+      .def("begin_section", begin_section, any)
+      .def("end_section", [](const SessionHandle& self, nb::handle name, std::int64_t start) {
+        self.session->end_section(text_of(name, "a timer's name"), core::Time(core::Duration(start)));
+      })
       .def("latest", latest, any)
       .def("group", group, any, any)
       .def("local_group", local_group, any)

@@ -48,7 +48,7 @@ void bind_record(nb::module_& module) {
   nb::class_<record::RowReader>(module, "RowReader")
       .def("__init__",
            [](record::RowReader* self, const nb::bytes& dir, bool follow) {
-             new (self) record::RowReader({dir.c_str(), dir.size()}, {.follow = follow});
+             new (self) record::RowReader({dir.c_str(), dir.size()}, follow);
            })
       .def("next",
            [](record::RowReader& self) -> nb::object {

@@ -1,6 +1,6 @@
 #include "client/python/native/objects.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nanobind/ndarray.h>
 
 #include "client/cpp/collectives.h"
@@ -111,8 +111,7 @@ Array ObjectReader::read_array(nb::handle object, const std::function<void()>& k
   Viewed viewed;
   tensors.read(object, viewed);
   const Unlocked unlocked;
-  Array array = client::borrow_or_copy(viewed.view, keep_waiting);
-  if (array.data.data() == viewed.view.data) array.data = copy_of(array.data.view());
+  Array array = client::copy_to_host(viewed.view, keep_waiting);
   if (array.shape.empty()) array.kind = ArrayKind::numpy_scalar;
   return array;
 }

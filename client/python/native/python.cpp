@@ -1,6 +1,6 @@
 #include "client/python/native/python.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <frameobject.h>
 #include <unistd.h>
 

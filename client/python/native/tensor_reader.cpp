@@ -1,6 +1,6 @@
 #include "client/python/native/tensor_reader.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <bit>

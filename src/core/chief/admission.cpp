@@ -1,6 +1,6 @@
 #include "core/chief/admission.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/wording.h"
 #include "proto/text.h"

@@ -1,6 +1,6 @@
 #include "core/chief/attempt.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/wording.h"
 #include "proto/overloaded.h"
@@ -16,16 +16,15 @@ constexpr std::string_view process_ended = "died: its process ended without clos
 }  // namespace
 
 Attempt::Attempt(Time now, ChiefContext& chief, const AttemptHistory& history, bool resumed)
-    : context_(chief, history.header.number, history.header.world_size),
+    : context_(now, chief, history.header.number, history.header.world_size),
       header_(history.header),
       rounds_(context_),
       steps_(context_, history.marks),
+      seats_recorded_(now),
       last_departure_(now),
       next_waiting_report_(now + 10s) {
   context_.resumed = resumed;
-  for (std::size_t i = 0; i < history.seats.size(); ++i) {
-    context_.roster[static_cast<Rank>(i)] = {history.seats[i], {}, now, now};
-  }
+  context_.roster.restore(history.seats, now, chief.wall_time(now));
   if (header_.outcome == AttemptOutcome::interrupted) header_.outcome = AttemptOutcome::running;
   context_.roster.sealed = header_.failed_rank.has_value() || !running();
   chief.update.attempts.push_back(header_);
@@ -86,6 +85,7 @@ void Attempt::receive(Time now, Rank from, proto::Message message) {
       Overloaded{
           [&](proto::Contribution& contribution) { take(now, from, std::move(contribution)); },
           [&](proto::Ping& ping) { take(now, from, ping); },
+          [&](proto::Stack& stack) { stacks_.take(from, std::move(stack)); },
           [&](proto::Chunk& chunk) {
             if (auto* group = rounds_.group_of(from, chunk.id.group)) {
               group->receive(now, from, chunk);
@@ -110,17 +110,24 @@ void Attempt::take(Time now, Rank from, proto::Contribution contribution) {
   // Even from a rank that has left: if its farewell was lost with the last chief, it sends again.
   if (contribution.id.group == proto::log_group) return steps_.receive(now, from, contribution);
   if (seat.state == SeatState::closed || seat.state == SeatState::failed) return;
-  seat.last_call = to_string(contribution.call);
-  if (!contribution.site.empty()) seat.last_call.append(" at ").append(contribution.site);
-  seat.last_call_at = now;
+  // A repeat is no new call.
+  if (std::exchange(seat.last_round, contribution.id) != contribution.id) {
+    seat.last_call = to_string(contribution.call);
+    if (!contribution.site.empty()) seat.last_call.append(" at ").append(contribution.site);
+    seat.last_call_at = now;
+  }
   rounds_.receive(now, from, std::move(contribution));
 }
 
 void Attempt::take(Time now, Rank from, const proto::Ping& ping) {
   Seat& seat = context_.roster[from];
   if (!ping.last_call.empty()) {
-    seat.last_call = ping.last_call;
-    seat.last_call_at = now - ping.last_call_age;
+    const Time when = now - ping.last_call_age;
+    // The time of one and the same call wavers with the delay of the heartbeat that tells of it.
+    if (std::exchange(seat.last_call, ping.last_call) != ping.last_call || ping.last_call_age < 1s) {
+      seat.last_call_at = when;
+      context_.stall.note_advance(when);
+    }
   }
   if (std::exchange(seat.losses, ping.losses) != ping.losses) {
     loss_lines_.say(
@@ -156,7 +163,7 @@ void Attempt::lose(Time now, Rank rank, std::string how) {
 void Attempt::vacate(Time now, Rank rank, SeatState state, std::string failure) {
   Seat& seat = context_.roster[rank];
   seat.state = state;
-  seat.last_steps = steps_.last_steps(rank);
+  update_seat(rank);
   if (!failure.empty()) {
     seat.failure = std::move(failure);
     seal();
@@ -165,6 +172,7 @@ void Attempt::vacate(Time now, Rank rank, SeatState state, std::string failure) 
       header_.failed_rank = rank;
       header_.failure = roster().name(rank) + " " + seat.failure;
       context_.chief.update.attempts.push_back(header_);
+      record_connected_seats(now);
     }
   }
   record_seat(rank);
@@ -192,6 +200,27 @@ void Attempt::advance(Time now, const ProcessProbe& has_ended) {
   steps_.advance(now);
   end_if_deserted(now);
   report_waiting(now);
+  if (now - seats_recorded_ >= 5s) record_connected_seats(now);
+  if (context_.stall.take_new_stall(now) && roster().any(SeatState::connected)) {
+    context_.say(Severity::warning, stall_text(now));
+  }
+}
+
+std::string Attempt::stall_text(Time now) const {
+  return fmt::format("no rank has advanced for {}, which is unusually long:{}", duration_text(context_.stall.standstill(now)),
+                     roster().whereabouts(roster().ranks_that_are(SeatState::connected), now));
+}
+
+void Attempt::add_to(JobStatus& status, Time now) {
+  for (const Rank rank : roster().ranks_that_are(SeatState::connected)) update_seat(rank);
+  if (running()) {
+    rounds_.add_to(status, now);
+    status.stragglers = context_.alerts.stragglers();
+    status.standstill_seconds = Seconds(context_.stall.standstill(now)).count();
+    if (context_.stall.is_stalled(now) && status.waits.empty()) status.findings.push_back({true, stall_text(now)});
+  }
+  status.describe(header_, roster(), now);
+  for (std::string& line : context_.alerts.summary()) status.findings.push_back({false, std::move(line)});
 }
 
 void Attempt::probe_everyone(Time now, const ProcessProbe& has_ended) {
@@ -202,6 +231,7 @@ void Attempt::probe_everyone(Time now, const ProcessProbe& has_ended) {
 
 void Attempt::excuse_silence(Duration pause) {
   for (const Rank rank : roster().all()) context_.roster[rank].last_heard += pause;
+  context_.stall.excuse_silence(pause);
 }
 
 void Attempt::report_waiting(Time now) {
@@ -223,7 +253,6 @@ void Attempt::end_if_deserted(Time now) {
 void Attempt::stop(Time now) {
   if (!running()) return;
   for (const Rank rank : roster().ranks_that_are(SeatState::connected)) {
-    context_.roster[rank].last_steps = steps_.last_steps(rank);
     record_seat(rank);
     context_.send(rank, proto::Farewell{.chief_stops = true});
   }
@@ -252,7 +281,21 @@ void Attempt::end(Time now) {
   context_.chief.update.attempts.push_back(header_);
 }
 
+void Attempt::record_connected_seats(Time now) {
+  const Time since = std::exchange(seats_recorded_, now) - 2s;
+  for (const Rank rank : roster().ranks_that_are(SeatState::connected)) {
+    if (roster()[rank].last_call_at >= since) record_seat(rank);
+  }
+}
+
+void Attempt::update_seat(Rank rank) {
+  Seat& seat = context_.roster[rank];
+  seat.last_steps = steps_.last_steps(rank);
+  if (!seat.last_call.empty()) seat.last_call_time = context_.chief.wall_time(seat.last_call_at);
+}
+
 void Attempt::record_seat(Rank rank) {
+  update_seat(rank);
   const SeatRecord& record = roster()[rank];
   context_.chief.update.seats.push_back({header_.number, rank, record});
 }

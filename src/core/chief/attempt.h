@@ -19,6 +19,8 @@ class Attempt {
   [[nodiscard]] bool running() const { return header_.outcome == AttemptOutcome::running; }
   Rounds& rounds() { return rounds_; }
   LoggedSteps& steps() { return steps_; }
+  StackSurvey& stacks() { return stacks_; }
+  void add_to(JobStatus& status, Time now);
 
   /// Seats a newcomer, or moves a known worker to a new connection.
   void admit(Time now, const Peer& peer, const proto::Hello& hello);
@@ -46,12 +48,18 @@ class Attempt {
   void end_if_deserted(Time now);
   void end(Time now);
   void report_waiting(Time now);
+  [[nodiscard]] std::string stall_text(Time now) const;
+  void update_seat(Rank rank);
   void record_seat(Rank rank);
+  /// Keeps the record near enough to tell where each rank was if the chief dies with the job.
+  void record_connected_seats(Time now);
 
   AttemptContext context_;
   AttemptHeader header_;
   Rounds rounds_;
   LoggedSteps steps_;
+  StackSurvey stacks_;
+  Time seats_recorded_;
   Time last_departure_;
   Time next_waiting_report_;
   Throttle loss_lines_;

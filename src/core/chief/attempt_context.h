@@ -2,19 +2,22 @@
 
 #include "core/chief/effects.h"
 #include "core/chief/latest_rows.h"
-#include "core/chief/roster.h"
+#include "core/chief/row_alerts.h"
+#include "core/chief/stall_watch.h"
 
 namespace gatherd::core {
 
 /// What an attempt's collectives and its logged steps share.
 struct AttemptContext {
-  AttemptContext(ChiefContext& chief_context, AttemptNumber attempt, std::int32_t world_size)
-      : chief(chief_context), number(attempt), roster(world_size), latest(world_size) {}
+  AttemptContext(Time now, ChiefContext& chief_context, AttemptNumber attempt, std::int32_t world_size)
+      : chief(chief_context), number(attempt), roster(world_size), latest(world_size), alerts(roster, chief.out), stall(now, chief.settings.stall_after) {}
 
   ChiefContext& chief;
   AttemptNumber number;
   Roster roster;
   LatestRows latest;
+  RowAlerts alerts;
+  StallWatch stall;
   /// Whether the attempt began under an earlier chief.
   bool resumed = false;
 

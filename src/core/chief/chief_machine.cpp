@@ -1,9 +1,10 @@
 #include "core/chief/chief_machine.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/wording.h"
 #include "proto/text.h"
+#include "proto/value_codec.h"
 
 namespace gatherd::core {
 namespace {
@@ -58,6 +59,11 @@ void ChiefMachine::receive(Time now, const Peer& from, const Bytes& frame) {
 
 void ChiefMachine::dispatch(Time now, const Peer& from, proto::Message message) {
   if (auto* hello = std::get_if<proto::Hello>(&message)) return greet(now, from, std::move(*hello));
+  if (const auto* query = std::get_if<proto::StatusQuery>(&message)) return answer(now, from, *query);
+  if (const auto* query = std::get_if<proto::ExcerptQuery>(&message)) {
+    context_.out.excerpt_queries.emplace_back(from, *query);
+    return;
+  }
   const auto place = places_.find(from);
   if (place == places_.end()) return context_.out.send(from, proto::Reintroduce{});
   const Rank rank = place->second.rank;
@@ -71,6 +77,34 @@ void ChiefMachine::dispatch(Time now, const Peer& from, proto::Message message) 
     attempt.receive(now, rank, std::move(message));
     keep_log_memory_in_bounds(now);
   }
+}
+
+JobStatus ChiefMachine::status(Time now) {
+  JobStatus status{.time = context_.wall_time(now), .dir = identity_.dir, .chief = identity_.process, .counters = context_.counters};
+  if (record_fails_ && !last_complaint_.empty()) status.findings.push_back({true, last_complaint_});
+  if (attempts_.empty()) {
+    status.findings.push_back({false, "the chief is waiting for a job's first rank"});
+  } else {
+    attempts_.rbegin()->second.add_to(status, now);
+  }
+  return status;
+}
+
+void ChiefMachine::answer(Time now, const Peer& from, const proto::StatusQuery& query) {
+  using Stacks = proto::StatusQuery::Stacks;
+  // Keeps viewers to a few percent of this thread, however many ask.
+  constexpr Duration rest_per_rank = 50us;
+  if (now < next_report_) return;
+  JobStatus report = status(now);
+  next_report_ = now + 1ms + (rest_per_rank * std::ssize(report.ranks));
+  if (query.stacks != Stacks::leave_out && attempts_.empty()) {
+    report.stacks.emplace();
+  } else if (query.stacks != Stacks::leave_out) {
+    Attempt& newest = attempts_.rbegin()->second;
+    if (query.stacks == Stacks::ask_anew) newest.stacks().begin(now, newest.roster(), context_.out);
+    if (newest.stacks().is_over(now)) report.stacks = newest.stacks().answers(newest.roster());
+  }
+  context_.out.send(from, proto::Report{query.id, proto::encode_dict(report.to_dict())});
 }
 
 void ChiefMachine::greet(Time now, const Peer& from, proto::Hello hello) {
@@ -219,6 +253,7 @@ std::optional<RecordUpdate> ChiefMachine::take_update() {
 
 void ChiefMachine::confirm(Time now, Ticket handled, Ticket written) {
   context_.confirmed = handled;
+  record_fails_ = written < handled;
   for (; !unwritten_.empty() && unwritten_.front().first <= handled; unwritten_.pop_front()) {
     unwritten_values_ -= unwritten_.front().second;
   }
@@ -229,6 +264,15 @@ void ChiefMachine::confirm(Time now, Ticket handled, Ticket written) {
   }
   for (; !farewells_.empty() && farewells_.front().first <= handled; farewells_.pop_front()) {
     context_.out.send(farewells_.front().second, proto::Farewell{.chief_stops = done(now)});
+  }
+}
+
+void ChiefMachine::pass_on_complaint(const std::string& text) {
+  last_complaint_ = text;
+  if (attempts_.empty()) return;
+  const Roster& roster = attempts_.rbegin()->second.roster();
+  if (const Ranks alive = roster.ranks_that_are(SeatState::connected); !alive.empty()) {
+    context_.out.send(roster[alive[0]].peer, proto::Notice{"the chief says: " + text});
   }
 }
 

@@ -37,13 +37,16 @@ class ChiefMachine {
   /// The record has dealt with all updates up to `handled`, and has those up to `written` on disk.
   void confirm(Time now, Ticket handled, Ticket written);
 
+  /// Tells one rank of trouble with the record, since a full disk takes no line of the log either.
+  void pass_on_complaint(const std::string& text);
+
   /// Whether `exit_when_done` is set and the last rank has gone.
   [[nodiscard]] bool done(Time now) const;
 
   /// Writes all open rows and ends every attempt.
   void stop(Time now);
 
-  [[nodiscard]] std::uint64_t refusals() const { return context_.refusals; }
+  [[nodiscard]] JobStatus status(Time now);
   [[nodiscard]] std::uint64_t held_bytes() const {
     return context_.round_memory.used() + context_.log_memory.used();
   }
@@ -63,6 +66,7 @@ class ChiefMachine {
   };
 
   void dispatch(Time now, const Peer& from, proto::Message message);
+  void answer(Time now, const Peer& from, const proto::StatusQuery& query);
   void greet(Time now, const Peer& from, proto::Hello hello);
   /// False if the newcomer must go on waiting.
   bool decide_on(Time now, Newcomer& newcomer);
@@ -86,10 +90,14 @@ class ChiefMachine {
   /// How many values each update that the record has not dealt with holds.
   std::deque<std::pair<Ticket, std::size_t>> unwritten_;
   std::size_t unwritten_values_ = 0;
+  bool record_fails_ = false;
+  std::string last_complaint_;
   PauseDetector pauses_;
   Time started_;
   std::optional<Time> last_full_probe_;
   bool has_admitted_ = false;
+  /// Before this, a query is ignored, and its viewer asks again.
+  Time next_report_{};
   Throttle memory_lines_;
 };
 

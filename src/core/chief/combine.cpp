@@ -1,6 +1,6 @@
 #include "core/chief/combine.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/chief/row.h"
 #include "core/reduce/array_fold.h"

@@ -6,6 +6,7 @@
 
 #include "core/chief/budget.h"
 #include "core/chief/combine.h"
+#include "core/chief/counters.h"
 #include "core/chief/history.h"
 #include "core/chief/settings.h"
 #include "proto/codec.h"
@@ -33,6 +34,8 @@ struct Effects {
   std::vector<Send> sends;
   std::deque<GatheredRound> gathers;
   std::vector<Event> events;
+  /// Only the record can answer these.
+  std::vector<std::pair<Peer, proto::ExcerptQuery>> excerpt_queries;
 
   void send(const Peer& peer, Bytes frame) {
     if (!peer.empty()) sends.push_back({peer, std::move(frame)});
@@ -77,12 +80,16 @@ struct ChiefContext {
   /// The update being collected, and the last one that the record has dealt with.
   RecordUpdate update;
   Ticket confirmed = 0;
-  std::uint64_t refusals = 0;
+  Counters counters;
   Throttle refusal_lines;
+
+  [[nodiscard]] double wall_time(Time time) const {
+    return settings.clock_origin + Seconds(time.time_since_epoch()).count();
+  }
 
   void note_refusal(Time now, const std::string& what) {
     refusal_lines.say(now, Severity::warning,
-                      "refused " + what + " (refusal " + std::to_string(++refusals) + ")", out);
+                      "refused " + what + " (refusal " + std::to_string(++counters.refusals) + ")", out);
   }
 };
 

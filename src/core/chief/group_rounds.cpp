@@ -1,6 +1,6 @@
 #include "core/chief/group_rounds.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -76,6 +76,7 @@ void GroupRounds::receive(Time now, Rank from, proto::Contribution contribution)
 }
 
 void GroupRounds::receive(Time now, Rank from, const proto::Chunk& chunk) {
+  now_ = now;
   if (open_ && chunk.id.round == round_) open_->receive(now, position_of(from), chunk);
 }
 
@@ -96,7 +97,7 @@ void GroupRounds::note_rounds_done(Rank from, std::uint64_t rounds) {
 
 void GroupRounds::take_combined(std::uint64_t round, Outcome outcome) {
   if (!open_ || round != round_) return;
-  open_->take_combined(std::move(outcome));
+  open_->take_combined(now_, std::move(outcome));
   settle();
 }
 
@@ -106,6 +107,13 @@ void GroupRounds::advance(Time now) {
   if (!open_) return;
   open_->advance(now);
   settle();
+}
+
+void GroupRounds::add_to(JobStatus& status, Time now) const {
+  constexpr std::size_t most_findings = 32;
+  if (status.findings.size() >= most_findings) return;
+  if (open_) open_->add_to(status, now);
+  if (!timeout_.empty()) status.findings.push_back({true, timeout_});
 }
 
 void GroupRounds::end(proto::Failure failure) {
@@ -123,7 +131,12 @@ void GroupRounds::settle() {
 }
 
 void GroupRounds::decide(Outcome outcome, Budget::Lease lease) {
+  Counters& counters = attempt_.chief.counters;
+  if (open_) counters.count_round(Seconds(now_ - open_->opened()).count());
+  timeout_.clear();
   if (const auto& failure = outcome.failure) {
+    ++counters.failed_rounds;
+    if (failure->kind == FailureKind::timeout) timeout_ = failure->message;
     failure_lines_.say(now_, Severity::error, failure->message, attempt_.chief.out);
     if (failure->ends_group()) ended_ = failure;
   }

@@ -27,6 +27,8 @@ class GroupRounds {
 
   void take_combined(std::uint64_t round, Outcome outcome);
   void advance(Time now);
+  /// Adds who waits for whom, or else a timeout that the group has not got past.
+  void add_to(JobStatus& status, Time now) const;
 
   /// Fails the open round and all later ones.
   void end(proto::Failure failure);
@@ -67,6 +69,8 @@ class GroupRounds {
   std::optional<OpenRound> open_;
   std::deque<Decided> decided_;
   std::optional<proto::Failure> ended_;
+  /// What the last round failed with, if it timed out.
+  std::string timeout_;
   Throttle failure_lines_;
   Time now_{};
 };

@@ -4,6 +4,14 @@
 
 namespace gatherd::core {
 
+Dict SeatRecord::progress() const {
+  Dict steps;
+  for (const auto& [phase, step] : last_steps) steps.append(phase, step);
+  return {{"last_steps", std::move(steps)},
+          {"dropped_calls", std::min<std::uint64_t>(losses.dropped_calls, INT64_MAX)},
+          {"skipped_values", std::min<std::uint64_t>(losses.skipped_values, INT64_MAX)}};
+}
+
 void LogMarks::raise_to(const LogMarks& newer) {
   for (const auto& [rank, count] : newer.batches) batches[rank] = std::max(batches[rank], count);
   for (const auto& [phase, step] : newer.steps) steps[phase] = std::max(steps[phase], step);

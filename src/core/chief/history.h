@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -23,11 +24,18 @@ struct SeatRecord {
   /// How it failed or was lost, such as "left with an error: ...".
   std::string failure{};
   std::string last_call{};
+  /// In seconds since the Unix epoch, or 0 if it is not known.
+  double last_call_time = 0;
   proto::StepsByPhase last_steps{};
   proto::Losses losses{};
+
+  /// The JSON members `last_steps`, `dropped_calls` and `skipped_values`.
+  [[nodiscard]] Dict progress() const;
 };
 
 enum class AttemptOutcome : std::uint8_t { running, completed, incomplete, failed, interrupted };
+
+inline constexpr std::array<std::string_view, 5> outcome_names = {"running", "completed", "incomplete", "failed", "interrupted"};
 
 struct AttemptHeader {
   AttemptNumber number = 0;

@@ -1,6 +1,6 @@
 #include "core/chief/logged_steps.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "proto/text.h"
 
@@ -34,6 +34,7 @@ void LoggedSteps::receive(Time now, Rank from, const proto::Contribution& contri
     }
     check_phase_limit(batch);
     take(now, from, round, std::move(batch));
+    attempt_.stall.note_advance(now);
   }
   if (record_lagging_ && round + 1 == next_batch_[static_cast<std::size_t>(from)]) {
     withheld_acks_[from] = round;

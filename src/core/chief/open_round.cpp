@@ -1,6 +1,6 @@
 #include "core/chief/open_round.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/wording.h"
 #include "proto/text.h"
@@ -50,6 +50,7 @@ void OpenRound::arrive(Time now, std::size_t member, proto::Contribution contrib
     total_bytes_ = UINT64_MAX;
   }
   arrival.present = true;
+  attempt_.stall.note_advance(now);
   arrival.contribution = std::move(contribution);
   if (arrival.complete()) ++complete_;
   if (arrived_ == members_.size()) check_calls();
@@ -171,11 +172,12 @@ void OpenRound::hand_out() {
   }
 }
 
-void OpenRound::take_combined(Outcome outcome) {
+void OpenRound::take_combined(Time now, Outcome outcome) {
   if (stage_ != Stage::combining) return;
   outcome_ = std::move(outcome);
   stage_ = outcome_.row ? Stage::recording : Stage::decided;
   if (!outcome_.row) return;
+  attempt_.alerts.note_row(now, *outcome_.row);
   row_ticket_ = attempt_.chief.update.ticket;
   attempt_.chief.update.rows.push_back(outcome_.row);
   attempt_.latest.set(call_.phase, std::move(outcome_.row));
@@ -226,6 +228,22 @@ Ranks OpenRound::awaited() const {
   return ranks;
 }
 
+void OpenRound::add_to(JobStatus& status, Time now) const {
+  JobStatus::Wait wait{title(), {}, awaited(), Seconds(now - opened_).count()};
+  std::string site;
+  for (std::size_t i = 0; i < members_.size(); ++i) {
+    if (!arrivals_[i].present) continue;
+    wait.waiting.push_back(members_[i]);
+    if (site.empty()) site = printable(arrivals_[i].contribution.site);
+  }
+  status.findings.push_back(
+      {now - opened_ > attempt_.chief.settings.stall_after,
+       fmt::format("{} {} waited {}{} in {}{}: {}", ranks_text(wait.waiting), wait.waiting.size() == 1 ? "has" : "have",
+                   duration_text(now - opened_), wait.awaited.empty() ? "" : " for " + ranks_text(wait.awaited),
+                   wait.call, site.empty() ? "" : " at " + site, what_it_waits_for(now))});
+  status.waits.push_back(std::move(wait));
+}
+
 std::string OpenRound::title() const {
   std::string call = to_string(call_);
   if (id_.group == proto::whole_job || call_.kind == proto::CallKind::local_group) return call;
@@ -243,6 +261,8 @@ std::string OpenRound::what_it_waits_for(Time now) const {
                          size_text(total_bytes_), size_text(attempt_.chief.round_memory.used()));
     case Stage::fetching:
       return "payloads are still on their way." + where;
+    case Stage::recording:
+      return "all ranks arrived, and the disk has yet to take the row.";
     default:
       return "all ranks arrived, but the chief's program has not broadcast a reply.";
   }

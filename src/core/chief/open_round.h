@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/chief/attempt_context.h"
+#include "core/chief/status.h"
 #include "core/download.h"
 
 namespace gatherd::core {
@@ -20,7 +21,7 @@ class OpenRound {
   /// `member` is a position in `members`. A repeat counts once.
   void arrive(Time now, std::size_t member, proto::Contribution contribution);
   void receive(Time now, std::size_t member, const proto::Chunk& chunk);
-  void take_combined(Outcome outcome);
+  void take_combined(Time now, Outcome outcome);
 
   /// Looks again at the members, the memory, the record and the deadline.
   void advance(Time now);
@@ -28,6 +29,8 @@ class OpenRound {
   /// Null until the round is decided.
   Outcome* outcome() { return stage_ == Stage::decided ? &outcome_ : nullptr; }
   [[nodiscard]] bool has_arrived(std::size_t member) const { return arrivals_[member].present; }
+  [[nodiscard]] Time opened() const { return opened_; }
+  void add_to(JobStatus& status, Time now) const;
   Budget::Lease take_lease() { return std::move(lease_); }
 
  private:

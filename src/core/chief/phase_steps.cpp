@@ -1,6 +1,6 @@
 #include "core/chief/phase_steps.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/chief/row.h"
 #include "proto/text.h"
@@ -104,7 +104,9 @@ void PhaseSteps::write_oldest() {
                            [&](Rank rank) { return is_missing(rank, step); });
       warn_of(step, head.missing, part.combined);
     }
+    attempt_.alerts.note_timers(now_, part.combined.timers);
     Row row = make_row(head, std::move(part.combined));
+    attempt_.alerts.note_row(now_, *row);
     if (!part.late) attempt_.latest.set(name_, row);
     attempt_.chief.update.rows.push_back(std::move(row));
   }

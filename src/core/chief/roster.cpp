@@ -1,8 +1,9 @@
 #include "core/chief/roster.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 
 #include "core/wording.h"
@@ -13,6 +14,13 @@ namespace gatherd::core {
 Roster::Roster(std::int32_t world_size)
     : seats_(static_cast<std::size_t>(world_size)), all_(seats_.size()) {
   std::iota(all_.begin(), all_.end(), 0);
+}
+
+void Roster::restore(const std::vector<SeatRecord>& records, Time now, double wall_time) {
+  for (std::size_t i = 0; i < records.size(); ++i) {
+    const double age = records[i].last_call_time > 0 ? wall_time - records[i].last_call_time : 0;
+    seats_[i] = {records[i], {}, now, now - to_duration(Seconds(std::max(age, 0.0)))};
+  }
 }
 
 bool Roster::any(SeatState state) const {
@@ -33,20 +41,17 @@ std::string Roster::name(Rank rank) const {
   return fmt::format("rank {} ({}, pid {})", rank, printable(process.host), process.pid);
 }
 
+std::string Roster::condition(Rank rank, Time now) const {
+  const Seat& seat = (*this)[rank];
+  if (!seat.failure.empty()) return printable(seat.failure);
+  if (seat.state == SeatState::closed) return "has closed";
+  return seat.is_silent(now) ? "has been silent for " + duration_text(now - seat.last_heard) : "is alive";
+}
+
 std::string Roster::whereabouts(Rank rank, Time now) const {
-  constexpr std::chrono::seconds noteworthy_silence{3};
   const Seat& seat = (*this)[rank];
   if (seat.state == SeatState::never_seen) return name(rank) + " never connected";
-  std::string text = name(rank);
-  if (!seat.failure.empty()) {
-    text += " " + printable(seat.failure);
-  } else if (seat.state == SeatState::closed) {
-    text += " has closed";
-  } else if (now - seat.last_heard > noteworthy_silence) {
-    text += " has been silent for " + duration_text(now - seat.last_heard);
-  } else {
-    text += " is alive";
-  }
+  std::string text = name(rank) + " " + condition(rank, now);
   if (seat.state == SeatState::lost) {
     // Batches are fresher than the heartbeats that tell of the last call.
     for (const auto& [phase, step] : seat.last_steps) {
@@ -61,19 +66,33 @@ std::string Roster::whereabouts(Rank rank, Time now) const {
 
 std::string Roster::whereabouts(const Ranks& ranks, Time now) const {
   constexpr std::size_t most_lines = 8;
-  std::string text;
   Ranks never_seen;
-  Ranks unlisted;
-  std::size_t lines = 0;
+  std::map<std::string, Ranks> by_likeness;
   for (const Rank rank : ranks) {
-    if ((*this)[rank].state == SeatState::never_seen) {
+    const Seat& seat = (*this)[rank];
+    if (seat.state == SeatState::never_seen) {
       never_seen.push_back(rank);
-    } else if (++lines <= most_lines) {
-      text += "\n  " + whereabouts(rank, now);
     } else {
-      unlisted.push_back(rank);
+      by_likeness[ranks.size() <= most_lines ? std::to_string(rank) : fmt::format("{} {} {} {}", static_cast<int>(seat.state), seat.is_silent(now), seat.failure, seat.last_call)].push_back(rank);
     }
   }
+  std::vector<Ranks> groups;
+  groups.reserve(by_likeness.size());
+  for (auto& [likeness, alike] : by_likeness) groups.push_back(std::move(alike));
+  std::ranges::sort(groups, {}, [](const Ranks& alike) { return std::pair(alike.size(), alike[0]); });
+
+  std::string text;
+  Ranks unlisted;
+  for (std::size_t i = 0; i < groups.size(); ++i) {
+    const Ranks others(groups[i].begin() + 1, groups[i].end());
+    if (i < most_lines) {
+      text += "\n  " + whereabouts(groups[i][0], now);
+      if (!others.empty()) text += "; likewise " + ranks_text(others);
+    } else {
+      unlisted.insert(unlisted.end(), groups[i].begin(), groups[i].end());
+    }
+  }
+  std::ranges::sort(unlisted);
   if (!unlisted.empty()) text += "\n  and " + ranks_text(unlisted);
   if (!never_seen.empty()) text += "\n  " + ranks_text(never_seen) + " never connected";
   return text;

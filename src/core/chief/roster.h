@@ -12,6 +12,9 @@ struct Seat : SeatRecord {
   Peer peer{};
   Time last_heard{};
   Time last_call_at{};
+  std::optional<proto::RoundId> last_round{};
+
+  [[nodiscard]] bool is_silent(Time now) const { return now - last_heard > std::chrono::seconds(3); }
 
   /// A rank that was lost may come back and log, but its collectives stay ended.
   [[nodiscard]] bool out_of_collectives() const {
@@ -23,6 +26,9 @@ struct Seat : SeatRecord {
 class Roster {
  public:
   explicit Roster(std::int32_t world_size);
+
+  /// Takes over the seats of the record. `now` is `wall_time` seconds after the Unix epoch.
+  void restore(const std::vector<SeatRecord>& records, Time now, double wall_time);
 
   [[nodiscard]] std::int32_t size() const { return static_cast<std::int32_t>(seats_.size()); }
   [[nodiscard]] const Ranks& all() const { return all_; }
@@ -38,13 +44,17 @@ class Roster {
   /// The name, and what became of the rank or where it is.
   [[nodiscard]] std::string whereabouts(Rank rank, Time now) const;
 
-  /// An indented line for each of the first few ranks, each after a line break.
+  /// A few indented lines, each after a line break. Of many ranks, those that are alike share a
+  /// line, and the odd ones come first.
   [[nodiscard]] std::string whereabouts(const Ranks& ranks, Time now) const;
 
   /// Once sealed, the attempt admits no newcomer.
   bool sealed = false;
 
  private:
+  /// Such as "is alive" or "has closed".
+  [[nodiscard]] std::string condition(Rank rank, Time now) const;
+
   std::vector<Seat> seats_;
   Ranks all_;
 };

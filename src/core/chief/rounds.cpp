@@ -1,6 +1,6 @@
 #include "core/chief/rounds.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -56,6 +56,10 @@ void Rounds::receive(Time now, Rank from, proto::Contribution contribution) {
 
 void Rounds::advance(Time now) {
   for (auto& [id, group] : groups_) group.advance(now);
+}
+
+void Rounds::add_to(JobStatus& status, Time now) const {
+  for (const auto& [id, group] : groups_) group.add_to(status, now);
 }
 
 GroupRounds* Rounds::group_of(Rank rank, proto::GroupId id) {

@@ -13,6 +13,7 @@ class Rounds {
 
   void receive(Time now, Rank from, proto::Contribution contribution);
   void advance(Time now);
+  void add_to(JobStatus& status, Time now) const;
 
   /// Null unless the group exists and `rank` is a member.
   GroupRounds* group_of(Rank rank, proto::GroupId id);

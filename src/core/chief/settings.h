@@ -15,12 +15,15 @@ struct ChiefSettings {
   std::optional<std::int32_t> world_size{};
   Duration patience = std::chrono::seconds(60);
   Duration heartbeat_timeout = std::chrono::seconds(30);
+  Duration stall_after = std::chrono::seconds(30);
   std::uint64_t max_round_bytes = 2048 * limits::mib;
   std::uint64_t max_log_bytes = 256 * limits::mib;
   std::vector<std::string> per_rank{};
   bool exit_when_done = false;
   /// How many ranks the process has descriptors for.
   std::int64_t connection_limit = INT64_MAX;
+  /// What `Time{}` is in seconds since the Unix epoch.
+  double clock_origin = 0;
 };
 
 }  // namespace gatherd::core

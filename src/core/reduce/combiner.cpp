@@ -1,6 +1,6 @@
 #include "core/reduce/combiner.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <fnmatch.h>
 
 #include <algorithm>
@@ -82,10 +82,11 @@ void Combiner::close_rank(Key& key) {
   } else {
     key.later_ranks.push_back(key.pending_position);
   }
-  if (pending.reducer == Reducer::rate) divide_by_seconds(pending);
+  const bool is_timer = pending.reducer == Reducer::timer;
+  if (is_timer || pending.reducer == Reducer::rate) divide_by_weight(pending);
   if (has_data(pending)) ++key.contributors;
   if (has_nonfinite(pending)) key.rare().nonfinite.push_back(key.pending_rank);
-  if (key.per_rank) key.rare().per_rank.emplace_back(key.pending_rank, pending);
+  if (key.per_rank || is_timer) key.rare().per_rank.emplace_back(key.pending_rank, pending);
 
   Partial* total = &key.total;
   if (!first && total->replicas != pending.replicas) {
@@ -142,17 +143,14 @@ void Combiner::finish_key(std::string_view name, Key& key, Combined& out) const 
     }
   }
 
-  if (const auto* moments = std::get_if<Moments>(&key.total.state)) {
-    for (const std::string_view suffix : stats_suffixes) {
+  if (const auto parts = expand(name, key, out); !parts.empty()) {
+    for (const auto& [suffix, value] : parts) {
       if (names_.contains(suffixed(name, suffix))) {
         return fail(FailureKind::invalid_data, ranks_in_total(key),
-                    fmt::format("stats would overwrite the key that ends in \"{}\"", suffix));
+                    fmt::format("{} would overwrite the key that ends in \"{}\"", name_of(key.total.reducer), suffix));
       }
     }
-    const auto values = stats_of(*moments);
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      out.metrics.append(suffixed(name, stats_suffixes[i]), values[i]);
-    }
+    for (const auto& [suffix, value] : parts) out.metrics.append(suffixed(name, suffix), value);
   } else if (std::optional<Value> result = result_of(key.total)) {
     out.metrics.append(name, std::move(*result));
   } else {
@@ -167,6 +165,24 @@ void Combiner::finish_key(std::string_view name, Key& key, Combined& out) const 
     out.nonfinite.append(name, List(key.rare().nonfinite.begin(), key.rare().nonfinite.end()));
   }
   if (key.per_rank && key.rare_parts) add_per_rank(name, key, out);
+}
+
+std::vector<std::pair<std::string_view, Value>> Combiner::expand(std::string_view name, Key& key, Combined& out) {
+  std::vector<std::pair<std::string_view, Value>> parts;
+  if (const auto* moments = std::get_if<Moments>(&key.total.state)) {
+    const auto values = stats_of(*moments);
+    for (std::size_t i = 0; i < values.size(); ++i) parts.emplace_back(stats_suffixes[i], values[i]);
+  } else if (key.total.reducer == Reducer::timer && has_data(key.total)) {
+    SectionTimes& times = out.timers.emplace_back(SectionTimes{std::string(name), {}});
+    for (const auto& [rank, own] : key.rare().per_rank) {
+      if (has_data(own)) times.seconds.emplace_back(rank, real_result(std::get<Cell>(own.state), Reducer::timer));
+    }
+    const auto [slowest, longest] = *std::ranges::max_element(times.seconds, {}, &std::pair<Rank, double>::second);
+    parts = {{"/mean", real_result(std::get<Cell>(key.total.state), Reducer::timer)},
+             {"/max", longest},
+             {"/slowest_rank", slowest}};
+  }
+  return parts;
 }
 
 void Combiner::add_per_rank(std::string_view name, const Key& key, Combined& out) const {

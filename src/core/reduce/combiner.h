@@ -17,6 +17,12 @@ struct KeyError {
   proto::Failure failure;
 };
 
+/// How long each rank that has a timer spent in it, per use.
+struct SectionTimes {
+  std::string key;
+  std::vector<std::pair<Rank, double>> seconds;
+};
+
 /// The dicts are keyed by metric, and hold what the record's fields of the same names hold.
 struct Combined {
   Dict metrics;
@@ -24,6 +30,7 @@ struct Combined {
   Dict contributors;
   Dict per_rank;
   std::vector<KeyError> errors;
+  std::vector<SectionTimes> timers;
   std::int64_t ranks = 0;
 };
 
@@ -71,6 +78,8 @@ class Combiner {
   void note_reducer(Key& key);
   [[nodiscard]] Ranks ranks_in_total(const Key& key) const;
   void finish_key(std::string_view name, Key& key, Combined& out) const;
+  /// The keys that `stats` or a timer turns into, as suffixes with their values.
+  static std::vector<std::pair<std::string_view, Value>> expand(std::string_view name, Key& key, Combined& out);
   void add_per_rank(std::string_view name, const Key& key, Combined& out) const;
 
   const Ranks& members_;

@@ -1,6 +1,6 @@
 #include "core/reduce/fold.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
@@ -154,8 +154,8 @@ void divide_by_replicas(Partial& partial) {
   }
 }
 
-void divide_by_seconds(Partial& rate) {
-  for (Cell& cell : cells_of(rate)) {
+void divide_by_weight(Partial& partial) {
+  for (Cell& cell : cells_of(partial)) {
     if (cell.weight > 0) divide(cell, std::exchange(cell.weight, 1));
   }
 }
@@ -163,7 +163,7 @@ void divide_by_seconds(Partial& rate) {
 double real_result(const Cell& cell, Reducer reducer) {
   if (reducer == Reducer::min || reducer == Reducer::max) return cell.value;
   Cell result = cell;
-  if (reducer == Reducer::mean) divide(result, cell.weight);
+  if (reducer == Reducer::mean || reducer == Reducer::timer) divide(result, cell.weight);
   const double total = is_finite(result.value) ? result.value + result.residue : result.value;
   return reducer == Reducer::norm ? std::sqrt(total) : total;
 }

@@ -29,8 +29,8 @@ void fold(Partial& into, Partial&& next);
 /// Counts a value that `replicas` ranks reported once, and sets `replicas` to 1.
 void divide_by_replicas(Partial& partial);
 
-/// Turns one rank's count and seconds into its rate, which other ranks' rates can be added to.
-void divide_by_seconds(Partial& rate);
+/// Turns one rank's `rate` into its count per second, and its `timer` into its seconds per use.
+void divide_by_weight(Partial& partial);
 
 /// The result of a real cell that has data.
 double real_result(const Cell& cell, Reducer reducer);

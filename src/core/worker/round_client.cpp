@@ -1,6 +1,6 @@
 #include "core/worker/round_client.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/wording.h"
 #include "proto/wire_limits.h"
@@ -50,6 +50,10 @@ void RoundClient::send(Time now, Outstanding& round) {
 
 void RoundClient::request_chunks(Time now, Download& download) {
   while (const auto fetch = download.next_request(now)) out_.send(*fetch);
+}
+
+bool RoundClient::any_outstanding() const {
+  return std::ranges::any_of(groups_, [](const auto& entry) { return entry.second.round.has_value(); });
 }
 
 void RoundClient::connect(Time now) {

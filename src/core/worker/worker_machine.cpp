@@ -1,6 +1,6 @@
 #include "core/worker/worker_machine.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/wording.h"
 #include "proto/overloaded.h"
@@ -56,6 +56,7 @@ void WorkerMachine::receive(Time now, const Bytes& frame) {
           [&](const proto::Fetch& fetch) { rounds_.receive(now, fetch); },
           [&](const proto::Chunk& chunk) { rounds_.receive(now, chunk); },
           [&](const proto::Pong& pong) { log_.release_recorded(pong); },
+          [&](const proto::StackRequest& request) { stack_request_ = request.survey; },
           [&](const proto::Reintroduce&) {
             if (seated_) connect(now);
           },
@@ -179,6 +180,10 @@ void WorkerMachine::send_ping(Time now) {
                    .rounds_done = rounds_.rounds_done()};
   if (options_.describe_activity) options_.describe_activity(now, ping);
   out_.send(ping);
+}
+
+void WorkerMachine::answer_stack_request(bool is_known, std::string text) {
+  if (const auto survey = std::exchange(stack_request_, {})) out_.send(proto::Stack{*survey, is_known, std::move(text)});
 }
 
 void WorkerMachine::log(Time now, Bytes calls, std::uint64_t count) {

@@ -48,6 +48,15 @@ class WorkerMachine {
   /// Ends a `close` that takes too long, and warns of what is lost.
   void abandon(Time now);
 
+  /// The survey that waits for this rank's stack, if any.
+  [[nodiscard]] std::optional<std::uint64_t> stack_request() const { return stack_request_; }
+  void answer_stack_request(bool is_known, std::string text);
+
+  /// Whether a message from the chief could let anything go on at once.
+  [[nodiscard]] bool expects_answer() const {
+    return !seated_ || batch_in_flight_ || goodbye_ || rounds_.any_outstanding();
+  }
+
   /// Empty until the first admission.
   [[nodiscard]] const std::optional<proto::Welcome>& welcome() const { return welcome_; }
   [[nodiscard]] const std::optional<std::string>& refusal() const { return refusal_; }
@@ -81,6 +90,7 @@ class WorkerMachine {
   std::optional<std::string> refusal_;
   std::optional<proto::Goodbye> goodbye_;
   std::optional<proto::Farewell> farewell_;
+  std::optional<std::uint64_t> stack_request_;
   /// Whether the chief knows the present connection.
   bool seated_ = false;
   bool batch_in_flight_ = false;

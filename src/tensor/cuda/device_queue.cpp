@@ -1,6 +1,6 @@
 #include "tensor/cuda/device_queue.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

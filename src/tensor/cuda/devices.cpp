@@ -1,6 +1,6 @@
 #include "tensor/cuda/devices.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdlib>

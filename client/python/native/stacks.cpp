@@ -1,0 +1,53 @@
+#include "client/python/native/stacks.h"
+
+#include <Python.h>
+
+#include <atomic>
+
+#include "gatherd/error.h"
+#include "os/per_process.h"
+
+namespace gatherd::python {
+namespace {
+
+struct Describers {
+  std::atomic<int> under_way = 0;
+  std::atomic<bool> stopped = false;
+};
+
+/// No object here has a destructor that needs the GIL, as Python may end this thread by unwinding.
+std::string ask_interpreter(unsigned long thread) {
+  std::string text;
+  const PyGILState_STATE state = PyGILState_Ensure();
+  PyObject* module = PyImport_ImportModule("gatherd._stacks");
+  PyObject* bytes = module != nullptr ? PyObject_CallMethod(module, "describe", "k", thread) : nullptr;
+  if (bytes != nullptr && PyBytes_Check(bytes)) text.assign(PyBytes_AsString(bytes), static_cast<std::size_t>(PyBytes_Size(bytes)));
+  PyErr_Clear();
+  Py_XDECREF(bytes);
+  Py_XDECREF(module);
+  PyGILState_Release(state);
+  return text;
+}
+
+}  // namespace
+
+std::function<std::string()> stack_describer() {
+  return [thread = PyThread_get_thread_ident()] {
+    auto& describers = os::per_process<Describers>();
+    ++describers.under_way;
+    const bool stopped = describers.stopped;
+    std::string text = stopped ? "" : ask_interpreter(thread);
+    --describers.under_way;
+    if (text.empty()) throw Error(stopped ? "its interpreter is shutting down" : "its interpreter failed to describe it");
+    return text;
+  };
+}
+
+void stop_describing_stacks() {
+  using namespace std::chrono_literals;
+  auto& describers = os::per_process<Describers>();
+  describers.stopped = true;
+  for (const auto limit = os::now() + 2s; describers.under_way > 0 && os::now() < limit;) std::this_thread::sleep_for(1ms);
+}
+
+}  // namespace gatherd::python

@@ -1,0 +1,69 @@
+#include "daemon/view/csv_table.h"
+
+#include <fmt/format.h>
+
+#include <set>
+
+#include "proto/json.h"
+#include "proto/text.h"
+#include "proto/wire_limits.h"
+#include "record/row_reader.h"
+
+namespace gatherd::cli {
+namespace {
+
+/// A spreadsheet takes a cell that starts with an apostrophe for text.
+std::string inert(std::string_view text) {
+  std::string safe = printable(text);
+  const std::size_t start = safe.find_first_not_of(' ');
+  return start != std::string::npos && std::string_view("=+-@").find(safe[start]) != std::string_view::npos ? "'" + safe : safe;
+}
+
+std::string quoted_cell(std::string_view text) {
+  // Some spreadsheets split at semicolons too.
+  if (text.find_first_of(",;\"") == std::string_view::npos) return std::string(text);
+  std::string cell = "\"";
+  for (const char letter : text) cell.append(letter == '"' ? 2 : 1, letter);
+  return cell + "\"";
+}
+
+std::string cell_of(const Value& value) {
+  if (value.is<None>()) return {};
+  const auto* text = value.get_if<std::string>();
+  if (text != nullptr) return record::scalar_of(value) ? *text : quoted_cell(inert(*text));
+  return quoted_cell(proto::to_json(value));
+}
+
+}  // namespace
+
+void CsvTable::add_key(const std::string& key) {
+  keys_.intern(key);
+  if (keys_.size() > limits::keys) {
+    throw Error(fmt::format("the run has over {} keys; choose some with --keys, or use --format jsonl", limits::keys));
+  }
+}
+
+std::string CsvTable::header() const {
+  std::string line = has_groups_ ? "time,attempt,phase,step,group" : "time,attempt,phase,step";
+  const std::set<std::string_view> fixed = {"time", "attempt", "phase", "step", "group"};
+  std::set<std::string> taken;
+  for (const std::string_view key : keys_.names()) {
+    std::string name = inert(key);
+    const auto is_anothers = [&] { return name != key && keys_.contains(name); };
+    while (name.empty() || fixed.contains(name) || is_anothers() || !taken.insert(name).second) name.insert(0, "metrics/");
+    line += "," + quoted_cell(name);
+  }
+  return line + "\n";
+}
+
+std::string CsvTable::line_of(const Dict& row) {
+  std::string line = fmt::format("{},{},{},{}", cell_of(row.at("time")), cell_of(row.at("attempt")),
+                                 quoted_cell(inert(row.at("phase").as<std::string>())), cell_of(row.at("step")));
+  if (has_groups_) line += "," + quoted_cell(inert(record::group_label(row)));
+  std::vector<const Value*> values(keys_.size());
+  for (const auto& [key, value] : row.at("metrics").as<Dict>()) values.at(keys_.intern(key.as<std::string>())) = &value;
+  for (const Value* value : values) line.append(",").append(value != nullptr ? cell_of(*value) : "");
+  return line + "\n";
+}
+
+}  // namespace gatherd::cli

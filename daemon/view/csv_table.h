@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+
+#include "core/name_index.h"
+#include "gatherd/value.h"
+
+namespace gatherd::cli {
+
+/// Rows as CSV, with a column per key. No text in it is a formula or has a control character.
+class CsvTable {
+ public:
+  /// All keys must be known before the header. Throws `Error` for a column too many.
+  void add_key(const std::string& key);
+  void add_group_column() { has_groups_ = true; }
+
+  [[nodiscard]] std::string header() const;
+  std::string line_of(const Dict& row);
+
+ private:
+  core::NameIndex keys_;
+  bool has_groups_ = false;
+};
+
+}  // namespace gatherd::cli

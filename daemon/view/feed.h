@@ -1,0 +1,57 @@
+#pragma once
+
+#include <deque>
+
+#include "daemon/view/viewed_run.h"
+
+namespace gatherd::cli {
+
+/// A row, or an entry of the chief's log.
+struct FeedItem {
+  double time = 0;
+  /// None for an entry.
+  Value row{};
+  std::string level{};
+  /// May have several lines.
+  std::string message{};
+};
+
+/// A run's rows and log entries, merged in the order of their times.
+class Feed {
+ public:
+  struct Options {
+    bool rows = true;
+    bool log = true;
+    bool follow = false;
+    /// Starts with this many rows and the entries since the first, or else with this many entries.
+    std::optional<std::int64_t> last{};
+  };
+
+  /// `run` must outlive this.
+  Feed(ViewedRun& run, const Options& options);
+
+  /// Empty if there is nothing for now. The call after that looks for more.
+  std::optional<FeedItem> next();
+  [[nodiscard]] bool finished() const { return finished_; }
+
+ private:
+  struct Source {
+    bool wanted;
+    proto::ExcerptQuery query;
+    std::deque<FeedItem> items{};
+    bool drained = false;
+  };
+
+  void fill(Source& source);
+  void add_log_line(std::string_view line);
+
+  ViewedRun& run_;
+  Source rows_;
+  Source log_;
+  double last_log_time_ = 0;
+  bool last_pass_;
+  bool finished_ = false;
+  double skip_log_before_ = 0;
+};
+
+}  // namespace gatherd::cli

@@ -1,0 +1,107 @@
+#include "daemon/view/feed_text.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <ctime>
+
+#include "proto/json.h"
+#include "proto/text.h"
+#include "record/row_reader.h"
+
+namespace gatherd::cli {
+namespace {
+
+constexpr std::size_t clock_width = 9;
+
+std::string clock_of(double time) {
+  const auto seconds = static_cast<std::time_t>(std::min(time, 1e11));
+  std::tm local{};
+  localtime_r(&seconds, &local);
+  return fmt::format("{:02}:{:02}:{:02} ", local.tm_hour, local.tm_min, local.tm_sec);
+}
+
+/// What sets a row apart, such as "(late)", each after two spaces.
+std::string remarks_on(const Value& row) {
+  const proto::JsonFields fields(row);
+  std::string text;
+  if (fields.integer("attempt") > 0) text += fmt::format("  (attempt {})", fields.integer("attempt"));
+  if (fields.has("late")) text += "  (late)";
+  if (fields.has("group")) text += fmt::format("  (group: {})", printable(record::group_label(row.as<Dict>())));
+  for (const char* note : {"missing", "nonfinite", "errors"}) {
+    if (fields.has(note)) text += fmt::format("  ({}: {})", note, brief(row.at(note)));
+  }
+  return text;
+}
+
+std::string plain_row(const Value& row) {
+  std::string text = fmt::format("{} step {}", brief(row.at("phase")), brief(row.at("step")));
+  for (const auto& [key, value] : row.at("metrics").as<Dict>()) text += fmt::format("  {}={}", brief(key), brief(value));
+  return text + remarks_on(row);
+}
+
+std::string entry_text(const FeedItem& item, const Terminal& terminal) {
+  Colour colour = item.level == "error" ? Colour::red : Colour::faint;
+  if (item.level == "warning") colour = Colour::yellow;
+  std::string text;
+  const std::string whole = clock_of(item.time) + (item.level.empty() ? "" : item.level + ": ") + item.message;
+  for (const std::string_view line : lines_of(whole)) {
+    const std::string indent(text.empty() ? 0 : clock_width, ' ');
+    text += terminal.paint(colour, terminal.wrap(indent + std::string(line), clock_width + 4)) + "\n";
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string brief(const Value& value, int digits) {
+  if (const auto* real = value.get_if<double>()) return fmt::format("{:.{}g}", *real, digits);
+  if (const auto* text = value.get_if<std::string>()) return printable(*text);
+  const auto* list = value.get_if<List>();
+  if (list == nullptr) return proto::to_json(value);
+  std::string text;
+  for (const Value& item : *list) text += (text.empty() ? "" : ",") + brief(item, digits);
+  return "[" + clip(text, 120) + "]";
+}
+
+std::size_t FeedText::column_width(const std::string& name, std::size_t needed) {
+  constexpr std::size_t most_columns = 4096;
+  if (widths_.size() > most_columns) widths_.clear();
+  std::size_t& width = widths_[name];
+  return width = std::max(width, needed);
+}
+
+std::string FeedText::aligned_row(const Value& row, const Terminal& terminal) {
+  constexpr std::size_t room_for_count = 5;
+  const std::string phase = cut_to(brief(row.at("phase")), 12);
+  const std::string step = brief(row.at("step"));
+  const std::string head = padded(phase, column_width("phase", std::max<std::size_t>(width_of(phase), 5))) + " " +
+                           right_aligned(step, column_width("step", std::max<std::size_t>(step.size(), 4)));
+  std::string text = terminal.paint(Colour::bold, head);
+  std::size_t used = clock_width + width_of(head);
+  const auto& metrics = row.at("metrics").as<Dict>();
+  std::size_t left = metrics.size();
+  for (const auto& [key, value] : metrics) {
+    const std::string name = cut_to(brief(key), 24);
+    const std::string number = cut_to(brief(value, 5), 20);
+    const std::size_t width = column_width("=" + name, std::max<std::size_t>(width_of(number), value.is<double>() ? 8 : 0));
+    const std::size_t needed = 3 + width_of(name) + width;
+    if (used + needed + (left > 1 ? room_for_count : 0) > terminal.columns) break;
+    const bool is_nonfinite = !std::isfinite(record::scalar_of(value).value_or(0));
+    text += "  " + terminal.paint(Colour::cyan, name) + " " + terminal.paint(is_nonfinite ? Colour::red : Colour::plain, padded(number, width));
+    used += needed;
+    --left;
+  }
+  const std::string count = left > 0 ? fmt::format(" +{}", left) : "";
+  const std::string remarks = remarks_on(row);
+  text += terminal.paint(Colour::faint, count);
+  if (used + count.size() + width_of(remarks) <= terminal.columns) return text + terminal.paint(Colour::yellow, remarks);
+  return text + "\n" + terminal.paint(Colour::yellow, cut_to(std::string(clock_width, ' ') + remarks, terminal.columns));
+}
+
+std::string FeedText::line_of(const FeedItem& item, const Terminal& terminal) {
+  if (item.row.is<None>()) return entry_text(item, terminal);
+  return terminal.paint(Colour::faint, clock_of(item.time)) + (terminal.is_interactive ? aligned_row(item.row, terminal) : plain_row(item.row)) + "\n";
+}
+
+}  // namespace gatherd::cli

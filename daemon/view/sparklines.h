@@ -1,0 +1,30 @@
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "daemon/view/terminal.h"
+#include "gatherd/value.h"
+
+namespace gatherd::cli {
+
+/// The recent values of a run's first few hundred metrics.
+class Sparklines {
+ public:
+  static constexpr std::size_t points = 120;
+
+  void add(const Dict& row);
+  /// A line per metric, or as many of them as fit in `most_lines`.
+  [[nodiscard]] std::string text(const Terminal& terminal, std::size_t most_lines) const;
+
+ private:
+  struct Curve {
+    std::string name;
+    std::deque<double> values;
+  };
+
+  std::vector<Curve> curves_;
+  std::map<std::string, std::size_t> places_;
+};
+
+}  // namespace gatherd::cli

@@ -1,0 +1,97 @@
+#include "daemon/view/viewed_run.h"
+
+#include <fmt/format.h>
+
+#include <filesystem>
+
+#include "daemon/commands.h"
+#include "net/default_directory.h"
+#include "os/chief_lock.h"
+#include "os/process.h"
+#include "proto/text.h"
+#include "record/recorded_status.h"
+#include "record/run_file.h"
+
+namespace gatherd::cli {
+
+using namespace std::chrono_literals;
+
+std::optional<std::string> chosen_directory(const std::string& dir) {
+  if (!dir.empty()) return dir;
+  if (auto named = os::variable("GATHERD_DIR")) return named;
+  std::optional<std::pair<std::filesystem::file_time_type, std::string>> newest;
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(net::runs_root, error)) {
+    const std::pair run(std::filesystem::last_write_time(record::rows_path(entry.path()), error), entry.path().string());
+    if (!error && (!newest || run > *newest)) newest = run;
+  }
+  return newest ? std::optional(newest->second) : std::nullopt;
+}
+
+std::string required_directory(const std::string& dir) {
+  if (auto chosen = chosen_directory(dir)) return *chosen;
+  throw Error(fmt::format("there is no run in {}/; name its directory", net::runs_root));
+}
+
+ViewedRun::ViewedRun(const RunChoice& choice, bool follow) {
+  std::string address = choice.address;
+  if (address.empty() && choice.dir.empty()) address = os::variable("GATHERD_ADDRESS").value_or("");
+  if (!address.empty()) {
+    viewer_ = net::Viewer::at_address(address);
+    for (bool told = false; follow;) {
+      try {
+        viewer_.ask(proto::StatusQuery{}, 2s);
+        return;
+      } catch (const net::NoAnswer& error) {
+        if (!std::exchange(told, true)) report("note", fmt::format("{}; still waiting", error.what()));
+      }
+    }
+    return;
+  }
+  if (follow) wait_for_beginning(choice);
+  dir_ = required_directory(choice.dir);
+  record::require_run(dir_);
+  end_.emplace(dir_);
+  viewer_ = net::Viewer::of_directory(dir_);
+}
+
+void ViewedRun::wait_for_beginning(const RunChoice& choice) {
+  for (bool told = false;; std::this_thread::sleep_for(core::tick)) {
+    const auto dir = chosen_directory(choice.dir);
+    if (dir && os::open_if_present(record::rows_path(*dir))) return;
+    if (!std::exchange(told, true)) report("note", fmt::format("waiting for a run to begin in \"{}\"", printable(dir.value_or(net::runs_root))));
+  }
+}
+
+record::Excerpt ViewedRun::excerpt(const proto::ExcerptQuery& query) {
+  if (!dir_.empty()) return record::read_excerpt(dir_, query);
+  // Long enough for a chief to be restarted.
+  record::Excerpt excerpt = record::Excerpt::from_report(viewer_.ask(query, 15s));
+  remote_has_ended_ = excerpt.run_has_ended;
+  return excerpt;
+}
+
+bool ViewedRun::has_ended() { return end_ ? end_->has_come() : remote_has_ended_; }
+
+Value ViewedRun::ask_for_status(bool with_stacks) {
+  using Stacks = proto::StatusQuery::Stacks;
+  Value status = viewer_.ask(proto::StatusQuery{.stacks = with_stacks ? Stacks::ask_anew : Stacks::leave_out}, 4s);
+  while (with_stacks && status.as<Dict>().find("stacks") == nullptr) {
+    std::this_thread::sleep_for(2 * core::tick);
+    status = viewer_.ask(proto::StatusQuery{.stacks = Stacks::collect}, 4s);
+  }
+  return status;
+}
+
+Value ViewedRun::status(bool with_stacks) {
+  if (dir_.empty()) return ask_for_status(with_stacks);
+  std::string problem;
+  try {
+    if (os::has_chief(dir_)) return ask_for_status(with_stacks);
+  } catch (const Error& error) {
+    if (os::has_chief(dir_)) problem = error.what();
+  }
+  return record::recorded_status(dir_, problem).to_dict();
+}
+
+}  // namespace gatherd::cli

@@ -1,0 +1,27 @@
+"""Forwards a run's rows to any tracker, from a process of its own, until the run ends.
+
+python examples/forward_rows.py runs/exp1
+"""
+
+import sys
+
+import gatherd
+
+
+def send_to_tracker(metrics: dict[str, float], step: int) -> None:
+    """Call your tracker here, such as `mlflow.log_metrics(metrics, step=step)`."""
+    print(step, metrics, flush=True)
+
+
+def main() -> None:
+    for row in gatherd.read(sys.argv[1], follow=True):
+        numbers = {
+            f"{row['phase']}/{key}": float(value)
+            for key, value in row["metrics"].items()
+            if isinstance(value, (int, float))
+        }
+        send_to_tracker(numbers, row["step"])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,134 @@
+#include "chief/prometheus/series.h"
+
+#include <cmath>
+
+#include "record/row_reader.h"
+
+namespace gatherd::chief {
+namespace {
+
+using prometheus::MetricType;
+using Labels = std::vector<prometheus::ClientMetric::Label>;
+
+void begin(Families& out, const std::string& name, const char* help) {
+  const MetricType type = name.ends_with("_total") ? MetricType::Counter : MetricType::Gauge;
+  out.push_back({"gatherd_" + name, help, type, {}});
+}
+
+template <class Number>
+void sample(Families& out, Number value, Labels labels = {}) {
+  prometheus::ClientMetric& metric = out.back().metric.emplace_back();
+  metric.label = std::move(labels);
+  metric.gauge.value = metric.counter.value = static_cast<double>(value);
+}
+
+template <class Number>
+void single(Families& out, const std::string& name, const char* help, Number value) {
+  begin(out, name, help);
+  sample(out, value);
+}
+
+void add_rank_series(const core::JobStatus& status, Families& out) {
+  constexpr std::size_t most_ranks = 2048;
+  begin(out, "ranks", "How many ranks are in each state.");
+  for (std::size_t state = 0; state < core::rank_state_names.size(); ++state) {
+    const auto count = std::ranges::count_if(status.ranks, [&](const auto& rank) { return static_cast<std::size_t>(rank.first) == state; });
+    sample(out, count, {{"state", std::string(core::rank_state_names[state])}});
+  }
+  begin(out, "rank_state", "1 for each rank's state. Of over 2048 ranks, only silent and lost ones.");
+  proto::Losses losses;
+  for (std::size_t rank = 0; rank < status.ranks.size(); ++rank) {
+    const auto& [state, seat] = status.ranks[rank];
+    losses.dropped_calls += seat.losses.dropped_calls;
+    losses.skipped_values += seat.losses.skipped_values;
+    const bool is_odd = state == core::RankState::silent || state == core::RankState::lost;
+    if ((status.ranks.size() > most_ranks && !is_odd) || out.back().metric.size() == most_ranks) continue;
+    sample(out, 1, {{"rank", std::to_string(rank)}, {"host", seat.process.host},
+                    {"state", std::string(core::rank_state_names[static_cast<std::size_t>(state)])}});
+  }
+  single(out, "dropped_calls_total", "Calls of log that this attempt's ranks have dropped.", losses.dropped_calls);
+  single(out, "skipped_values_total", "Values that this attempt's ranks could not log.", losses.skipped_values);
+  begin(out, "straggler_seconds", "How much longer than its peers a straggler takes in a section.");
+  for (const auto& slow : status.stragglers) {
+    if (out.back().metric.size() == most_ranks) break;
+    sample(out, slow.own - slow.peers, {{"rank", std::to_string(slow.rank)}, {"section", slow.section}});
+  }
+}
+
+void add_round_series(const core::Counters& counters, Families& out) {
+  single(out, "failed_rounds_total", "Rounds that ended in an error.", counters.failed_rounds);
+  begin(out, "round_seconds", "From a round's first arrival to its ack.");
+  out.back().type = MetricType::Histogram;
+  auto& histogram = out.back().metric.emplace_back().histogram;
+  histogram.sample_sum = counters.round_seconds;
+  const auto& bounds = core::Counters::round_second_bounds;
+  for (std::size_t i = 0; i < counters.rounds.size(); ++i) {
+    histogram.sample_count += counters.rounds[i];
+    histogram.bucket.push_back({histogram.sample_count, i < bounds.size() ? bounds[i] : HUGE_VAL});
+  }
+}
+
+}  // namespace
+
+void add_job_series(const core::JobStatus& status, Families& out) {
+  single(out, "healthy", "1 unless `gatherd status` finds a fault.", status.is_healthy());
+  if (status.attempt) single(out, "attempt", "The number of the newest attempt.", status.attempt->number);
+  single(out, "standstill_seconds", "Since any rank's last call.", status.standstill_seconds);
+  single(out, "refusals_total", "Connections and messages that the chief turned away.", status.counters.refusals);
+  add_rank_series(status, out);
+  add_round_series(status.counters, out);
+}
+
+void LatestValues::add(const Dict& row) {
+  ++rows_;
+  const auto attempt = row.at("attempt").as<std::int64_t>();
+  if (attempt < attempt_ || row.find("late") != nullptr) return;
+  if (std::exchange(attempt_, attempt) != attempt) {
+    phases_.clear();
+    series_ = 0;
+  }
+  const auto& metrics = row.at("metrics").as<Dict>();
+  const std::pair name(row.at("phase").as<std::string>(), record::group_label(row));
+  if (!phases_.contains(name)) {
+    if (series_ == most_series) {
+      values_left_out_ += metrics.size();
+      return;
+    }
+    ++series_;
+  }
+  Phase& phase = phases_[name];
+  phase.step = row.at("step").as<std::int64_t>();
+  for (const auto& [key, metric] : metrics) {
+    const auto value = record::scalar_of(metric);
+    if (!value) continue;
+    if (const auto known = phase.values.find(key.as<std::string>()); known != phase.values.end()) {
+      known->second = *value;
+    } else if (series_ < most_series) {
+      phase.values.emplace(key.as<std::string>(), *value);
+      ++series_;
+    } else {
+      ++values_left_out_;
+    }
+  }
+}
+
+void LatestValues::add_series(Families& out) const {
+  single(out, "rows_total", "Rows that this chief has made.", rows_);
+  single(out, "values_left_out_total", "Values that were not served, as the series are at their cap.", values_left_out_);
+  const auto labels_of = [](const auto& name) {
+    Labels labels = {{"phase", name.first}};
+    if (!name.second.empty()) labels.push_back({"group", name.second});
+    return labels;
+  };
+  begin(out, "step", "The step of a phase's newest row.");
+  for (const auto& [name, phase] : phases_) sample(out, phase.step, labels_of(name));
+  begin(out, "metric", "The newest value of a key.");
+  for (const auto& [name, phase] : phases_) {
+    for (const auto& [key, value] : phase.values) {
+      sample(out, value, labels_of(name));
+      out.back().metric.back().label.push_back({"key", key});
+    }
+  }
+}
+
+}  // namespace gatherd::chief

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <mutex>
+
+#include "chief/chief_log.h"
+#include "chief/excerpt_service.h"
+#include "chief/options.h"
+#include "chief/prometheus/exporter.h"
+#include "net/server.h"
+#include "record/record_writer.h"
+
+namespace gatherd::chief {
+
+/// Connects a server to the threads that write and read its run directory.
+class RunDirectory final : public net::Recorder {
+ public:
+  /// `exporter` may be null, and must outlive this.
+  RunDirectory(const std::string& dir, const Options& options, bool log_to_terminal, Exporter* exporter)
+      : log_(dir, log_to_terminal ? std::optional(options.log_level) : std::nullopt),
+        writer_(dir, {.tensorboard = options.tensorboard,
+                      .complain = [this](const std::string& text) { complain(text); },
+                      .on_row = [exporter](const Dict& row) { if (exporter != nullptr) exporter->publish(row); }}),
+        excerpts_(dir, writer_.doorbell()) {}
+
+  record::RecordWriter& writer() { return writer_; }
+  ExcerptService& excerpts() { return excerpts_; }
+
+  void say(const core::Event& event) override { log_.say(event.severity, event.text); }
+  void write(core::RecordUpdate update) override { writer_.submit(std::move(update)); }
+  Progress progress() override { return {writer_.handled(), writer_.written()}; }
+  const os::Doorbell* doorbell() override { return &writer_.doorbell(); }
+
+  bool ask_for_excerpt(const core::Peer& viewer, const proto::ExcerptQuery& query) override {
+    excerpts_.ask(viewer, query);
+    return true;
+  }
+  std::vector<core::Effects::Send> take_excerpts() override { return excerpts_.take_answers(); }
+
+  std::vector<std::string> take_complaints() override {
+    const std::lock_guard lock(mutex_);
+    return std::exchange(complaints_, {});
+  }
+
+ private:
+  void complain(const std::string& text) {
+    log_.say(core::Severity::error, text);
+    const std::lock_guard lock(mutex_);
+    complaints_.push_back(text);
+  }
+
+  std::mutex mutex_;
+  std::vector<std::string> complaints_;
+  ChiefLog log_;
+  record::RecordWriter writer_;
+  ExcerptService excerpts_;
+};
+
+}  // namespace gatherd::chief

@@ -1,0 +1,90 @@
+#include "record/event_format.h"
+
+#include <array>
+#include <bit>
+#include <cstring>
+
+namespace gatherd::record::events {
+namespace {
+
+// A field's number times 8, plus its wire type.
+constexpr char event_time = 0x09;
+constexpr char event_step = 0x10;
+constexpr char event_version = 0x1A;
+constexpr char event_summary = 0x2A;
+constexpr char summary_value = 0x0A;
+constexpr char value_tag = 0x0A;
+constexpr char value_scalar = 0x15;
+
+/// Table k is for a byte that k more follow, so that eight bytes take one step.
+constexpr auto crc_tables = [] {
+  constexpr std::uint32_t castagnoli = 0x82F63B78;
+  std::array<std::array<std::uint32_t, 256>, 8> tables{};
+  for (std::uint32_t byte = 0; byte < 256; ++byte) {
+    std::uint32_t crc = byte;
+    for (auto& table : tables) {
+      for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1U) ^ ((crc & 1U) * castagnoli);
+      table[byte] = crc;
+    }
+  }
+  return tables;
+}();
+
+std::uint32_t masked_crc(std::string_view bytes) {
+  std::uint32_t crc = ~0U;
+  for (; bytes.size() >= 8; bytes.remove_prefix(8)) {
+    std::uint64_t word = 0;
+    std::memcpy(&word, bytes.data(), 8);
+    word ^= crc;
+    crc = 0;
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < 8; ++i) crc ^= crc_tables[7 - i][(word >> (8 * i)) & 0xFFU];
+  }
+  for (const char byte : bytes) crc = (crc >> 8U) ^ crc_tables[0][(crc ^ static_cast<unsigned char>(byte)) & 0xFFU];
+  return std::rotr(~crc, 15) + 0xA282EAD8;
+}
+
+template <class Number>
+void append_fixed(std::string& out, Number number) {
+  out.append(reinterpret_cast<const char*>(&number), sizeof(number));
+}
+
+void append_varint(std::string& out, char field, std::uint64_t number) {
+  out += field;
+  for (; number >= 0x80; number >>= 7U) out += static_cast<char>(number | 0x80U);
+  out += static_cast<char>(number);
+}
+
+void append_event(std::string& file, double time, std::int64_t step, char field, std::string_view content) {
+  std::string event(1, event_time);
+  event.reserve(content.size() + 32);
+  append_fixed(event, time);
+  append_varint(event, event_step, static_cast<std::uint64_t>(step));
+  append_varint(event, field, content.size());
+  event += content;
+  append_fixed<std::uint64_t>(file, event.size());
+  append_fixed(file, masked_crc(std::string_view(file).substr(file.size() - 8)));
+  file += event;
+  append_fixed(file, masked_crc(event));
+}
+
+}  // namespace
+
+// Under version 1 a step that goes back erases the later points of its own tags. Under version 2
+// the Python loader would keep them, or else erase those of every phase.
+void append_version(std::string& file, double time) { append_event(file, time, 0, event_version, "brain.Event:1"); }
+
+void append_scalar(std::string& values, std::string_view tag_prefix, std::string_view key, double value) {
+  const std::size_t tag_size = tag_prefix.size() + key.size();
+  const std::size_t size_bytes = (std::bit_width(tag_size | 1U) + 6) / 7;
+  append_varint(values, summary_value, 1 + size_bytes + tag_size + 1 + sizeof(float));
+  append_varint(values, value_tag, tag_size);
+  values.append(tag_prefix).append(key) += value_scalar;
+  append_fixed(values, static_cast<float>(value));
+}
+
+void append_summary(std::string& file, double time, std::int64_t step, std::string_view values) {
+  append_event(file, time, step, event_summary, values);
+}
+
+}  // namespace gatherd::record::events

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "os/file.h"
+
+namespace gatherd::record {
+
+/// Sorts the places of any number of rows in bounded memory, by way of a temporary file.
+class RowIndex {
+ public:
+  struct Entry {
+    /// Stands for a phase and a group.
+    std::uint64_t series;
+    std::int64_t step;
+    /// The lower, the more a row's values count.
+    std::int64_t precedence;
+    std::int64_t tie_break;
+    std::uint64_t offset;
+    std::uint64_t size;
+
+    friend auto operator<=>(const Entry&, const Entry&) = default;
+  };
+
+  explicit RowIndex(std::size_t entries_in_memory = std::size_t{1} << 18U) : entries_in_memory_(entries_in_memory) {}
+
+  void add(const Entry& entry);
+  /// In rising order. Nothing may be added once this was called.
+  std::optional<Entry> next();
+
+ private:
+  /// A sorted stretch of the file, and what was read ahead of it, with the next entry last.
+  struct Run {
+    std::uint64_t offset;
+    std::uint64_t end;
+    std::vector<Entry> ahead;
+  };
+
+  void spill();
+  void read_ahead(Run& run) const;
+
+  std::size_t entries_in_memory_;
+  std::vector<Entry> unsorted_;
+  os::Descriptor file_;
+  std::vector<Run> runs_;
+  bool reading_ = false;
+};
+
+}  // namespace gatherd::record

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "core/clock.h"
+
+namespace gatherd::record {
+
+/// Throws `Error` unless `dir` holds a run that this version can read.
+void require_run(const std::string& dir);
+
+/// Tells a reader that follows a run when to stop: the run has begun, its chief has gone, and no
+/// other is about to take over.
+class RunEnd {
+ public:
+  explicit RunEnd(std::string dir) : dir_(std::move(dir)) {}
+
+  bool has_come();
+
+ private:
+  std::string dir_;
+  std::optional<core::Time> without_chief_since_;
+};
+
+}  // namespace gatherd::record

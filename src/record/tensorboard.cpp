@@ -1,0 +1,107 @@
+#include "record/tensorboard.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <charconv>
+#include <filesystem>
+
+#include "os/process.h"
+#include "proto/wire_limits.h"
+#include "record/event_format.h"
+#include "record/row_reader.h"
+
+namespace gatherd::record {
+namespace {
+
+/// TensorBoard reads files in the order of their names, whatever the clock has done in between.
+std::string next_event_file(const std::string& dir) {
+  constexpr std::string_view prefix = "events.out.tfevents.";
+  auto seconds = static_cast<std::int64_t>(os::wall_time());
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(dir, ignored)) {
+    const std::string name = entry.path().filename();
+    std::uint32_t earlier = 0;
+    if (name.starts_with(prefix)) std::from_chars(name.data() + prefix.size(), name.data() + name.size(), earlier);
+    seconds = std::max(seconds, std::int64_t{earlier} + 1);
+  }
+  return fmt::format("{}/{}{:010}.gatherd", dir, prefix, seconds);
+}
+
+}  // namespace
+
+TensorBoard::TensorBoard(const std::string& dir, const core::RunHistory& history, Complain complain)
+    : dir_(dir + "/tensorboard"), complain_(std::move(complain)) {
+  if (history.attempts.empty()) return;
+  attempt_ = history.attempts.rbegin()->first;
+  attempt_is_inherited_ = true;
+}
+
+std::int64_t* TensorBoard::last_step(Tags& tags, std::string_view key) {
+  if (tag_count_ == limits::keys && !tags.keys.contains(key)) {
+    report(fmt::format("there are over {} tags", limits::keys));
+    return nullptr;
+  }
+  const std::uint32_t number = tags.keys.intern(key);
+  if (number == tags.last_steps.size()) {
+    tags.last_steps.push_back(-1);
+    ++tag_count_;
+  }
+  return &tags.last_steps[number];
+}
+
+void TensorBoard::add(const Dict& row) {
+  constexpr std::size_t most_unwritten = 64 * limits::mib;
+  constexpr std::size_t most_prefixes = 16 * limits::phases;
+  const auto attempt = row.at("attempt").as<std::int64_t>();
+  if (attempt < attempt_ || unwritten_.size() > most_unwritten) return;
+  if (std::exchange(attempt_, attempt) != attempt) {
+    tags_.clear();
+    tag_count_ = 0;
+    attempt_is_inherited_ = false;
+  }
+  const std::string prefix = series_prefix(row);
+  if (tags_.size() == most_prefixes && !tags_.contains(prefix)) return report(fmt::format("there are over {} phases and groups", most_prefixes));
+  Tags& tags = tags_[prefix];
+
+  const auto step = row.at("step").as<std::int64_t>();
+  const bool from_reduce = row.at("source") == "reduce";
+  const bool is_late = row.find("late") != nullptr;
+  bool may_replace = false;
+  values_.clear();
+  for (const auto& [key, metric] : row.at("metrics").as<Dict>()) {
+    const auto value = scalar_of(metric);
+    std::int64_t* last = value ? last_step(tags, key.as<std::string>()) : nullptr;
+    if (last == nullptr || step < *last || (step == *last && !from_reduce)) continue;
+    const bool is_first = *last < 0;
+    if (is_first && is_late && attempt_is_inherited_) continue;
+    may_replace |= step == *last || (is_first && (attempt > 0 || attempt_is_inherited_));
+    *last = step;
+    events::append_scalar(values_, prefix, key.as<std::string>(), *value);
+  }
+  if (values_.empty()) return;
+  const double time = row.at("time").number();
+  if (!std::exchange(has_version_, true)) events::append_version(unwritten_, time);
+  // The Python loader replaces a point only if the step has gone down.
+  if (may_replace && step < INT64_MAX) events::append_summary(unwritten_, time, step + 1, {});
+  events::append_summary(unwritten_, time, step, values_);
+}
+
+void TensorBoard::write() try {
+  if (unwritten_.empty()) return;
+  if (!file_) {
+    os::make_directories(dir_);
+    file_ = os::open_file(next_event_file(dir_), O_WRONLY | O_CREAT | O_EXCL | O_APPEND);
+  }
+  const std::size_t written = os::write_fully(file_.get(), unwritten_);
+  if (written < unwritten_.size()) report(os::failure_text("write in", dir_));
+  unwritten_.erase(0, written);
+} catch (const Error& error) {
+  report(error.what());
+}
+
+void TensorBoard::report(const std::string& failure) {
+  if (!std::exchange(has_complained_, true)) complain_("TensorBoard may lack points: " + failure);
+}
+
+}  // namespace gatherd::record

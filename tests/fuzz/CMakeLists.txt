@@ -1,0 +1,12 @@
+set(targets wire objects worker_lines record_files)
+list(TRANSFORM targets APPEND .cpp OUTPUT_VARIABLE sources)
+gatherd_library(fuzz_targets ${sources})
+target_link_libraries(fuzz_targets PUBLIC gatherd_commands)
+
+if(GATHERD_FUZZ)
+  foreach(target IN LISTS targets)
+    gatherd_executable(fuzz_${target} entry.cpp)
+    target_compile_definitions(fuzz_${target} PRIVATE GATHERD_FUZZ_TARGET=${target})
+    target_link_libraries(fuzz_${target} PRIVATE fuzz_targets -fsanitize=fuzzer)
+  endforeach()
+endif()

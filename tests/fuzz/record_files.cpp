@@ -1,0 +1,63 @@
+// Every reader of a run directory, on one in which each file holds the input.
+#include "daemon/view/csv_table.h"
+#include "daemon/view/feed_text.h"
+#include "daemon/view/sparklines.h"
+#include "daemon/view/status_text.h"
+#include "proto/json.h"
+#include "record/joined_rows.h"
+#include "record/journal.h"
+#include "record/run_file.h"
+#include "tests/cpp/scratch_directory.h"
+#include "tests/fuzz/targets.h"
+
+namespace gatherd::fuzz {
+namespace {
+
+void require_inert(const std::string& text) {
+  require(text.find_first_of("\x1b\r") == std::string::npos, "the output has a control character");
+}
+
+void export_rows(const std::string& dir) {
+  cli::CsvTable table;
+  table.add_group_column();
+  record::JoinedRows rows(dir, [&](const Dict& row) {
+    for (const auto& [key, value] : row.at("metrics").as<Dict>()) table.add_key(key.as<std::string>());
+  });
+  require_inert(table.header());
+  while (const auto row = rows.next()) {
+    require_inert(table.line_of(*row));
+    proto::parse_json(proto::to_json(*row));
+  }
+}
+
+void view(const std::string& dir) {
+  const cli::Terminal terminal{.is_interactive = true, .columns = 40, .lines = 24};
+  cli::ViewedRun run({dir, ""}, false);
+  require_inert(cli::status_text(run.status(false), terminal));
+  cli::Feed feed(run, {.last = 3});
+  cli::FeedText text;
+  cli::Sparklines curves;
+  while (const auto item = feed.next()) {
+    require_inert(text.line_of(*item, terminal) + text.line_of(*item, {}));
+    if (item->row.is<Dict>()) curves.add(item->row.as<Dict>());
+  }
+  require_inert(curves.text(terminal, 10));
+}
+
+}  // namespace
+
+void record_files(std::string_view input) {
+  static const test::ScratchDirectory scratch;
+  const std::string& dir = scratch.path();
+  for (const char* name : {"/metrics.jsonl", "/chief.log", "/run.json", "/chief.journal"}) os::replace_file(dir + name, input);
+  static_cast<void>(record::Journal(dir).read());
+  try {
+    record::require_run(dir);
+  } catch (const Error&) {
+    return;
+  }
+  export_rows(dir);
+  view(dir);
+}
+
+}  // namespace gatherd::fuzz
