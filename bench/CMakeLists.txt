@@ -1,2 +1,5 @@
 gatherd_executable(bare_zmq bare_zmq.cpp)
 target_link_libraries(bare_zmq PRIVATE gatherd_zmq)
+
+gatherd_executable(many_workers many_workers.cpp)
+target_link_libraries(many_workers PRIVATE gatherd::client)

@@ -1,67 +1,55 @@
-// The floor under a round: ROUTER and DEALER gather and ack with no work, in separate processes.
-// Prints the seconds per round.
-//
-//   bare_zmq ENDPOINT RANKS ROUNDS BYTES
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <chrono>
-#include <cstdio>
-#include <string>
-#include <vector>
+// The floor under a round: ROUTER and DEALER gather and ack BYTES at an endpoint, and do no work.
 #include <zmq.hpp>
 
+#include "bench/crowd.h"
+
+namespace gatherd::bench {
 namespace {
 
-void work(const std::string& endpoint, int rounds, const std::string& payload) {
-  zmq::context_t context;
-  zmq::socket_t dealer(context, zmq::socket_type::dealer);
-  dealer.connect(endpoint);
-  for (int round = 0; round <= rounds; ++round) {
-    dealer.send(zmq::buffer(payload));
-    zmq::message_t ack;
-    if (!dealer.recv(ack)) return;
-  }
+std::string payload_of(const Crowd& crowd) {
+  std::string payload(std::stoul(crowd.arguments.at(5)), 'x');
+  return payload;
 }
 
-double serve(const std::string& endpoint, int ranks, int rounds, const std::string& payload) {
+int host_dealers(const Crowd& crowd, const std::vector<int>& ranks) {
+  const std::string payload = payload_of(crowd);
+  zmq::context_t context(1, 4096);
+  std::vector<zmq::socket_t> dealers;
+  while (dealers.size() < ranks.size()) dealers.emplace_back(context, zmq::socket_type::dealer).connect(crowd.place);
+  bool all_whole = true;
+  crowd.time_rounds(
+      [&] {
+        for (zmq::socket_t& dealer : dealers) dealer.send(zmq::buffer(payload));
+        zmq::message_t ack;
+        for (zmq::socket_t& dealer : dealers) all_whole &= dealer.recv(ack) == payload.size();
+      },
+      ranks[0] == 0);
+  return all_whole ? 0 : 1;
+}
+
+void gather_and_ack(const Crowd& crowd) {
+  crowd.fork_hosts([&](const std::vector<int>& ranks) { return host_dealers(crowd, ranks); });
+  const std::string payload = payload_of(crowd);
   zmq::context_t context;
   zmq::socket_t router(context, zmq::socket_type::router);
-  router.bind(endpoint);
-  std::vector<zmq::message_t> peers(static_cast<std::size_t>(ranks));
-  std::chrono::steady_clock::time_point start;
-  // The first round waits for the connections, and is not timed.
-  for (int round = 0; round <= rounds; ++round) {
-    for (zmq::message_t& peer : peers) {
-      zmq::message_t contribution;
-      if (!router.recv(peer) || !router.recv(contribution)) return 0;
-    }
-    for (zmq::message_t& peer : peers) {
-      router.send(peer, zmq::send_flags::sndmore);
-      router.send(zmq::buffer(payload));
-    }
-    if (round == 0) start = std::chrono::steady_clock::now();
-  }
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / rounds;
+  router.set(zmq::sockopt::backlog, 4096);
+  router.bind(crowd.place);
+  std::vector<zmq::message_t> peers(static_cast<std::size_t>(crowd.ranks));
+  crowd.time_rounds(
+      [&] {
+        zmq::message_t contribution;
+        for (zmq::message_t& peer : peers) {
+          if (!router.recv(peer) || !router.recv(contribution)) throw zmq::error_t();
+        }
+        for (zmq::message_t& peer : peers) {
+          router.send(peer, zmq::send_flags::sndmore);
+          router.send(zmq::buffer(payload));
+        }
+      },
+      false);
 }
 
 }  // namespace
+}  // namespace gatherd::bench
 
-int main(int argc, char** argv) try {
-  const std::vector<std::string> arguments(argv, argv + argc);
-  const int ranks = std::stoi(arguments.at(2));
-  const int rounds = std::stoi(arguments.at(3));
-  const std::string payload(std::stoul(arguments.at(4)), 'x');
-  for (int rank = 0; rank < ranks; ++rank) {
-    if (fork() != 0) continue;
-    work(arguments[1], rounds, payload);
-    return 0;
-  }
-  std::printf("%.9f\n", serve(arguments[1], ranks, rounds, payload));
-  while (wait(nullptr) > 0) {
-  }
-  return 0;
-} catch (const std::exception& error) {
-  static_cast<void>(std::fprintf(stderr, "%s\n", error.what()));
-  return 1;
-}
+int main(int argc, char** argv) { return gatherd::bench::run(argc, argv, gatherd::bench::gather_and_ack); }

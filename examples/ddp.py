@@ -36,6 +36,16 @@ def token_losses(model: nn.Module, tokens: torch.Tensor, targets: torch.Tensor) 
     return nn.functional.cross_entropy(model(tokens).transpose(1, 2), targets, reduction="none")
 
 
+def metrics_of(model: nn.Module, losses: torch.Tensor, real: torch.Tensor, world_size: int) -> dict[str, gatherd.Metric]:
+    gradients = [parameter.grad for parameter in model.parameters()]
+    return {
+        "loss": gatherd.mean(losses, where=real),
+        "tokens_per_s": gatherd.rate(real),
+        # DDP has given every rank the same gradients.
+        "grad_norm": gatherd.norm(gradients, replicas=world_size),
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=100)
@@ -58,14 +68,7 @@ def main() -> None:
                 losses = token_losses(model, tokens, targets)
                 optimizer.zero_grad()
                 torch.autograd.backward((losses * real).sum() / tokens.numel())
-            gradients = [parameter.grad for parameter in model.parameters()]
-            metrics = {
-                "loss": gatherd.mean(losses, where=real),
-                "tokens_per_s": gatherd.rate(real),
-                # DDP has given every rank the same gradients.
-                "grad_norm": gatherd.norm(gradients, replicas=worker.world_size),
-            }
-            worker.log(metrics, step=step)
+            worker.log(metrics_of(model, losses, real, worker.world_size), step=step)
             optimizer.step()
         if worker.rank == 0:
             print(f"trained on {device.type}; see `gatherd tail {worker.dir}`")

@@ -71,9 +71,10 @@ enum class PartialForm : std::uint8_t { absent, single, cell, moments, grid, spo
 
 /// The short form of one real number under `mean`, `sum`, `min` or `max`.
 inline void write_single(Writer& out, Reducer reducer, double value) {
-  out.put<PartialForm>(PartialForm::single);
-  out.put<Reducer>(reducer);
-  out.put<double>(value);
+  char* bytes = out.extend(2 + sizeof(value));
+  bytes[0] = static_cast<char>(PartialForm::single);
+  bytes[1] = static_cast<char>(reducer);
+  std::memcpy(bytes + 2, &value, sizeof(value));
 }
 
 void write_partial(Writer& out, const Partial& partial);

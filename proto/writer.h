@@ -85,13 +85,17 @@ class Writer {
     return {std::shared_ptr<const char[]>(std::move(memory_)), written};
   }
 
- private:
+  /// Returns where that many more bytes go.
   char* extend(std::size_t size) {
-    constexpr std::size_t smallest = 256;
-    if (capacity_ - size_ < size) [[unlikely]] {
-      reserve(std::max({size_ + size, 2 * capacity_, smallest}));
-    }
+    if (capacity_ - size_ < size) [[unlikely]] grow_by(size);
     return memory_.get() + std::exchange(size_, size_ + size);
+  }
+
+ private:
+  /// Apart, so that `extend` is small enough to be inlined.
+  [[gnu::noinline]] void grow_by(std::size_t size) {
+    constexpr std::size_t smallest = 256;
+    reserve(std::max({size_ + size, 2 * capacity_, smallest}));
   }
 
   std::unique_ptr<char[]> memory_;

@@ -10,6 +10,12 @@ namespace gatherd::detail {
 struct Access {
   static Metric metric(MetricFields fields) { return Metric(std::move(fields)); }
   static const MetricFields& fields(const Metric& metric) { return metric.fields_; }
+  /// Empty unless it is one double.
+  static std::optional<double> real(const Operand& operand) {
+    const auto* number = std::get_if<Operand::Number>(&operand.held_);
+    if (number == nullptr || number->dtype != DType::f64) return std::nullopt;
+    return std::bit_cast<double>(number->bits);
+  }
 
   static std::span<const NamedMetric> metrics(const MetricsView& view) { return view.metrics_; }
   static client::Accumulation* accumulation(const MetricsView& view) {

@@ -54,8 +54,9 @@ class Capture {
   /// Starts over, and keeps the memory.
   void reset(std::size_t max_bytes);
 
-  void add_number(std::string_view name, double value) {
-    begin_key(name, 0);
+  /// A name that `is_ascii` is not checked for valid UTF-8.
+  void add_number(std::string_view name, double value, bool is_ascii = false) {
+    begin_key(name, 0, is_ascii);
     values_.bytes.text(name);
     proto::write_single(values_.bytes, proto::Reducer::mean, value);
   }
@@ -73,9 +74,9 @@ class Capture {
   CapturedValues& values() { return values_; }
 
  private:
-  void begin_key(std::string_view name, std::size_t value_bytes) {
+  void begin_key(std::string_view name, std::size_t value_bytes, bool is_ascii = false) {
     unsigned seen_bits = 0;
-    for (const char byte : name) seen_bits |= static_cast<unsigned char>(byte);
+    for (const char byte : is_ascii ? std::string_view() : name) seen_bits |= static_cast<unsigned char>(byte);
     const std::size_t bytes = values_.most_bytes + (2 * name.size()) + value_bytes + 80;
     if (seen_bits >= 0x80 || name.size() > limits::name_bytes || keys_ == limits::keys ||
         bytes > max_bytes_) [[unlikely]] {

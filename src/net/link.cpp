@@ -94,10 +94,24 @@ void Link::wait_until(Lock& lock, Condition condition) {
 }
 
 template <class Condition>
+void Link::pump_until(Condition condition) {
+  for (send_outbox(); dealer_ && (caller_receives_ || thread_receives_ || !condition()); send_outbox()) {
+    const auto frame = dealer_->receive();
+    if (!frame) return;
+    machine_.receive(now(), *frame);
+    if (caller_receives_) callers_doorbell_.ring();
+    changed_.notify_all();
+  }
+}
+
+template <class Condition>
 void Link::receive_until(Lock& lock, Condition condition) {
+  if (condition()) return;
+  pump_until(condition);
   for (core::Time next_check = now() + core::tick; !condition();) {
     if (caller_receives_) {
       changed_.wait_for(lock, core::tick);
+      pump_until(condition);
     } else {
       caller_receives_ = true;
       const int socket = dealer_ ? dealer_->descriptor() : -1;
@@ -105,7 +119,8 @@ void Link::receive_until(Lock& lock, Condition condition) {
       callers_doorbell_.wait_with(socket, core::tick);
       lock.lock();
       caller_receives_ = false;
-      pump();
+      pump_until(condition);
+      // Another caller may have to take over the socket.
       changed_.notify_all();
     }
     if (now() < next_check || condition()) continue;
@@ -113,6 +128,7 @@ void Link::receive_until(Lock& lock, Condition condition) {
     check_interrupt();
     lock.lock();
     next_check = now() + core::tick;
+    pump_until(condition);
   }
 }
 
@@ -165,7 +181,7 @@ void Link::run() {
         // Someone is waiting for a connection, or for the GPU's last values before a close.
         const bool in_a_hurry = !dealer_ || closing_;
         next_tick = now() + (in_a_hurry ? std::min<core::Duration>(search_interval_, core::tick)
-                                        : core::tick);
+                                        : machine_.rest(now()));
       }
       pump();
     } catch (const std::exception& error) {
@@ -174,13 +190,14 @@ void Link::run() {
     }
     const auto warnings = std::exchange(machine_.outbox().warnings, {});
     // What else may come can wait for the next tick.
-    const bool listens = dealer_ && machine_.expects_answer() && !caller_receives_;
-    const int socket = listens ? dealer_->descriptor() : -1;
+    thread_receives_ = dealer_ && machine_.expects_answer() && !caller_receives_;
+    const int socket = thread_receives_ ? dealer_->descriptor() : -1;
     lock.unlock();
     changed_.notify_all();
     for (const std::string& warning : warnings) warn(warning);
     if (doorbell_.wait_with(socket, next_tick - now())) next_tick = now();
     lock.lock();
+    thread_receives_ = false;
   }
 }
 
@@ -237,18 +254,15 @@ void Link::search_for_chief(Lock& lock) {
   }
 }
 
-void Link::pump() {
+void Link::send_outbox() {
   auto& frames = machine_.outbox().frames;
-  if (!dealer_) return frames.clear();
-  while (true) {
-    for (const Bytes& frame : frames) dealer_->send(frame);
-    frames.clear();
-    const auto frame = dealer_->receive();
-    if (!frame) return;
-    machine_.receive(now(), *frame);
-    if (caller_receives_) callers_doorbell_.ring();
+  for (const Bytes& frame : frames) {
+    if (dealer_) dealer_->send(frame);
   }
+  frames.clear();
 }
+
+void Link::pump() { pump_until([] { return false; }); }
 
 std::shared_ptr<const core::Completion> Link::start(proto::Contribution contribution) {
   require_usable();
@@ -261,9 +275,7 @@ std::shared_ptr<const core::Completion> Link::start(proto::Contribution contribu
   // The chief will fetch it, perhaps while no caller waits.
   if (contribution.payload.size() > limits::inline_payload_bytes) hurry();
   auto round = machine_.start_round(now(), std::move(contribution));
-  pump();
-  // This thread may just have received what another is waiting for.
-  changed_.notify_all();
+  pump_until([] { return true; });
   return round;
 }
 
@@ -300,7 +312,6 @@ bool Link::flush() {
     logged = host_.log_source->calls_held_back();
     machine_.advance(now());
     pump();
-    changed_.notify_all();
   }
   logged += queue.pushed();
   return wait_for_chief(lock, now(), [&] { return queue.delivered_through() >= logged; });

@@ -92,7 +92,12 @@ class Link {
   void run();
   void tick(Lock& lock);
   void search_for_chief(Lock& lock);
+  void send_outbox();
+  /// Sends and receives until the socket is empty, which must be so before anyone polls it.
   void pump();
+  /// The same, but stops early if nobody polls and `condition` holds, which saves system calls.
+  template <class Condition>
+  void pump_until(Condition condition);
   void stop_thread();
 
   template <class Condition>
@@ -123,7 +128,9 @@ class Link {
   core::Duration search_interval_;
   Search search_;
   StackFetcher stack_;
+  /// Who polls the socket.
   bool caller_receives_ = false;
+  bool thread_receives_ = false;
   std::exception_ptr set_up_error_;
   std::string last_search_error_;
   std::atomic<bool> closing_ = false;

@@ -1,6 +1,7 @@
 #include "net/router.h"
 
 #include <fmt/format.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -161,12 +162,13 @@ void Router::send(const std::string& peer, const Bytes& frame) {
 }
 
 bool Router::wait(std::chrono::milliseconds timeout, int other_descriptor) {
-  std::array<zmq_pollitem_t, 3> items = {{{sockets_->router.handle(), 0, ZMQ_POLLIN, 0},
-                                          {nullptr, other_descriptor, ZMQ_POLLIN, 0},
-                                          {sockets_->authenticator.handle(), 0, ZMQ_POLLIN, 0}}};
-  zmq_poll(items.data(), sockets_->monitor ? 3 : 2, timeout.count());
-  if (items[2].revents != 0) sockets_->authenticate();
-  return items[1].revents != 0;
+  // zmq_poll would ask each socket for its state before and after, with a system call each time.
+  std::array<pollfd, 3> sources = {{{sockets_->router.get(zmq::sockopt::fd), POLLIN, 0},
+                                    {other_descriptor, POLLIN, 0},
+                                    {sockets_->monitor ? sockets_->authenticator.get(zmq::sockopt::fd) : -1, POLLIN, 0}}};
+  poll(sources.data(), sources.size(), static_cast<int>(timeout.count()));
+  if (sources[2].revents != 0) sockets_->authenticate();
+  return sources[1].revents != 0;
 }
 
 int Router::check_handshakes() {

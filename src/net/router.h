@@ -40,7 +40,7 @@ class Router {
   void send(const std::string& peer, const Bytes& frame);
 
   /// Until a message comes, a signal arrives, or `other_descriptor` can be read, unless that is -1.
-  /// True in the last case.
+  /// True in the last case. Only straight after a `receive` that returned nothing.
   bool wait(std::chrono::milliseconds timeout, int other_descriptor);
 
   /// Answers waiting handshakes, and returns how many have failed since the last call.

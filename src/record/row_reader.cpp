@@ -23,7 +23,8 @@ std::optional<Value> parse_row(std::string_view line) {
 }
 
 std::optional<double> scalar_of(const Value& metric) {
-  if (metric.is<double>() || metric.is<std::int64_t>() || metric.is<bool>()) return metric.number();
+  if (const auto* real = metric.get_if<double>()) return *real;
+  if (metric.is<std::int64_t>() || metric.is<bool>()) return metric.number();
   return proto::nonfinite_named(metric);
 }
 

@@ -121,7 +121,7 @@ std::optional<RunFile> RunFile::read_unless_damaged(const std::string& dir) {
 }
 
 // A line for each attempt and each rank, so that the file can be read and searched by eye.
-void RunFile::write(const std::string& dir) const {
+std::size_t RunFile::write(const std::string& dir) const {
   std::string text = fmt::format(R"({{"format":{},"attempts":[)", format_version);
   for (const auto& [number, attempt] : history.attempts) {
     text += text.ends_with('[') ? "\n " : ",\n ";
@@ -134,7 +134,9 @@ void RunFile::write(const std::string& dir) const {
     }
     text += "]}";
   }
-  os::replace_file(run_file_path(dir), text + "]}\n");
+  text += "]}\n";
+  os::replace_file(run_file_path(dir), text);
+  return text.size();
 }
 
 void RunFile::apply(const core::RecordUpdate& update, double now) {

@@ -27,7 +27,8 @@ struct RunFile {
   /// be read or is of a later format.
   static std::optional<RunFile> read(const std::string& dir);
   static std::optional<RunFile> read_unless_damaged(const std::string& dir);
-  void write(const std::string& dir) const;
+  /// Returns its size.
+  [[nodiscard]] std::size_t write(const std::string& dir) const;
 
   /// `now` is in seconds since the Unix epoch.
   void apply(const core::RecordUpdate& update, double now);

@@ -83,8 +83,11 @@ void RunStore::recover_rows() {
 }
 
 void RunStore::add(const core::RecordUpdate& update) {
+  run_file_changed_ = run_file_changed_ || !update.attempts.empty() || std::ranges::any_of(update.seats, [&](const auto& change) {
+    return change.seat.state != history().attempts.at(change.attempt).seats.at(change.rank).state;
+  });
+  run_file_outdated_ = run_file_outdated_ || !update.seats.empty();
   run_file_.apply(update, os::wall_time());
-  run_file_changed_ = run_file_changed_ || !update.attempts.empty() || !update.seats.empty();
   marks_changed_ = marks_changed_ || !update.marks.empty();
   for (const core::Row& row : update.rows) {
     if (failing_ && pending_.rows.size() > most_unwritten_bytes) {
@@ -108,8 +111,11 @@ bool RunStore::write() {
   };
   // In this order, so that the journal's attempts are in run.json, if that can be written at all.
   attempt([&] {
-    if (run_file_changed_) run_file_.write(dir_);
-    run_file_changed_ = false;
+    constexpr double renewed_bytes_per_second = 100'000;
+    if (!run_file_changed_ && (!run_file_outdated_ || os::now() < next_renewal_)) return;
+    const auto size = static_cast<double>(run_file_.write(dir_));
+    next_renewal_ = os::now() + core::to_duration(core::Seconds(size / renewed_bytes_per_second));
+    run_file_changed_ = run_file_outdated_ = false;
   });
   attempt([&] {
     if (marks_changed_ || !pending_.rows.empty()) append_rows();
@@ -144,6 +150,7 @@ void RunStore::sync() {
 }
 
 void RunStore::close() {
+  next_renewal_ = {};
   if (!write()) {
     const auto kept = static_cast<std::uint64_t>(std::ranges::count(pending_.rows, '\n'));
     complain_(core::counted(dropped_rows_ + kept, "row") + " could not be written");

@@ -3,6 +3,7 @@
 #include <functional>
 #include <string>
 
+#include "core/clock.h"
 #include "record/journal.h"
 #include "record/run_file.h"
 
@@ -45,6 +46,9 @@ class RunStore {
   Journal::Entry pending_;
   bool marks_changed_ = false;
   bool run_file_changed_ = false;
+  /// Only how far its ranks have come, which can wait if the file is large.
+  bool run_file_outdated_ = false;
+  core::Time next_renewal_{};
   bool unsynced_ = false;
   bool failing_ = false;
   std::uint64_t dropped_rows_ = 0;

@@ -25,5 +25,7 @@ gatherd_test(tensor_tests allocation_count.cpp device_test.cpp simulated_device.
 target_link_libraries(tensor_tests PRIVATE gatherd_hwy)
 target_link_options(tensor_tests PRIVATE LINKER:--wrap=_Znwm,--wrap=_Znam)
 
-gatherd_executable(mixed_rank mixed_rank.cpp)
-target_link_libraries(mixed_rank PRIVATE gatherd::client)
+foreach(program manual_snippet mixed_rank)
+  gatherd_executable(${program} ${program}.cpp)
+  target_link_libraries(${program} PRIVATE gatherd::client)
+endforeach()

@@ -33,11 +33,14 @@ def test_torchrun_with_no_shared_directory_and_only_a_token(job, hosts):
 
 
 def test_an_elastic_job_that_grows_onto_a_second_host_is_a_new_attempt(job, hosts):
+    # With a shared store, torchrun itself hangs when a node joins.
+    variables = {"HOLD_BELOW": 4, "GATHERD_DIR": job.dir, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": 1}
+
     def start_node(host):
         flags = ["--nnodes=1:2", "--nproc-per-node=2", "--max-restarts=3", "--rdzv-backend=c10d", "--rdzv-id=exp",
                  f"--rdzv-endpoint={hosts[0].address}:29400", f"--local-addr={host.address}",
                  f"--rdzv-conf=last_call_timeout=1,is_host={host is hosts[0]}"]
-        return host.spawn(*TORCHRUN, *flags, LAUNCHED_RANK, env={"HOLD_BELOW": 4, "GATHERD_DIR": job.dir})
+        return host.spawn(*TORCHRUN, *flags, LAUNCHED_RANK, env=variables)
 
     first = start_node(hosts[0])
     wait_for(job.rows)

@@ -46,6 +46,8 @@ def read_only(values):
 ONE_TWO_SIX = {
     "requires grad": lambda: torch.tensor([1.0, 2, 6], requires_grad=True) * 1,
     "parameter": lambda: torch.nn.Parameter(torch.tensor([1.0, 2, 6])),
+    "negated view of a copy": lambda: torch._neg_view(torch.tensor([-1.0, -2, -6])),
+    "negated, detached": lambda: torch.tensor([-1j, -2j, -6j]).conj().imag.detach(),
     "negated view": lambda: torch.tensor([-1j, -2j, -6j]).conj().imag,
     "negative strides": lambda: np.array([6.0, 2, 1])[::-1],
     "big-endian": lambda: np.array([1, 2, 6], ">f4"),
@@ -134,3 +136,10 @@ def test_where_the_shim_cannot_run_the_framework_copies_with_one_warning(job):
     process = job.start(0, 1, lambda w: [w.reduce({"x": CudaArray()}) for _ in range(3)])
     assert process.result() == [{"x": 3}] * 3
     assert process.output.count("copied to the host") == 1
+
+
+def test_scalar_tensors_read_the_same_on_the_short_cut(solo):
+    with torch.inference_mode():
+        untracked = torch.tensor(-2j).conj().imag
+    scalars = [torch.tensor(2.0), torch.tensor([1.0, 2], dtype=torch.float64)[1], torch._neg_view(torch.tensor(-2.0)), untracked]
+    assert list(solo.reduce({str(index): x for index, x in enumerate(scalars)}).values()) == [2] * 4

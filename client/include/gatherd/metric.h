@@ -14,6 +14,10 @@
 
 namespace gatherd {
 
+namespace detail {
+struct Access;
+}
+
 /// A number, a bool, a tensor, or `none`. It refers to a tensor's memory and does not own it.
 class Operand {
  public:
@@ -39,6 +43,8 @@ class Operand {
   }
 
  private:
+  friend struct detail::Access;
+
   struct Number {
     DType dtype;
     std::uint64_t bits;
@@ -96,8 +102,6 @@ struct MetricFields {
   /// For `norm`, instead of `value`.
   std::vector<TensorView> tensors{};
 };
-
-struct Access;
 
 }  // namespace detail
 

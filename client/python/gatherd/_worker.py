@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
+from sys import _getframe
 from types import TracebackType
 from typing import Any
 
@@ -61,7 +62,12 @@ class Worker(Collectives):
         Calls for one step fold together. The step is finished by `commit=True`, by logging a later
         one in that phase, or by `close`. A value that cannot be logged is skipped with a warning.
         """
-        self._log(metrics, step, phase, commit)
+        # Asking from native code would make Python build an object for this frame at each call.
+        try:
+            frame = _getframe(1)
+        except ValueError:
+            frame = None
+        self._log(metrics, step, phase, commit, frame)
 
     def timer(self, name: str) -> AbstractContextManager[None]:
         """Times a `with` block on the host's clock. This rank's next `log` records it.

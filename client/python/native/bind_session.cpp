@@ -43,7 +43,7 @@ SessionHandle connect(const nb::bytes& dir, const std::string& address, nb::hand
 }
 
 void log(const SessionHandle& self, nb::handle metrics, nb::handle step_object, nb::handle phase,
-         nb::handle commit) {
+         nb::handle commit, nb::handle frame) {
   client::Session& session = *self.session;
   const std::int64_t step = integer_of(step_object, "step");
   const LogOptions options{text_of(phase, "phase"), static_cast<bool>(nb::bool_(commit))};
@@ -51,7 +51,7 @@ void log(const SessionHandle& self, nb::handle metrics, nb::handle step_object, 
   const client::BorrowedCapture capture(limits::log_call_bytes);
   MetricReader reader(*capture, {.skip_to = &session});
   reader.read(metrics);
-  const CallSite site = caller();
+  const CallSite site = caller(frame);
   const Unlocked unlocked(session.strict() || capture->has_device_work());
   session.finish_log(*capture, step, options, site);
 }
@@ -126,7 +126,7 @@ nb::class_<SessionHandle> bind_session(nb::module_& module) {
                      return !self.session->link().closed() &&
                             !self.session->link().in_forked_child();
                    })
-      .def("log", log, any, any, any, any)
+      .def("log", log, any, any, any, any, any)
       .def("begin_section", begin_section, any)
       .def("end_section", [](const SessionHandle& self, nb::handle name, std::int64_t start) {
         self.session->end_section(text_of(name, "a timer's name"), core::Time(core::Duration(start)));

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "client/cpp/session.h"
-#include "client/python/native/python.h"
+#include "client/python/native/call_site.h"
 
 namespace gatherd::python {
 

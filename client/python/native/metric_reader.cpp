@@ -47,11 +47,17 @@ void MetricReader::read_mapping(nb::handle mapping, std::size_t depth) {
   if (!PyDict_CheckExact(dict.ptr()))
     dict = nb::handle(reinterpret_cast<PyObject*>(&PyDict_Type))(mapping);
   const std::size_t prefix_size = prefix_.size();
+  const bool takes_short_cuts = depth == 0 && !options_.bare_values_are_elementwise;
   PyObject* key = nullptr;
   PyObject* value = nullptr;
   for (Py_ssize_t position = 0; PyDict_Next(dict.ptr(), &position, &key, &value) != 0;) {
+    if (takes_short_cuts && PyFloat_CheckExact(value) && PyUnicode_CheckExact(key) && PyUnicode_IS_COMPACT_ASCII(key)) {
+      const std::string_view name(static_cast<const char*>(PyUnicode_DATA(key)), static_cast<std::size_t>(PyUnicode_GET_LENGTH(key)));
+      or_skip([&] { capture_.add_number(name, PyFloat_AS_DOUBLE(value), true); });
+      continue;
+    }
     or_skip([&] { read_item(key, value, depth); });
-    prefix_.resize(prefix_size);
+    if (prefix_.size() != prefix_size) prefix_.resize(prefix_size);
   }
 }
 
@@ -66,8 +72,12 @@ void MetricReader::read_item(nb::handle key, nb::handle value, std::size_t depth
   if (value.is_none()) return capture_.add(name, proto::Partial{});
   // From here on other Python code may run, and change the dict.
   const nb::object held = nb::borrow(value);
-  if (nb::isinstance<Metric>(value)) return read_metric(name, *nb::inst_ptr<Metric>(value));
+  static const nb::handle metric_type = nb::type<Metric>();
+  if (value.type().is(metric_type)) return read_metric(name, *nb::inst_ptr<Metric>(value));
   if (!is_mapping(value)) {
+    if (const auto number = options_.bare_values_are_elementwise ? std::nullopt : TensorReader::read_host_float(value)) {
+      return capture_.add_number(name, *number);
+    }
     return read_metric(name, {Reducer::mean, held, nb::none(), nb::none(), 1,
                               options_.bare_values_are_elementwise});
   }

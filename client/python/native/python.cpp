@@ -1,7 +1,6 @@
 #include "client/python/native/python.h"
 
 #include <fmt/format.h>
-#include <frameobject.h>
 #include <unistd.h>
 
 #include <array>
@@ -13,11 +12,6 @@ namespace gatherd::python {
 namespace {
 
 thread_local PyThreadState* released_state = nullptr;
-
-std::string& package_directory() {
-  static std::string& directory = *new std::string;
-  return directory;
-}
 
 /// Before 3.14, Python ends a daemon thread that asks for the GIL during shutdown by unwinding its
 /// stack, which would abort the process at the first destructor. Such a thread stays here instead.
@@ -162,25 +156,5 @@ nb::str to_str(std::string_view text) {
   if (decoded == nullptr) throw nb::python_error();
   return nb::steal<nb::str>(decoded);
 }
-
-CallSite caller() {
-  nb::object current = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
-  while (current.is_valid()) {
-    auto* raw = reinterpret_cast<PyFrameObject*>(current.ptr());
-    PyCodeObject* code = PyFrame_GetCode(raw);
-    const nb::object owner = nb::steal(reinterpret_cast<PyObject*>(code));
-    const char* file = PyUnicode_AsUTF8(code->co_filename);
-    if (file == nullptr) {
-      PyErr_Clear();
-      break;
-    }
-    if (!std::string_view(file).starts_with(package_directory()))
-      return {file, PyFrame_GetLineNumber(raw)};
-    current = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(raw)));
-  }
-  return {"", 0};
-}
-
-void set_package_directory(std::string directory) { package_directory() = std::move(directory); }
 
 }  // namespace gatherd::python

@@ -54,8 +54,4 @@ std::optional<Seconds> seconds_of(nb::handle object, std::string_view what);
 /// Replaces bytes that are not UTF-8.
 nb::str to_str(std::string_view text);
 
-/// The innermost frame outside this package. Valid while that frame runs.
-CallSite caller();
-void set_package_directory(std::string directory);
-
 }  // namespace gatherd::python

@@ -7,6 +7,8 @@
 #include <deque>
 #include <unordered_map>
 
+#include "core/reduce/element.h"
+
 namespace gatherd::python {
 namespace {
 
@@ -78,7 +80,12 @@ struct FastPaths {
 FastPaths fast_paths_of(nb::handle type) {
   constexpr std::size_t most_types = 256;
   static auto& known = *new std::unordered_map<PyObject*, FastPaths>;
-  if (const auto found = known.find(type.ptr()); found != known.end()) return found->second;
+  static const std::pair<PyObject* const, FastPaths>* last = nullptr;
+  if (last != nullptr && last->first == type.ptr()) return last->second;
+  if (const auto found = known.find(type.ptr()); found != known.end()) {
+    last = &*found;
+    return found->second;
+  }
   const FastPaths paths{table_in(array_helper("exchange_table")(type)),
                         array_helper("has_plain_buffer")(type).is(nb::handle(Py_True)),
                         nb::hasattr(type, "is_neg")};
@@ -87,11 +94,18 @@ FastPaths fast_paths_of(nb::handle type) {
   return paths;
 }
 
-bool is_negated(nb::handle tensor) {
-  static PyObject* const name = PyUnicode_InternFromString("is_neg");
-  const nb::object answer = nb::steal(PyObject_CallMethodNoArgs(tensor.ptr(), name));
-  if (!answer.is_valid()) throw nb::python_error();
-  return answer.ptr() == Py_True;
+/// Asking costs more than reading a scalar, as it releases the GIL. Only a view can be negated, or
+/// what came of the imaginary part of a complex tensor, which lies between multiples of its size.
+bool is_negated(nb::handle tensor, const void* data, DType dtype) {
+  static PyObject* const base_name = PyUnicode_InternFromString("_base");
+  static PyObject* const method_name = PyUnicode_InternFromString("is_neg");
+  if (reinterpret_cast<std::uintptr_t>(data) % (2 * size_of(dtype)) == 0) {
+    if (nb::steal(PyObject_GetAttr(tensor.ptr(), base_name)).ptr() == Py_None) return false;
+    PyErr_Clear();
+  }
+  const nb::object answer = nb::steal(PyObject_CallMethodNoArgs(tensor.ptr(), method_name));
+  PyErr_Clear();
+  return answer.ptr() != Py_False;
 }
 
 void* pointer_from(nb::handle number) {
@@ -121,14 +135,35 @@ void TensorReader::read(nb::handle object, Viewed& out) {
   try {
     if (read_number(object, out)) return;
     const FastPaths paths = fast_paths_of(object.type());
-    if (paths.table != nullptr && !(paths.may_be_negated && is_negated(object)) &&
-        read_through_table(*paths.table, object, out.view))
-      return;
+    if (paths.table != nullptr && read_through_table(*paths.table, object, out.view)) {
+      if (!paths.may_be_negated || !is_negated(object, out.view.data, out.view.dtype)) return;
+      out.view = {};
+    }
     if (paths.buffer && read_buffer(object, out.view)) return;
     read_through_helper(object, out);
   } catch (const nb::python_error& error) {
     rethrow_as_error(error);
   }
+}
+
+std::optional<double> TensorReader::read_host_float(nb::handle object) try {
+  if (PyLong_Check(object.ptr()) || PyFloat_Check(object.ptr())) return std::nullopt;
+  const FastPaths paths = fast_paths_of(object.type());
+  if (paths.table == nullptr) return std::nullopt;
+  dlpack::Tensor tensor{};
+  if (paths.table->export_borrowed(object.ptr(), &tensor) != 0) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  if (tensor.device_type != dlpack::cpu || tensor.dimensions != 0 || tensor.lanes != 1 || tensor.data == nullptr) return std::nullopt;
+  const auto dtype = dtype_from(tensor.type_code, tensor.bits);
+  const char* element = static_cast<const char*>(tensor.data) + tensor.byte_offset;
+  if (dtype != DType::f32 && dtype != DType::f64) return std::nullopt;
+  const double value = dtype == DType::f32 ? core::load<float>(element) : core::load<double>(element);
+  if (paths.may_be_negated && is_negated(object, element, dtype.value_or(DType::f32))) return std::nullopt;
+  return value;
+} catch (const nb::python_error&) {
+  return std::nullopt;
 }
 
 bool TensorReader::read_number(nb::handle object, Viewed& out) {

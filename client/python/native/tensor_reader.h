@@ -22,6 +22,9 @@ class TensorReader {
   /// Throws `UnsupportedType` or `InvalidData`.
   void read(nb::handle object, Viewed& out);
 
+  /// A short cut for a tensor that is one float on the host. Empty for anything else.
+  static std::optional<double> read_host_float(nb::handle object);
+
   /// Lets go of host memory, which was read by now.
   void release_host_memory() { host_owners_.clear(); }
 

@@ -52,8 +52,11 @@ void RoundClient::request_chunks(Time now, Download& download) {
   while (const auto fetch = download.next_request(now)) out_.send(*fetch);
 }
 
-bool RoundClient::any_outstanding() const {
-  return std::ranges::any_of(groups_, [](const auto& entry) { return entry.second.round.has_value(); });
+bool RoundClient::any_transfer() const {
+  return std::ranges::any_of(groups_, [](const auto& entry) {
+    const auto& round = entry.second.round;
+    return round && (round->download || round->large_payload.size() > 0);
+  });
 }
 
 void RoundClient::connect(Time now) {

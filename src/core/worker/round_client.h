@@ -23,7 +23,8 @@ class RoundClient {
 
   /// Null if the group has no round outstanding, and so may start one.
   [[nodiscard]] std::shared_ptr<const Completion> outstanding(proto::GroupId group) const;
-  [[nodiscard]] bool any_outstanding() const;
+  /// Whether a large payload is on its way, in either direction.
+  [[nodiscard]] bool any_transfer() const;
 
   /// Fills in the round's number and size, and gives up at `deadline` if no outcome has come.
   /// Throws `InvalidArgument` if this would be one group too many.

@@ -29,6 +29,11 @@ Bytes WorkerMachine::latest(std::string_view phase) const {
   return found != latest_.end() ? found->second : Bytes();
 }
 
+Duration WorkerMachine::rest(Time now) const {
+  if (expects_answer() || stack_request_ || (last_logged_ && now - *last_logged_ < 10s)) return tick;
+  return std::clamp<Duration>(next_ping_ - now, tick, 5 * tick);
+}
+
 void WorkerMachine::connect(Time now) {
   seated_ = false;
   rounds_.disconnect();
@@ -187,6 +192,7 @@ void WorkerMachine::answer_stack_request(bool is_known, std::string text) {
 }
 
 void WorkerMachine::log(Time now, Bytes calls, std::uint64_t count) {
+  last_logged_ = now;
   note_drop(now, log_.push(std::move(calls), count),
             "the chief is away or too slow, and this rank's buffer is full");
 }

@@ -12,7 +12,7 @@ namespace gatherd::core {
 
 /// A whole worker but for its socket, clock and thread. Not thread-safe.
 ///
-/// The owner calls `connect` for each new socket, feeds it frames, calls `advance` every `tick`,
+/// The owner calls `connect` for each new socket, feeds it frames, calls `advance` after each `rest`,
 /// and after each call empties `outbox()`.
 class WorkerMachine {
  public:
@@ -52,10 +52,12 @@ class WorkerMachine {
   [[nodiscard]] std::optional<std::uint64_t> stack_request() const { return stack_request_; }
   void answer_stack_request(bool is_known, std::string text);
 
-  /// Whether a message from the chief could let anything go on at once.
+  /// Whether the chief's next message should be answered at once, even if no caller waits for it.
   [[nodiscard]] bool expects_answer() const {
-    return !seated_ || batch_in_flight_ || goodbye_ || rounds_.any_outstanding();
+    return !seated_ || batch_in_flight_ || goodbye_ || rounds_.any_transfer();
   }
+  /// How long `advance` may wait: a `tick`, or longer for a rank that has not logged of late.
+  [[nodiscard]] Duration rest(Time now) const;
 
   /// Empty until the first admission.
   [[nodiscard]] const std::optional<proto::Welcome>& welcome() const { return welcome_; }
@@ -99,6 +101,7 @@ class WorkerMachine {
   Time last_heard_;
   Time next_hello_ = Time::max();
   Time next_ping_{};
+  std::optional<Time> last_logged_;
   std::optional<Time> lost_since_;
   std::string loss_;
   std::uint64_t dropped_calls_ = 0;
