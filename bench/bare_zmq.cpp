@@ -15,7 +15,8 @@ int host_dealers(const Crowd& crowd, const std::vector<int>& ranks) {
   const std::string payload = payload_of(crowd);
   zmq::context_t context(1, 4096);
   std::vector<zmq::socket_t> dealers;
-  while (dealers.size() < ranks.size()) dealers.emplace_back(context, zmq::socket_type::dealer).connect(crowd.place);
+  while (dealers.size() < ranks.size())
+    dealers.emplace_back(context, zmq::socket_type::dealer).connect(crowd.place);
   bool all_whole = true;
   crowd.time_rounds(
       [&] {
@@ -52,4 +53,6 @@ void gather_and_ack(const Crowd& crowd) {
 }  // namespace
 }  // namespace gatherd::bench
 
-int main(int argc, char** argv) { return gatherd::bench::run(argc, argv, gatherd::bench::gather_and_ack); }
+int main(int argc, char** argv) {
+  return gatherd::bench::run(argc, argv, gatherd::bench::gather_and_ack);
+}

@@ -6,6 +6,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import scale
@@ -18,19 +19,33 @@ HERE = Path(__file__).parent
 def against_peers(ranks: int) -> None:
     flags = ["--allow-run-as-root", "--oversubscribe", "--use-hwthread-cpus", "--bind-to", "none"]
     with tempfile.TemporaryDirectory() as run:
-        subprocess.run(["mpirun", *flags, "-n", str(ranks), sys.executable, HERE / "peers.py", run], check=True)
+        subprocess.run(
+            ["mpirun", *flags, "-n", str(ranks), sys.executable, HERE / "peers.py", run], check=True
+        )
 
 
 def in_training() -> None:
     with tempfile.TemporaryDirectory() as run:
-        launch = [PROGRAMS / "gatherd", "run", "-n", "2", "--dir", run, "--log-level", "error"]
-        output = subprocess.check_output([*launch, "--", sys.executable, HERE / "training.py"], text=True)
+        launch: list[str | Path] = [
+            PROGRAMS / "gatherd",
+            "run",
+            "-n",
+            "2",
+            "--dir",
+            run,
+            "--log-level",
+            "error",
+        ]
+        output = subprocess.check_output(
+            [*launch, "--", sys.executable, HERE / "training.py"], text=True
+        )
     print(output.replace("[0] ", ""), end="", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = {
+    parser.add_argument("--plot", type=Path, help="also draw the round time against the ranks")
+    parts: dict[str, Callable[[], None]] = {
         "peers-2": lambda: against_peers(2),
         "peers-8": lambda: against_peers(8),
         "ranks": lambda: scale.ranks(arguments.plot),
@@ -39,8 +54,7 @@ def main() -> None:
         "at-rest": scale.at_rest,
     }
     parser.add_argument("--only", choices=list(parts), action="append", help="by default, all")
-    parser.add_argument("--plot", type=Path, help="also draw the round time against the ranks")
-    arguments = parser.parse_args()
+    arguments: argparse.Namespace = parser.parse_args()
     os.environ |= {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     print(HEADER, flush=True)

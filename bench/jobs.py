@@ -28,7 +28,11 @@ def floats(count: int, rank: float) -> dict[str, float]:
 
 def cpu_seconds(pid: int | str, thread_names: tuple[str, ...] = ("",)) -> float:
     """Of the threads whose names start with one of those."""
-    threads = [thread for thread in Path(f"/proc/{pid}/task").iterdir() if (thread / "comm").read_text().startswith(thread_names)]
+    threads = [
+        thread
+        for thread in Path(f"/proc/{pid}/task").iterdir()
+        if (thread / "comm").read_text().startswith(thread_names)
+    ]
     return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
 
 
@@ -38,20 +42,27 @@ class Chief:
     pid: int
 
     def peak_mib(self) -> float:
-        return int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{self.pid}/status").read_text())[0]) / 1024
+        return (
+            int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{self.pid}/status").read_text())[0])
+            / 1024
+        )
 
 
 @contextlib.contextmanager
 def own_chief() -> Iterator[Chief]:
     """With the default settings, TensorBoard included."""
-    with tempfile.TemporaryDirectory() as run:
-        with subprocess.Popen([PROGRAMS / "gatherd", "chief", "--dir", run], stderr=subprocess.DEVNULL) as process:
-            try:
-                while process.poll() is None and not Path(run, "chief.json").exists():
-                    time.sleep(0.005)
-                yield Chief(run, process.pid)
-            finally:
-                process.terminate()
+    with (
+        tempfile.TemporaryDirectory() as run,
+        subprocess.Popen(
+            [PROGRAMS / "gatherd", "chief", "--dir", run], stderr=subprocess.DEVNULL
+        ) as process,
+    ):
+        try:
+            while process.poll() is None and not Path(run, "chief.json").exists():
+                time.sleep(0.005)
+            yield Chief(run, process.pid)
+        finally:
+            process.terminate()
 
 
 def bare_round_seconds(ranks: int, processes: int, rounds: int) -> float:

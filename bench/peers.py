@@ -64,7 +64,7 @@ def gloo_packed() -> dict[str, float]:
 
 
 def gloo_objects() -> dict[str, float]:
-    dicts = [None] * SIZE
+    dicts: list[Any] = [None] * SIZE
     dist.all_gather_object(dicts, METRICS)
     return mean_of(dicts)
 
@@ -106,7 +106,9 @@ class Logging:
         return seconds_of(partial(self.call_seconds, self.floats)) / LOG_STEPS
 
 
-def take_turns(worker: gatherd.Worker, contenders: dict[str, Callable[[], float]]) -> dict[str, float]:
+def take_turns(
+    worker: gatherd.Worker, contenders: dict[str, Callable[[], float]]
+) -> dict[str, float]:
     """Each one's median turn, on the slowest rank."""
     turns: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(TURNS):
@@ -118,9 +120,19 @@ def take_turns(worker: gatherd.Worker, contenders: dict[str, Callable[[], float]
 
 def print_rows(seconds: dict[str, float]) -> None:
     if SIZE == 2:
-        for work, target in (("`log`, 20 floats", 0.2), ("`log`, 20 PyTorch scalars", 1), ("`log`, 20 floats, until every row is written", None)):
+        for work, target in (
+            ("`log`, 20 floats", 0.2),
+            ("`log`, 20 PyTorch scalars", 1),
+            ("`log`, 20 floats, until every row is written", None),
+        ):
             report(f"{work}, 2 ranks", seconds[work], "MPI packed", seconds["MPI packed"], target)
-    peers = {"bare libzmq": 1.4, "Determined": 1, "MPI packed": None, "Gloo packed": None, "Gloo objects": None}
+    peers = {
+        "bare libzmq": 1.4,
+        "Determined": 1,
+        "MPI packed": None,
+        "Gloo packed": None,
+        "Gloo objects": None,
+    }
     for peer, target in peers.items():
         report(f"`reduce`, 20 floats, {SIZE} ranks", seconds["reduce"], peer, seconds[peer], target)
 
@@ -128,7 +140,9 @@ def print_rows(seconds: dict[str, float]) -> None:
 def main() -> None:
     run = sys.argv[1]
     dist.init_process_group("gloo", f"file://{run}/gloo", rank=RANK, world_size=SIZE)
-    context = determined.core.DistributedContext(rank=RANK, size=SIZE, local_rank=RANK, local_size=SIZE, cross_rank=0, cross_size=1)
+    context = determined.core.DistributedContext(
+        rank=RANK, size=SIZE, local_rank=RANK, local_size=SIZE, cross_rank=0, cross_size=1
+    )
     with gatherd.connect(dir=run) as worker:
         logging = Logging(worker)
         contenders: dict[str, Callable[[], float]] = {

@@ -9,7 +9,9 @@ def plot_rounds(seconds: dict[int, tuple[float, float]], path: Path) -> None:
     figure = Figure(figsize=(6.4, 3.6), layout="constrained")
     axes = figure.subplots()
     for column, name in enumerate(("gatherd: reduce of 20 floats", "bare libzmq: gather and ack")):
-        axes.loglog(list(seconds), [1000 * pair[column] for pair in seconds.values()], "o-", label=name)
+        axes.loglog(
+            list(seconds), [1000 * pair[column] for pair in seconds.values()], "o-", label=name
+        )
     axes.set_xscale("log", base=2)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(StrMethodFormatter("{x:g}"))

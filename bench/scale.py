@@ -22,7 +22,10 @@ Body = Callable[[list[gatherd.Worker]], float]
 
 def host_ranks(body: Body, run: str, size: int, process: int) -> float:
     with ExitStack() as stack:
-        workers = [stack.enter_context(gatherd.connect(dir=run, rank=rank, world_size=size)) for rank in range(process, size, PROCESSES)]
+        workers = [
+            stack.enter_context(gatherd.connect(dir=run, rank=rank, world_size=size))
+            for rank in range(process, size, PROCESSES)
+        ]
         meet(workers)
         return body(workers)
 
@@ -44,7 +47,9 @@ def reduce_rounds(keys: int, rounds: int, workers: list[gatherd.Worker]) -> floa
     means = floats(keys, (workers[0].world_size - 1) / 2)
     start = time.perf_counter()
     for _ in range(rounds):
-        handles = [worker.reduce(own, async_op=True) for worker, own in zip(workers, metrics, strict=True)]
+        handles = [
+            worker.reduce(own, async_op=True) for worker, own in zip(workers, metrics, strict=True)
+        ]
         results = [handle.wait() for handle in handles]
     seconds = time.perf_counter() - start
     require(all(result == means for result in results), "a result")
@@ -69,7 +74,9 @@ def logged_job(size: int, keys: int, steps: int) -> tuple[float, float, float]:
     with own_chief() as chief:
         seconds = seconds_of(partial(in_job, partial(log_steps, keys, steps), chief.dir, size))
         means = floats(keys, (size - 1) / 2)
-        right = sum(row["metrics"] == means and row["ranks"] == size for row in gatherd.read(chief.dir))
+        right = sum(
+            row["metrics"] == means and row["ranks"] == size for row in gatherd.read(chief.dir)
+        )
         require(right == steps, "the record")
         return seconds, cpu_seconds(chief.pid), chief.peak_mib()
 
@@ -86,7 +93,9 @@ def cpp_rounds(size: int, repeats: int = 3) -> tuple[float, float, float]:
 
     def ours() -> float:
         with own_chief() as chief:
-            seconds = float(subprocess.check_output([PROGRAMS / "many_workers", chief.dir, *map(str, shape)]))
+            seconds = float(
+                subprocess.check_output([PROGRAMS / "many_workers", chief.dir, *map(str, shape)])
+            )
             peaks.append(chief.peak_mib())
             return seconds
 
@@ -101,6 +110,7 @@ def ranks(plot: Path | None) -> None:
     report("a round of 1,024 C++ workers in 4 processes", seconds, "bare libzmq", floor, 2)
     report_limit("the chief's peak memory in it", peak, 256, "MiB")
     report("10 times the ranks: that round", seconds, "102 ranks", results[102][0], 12)
+    report("the same for bare libzmq itself", floor, "102 ranks", results[102][1], None)
     if plot:
         from plot import plot_rounds
 
@@ -109,14 +119,29 @@ def ranks(plot: Path | None) -> None:
 
 def keys_and_steps() -> None:
     cpu = statistics.median(logged_job(64, 200, 2000)[1] for _ in range(3))
-    report_limit("`log` by 64 ranks with 200 keys: the chief's CPU time per value", 1e9 * cpu / (64 * 200 * 2000), 200, "ns")
-    many, few = medians(*(partial(python_round_seconds, size, 3000, 3) for size in (256, 26)), repeats=3, warm_ups=0)
+    report_limit(
+        "`log` by 64 ranks with 200 keys: the chief's CPU time per value",
+        1e9 * cpu / (64 * 200 * 2000),
+        200,
+        "ns",
+    )
+    many, few = medians(
+        *(partial(python_round_seconds, size, 3000, 3) for size in (256, 26)), repeats=3, warm_ups=0
+    )
     report("`reduce`, 3,000 keys, 256 ranks", many, "26 ranks", few, 12)
-    many, few = medians(*(partial(python_round_seconds, 2, keys, 100) for keys in (3000, 300)), repeats=5, warm_ups=0)
+    many, few = medians(
+        *(partial(python_round_seconds, 2, keys, 100) for keys in (3000, 300)),
+        repeats=5,
+        warm_ups=0,
+    )
     report("10 times the keys: `reduce` of 3,000, 2 ranks", many, "300 keys", few, 12)
-    long, short = (logged_job(2, 20, steps) for steps in (500_000, 50_000))
-    report("10 times the steps: `log` of 500,000, 2 ranks", long[0], "50,000 steps", short[0], 12)
-    report_limit(f"the chief's peak memory in it, against {short[2]:.1f} MiB", long[2], 1.5 * short[2], "MiB")
+    long, short = (logged_job(2, 20, steps) for steps in (1_000_000, 100_000))
+    report(
+        "10 times the steps: `log` of a million, 2 ranks", long[0], "100,000 steps", short[0], 12
+    )
+    report_limit(
+        f"the chief's peak memory in it, against {short[2]:.1f} MiB", long[2], 1.5 * short[2], "MiB"
+    )
 
 
 def idle_share(workers: list[gatherd.Worker]) -> float:
@@ -140,5 +165,15 @@ def start_up_seconds() -> float:
 
 def at_rest() -> None:
     with own_chief() as chief:
-        report_limit("an idle job's busiest process", 100 * in_job(idle_share, chief.dir, 2), 0.5, "% of a core")
-    report_limit("`import gatherd` and `connect`, which starts the chief", 1000 * medians(start_up_seconds)[0], 200, "ms")
+        report_limit(
+            "an idle job's busiest process",
+            100 * in_job(idle_share, chief.dir, 2),
+            0.5,
+            "% of a core",
+        )
+    report_limit(
+        "`import gatherd` and `connect`, which starts the chief",
+        1000 * medians(start_up_seconds)[0],
+        200,
+        "ms",
+    )

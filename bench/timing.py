@@ -18,7 +18,11 @@ def medians(*measures: Callable[[], float], repeats: int = 15, warm_ups: int = 2
 
 
 def time_text(seconds: float) -> str:
-    scale, unit = next(pair for pair in ((1, "s"), (1e-3, "ms"), (1e-6, "µs")) if seconds >= pair[0] or pair[1] == "µs")
+    scale, unit = next(
+        pair
+        for pair in ((1, "s"), (1e-3, "ms"), (1e-6, "µs"))
+        if seconds >= pair[0] or pair[1] == "µs"
+    )
     return f"{seconds / scale:.3g} {unit}"
 
 

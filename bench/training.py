@@ -35,7 +35,9 @@ class Training:
             torch.autograd.backward((losses * real).sum() / tokens.numel())
             if way == "log":
                 start = time.thread_time()
-                self.worker.log(ddp.metrics_of(self.model, losses, real, self.worker.world_size), step=self.step)
+                self.worker.log(
+                    ddp.metrics_of(self.model, losses, real, self.worker.world_size), step=self.step
+                )
                 self.seconds_in_log += time.thread_time() - start
             elif way == "all_reduce":
                 self.all_reduce(losses, real)
@@ -45,7 +47,9 @@ class Training:
         packed = torch.stack([(losses.detach() * real).sum(), real.sum()])
         dist.all_reduce(packed)
         total, count = packed.tolist()
-        gradients = [parameter.grad for parameter in self.model.parameters() if parameter.grad is not None]
+        gradients = [
+            parameter.grad for parameter in self.model.parameters() if parameter.grad is not None
+        ]
         return total / count, float(torch.nn.utils.get_total_norm(gradients))
 
 
@@ -60,7 +64,16 @@ def main() -> None:
     with gatherd.connect() as worker:
         training = Training(worker)
         training.train("nothing")
-        while worker.reduce({"s": gatherd.min(min(seconds_of(partial(training.train, "nothing", 1)) for _ in range(10)))})["s"] < 0.01:
+        while (
+            worker.reduce(
+                {
+                    "s": gatherd.min(
+                        min(seconds_of(partial(training.train, "nothing", 1)) for _ in range(10))
+                    )
+                }
+            )["s"]
+            < 0.01
+        ):
             ddp.SEQUENCES = math.ceil(1.3 * ddp.SEQUENCES)
         turns: dict[str, list[float]] = {"nothing": [], "log": [], "all_reduce": []}
         for _ in range(TURNS):
@@ -75,14 +88,31 @@ def main() -> None:
         worker.reduce({}, step=0, phase="end")
     dist.destroy_process_group()
     if worker.rank == 0:
-        losses = [row["metrics"]["loss"] for row in gatherd.read(worker.dir) if row["source"] == "log"]
-        require(len(losses) == TURNS * STEPS_PER_TURN + 300 and losses[-1] < losses[0], "the record")
+        losses = [
+            row["metrics"]["loss"] for row in gatherd.read(worker.dir) if row["source"] == "log"
+        ]
+        require(
+            len(losses) == TURNS * STEPS_PER_TURN + 300 and losses[-1] < losses[0], "the record"
+        )
         plain = statistics.median(turns["nothing"])
         for way, target in (("log", 1.01), ("all_reduce", None)):
             # Neighbouring turns share the machine's speed of the moment.
-            ratio = statistics.median(ours / peer for ours, peer in zip(turns[way], turns["nothing"], strict=True))
-            report(f"a DDP step, 2 ranks, with its metrics by `{way}`", ratio * plain, "no logging", plain, target)
-        report_limit("the CPU time of `log`, its threads and the chief in it", 100 * share, 1, "% of the ranks' time")
+            ratio = statistics.median(
+                ours / peer for ours, peer in zip(turns[way], turns["nothing"], strict=True)
+            )
+            report(
+                f"a DDP step, 2 ranks, with its metrics by `{way}`",
+                ratio * plain,
+                "no logging",
+                plain,
+                target,
+            )
+        report_limit(
+            "the CPU time of `log`, its threads and the chief in it",
+            100 * share,
+            1,
+            "% of the ranks' time",
+        )
 
 
 if __name__ == "__main__":

@@ -20,7 +20,8 @@ int execute(const ExportCommand& command) {
   if (as_csv) output.print(table.header());
   while (auto joined = rows.next()) {
     Value row = std::move(*joined);
-    if (command.keys.narrow(row)) output.print(as_csv ? table.line_of(row.as<Dict>()) : proto::to_json(row) + "\n");
+    if (command.keys.narrow(row))
+      output.print(as_csv ? table.line_of(row.as<Dict>()) : proto::to_json(row) + "\n");
   }
   output.flush();
   return 0;

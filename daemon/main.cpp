@@ -110,21 +110,28 @@ It logs lines like this one, and passes all others through:
 }
 
 CLI::Option* add_viewed_directory(CLI::App& app, std::string& dir, KeyFilter& keys) {
-  app.add_option_function<std::string>("--keys", [&keys](const std::string& globs) { keys.add(globs); }, "Only the keys that match; may be repeated")
+  app.add_option_function<std::string>(
+         "--keys", [&keys](const std::string& globs) { keys.add(globs); },
+         "Only the keys that match; may be repeated")
       ->type_name("GLOB,...")
       ->multi_option_policy(CLI::MultiOptionPolicy::Join);
-  return app.add_option("dir,--dir", dir, "The run directory (default: the newest in gatherd-runs/)")->type_name("DIR");
+  return app
+      .add_option("dir,--dir", dir, "The run directory (default: the newest in gatherd-runs/)")
+      ->type_name("DIR");
 }
 
 void add_viewed_run(CLI::App& app, RunChoice& run, KeyFilter& keys) {
   CLI::Option* dir = add_viewed_directory(app, run.dir, keys);
-  app.add_option("--address", run.address, "A remote chief, instead of a directory")->type_name("ADDRESS")->excludes(dir);
+  app.add_option("--address", run.address, "A remote chief, instead of a directory")
+      ->type_name("ADDRESS")
+      ->excludes(dir);
 }
 
 CLI::App* add_tail(CLI::App& app, TailCommand& command) {
   CLI::App* tail = app.add_subcommand("tail", "Follow a run's rows and its chief's log");
   add_viewed_run(*tail, command.run, command.keys);
-  tail->add_option("-n", command.last, "Start with the last N rows (default: all, or 20 when following on a terminal)")
+  tail->add_option("-n", command.last,
+                   "Start with the last N rows (default: all, or 20 when following on a terminal)")
       ->check(CLI::Range(std::int64_t{0}, INT64_MAX).description(""))
       ->type_name("N");
   tail->add_flag("--no-follow", command.no_follow, "Print what is there and exit");
@@ -138,11 +145,14 @@ CLI::App* add_tail(CLI::App& app, TailCommand& command) {
 }
 
 CLI::App* add_status(CLI::App& app, StatusCommand& command) {
-  CLI::App* status = app.add_subcommand("status", "Tell who waits for whom, and where each rank is");
+  CLI::App* status =
+      app.add_subcommand("status", "Tell who waits for whom, and where each rank is");
   add_viewed_run(*status, command.run, command.keys);
   status->add_flag("--json", command.json, "Print one JSON object");
-  CLI::Option* stacks = status->add_flag("--stacks", command.stacks, "Also show the ranks' Python stacks");
-  status->add_flag("--watch", command.watch, "Redraw every second, with a sparkline per metric")->excludes(stacks);
+  CLI::Option* stacks =
+      status->add_flag("--stacks", command.stacks, "Also show the ranks' Python stacks");
+  status->add_flag("--watch", command.watch, "Redraw every second, with a sparkline per metric")
+      ->excludes(stacks);
   status->footer(R"(Examples:
   gatherd status --stacks runs/exp1
   gatherd status --watch --address tcp://chief-host:29650
@@ -154,7 +164,9 @@ The exit code is 0 for a healthy or completed job, and 3 for a stuck or failed o
 CLI::App* add_export(CLI::App& app, ExportCommand& command) {
   CLI::App* exported = app.add_subcommand("export", "Print a run as one row per phase and step");
   add_viewed_directory(*exported, command.dir, command.keys);
-  exported->add_option("--format", command.format, "csv (default) or jsonl")->check(CLI::IsMember({"csv", "jsonl"}).description(""))->type_name("FORMAT");
+  exported->add_option("--format", command.format, "csv (default) or jsonl")
+      ->check(CLI::IsMember({"csv", "jsonl"}).description(""))
+      ->type_name("FORMAT");
   exported->footer(R"(Examples:
   gatherd export runs/exp1 > exp1.csv
   gatherd export runs/exp1 --format jsonl --keys loss)");

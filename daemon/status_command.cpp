@@ -58,9 +58,11 @@ int execute(const StatusCommand& command) {
   if (command.watch) return watch(command, run);
   const Value status = run.status(command.stacks);
   Output output;
-  output.print(command.json ? proto::to_json(status) + "\n" : status_text(status, Terminal::of_output()));
+  output.print(command.json ? proto::to_json(status) + "\n"
+                            : status_text(status, Terminal::of_output()));
   output.flush();
-  if (command.stacks && status.as<Dict>().find("stacks") == nullptr) report("note", "there are no stacks without a chief that answers");
+  if (command.stacks && status.as<Dict>().find("stacks") == nullptr)
+    report("note", "there are no stacks without a chief that answers");
   return verdict_on(status);
 }
 

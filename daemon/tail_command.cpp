@@ -9,7 +9,9 @@ namespace {
 
 std::string json_line_of(const FeedItem& item) {
   if (!item.row.is<None>()) return proto::to_json(item.row) + "\n";
-  return proto::to_json(Dict{{"time", item.time}, {"level", item.level}, {"message", item.message}}) + "\n";
+  return proto::to_json(
+             Dict{{"time", item.time}, {"level", item.level}, {"message", item.message}}) +
+         "\n";
 }
 
 }  // namespace

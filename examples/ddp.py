@@ -36,7 +36,9 @@ def token_losses(model: nn.Module, tokens: torch.Tensor, targets: torch.Tensor) 
     return nn.functional.cross_entropy(model(tokens).transpose(1, 2), targets, reduction="none")
 
 
-def metrics_of(model: nn.Module, losses: torch.Tensor, real: torch.Tensor, world_size: int) -> dict[str, gatherd.Metric]:
+def metrics_of(
+    model: nn.Module, losses: torch.Tensor, real: torch.Tensor, world_size: int
+) -> dict[str, gatherd.Metric]:
     gradients = [parameter.grad for parameter in model.parameters()]
     return {
         "loss": gatherd.mean(losses, where=real),

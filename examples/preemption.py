@@ -26,8 +26,10 @@ def main() -> None:
         for step in itertools.count():
             time.sleep(0.01)  # Stands for a training step.
             worker.log({"loss": 1 / (step + 1)}, step=step)
-            # The greatest of some bools is the vote "any". A signal reaches ranks at different steps.
-            if step % STEPS_PER_VOTE == 0 and worker.reduce({"stop": gatherd.max(preempted)})["stop"]:
+            if step % STEPS_PER_VOTE != 0:
+                continue
+            # A signal reaches ranks at different steps. The greatest of bools is the vote "any".
+            if worker.reduce({"stop": gatherd.max(preempted)})["stop"]:
                 print(f"saving a checkpoint at step {step}")
                 break
 

@@ -222,11 +222,15 @@ class Decoder {
   }
 
   void read(StatusQuery& message) {
-    message = {in_.get<std::uint64_t>(), in_.choice(StatusQuery::Stacks::ask_anew, "request for stacks")};
+    message = {in_.get<std::uint64_t>(),
+               in_.choice(StatusQuery::Stacks::ask_anew, "request for stacks")};
   }
 
   void read(ExcerptQuery& message) {
-    message = {in_.get<std::uint64_t>(), in_.flag(), in_.flag(), unless_negative<std::int64_t>(),
+    message = {in_.get<std::uint64_t>(),
+               in_.flag(),
+               in_.flag(),
+               unless_negative<std::int64_t>(),
                {in_.get<std::uint64_t>(), in_.get<std::uint64_t>()}};
   }
 

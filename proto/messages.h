@@ -194,7 +194,7 @@ struct Stack {
 
 /// A message's index here is its type on the wire.
 using Message = std::variant<Hello, Welcome, Refusal, Reintroduce, Notice, Goodbye, Farewell,
-                             Contribution, Ack, Fetch, Chunk, Ping, Pong, Latest,
- StatusQuery, ExcerptQuery, Report, StackRequest, Stack>;
+                             Contribution, Ack, Fetch, Chunk, Ping, Pong, Latest, StatusQuery,
+                             ExcerptQuery, Report, StackRequest, Stack>;
 
 }  // namespace gatherd::proto

@@ -77,7 +77,7 @@ Partial read_head(Reader& in, PartialForm form) {
 }  // namespace
 
 std::string_view name_of(Reducer reducer) {
-  static constexpr std::array<std::string_view, 8> names = {"mean", "sum",   "min", "max",
+  static constexpr std::array<std::string_view, 8> names = {"mean", "sum",   "min",  "max",
                                                             "norm", "stats", "rate", "timer"};
   return names[static_cast<std::size_t>(reducer)];
 }

@@ -87,7 +87,8 @@ class Writer {
 
   /// Returns where that many more bytes go.
   char* extend(std::size_t size) {
-    if (capacity_ - size_ < size) [[unlikely]] grow_by(size);
+    if (capacity_ - size_ < size) [[unlikely]]
+      grow_by(size);
     return memory_.get() + std::exchange(size_, size_ + size);
   }
 

@@ -16,8 +16,12 @@ class Activity {
     step_ = step;
   }
   void note_collective(core::Time now, const proto::Call& call, CallSite site);
-  void note_section_begun(core::Time now, std::string_view name, CallSite site) { note(now, Kind::section_begun, name, site); }
-  void note_section_ended(core::Time now, std::string_view name) { note(now, Kind::section_ended, name, {"", 0}); }
+  void note_section_begun(core::Time now, std::string_view name, CallSite site) {
+    note(now, Kind::section_begun, name, site);
+  }
+  void note_section_ended(core::Time now, std::string_view name) {
+    note(now, Kind::section_ended, name, {"", 0});
+  }
 
   void describe(core::Time now, proto::Ping& ping) const;
 

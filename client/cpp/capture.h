@@ -76,7 +76,8 @@ class Capture {
  private:
   void begin_key(std::string_view name, std::size_t value_bytes, bool is_ascii = false) {
     unsigned seen_bits = 0;
-    for (const char byte : is_ascii ? std::string_view() : name) seen_bits |= static_cast<unsigned char>(byte);
+    for (const char byte : is_ascii ? std::string_view() : name)
+      seen_bits |= static_cast<unsigned char>(byte);
     const std::size_t bytes = values_.most_bytes + (2 * name.size()) + value_bytes + 80;
     if (seen_bits >= 0x80 || name.size() > limits::name_bytes || keys_ == limits::keys ||
         bytes > max_bytes_) [[unlikely]] {

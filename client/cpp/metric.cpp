@@ -57,7 +57,8 @@ Metric rate(const Operand& count, const RateOptions& options) {
 
 void detail::capture_metric(client::Capture& capture, const NamedMetric& metric, bool elementwise) {
   const MetricFields& fields = Access::fields(metric.second);
-  if (const auto real = Access::real(fields.value); real && fields.bare && !elementwise) return capture.add_number(metric.first, *real);
+  if (const auto real = Access::real(fields.value); real && fields.bare && !elementwise)
+    return capture.add_number(metric.first, *real);
   const auto value = fields.value.view();
   if (fields.bare && !value) return capture.add(metric.first, proto::Partial{});
   const auto weight = fields.weight.view();

@@ -11,10 +11,13 @@ std::string key_of_section(std::string_view name) { return std::string("timer/")
 
 }  // namespace
 
-void Sections::validate(std::string_view name) { proto::validate_name("a timer's key", key_of_section(name)); }
+void Sections::validate(std::string_view name) {
+  proto::validate_name("a timer's key", key_of_section(name));
+}
 
 bool Sections::add(std::string_view name, double seconds) {
-  auto section = std::ranges::find_if(sections_, [&](const auto& known) { return known.first == name; });
+  auto section =
+      std::ranges::find_if(sections_, [&](const auto& known) { return known.first == name; });
   if (section == sections_.end()) {
     if (sections_.size() == limits::timers) return false;
     section = sections_.emplace(section, name, proto::Cell{});

@@ -134,7 +134,9 @@ core::Time Session::begin_section(std::string_view name, CallSite site) {
 
 void Session::end_section(std::string_view name, core::Time start) noexcept try {
   if (link_->in_forked_child() || inbox_->end_section(now(), name, start)) return;
-  lose({.skipped_values = 1}, fmt::format("skipped a timer: at most {} names may be timed between two calls of log", limits::timers));
+  lose({.skipped_values = 1},
+       fmt::format("skipped a timer: at most {} names may be timed between two calls of log",
+                   limits::timers));
 } catch (const std::exception& error) {
   os::warn(error.what());
 }

@@ -64,7 +64,9 @@ void Worker::log(MetricsView metrics, std::int64_t step, const LogOptions& optio
 Timer Worker::timer(std::string name, CallSite site) { return {session(), std::move(name), site}; }
 
 Timer::Timer(std::shared_ptr<client::Session> session, std::string name, CallSite site)
-    : session_(std::move(session)), name_(std::move(name)), start_(session_->begin_section(name_, site)) {}
+    : session_(std::move(session)),
+      name_(std::move(name)),
+      start_(session_->begin_section(name_, site)) {}
 
 Timer::~Timer() {
   if (session_) session_->end_section(name_, start_);

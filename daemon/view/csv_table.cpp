@@ -16,7 +16,10 @@ namespace {
 std::string inert(std::string_view text) {
   std::string safe = printable(text);
   const std::size_t start = safe.find_first_not_of(' ');
-  return start != std::string::npos && std::string_view("=+-@").find(safe[start]) != std::string_view::npos ? "'" + safe : safe;
+  return start != std::string::npos &&
+                 std::string_view("=+-@").find(safe[start]) != std::string_view::npos
+             ? "'" + safe
+             : safe;
 }
 
 std::string quoted_cell(std::string_view text) {
@@ -39,7 +42,8 @@ std::string cell_of(const Value& value) {
 void CsvTable::add_key(const std::string& key) {
   keys_.intern(key);
   if (keys_.size() > limits::keys) {
-    throw Error(fmt::format("the run has over {} keys; choose some with --keys, or use --format jsonl", limits::keys));
+    throw Error(fmt::format(
+        "the run has over {} keys; choose some with --keys, or use --format jsonl", limits::keys));
   }
 }
 
@@ -50,19 +54,23 @@ std::string CsvTable::header() const {
   for (const std::string_view key : keys_.names()) {
     std::string name = inert(key);
     const auto is_anothers = [&] { return name != key && keys_.contains(name); };
-    while (name.empty() || fixed.contains(name) || is_anothers() || !taken.insert(name).second) name.insert(0, "metrics/");
+    while (name.empty() || fixed.contains(name) || is_anothers() || !taken.insert(name).second)
+      name.insert(0, "metrics/");
     line += "," + quoted_cell(name);
   }
   return line + "\n";
 }
 
 std::string CsvTable::line_of(const Dict& row) {
-  std::string line = fmt::format("{},{},{},{}", cell_of(row.at("time")), cell_of(row.at("attempt")),
-                                 quoted_cell(inert(row.at("phase").as<std::string>())), cell_of(row.at("step")));
+  std::string line =
+      fmt::format("{},{},{},{}", cell_of(row.at("time")), cell_of(row.at("attempt")),
+                  quoted_cell(inert(row.at("phase").as<std::string>())), cell_of(row.at("step")));
   if (has_groups_) line += "," + quoted_cell(inert(record::group_label(row)));
   std::vector<const Value*> values(keys_.size());
-  for (const auto& [key, value] : row.at("metrics").as<Dict>()) values.at(keys_.intern(key.as<std::string>())) = &value;
-  for (const Value* value : values) line.append(",").append(value != nullptr ? cell_of(*value) : "");
+  for (const auto& [key, value] : row.at("metrics").as<Dict>())
+    values.at(keys_.intern(key.as<std::string>())) = &value;
+  for (const Value* value : values)
+    line.append(",").append(value != nullptr ? cell_of(*value) : "");
   return line + "\n";
 }
 

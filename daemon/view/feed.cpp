@@ -18,7 +18,8 @@ std::optional<double> time_of_stamp(const std::string& stamp) {
   char* zone_text = nullptr;
   const double fraction = std::strtod(rest, &zone_text);
   std::tm zone{};
-  if (!(fraction >= 0 && fraction < 1) || strptime(zone_text, "%z", &zone) == nullptr) return std::nullopt;
+  if (!(fraction >= 0 && fraction < 1) || strptime(zone_text, "%z", &zone) == nullptr)
+    return std::nullopt;
   return static_cast<double>(timegm(&fields) - zone.tm_gmtoff) + fraction;
 }
 
@@ -40,11 +41,16 @@ Feed::Feed(ViewedRun& run, const Options& options)
 void Feed::add_log_line(std::string_view line) {
   const std::size_t stamp_end = line.find(' ');
   const std::size_t level_end = line.find(' ', stamp_end + 1);
-  const auto time = level_end == std::string_view::npos ? std::nullopt : time_of_stamp(std::string(line.substr(0, stamp_end)));
+  const auto time = level_end == std::string_view::npos
+                        ? std::nullopt
+                        : time_of_stamp(std::string(line.substr(0, stamp_end)));
   last_log_time_ = time.value_or(last_log_time_);
   if (last_log_time_ < skip_log_before_) return;
   if (time) {
-    log_.items.push_back({*time, {}, printable(line.substr(stamp_end + 1, level_end - stamp_end - 1)), printable(line.substr(level_end + 1))});
+    log_.items.push_back({*time,
+                          {},
+                          printable(line.substr(stamp_end + 1, level_end - stamp_end - 1)),
+                          printable(line.substr(level_end + 1))});
   } else if (log_.items.empty()) {
     log_.items.push_back({last_log_time_, {}, "", printable(line)});
   } else {
@@ -81,7 +87,8 @@ std::optional<FeedItem> Feed::next() {
     rows_.drained = log_.drained = finished_;
     return std::nullopt;
   }
-  const bool row_first = log_.items.empty() || (!rows_.items.empty() && rows_.items.front().time < log_.items.front().time);
+  const bool row_first = log_.items.empty() || (!rows_.items.empty() &&
+                                                rows_.items.front().time < log_.items.front().time);
   auto& items = (row_first ? rows_ : log_).items;
   FeedItem item = std::move(items.front());
   items.pop_front();

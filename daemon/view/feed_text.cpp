@@ -25,9 +25,11 @@ std::string clock_of(double time) {
 std::string remarks_on(const Value& row) {
   const proto::JsonFields fields(row);
   std::string text;
-  if (fields.integer("attempt") > 0) text += fmt::format("  (attempt {})", fields.integer("attempt"));
+  if (fields.integer("attempt") > 0)
+    text += fmt::format("  (attempt {})", fields.integer("attempt"));
   if (fields.has("late")) text += "  (late)";
-  if (fields.has("group")) text += fmt::format("  (group: {})", printable(record::group_label(row.as<Dict>())));
+  if (fields.has("group"))
+    text += fmt::format("  (group: {})", printable(record::group_label(row.as<Dict>())));
   for (const char* note : {"missing", "nonfinite", "errors"}) {
     if (fields.has(note)) text += fmt::format("  ({}: {})", note, brief(row.at(note)));
   }
@@ -36,7 +38,8 @@ std::string remarks_on(const Value& row) {
 
 std::string plain_row(const Value& row) {
   std::string text = fmt::format("{} step {}", brief(row.at("phase")), brief(row.at("step")));
-  for (const auto& [key, value] : row.at("metrics").as<Dict>()) text += fmt::format("  {}={}", brief(key), brief(value));
+  for (const auto& [key, value] : row.at("metrics").as<Dict>())
+    text += fmt::format("  {}={}", brief(key), brief(value));
   return text + remarks_on(row);
 }
 
@@ -44,10 +47,12 @@ std::string entry_text(const FeedItem& item, const Terminal& terminal) {
   Colour colour = item.level == "error" ? Colour::red : Colour::faint;
   if (item.level == "warning") colour = Colour::yellow;
   std::string text;
-  const std::string whole = clock_of(item.time) + (item.level.empty() ? "" : item.level + ": ") + item.message;
+  const std::string whole =
+      clock_of(item.time) + (item.level.empty() ? "" : item.level + ": ") + item.message;
   for (const std::string_view line : lines_of(whole)) {
     const std::string indent(text.empty() ? 0 : clock_width, ' ');
-    text += terminal.paint(colour, terminal.wrap(indent + std::string(line), clock_width + 4)) + "\n";
+    text +=
+        terminal.paint(colour, terminal.wrap(indent + std::string(line), clock_width + 4)) + "\n";
   }
   return text;
 }
@@ -75,8 +80,9 @@ std::string FeedText::aligned_row(const Value& row, const Terminal& terminal) {
   constexpr std::size_t room_for_count = 5;
   const std::string phase = cut_to(brief(row.at("phase")), 12);
   const std::string step = brief(row.at("step"));
-  const std::string head = padded(phase, column_width("phase", std::max<std::size_t>(width_of(phase), 5))) + " " +
-                           right_aligned(step, column_width("step", std::max<std::size_t>(step.size(), 4)));
+  const std::string head =
+      padded(phase, column_width("phase", std::max<std::size_t>(width_of(phase), 5))) + " " +
+      right_aligned(step, column_width("step", std::max<std::size_t>(step.size(), 4)));
   std::string text = terminal.paint(Colour::bold, head);
   std::size_t used = clock_width + width_of(head);
   const auto& metrics = row.at("metrics").as<Dict>();
@@ -84,24 +90,30 @@ std::string FeedText::aligned_row(const Value& row, const Terminal& terminal) {
   for (const auto& [key, value] : metrics) {
     const std::string name = cut_to(brief(key), 24);
     const std::string number = cut_to(brief(value, 5), 20);
-    const std::size_t width = column_width("=" + name, std::max<std::size_t>(width_of(number), value.is<double>() ? 8 : 0));
+    const std::size_t width = column_width(
+        "=" + name, std::max<std::size_t>(width_of(number), value.is<double>() ? 8 : 0));
     const std::size_t needed = 3 + width_of(name) + width;
     if (used + needed + (left > 1 ? room_for_count : 0) > terminal.columns) break;
     const bool is_nonfinite = !std::isfinite(record::scalar_of(value).value_or(0));
-    text += "  " + terminal.paint(Colour::cyan, name) + " " + terminal.paint(is_nonfinite ? Colour::red : Colour::plain, padded(number, width));
+    text += "  " + terminal.paint(Colour::cyan, name) + " " +
+            terminal.paint(is_nonfinite ? Colour::red : Colour::plain, padded(number, width));
     used += needed;
     --left;
   }
   const std::string count = left > 0 ? fmt::format(" +{}", left) : "";
   const std::string remarks = remarks_on(row);
   text += terminal.paint(Colour::faint, count);
-  if (used + count.size() + width_of(remarks) <= terminal.columns) return text + terminal.paint(Colour::yellow, remarks);
-  return text + "\n" + terminal.paint(Colour::yellow, cut_to(std::string(clock_width, ' ') + remarks, terminal.columns));
+  if (used + count.size() + width_of(remarks) <= terminal.columns)
+    return text + terminal.paint(Colour::yellow, remarks);
+  return text + "\n" +
+         terminal.paint(Colour::yellow,
+                        cut_to(std::string(clock_width, ' ') + remarks, terminal.columns));
 }
 
 std::string FeedText::line_of(const FeedItem& item, const Terminal& terminal) {
   if (item.row.is<None>()) return entry_text(item, terminal);
-  return terminal.paint(Colour::faint, clock_of(item.time)) + (terminal.is_interactive ? aligned_row(item.row, terminal) : plain_row(item.row)) + "\n";
+  return terminal.paint(Colour::faint, clock_of(item.time)) +
+         (terminal.is_interactive ? aligned_row(item.row, terminal) : plain_row(item.row)) + "\n";
 }
 
 }  // namespace gatherd::cli

@@ -36,14 +36,16 @@ using Cells = std::array<std::string, 8>;
 RankFacts facts_of(const Value& object) {
   const proto::JsonFields fields(object);
   std::int64_t step = -1;
-  for (const auto& [phase, last] : fields.dict("last_steps")) step = std::max(step, last.as<std::int64_t>());
+  for (const auto& [phase, last] : fields.dict("last_steps"))
+    step = std::max(step, last.as<std::int64_t>());
   return {.rank = static_cast<Rank>(fields.integer("rank", 0, INT32_MAX)),
           .state = printable(fields.text("state")),
           .host = printable(fields.text("host")),
           .pid = fields.has("pid") ? fields.integer("pid") : 0,
           .step = step,
           .age = fields.has("last_call_age") ? fields.number("last_call_age") : -1,
-          .drops = static_cast<std::uint64_t>(fields.integer("dropped_calls")) + static_cast<std::uint64_t>(fields.integer("skipped_values")),
+          .drops = static_cast<std::uint64_t>(fields.integer("dropped_calls")) +
+                   static_cast<std::uint64_t>(fields.integer("skipped_values")),
           .call = printable(fields.text("last_call")),
           .failed = fields.has("failure")};
 }
@@ -51,22 +53,29 @@ RankFacts facts_of(const Value& object) {
 template <class Likeness>
 std::vector<Alike> grouped_by(const std::vector<RankFacts>& ranks, Likeness likeness) {
   std::map<std::string, Alike> by_likeness;
-  for (const RankFacts& rank : ranks) by_likeness[fmt::format("{} {} {} {}", rank.state, rank.failed, rank.drops > 0, likeness(rank))].push_back(&rank);
+  for (const RankFacts& rank : ranks)
+    by_likeness[fmt::format("{} {} {} {}", rank.state, rank.failed, rank.drops > 0, likeness(rank))]
+        .push_back(&rank);
   std::vector<Alike> groups;
   groups.reserve(by_likeness.size());
   for (auto& [unused, alike] : by_likeness) groups.push_back(std::move(alike));
-  std::ranges::sort(groups, {}, [](const Alike& alike) { return std::pair(alike.size(), alike[0]->rank); });
+  std::ranges::sort(groups, {},
+                    [](const Alike& alike) { return std::pair(alike.size(), alike[0]->rank); });
   return groups;
 }
 
 std::vector<Alike> grouped(const std::vector<RankFacts>& ranks) {
-  if (ranks.size() <= most_table_lines) return grouped_by(ranks, [](const RankFacts& rank) { return rank.rank; });
+  if (ranks.size() <= most_table_lines)
+    return grouped_by(ranks, [](const RankFacts& rank) { return rank.rank; });
   // The heartbeats of a job that runs catch its ranks at all sorts of places, which mean nothing.
   constexpr double moving = 3;
-  const auto place = [](const RankFacts& rank) { return fmt::format("{} {}", rank.step, rank.call); };
+  const auto place = [](const RankFacts& rank) {
+    return fmt::format("{} {}", rank.step, rank.call);
+  };
   std::vector<Alike> groups = grouped_by(ranks, place);
   if (groups.size() <= 4) return groups;
-  groups = grouped_by(ranks, [&](const RankFacts& rank) { return rank.age < moving ? "" : place(rank); });
+  groups = grouped_by(ranks,
+                      [&](const RankFacts& rank) { return rank.age < moving ? "" : place(rank); });
   if (groups.size() <= most_table_lines) return groups;
   return grouped_by(ranks, [](const RankFacts& rank) { return rank.age < moving; });
 }
@@ -74,7 +83,8 @@ std::vector<Alike> grouped(const std::vector<RankFacts>& ranks) {
 std::string age_text(double seconds) {
   if (seconds < 0) return "-";
   if (seconds < 600) return fmt::format("{:.{}f} s", seconds, seconds < 10 ? 1 : 0);
-  return seconds < 36000 ? fmt::format("{:.0f} min", seconds / 60) : fmt::format("{:.0f} h", seconds / 3600);
+  return seconds < 36000 ? fmt::format("{:.0f} min", seconds / 60)
+                         : fmt::format("{:.0f} h", seconds / 3600);
 }
 
 Cells cells_of(const Alike& alike) {
@@ -90,7 +100,8 @@ Cells cells_of(const Alike& alike) {
     same_call = same_call && rank->call == first.call;
   }
   const auto [behind, ahead] = std::ranges::minmax(alike, {}, &RankFacts::step);
-  std::string steps = ahead->step < 0 ? "-" : std::to_string(std::max<std::int64_t>(behind->step, 0));
+  std::string steps =
+      ahead->step < 0 ? "-" : std::to_string(std::max<std::int64_t>(behind->step, 0));
   if (behind->step != ahead->step) steps += fmt::format("-{}", ahead->step);
   const std::string listed = core::ranks_text(ranks);
   const auto or_dash = [](const std::string& text) { return text.empty() ? "-" : text; };
@@ -117,13 +128,15 @@ std::string rank_table(const List& ranks, const Terminal& terminal) {
   std::vector<RankFacts> facts;
   for (const Value& rank : ranks) facts.push_back(facts_of(rank));
   const std::vector<Alike> groups = grouped(facts);
-  std::vector<Cells> lines = {{"RANK", "STATE", "HOST", "PID", "STEP", "DROPS", "AGE", "LAST CALL"}};
+  std::vector<Cells> lines = {
+      {"RANK", "STATE", "HOST", "PID", "STEP", "DROPS", "AGE", "LAST CALL"}};
   std::array<std::size_t, std::tuple_size_v<Cells>> widths{};
   for (const Alike& alike : groups) lines.push_back(cells_of(alike));
   for (Cells& cells : lines) {
     cells[0] = cut_to(cells[0], terminal.is_interactive ? terminal.columns / 5 : 60);
     cells[2] = cut_to(cells[2], terminal.columns / 6);
-    for (std::size_t i = 0; i < cells.size(); ++i) widths[i] = std::max(widths[i], width_of(cells[i]));
+    for (std::size_t i = 0; i < cells.size(); ++i)
+      widths[i] = std::max(widths[i], width_of(cells[i]));
   }
   std::string text;
   for (std::size_t line = 0; line < lines.size(); ++line) {

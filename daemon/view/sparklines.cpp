@@ -51,14 +51,23 @@ std::string Sparklines::text(const Terminal& terminal, std::size_t most_lines) c
   constexpr std::size_t value_width = 12;
   const std::size_t columns = terminal.is_interactive ? terminal.columns : 100;
   std::size_t name_width = 0;
-  for (const Curve& curve : curves_) name_width = std::max(name_width, std::min(width_of(curve.name), columns / 2));
+  for (const Curve& curve : curves_)
+    name_width = std::max(name_width, std::min(width_of(curve.name), columns / 2));
   const auto room = static_cast<std::ptrdiff_t>(columns - name_width - value_width - 3);
   std::string text;
   for (std::size_t i = 0; i < curves_.size(); ++i) {
-    if (i + 1 >= most_lines && i + 1 < curves_.size()) return text + terminal.paint(Colour::faint, fmt::format("and {} more; choose with --keys", curves_.size() - i)) + "\n";
+    if (i + 1 >= most_lines && i + 1 < curves_.size())
+      return text +
+             terminal.paint(Colour::faint,
+                            fmt::format("and {} more; choose with --keys", curves_.size() - i)) +
+             "\n";
     const auto& [name, values] = curves_[i];
-    text += fmt::format("{} {:>{}.6g}  {}\n", padded(cut_to(name, name_width), name_width), values.back(), value_width,
-                        terminal.paint(Colour::cyan, sparkline_of({values.end() - std::min(room, std::ssize(values)), values.end()})));
+    text += fmt::format(
+        "{} {:>{}.6g}  {}\n", padded(cut_to(name, name_width), name_width), values.back(),
+        value_width,
+        terminal.paint(
+            Colour::cyan,
+            sparkline_of({values.end() - std::min(room, std::ssize(values)), values.end()})));
   }
   return text;
 }

@@ -14,7 +14,8 @@ std::string indented(std::string_view text, std::size_t indent, const Terminal& 
   std::string out;
   for (const std::string_view line : lines_of(text)) {
     const std::size_t own_indent = line.starts_with("    ") ? 4 : 2;
-    out += terminal.wrap(std::string(indent, ' ') + printable(line), indent + own_indent + 2) + "\n";
+    out +=
+        terminal.wrap(std::string(indent, ' ') + printable(line), indent + own_indent + 2) + "\n";
   }
   return out;
 }
@@ -23,8 +24,10 @@ std::string diagnosis_text(const proto::JsonFields& status, const Terminal& term
   const bool healthy = status.flag("healthy");
   const std::string verdict = healthy ? "healthy:" : "unhealthy:";
   std::string findings = verdict + " ";
-  for (const Value& finding : status.list("diagnosis")) findings += finding.as<std::string>() + "\n";
-  return terminal.paint(healthy ? Colour::green : Colour::red, verdict) + indented(findings, 0, terminal).substr(verdict.size());
+  for (const Value& finding : status.list("diagnosis"))
+    findings += finding.as<std::string>() + "\n";
+  return terminal.paint(healthy ? Colour::green : Colour::red, verdict) +
+         indented(findings, 0, terminal).substr(verdict.size());
 }
 
 std::string run_text(const Value& status) {
@@ -32,13 +35,16 @@ std::string run_text(const Value& status) {
   std::string text = printable(fields.text("dir"));
   if (fields.has("attempt")) {
     text += fmt::format("{}attempt {}, {}, {}", text.empty() ? "" : ": ", fields.integer("attempt"),
-                        core::counted(fields.list("ranks").size(), "rank"), printable(fields.text("outcome")));
+                        core::counted(fields.list("ranks").size(), "rank"),
+                        printable(fields.text("outcome")));
   }
   if (fields.has("chief")) {
     const proto::JsonFields chief(status.at("chief"));
-    text += fmt::format("; chief on {}, pid {}", printable(chief.text("host")), chief.integer("pid"));
+    text +=
+        fmt::format("; chief on {}, pid {}", printable(chief.text("host")), chief.integer("pid"));
   }
-  if (fields.integer("refusals") > 0) text += "; " + core::counted(fields.integer("refusals"), "refusal");
+  if (fields.integer("refusals") > 0)
+    text += "; " + core::counted(fields.integer("refusals"), "refusal");
   return text;
 }
 
@@ -47,9 +53,13 @@ std::string stacks_text(const List& stacks, const Terminal& terminal) {
   for (const Value& answer : stacks) {
     const proto::JsonFields fields(answer);
     Ranks ranks;
-    for (const Value& rank : fields.list("ranks")) ranks.push_back(static_cast<Rank>(rank.as<std::int64_t>()));
-    text += "\n" + terminal.paint(Colour::bold, terminal.wrap(core::ranks_text(ranks) + ":", 2)) + "\n";
-    text += indented(fields.has("stack") ? fields.text("stack") : "no stack: " + fields.text("problem"), 2, terminal);
+    for (const Value& rank : fields.list("ranks"))
+      ranks.push_back(static_cast<Rank>(rank.as<std::int64_t>()));
+    text +=
+        "\n" + terminal.paint(Colour::bold, terminal.wrap(core::ranks_text(ranks) + ":", 2)) + "\n";
+    text +=
+        indented(fields.has("stack") ? fields.text("stack") : "no stack: " + fields.text("problem"),
+                 2, terminal);
   }
   return text;
 }
@@ -58,7 +68,8 @@ std::string stacks_text(const List& stacks, const Terminal& terminal) {
 
 std::string status_text(const Value& status, const Terminal& terminal) {
   const proto::JsonFields fields(status);
-  return diagnosis_text(fields, terminal) + "\n" + terminal.paint(Colour::faint, terminal.wrap(run_text(status), 2)) + "\n" +
+  return diagnosis_text(fields, terminal) + "\n" +
+         terminal.paint(Colour::faint, terminal.wrap(run_text(status), 2)) + "\n" +
          rank_table(fields.list("ranks"), terminal) + stacks_text(fields.list("stacks"), terminal);
 }
 

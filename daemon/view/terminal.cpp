@@ -21,7 +21,8 @@ std::pair<std::size_t, std::size_t> measure(std::string_view text, std::size_t w
   while (taken.first < text.size()) {
     std::mbstate_t state{};
     wchar_t letter = L'?';
-    const std::size_t size = std::mbrtowc(&letter, text.data() + taken.first, text.size() - taken.first, &state);
+    const std::size_t size =
+        std::mbrtowc(&letter, text.data() + taken.first, text.size() - taken.first, &state);
     const auto cells = static_cast<std::size_t>(std::abs(wcwidth(letter)));
     if (taken.second + cells > width) break;
     taken = {taken.first + (size >= 1 && size <= 4 ? size : 1), taken.second + cells};

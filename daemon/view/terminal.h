@@ -7,7 +7,15 @@
 
 namespace gatherd::cli {
 
-enum class Colour : std::uint8_t { plain = 0, bold = 1, faint = 2, red = 31, green = 32, yellow = 33, cyan = 36 };
+enum class Colour : std::uint8_t {
+  plain = 0,
+  bold = 1,
+  faint = 2,
+  red = 31,
+  green = 32,
+  yellow = 33,
+  cyan = 36
+};
 
 /// Standard output as it is now. A pipe has no colour and no edge.
 struct Terminal {

@@ -22,7 +22,8 @@ std::optional<std::string> chosen_directory(const std::string& dir) {
   std::optional<std::pair<std::filesystem::file_time_type, std::string>> newest;
   std::error_code error;
   for (const auto& entry : std::filesystem::directory_iterator(net::runs_root, error)) {
-    const std::pair run(std::filesystem::last_write_time(record::rows_path(entry.path()), error), entry.path().string());
+    const std::pair run(std::filesystem::last_write_time(record::rows_path(entry.path()), error),
+                        entry.path().string());
     if (!error && (!newest || run > *newest)) newest = run;
   }
   return newest ? std::optional(newest->second) : std::nullopt;
@@ -43,7 +44,8 @@ ViewedRun::ViewedRun(const RunChoice& choice, bool follow) {
         viewer_.ask(proto::StatusQuery{}, 2s);
         return;
       } catch (const net::NoAnswer& error) {
-        if (!std::exchange(told, true)) report("note", fmt::format("{}; still waiting", error.what()));
+        if (!std::exchange(told, true))
+          report("note", fmt::format("{}; still waiting", error.what()));
       }
     }
     return;
@@ -59,7 +61,9 @@ void ViewedRun::wait_for_beginning(const RunChoice& choice) {
   for (bool told = false;; std::this_thread::sleep_for(core::tick)) {
     const auto dir = chosen_directory(choice.dir);
     if (dir && os::open_if_present(record::rows_path(*dir))) return;
-    if (!std::exchange(told, true)) report("note", fmt::format("waiting for a run to begin in \"{}\"", printable(dir.value_or(net::runs_root))));
+    if (!std::exchange(told, true))
+      report("note", fmt::format("waiting for a run to begin in \"{}\"",
+                                 printable(dir.value_or(net::runs_root))));
   }
 }
 
@@ -75,7 +79,8 @@ bool ViewedRun::has_ended() { return end_ ? end_->has_come() : remote_has_ended_
 
 Value ViewedRun::ask_for_status(bool with_stacks) {
   using Stacks = proto::StatusQuery::Stacks;
-  Value status = viewer_.ask(proto::StatusQuery{.stacks = with_stacks ? Stacks::ask_anew : Stacks::leave_out}, 4s);
+  Value status = viewer_.ask(
+      proto::StatusQuery{.stacks = with_stacks ? Stacks::ask_anew : Stacks::leave_out}, 4s);
   while (with_stacks && status.as<Dict>().find("stacks") == nullptr) {
     std::this_thread::sleep_for(2 * core::tick);
     status = viewer_.ask(proto::StatusQuery{.stacks = Stacks::collect}, 4s);

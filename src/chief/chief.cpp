@@ -50,11 +50,12 @@ net::RouterOptions router_options(const Options& options) {
   return {options.bind, options.token.empty() ? net::make_token() : options.token};
 }
 
-void announce(const std::string& dir, const Options& options, const net::Router& router, const std::string& token,
-              RunDirectory& run) {
+void announce(const std::string& dir, const Options& options, const net::Router& router,
+              const std::string& token, RunDirectory& run) {
   net::ChiefFile file{.process = os::this_process(),
                       .local_address = router.private_address().text(),
-                      .token = token, .exits_with_job = options.settings.exit_when_done};
+                      .token = token,
+                      .exits_with_job = options.settings.exit_when_done};
   std::optional<net::Address> bound = router.bound_address();
   if (bound && bound->is_wildcard()) {
     file.host_numbers = net::own_host_numbers(bound->is_ipv6());
@@ -77,7 +78,8 @@ void serve(const Options& options, const Hooks& hooks) {
       os::absolute_path(options.dir.empty() ? net::timestamped_run_directory() : options.dir);
   const os::Descriptor lock = claim(dir);
   const auto exporter = options.prometheus ? Exporter::start(*options.prometheus) : nullptr;
-  const auto run = std::make_shared<RunDirectory>(dir, options, hooks.log_to_terminal, exporter.get());
+  const auto run =
+      std::make_shared<RunDirectory>(dir, options, hooks.log_to_terminal, exporter.get());
   const auto echo = options.rows_to_stdout ? std::make_unique<RowEcho>(dir) : nullptr;
   const net::RouterOptions router = router_options(options);
   auto owned_transport = std::make_unique<net::Server>(

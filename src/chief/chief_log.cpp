@@ -38,8 +38,8 @@ ChiefLog::ChiefLog(const std::string& dir, std::optional<core::Severity> termina
     sinks.back()->set_pattern("%H:%M:%S %^%l%$ %v");
     sinks.back()->set_level(level_of(*terminal_level));
   }
-  sinks.push_back(std::make_shared<spdlog::sinks::rotating_file_sink_st>(record::log_path(dir),
-                                                                         file_bytes, record::older_log_files));
+  sinks.push_back(std::make_shared<spdlog::sinks::rotating_file_sink_st>(
+      record::log_path(dir), file_bytes, record::older_log_files));
   sinks.back()->set_pattern("%Y-%m-%dT%H:%M:%S.%e%z %l %v");
   logger_->lines =
       std::make_shared<spdlog::async_logger>("chief", sinks.begin(), sinks.end(), logger_->writer,

@@ -15,7 +15,8 @@ namespace gatherd::chief {
 class ExcerptService {
  public:
   /// `answered` is rung for each answer, and must outlive this.
-  ExcerptService(std::string dir, const os::Doorbell& answered) : dir_(std::move(dir)), answered_(answered) {}
+  ExcerptService(std::string dir, const os::Doorbell& answered)
+      : dir_(std::move(dir)), answered_(answered) {}
   ExcerptService(const ExcerptService&) = delete;
   ExcerptService& operator=(const ExcerptService&) = delete;
   ~ExcerptService();

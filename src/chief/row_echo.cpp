@@ -40,7 +40,8 @@ bool RowEcho::print(std::string_view lines) {
     if (poll(&output, 1, 100) != 1) continue;
     // A pipe with room takes this much whole and at once, so no line of the log lands inside a row.
     std::string_view piece = lines.substr(0, PIPE_BUF);
-    if (const std::size_t end = piece.rfind('\n'); end != std::string_view::npos) piece = piece.substr(0, end + 1);
+    if (const std::size_t end = piece.rfind('\n'); end != std::string_view::npos)
+      piece = piece.substr(0, end + 1);
     if (os::write_fully(STDOUT_FILENO, piece) != piece.size()) return false;
     lines.remove_prefix(piece.size());
   }

@@ -15,11 +15,15 @@ namespace gatherd::chief {
 class RunDirectory final : public net::Recorder {
  public:
   /// `exporter` may be null, and must outlive this.
-  RunDirectory(const std::string& dir, const Options& options, bool log_to_terminal, Exporter* exporter)
+  RunDirectory(const std::string& dir, const Options& options, bool log_to_terminal,
+               Exporter* exporter)
       : log_(dir, log_to_terminal ? std::optional(options.log_level) : std::nullopt),
         writer_(dir, {.tensorboard = options.tensorboard,
                       .complain = [this](const std::string& text) { complain(text); },
-                      .on_row = [exporter](const Dict& row) { if (exporter != nullptr) exporter->publish(row); }}),
+                      .on_row =
+                          [exporter](const Dict& row) {
+                            if (exporter != nullptr) exporter->publish(row);
+                          }}),
         excerpts_(dir, writer_.doorbell()) {}
 
   record::RecordWriter& writer() { return writer_; }

@@ -51,7 +51,7 @@ bool set_address(const Value& value, std::optional<net::Address>& setting) {
   }
 }
 
-template <bool Options::*setting>
+template <bool Options::* setting>
 bool set_flag(const Value& value, Options& options) {
   if (value.is<bool>()) options.*setting = value.as<bool>();
   return value.is<bool>();
@@ -87,7 +87,8 @@ constexpr std::array<Setting, 14> settings = {{
     {"world_size", Type::number, "N", "Refuse jobs of any other size (default: admit any)",
      "an integer from 1 to 65536", set_world_size},
     {"bind", Type::text, "ADDRESS", "Also listen here, for workers on other hosts",
-     "tcp://HOST:PORT or ipc://PATH", [](const Value& value, Options& options) { return set_address(value, options.bind); }},
+     "tcp://HOST:PORT or ipc://PATH",
+     [](const Value& value, Options& options) { return set_address(value, options.bind); }},
     {"insecure", Type::flag, "", "Use no token and no encryption on TCP", "true or false",
      set_flag<&Options::insecure>},
     {"patience", Type::number, "SECONDS", "How long a row waits for slow ranks (default: 60)",
@@ -100,8 +101,11 @@ constexpr std::array<Setting, 14> settings = {{
      [](const Value& value, Options& options) {
        return set_seconds(value, 1, options.settings.heartbeat_timeout);
      }},
-    {"stall_after", Type::number, "SECONDS", "The shortest standstill that is a stall (default: 30)", "seconds, from 1 to 31536000",
-     [](const Value& value, Options& options) { return set_seconds(value, 1, options.settings.stall_after); }},
+    {"stall_after", Type::number, "SECONDS",
+     "The shortest standstill that is a stall (default: 30)", "seconds, from 1 to 31536000",
+     [](const Value& value, Options& options) {
+       return set_seconds(value, 1, options.settings.stall_after);
+     }},
     {"max_round_bytes", Type::size, "SIZE", "Memory for collectives (default: 2GiB)", any_size,
      [](const Value& value, Options& options) {
        return set_size(value, options.settings.max_round_bytes);
@@ -112,10 +116,15 @@ constexpr std::array<Setting, 14> settings = {{
      }},
     {"per_rank", Type::list, "GLOB,...", "Also record each rank's value of these keys",
      R"(a list of at most 100 globs, such as ["loss", "mem/*"])", set_per_rank},
-    {"tensorboard", Type::flag, "", "Write event files (default: true)", "true or false", set_flag<&Options::tensorboard>},
-    {"stdout", Type::flag, "", "Also print rows, as JSON Lines", "true or false", set_flag<&Options::rows_to_stdout>},
+    {"tensorboard", Type::flag, "", "Write event files (default: true)", "true or false",
+     set_flag<&Options::tensorboard>},
+    {"stdout", Type::flag, "", "Also print rows, as JSON Lines", "true or false",
+     set_flag<&Options::rows_to_stdout>},
     {"prometheus", Type::text, "HOST:PORT", "Serve /metrics here, to anyone who asks", "HOST:PORT",
-     [](const Value& value, Options& options) { return set_address(value, options.prometheus) && options.prometheus.value_or(net::Address{}).is_tcp; }},
+     [](const Value& value, Options& options) {
+       return set_address(value, options.prometheus) &&
+              options.prometheus.value_or(net::Address{}).is_tcp;
+     }},
     {"log_level", Type::text, "LEVEL", "What the terminal shows: info (default), warning, error",
      R"("info", "warning" or "error")", set_log_level},
 }};

@@ -18,7 +18,8 @@ namespace {
 std::optional<std::string> number_of(const sockaddr& address) {
   const socklen_t size = address.sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
   std::array<char, NI_MAXHOST> number{};
-  if (getnameinfo(&address, size, number.data(), number.size(), nullptr, 0, NI_NUMERICHOST) != 0) return std::nullopt;
+  if (getnameinfo(&address, size, number.data(), number.size(), nullptr, 0, NI_NUMERICHOST) != 0)
+    return std::nullopt;
   return number.data();
 }
 
@@ -83,7 +84,8 @@ std::vector<std::string> own_host_numbers(bool with_ipv6) {
   const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(found, freeifaddrs);
   for (const ifaddrs* one = found; one != nullptr && numbers.size() < most; one = one->ifa_next) {
     if (one->ifa_addr == nullptr || (one->ifa_flags & (IFF_UP | IFF_LOOPBACK)) != IFF_UP) continue;
-    const auto number = one->ifa_addr->sa_family == AF_INET || with_ipv6 ? number_of(*one->ifa_addr) : std::nullopt;
+    const auto number =
+        one->ifa_addr->sa_family == AF_INET || with_ipv6 ? number_of(*one->ifa_addr) : std::nullopt;
     // A link-local number means nothing without this host's name for the interface.
     if (number && number->find('%') == std::string::npos) numbers.push_back(*number);
   }

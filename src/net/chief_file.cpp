@@ -37,7 +37,9 @@ std::optional<ChiefFile> ChiefFile::read(const std::string& dir) {
     return ChiefFile{.process = proto::read_process(fields),
                      .local_address = fields.text("local_address"),
                      .address = fields.text("address"),
-                     .token = fields.text("token"), .host_numbers = std::move(numbers), .exits_with_job = fields.flag("exits_with_job")};
+                     .token = fields.text("token"),
+                     .host_numbers = std::move(numbers),
+                     .exits_with_job = fields.flag("exits_with_job")};
   } catch (const proto::Malformed&) {
     // What a crash of the host left. The next chief replaces it.
     return std::nullopt;
@@ -48,7 +50,8 @@ void ChiefFile::write(const std::string& dir) const {
   Dict content{{"local_address", local_address}};
   if (!address.empty()) content.append("address", address);
   if (!token.empty()) content.append("token", token);
-  if (!host_numbers.empty()) content.append("host_numbers", List(host_numbers.begin(), host_numbers.end()));
+  if (!host_numbers.empty())
+    content.append("host_numbers", List(host_numbers.begin(), host_numbers.end()));
   content.append("exits_with_job", exits_with_job);
   proto::append_process(content, process);
   os::replace_file(path_in(dir), proto::to_json(content) + "\n", S_IRUSR | S_IWUSR);

@@ -13,7 +13,8 @@ namespace gatherd::net {
 namespace {
 
 std::string advice_on(const Probe& greeting, const std::string& token) {
-  if (!greeting.wants_token) return "the chief is --insecure and has no token; unset GATHERD_TOKEN, or drop --insecure";
+  if (!greeting.wants_token)
+    return "the chief is --insecure and has no token; unset GATHERD_TOKEN, or drop --insecure";
   return token.empty() ? "the chief wants a token; set GATHERD_TOKEN to the chief's"
                        : "the chief has another token; set GATHERD_TOKEN to the chief's";
 }
@@ -24,7 +25,8 @@ Search try_address(const Address& address, const std::string& token) {
   const auto resolved = address.resolved();
   if (!resolved) return {.awaited = chief + ", whose host name is not known"};
   const Probe greeting = probe(*resolved);
-  if (!greeting.problem.empty()) return {.awaited = fmt::format("{} ({})", chief, greeting.problem)};
+  if (!greeting.problem.empty())
+    return {.awaited = fmt::format("{} ({})", chief, greeting.problem)};
   return {Endpoint{*resolved, token}, chief + " to answer", advice_on(greeting, token)};
 }
 
@@ -39,11 +41,13 @@ Address chief_address(std::string_view text) {
 }
 
 ChiefSearch::ChiefSearch()
-    : token_(os::variable("GATHERD_TOKEN").value_or("")), master_host_(os::variable("MASTER_ADDR").value_or("")) {}
+    : token_(os::variable("GATHERD_TOKEN").value_or("")),
+      master_host_(os::variable("MASTER_ADDR").value_or("")) {}
 
 Search ChiefSearch::at_address(const Address& address) {
   // A name may move to another host when its chief is restarted.
-  if (answered_ && answered_->endpoint && address.resolved() == answered_->endpoint->address) return *answered_;
+  if (answered_ && answered_->endpoint && address.resolved() == answered_->endpoint->address)
+    return *answered_;
   return answered_.emplace(try_address(address, token_.empty() ? "" : checked_token(token_)));
 }
 
@@ -53,7 +57,8 @@ Search ChiefSearch::in_directory(const std::string& dir) {
   if (!file) return {.awaited = "rank 0 or `gatherd chief` to start a chief in " + where};
   const Address local = Address::parse(file->local_address);
   if (access(local.host.c_str(), F_OK) == 0) {
-    return {Endpoint{local, {}}, fmt::format("the chief of {} (pid {}) to answer", where, file->process.pid)};
+    return {Endpoint{local, {}},
+            fmt::format("the chief of {} (pid {}) to answer", where, file->process.pid)};
   }
   if (!file->address.empty()) return among_hosts(*file);
   return {.awaited = fmt::format(
@@ -63,12 +68,15 @@ Search ChiefSearch::in_directory(const std::string& dir) {
 }
 
 Search ChiefSearch::among_hosts(const ChiefFile& file) {
-  if (answered_ && answered_by_.pid == file.process.pid && answered_by_.start_ticks == file.process.start_ticks) return *answered_;
+  if (answered_ && answered_by_.pid == file.process.pid &&
+      answered_by_.start_ticks == file.process.start_ticks)
+    return *answered_;
   Address address = Address::parse(file.address);
   std::vector<std::string> hosts = file.host_numbers;
   hosts.insert(hosts.begin(), address.host);
   // The job's own collectives already rely on this one.
-  if (!file.host_numbers.empty() && !master_host_.empty()) hosts.insert(hosts.begin(), master_host_);
+  if (!file.host_numbers.empty() && !master_host_.empty())
+    hosts.insert(hosts.begin(), master_host_);
   std::string awaited;
   for (const std::string& host : hosts) {
     address.host = host;

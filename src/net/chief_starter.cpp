@@ -25,7 +25,8 @@ using namespace std::chrono_literals;
 
 std::string find_program(const std::string& installed_program) {
   if (auto chosen = os::variable("GATHERD_PROGRAM")) return os::absolute_path(*chosen);
-  const std::string found_by_cmake = gatherd_installed_program != nullptr ? gatherd_installed_program() : "";
+  const std::string found_by_cmake =
+      gatherd_installed_program != nullptr ? gatherd_installed_program() : "";
   const std::string own = os::own_executable();
   const std::string beside_us = own.substr(0, own.rfind('/') + 1) + "gatherd";
   for (const std::string& path :
@@ -76,8 +77,7 @@ bool read_what_is_there(const os::Descriptor& pipe, std::string& text, int timeo
 
 }  // namespace
 
-ChiefStarter::ChiefStarter(std::string dir, const std::string& installed_program,
-                           std::string bind)
+ChiefStarter::ChiefStarter(std::string dir, const std::string& installed_program, std::string bind)
     : dir_(std::move(dir)),
       program_(find_program(installed_program)),
       bind_(std::move(bind)),

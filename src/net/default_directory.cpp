@@ -27,7 +27,8 @@ void point_at_new_directory(const std::string& link) {
   const std::string dir = timestamped_run_directory();
   os::make_directories(dir);
   unlink(link.c_str());
-  if (symlink(dir.substr(dir.rfind('/') + 1).c_str(), link.c_str()) != 0) os::throw_failure("make the link", link);
+  if (symlink(dir.substr(dir.rfind('/') + 1).c_str(), link.c_str()) != 0)
+    os::throw_failure("make the link", link);
 }
 
 }  // namespace
@@ -46,17 +47,20 @@ std::string timestamped_run_directory() {
 
 DefaultDirectory default_run_directory(const Placement& placement, bool spans_hosts) {
   if (placement.world_size == 1) return {timestamped_run_directory()};
-  if (placement.job_is_unique) return {fmt::format("{}/{}", runs_root, as_file_name(placement.job))};
+  if (placement.job_is_unique)
+    return {fmt::format("{}/{}", runs_root, as_file_name(placement.job))};
   if (!spans_hosts) {
     return {fmt::format("{}/launch-{}-{}", runs_root, getppid(),
                         os::status_of(getppid()).value_or(os::ProcessStatus{}).start_ticks)};
   }
   if (placement.job.empty()) {
-    throw InvalidArgument("this job spans hosts and its launcher gives it no id, so its ranks cannot agree on a new "
-                          "directory; pass dir, or set GATHERD_DIR, to one that all hosts share");
+    throw InvalidArgument(
+        "this job spans hosts and its launcher gives it no id, so its ranks cannot agree on a new "
+        "directory; pass dir, or set GATHERD_DIR, to one that all hosts share");
   }
   const std::string link = fmt::format("{}/.at-{}", runs_root, as_file_name(placement.job));
-  const bool is_restart = os::variable("TORCHELASTIC_RESTART_COUNT").value_or("0") != "0" && access(link.c_str(), F_OK) == 0;
+  const bool is_restart = os::variable("TORCHELASTIC_RESTART_COUNT").value_or("0") != "0" &&
+                          access(link.c_str(), F_OK) == 0;
   if (placement.rank == 0 && !is_restart) point_at_new_directory(link);
   return {link, true};
 }

@@ -95,7 +95,8 @@ void Link::wait_until(Lock& lock, Condition condition) {
 
 template <class Condition>
 void Link::pump_until(Condition condition) {
-  for (send_outbox(); dealer_ && (caller_receives_ || thread_receives_ || !condition()); send_outbox()) {
+  for (send_outbox(); dealer_ && (caller_receives_ || thread_receives_ || !condition());
+       send_outbox()) {
     const auto frame = dealer_->receive();
     if (!frame) return;
     machine_.receive(now(), *frame);
@@ -205,7 +206,8 @@ void Link::tick(Lock& lock) {
   pump();
   if (host_.log_source) host_.log_source->drain_into(now(), machine_);
   machine_.advance(now());
-  if (dealer_ && dealer_->take_handshake_failure() && !machine_.welcome() && !search_.handshake_advice.empty()) {
+  if (dealer_ && dealer_->take_handshake_failure() && !machine_.welcome() &&
+      !search_.handshake_advice.empty()) {
     machine_.refuse(now(), search_.handshake_advice);
   }
   if (auto stack = machine_.stack_request() ? stack_.poll(now()) : std::nullopt) {
@@ -262,7 +264,9 @@ void Link::send_outbox() {
   frames.clear();
 }
 
-void Link::pump() { pump_until([] { return false; }); }
+void Link::pump() {
+  pump_until([] { return false; });
+}
 
 std::shared_ptr<const core::Completion> Link::start(proto::Contribution contribution) {
   require_usable();
@@ -270,7 +274,7 @@ std::shared_ptr<const core::Completion> Link::start(proto::Contribution contribu
   contribution.time = os::wall_time();
   Lock lock(mutex_);
   receive_until(lock,
-             [&] { return stopped_ || !machine_.rounds().outstanding(contribution.id.group); });
+                [&] { return stopped_ || !machine_.rounds().outstanding(contribution.id.group); });
   require_usable();
   // The chief will fetch it, perhaps while no caller waits.
   if (contribution.payload.size() > limits::inline_payload_bytes) hurry();

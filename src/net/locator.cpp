@@ -19,14 +19,17 @@ std::optional<Address> master_address(int port) {
 
 std::optional<Address> meeting_point_of(const Placement& placement) {
   constexpr int default_port = 29650;
-  if (placement.spread == Placement::Spread::one_host || !os::variable("GATHERD_TOKEN")) return std::nullopt;
+  if (placement.spread == Placement::Spread::one_host || !os::variable("GATHERD_TOKEN"))
+    return std::nullopt;
   const int port = integer_variable("GATHERD_PORT").value_or(default_port);
-  if (port < 1 || port > 65535) throw InvalidArgument(fmt::format("GATHERD_PORT is {}, and must be from 1 to 65535", port));
+  if (port < 1 || port > 65535)
+    throw InvalidArgument(fmt::format("GATHERD_PORT is {}, and must be from 1 to 65535", port));
   return master_address(port);
 }
 
 bool may_span_hosts(const Placement& placement) {
-  if (placement.spread != Placement::Spread::unknown) return placement.spread == Placement::Spread::several_hosts;
+  if (placement.spread != Placement::Spread::unknown)
+    return placement.spread == Placement::Spread::several_hosts;
   const auto master = master_address(0);
   return master && !master->is_loopback();
 }
@@ -48,14 +51,16 @@ bool has_standalone_chief(const std::string& dir) {
 
 Locator::Locator(const ConnectOptions& options, const Placement& placement,
                  const std::string& installed_program, const std::string& meeting_point) {
-  const std::string address = options.address.empty() ? os::variable("GATHERD_ADDRESS").value_or("") : options.address;
+  const std::string address =
+      options.address.empty() ? os::variable("GATHERD_ADDRESS").value_or("") : options.address;
   if (!address.empty()) {
     address_ = chief_address(address);
     return;
   }
   std::string dir = options.dir.empty() ? os::variable("GATHERD_DIR").value_or("") : options.dir;
   if (dir.find('\0') != std::string::npos) throw InvalidArgument("dir has a NUL character");
-  const auto meeting = meeting_point.empty() ? meeting_point_of(placement) : chief_address(meeting_point);
+  const auto meeting =
+      meeting_point.empty() ? meeting_point_of(placement) : chief_address(meeting_point);
   if (meeting && placement.rank != 0 && !has_standalone_chief(dir)) {
     address_ = meeting;
     return;
@@ -71,7 +76,8 @@ Locator::Locator(const ConnectOptions& options, const Placement& placement,
   }
   dir_ = os::absolute_path(dir);
   if (placement.rank != 0) return;
-  const auto reached_at = spans_hosts ? master_address(0).value_or(Address::parse("tcp://*:0")) : meeting;
+  const auto reached_at =
+      spans_hosts ? master_address(0).value_or(Address::parse("tcp://*:0")) : meeting;
   starter_.emplace(dir_, installed_program, reached_at ? listening_address(*reached_at) : "");
 }
 
@@ -87,7 +93,9 @@ Search Locator::search(bool was_admitted) {
 
 void Locator::start_chief_if_due(bool was_admitted) {
   // A chief that someone else started is theirs to restart.
-  if (!starter_ || (was_admitted && !started_chief_) || os::now() < next_start_ || os::has_chief(dir_)) return;
+  if (!starter_ || (was_admitted && !started_chief_) || os::now() < next_start_ ||
+      os::has_chief(dir_))
+    return;
   next_start_ = os::now() + (was_admitted ? 1s : 100ms);
   starter_->start();
   started_chief_ = true;

@@ -29,11 +29,12 @@ struct Family {
 constexpr Family own_family{"GATHERD_RANK", "GATHERD_WORLD_SIZE"};
 
 /// The innermost first: under `srun torchrun` all local workers share one SLURM_PROCID.
-constexpr std::array<Family, 5> launchers = {{{"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"},
-                                              {"HOROVOD_RANK", "HOROVOD_SIZE", "HOROVOD_LOCAL_SIZE"},
-                                              {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"},
-                                              {"PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"},
-                                              {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", nullptr, true}}};
+constexpr std::array<Family, 5> launchers = {
+    {{"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"},
+     {"HOROVOD_RANK", "HOROVOD_SIZE", "HOROVOD_LOCAL_SIZE"},
+     {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"},
+     {"PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"},
+     {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", nullptr, true}}};
 
 /// What one source knows, which may be only a half.
 struct Claim {
@@ -66,7 +67,8 @@ Claim tf_config_claim(const std::string& text) {
       }
       size += static_cast<std::int32_t>(cluster.list(type).size());
       for (const Value& task_address : cluster.list(type)) {
-        if (const auto* name = task_address.get_if<std::string>()) hosts.insert(name->substr(0, name->rfind(':')));
+        if (const auto* name = task_address.get_if<std::string>())
+          hosts.insert(name->substr(0, name->rfind(':')));
       }
     }
     if (!claim.rank) throw proto::Malformed("only a chief or a worker task has a rank");
@@ -108,7 +110,9 @@ Spread spread_of(std::int32_t world_size) {
 std::optional<std::string> unique_launch_id() {
   if (auto job = os::variable("GATHERD_JOB")) return clip(*job, limits::name_bytes);
   if (auto run = os::variable("TORCHELASTIC_RUN_ID")) return *run == "none" ? std::nullopt : run;
-  if (auto pmix = os::variable("PMIX_NAMESPACE")) return pmix;
+  // A process that starts MPI by itself, as importing mpi4py does, gets a namespace of its own.
+  if (auto pmix = os::variable("PMIX_NAMESPACE"); pmix && os::variable("OMPI_COMM_WORLD_SIZE"))
+    return pmix;
   const auto slurm_job = os::variable("SLURM_JOB_ID");
   const auto slurm_step = os::variable("SLURM_STEP_ID");
   if (!slurm_job || !slurm_step) return std::nullopt;
@@ -162,8 +166,10 @@ Placement find_placement(const ConnectOptions& options, const std::optional<Plac
         *claim.rank, *claim.size, claim.source, limits::world_size));
   }
   const auto unique = unique_launch_id();
-  return {*claim.rank, *claim.size, claim.source, unique.value_or(rendezvous_id()), unique.has_value(),
-          claim.spread != Spread::unknown ? claim.spread : spread_of(*claim.size)};
+  return {
+      *claim.rank,        *claim.size,
+      claim.source,       unique.value_or(rendezvous_id()),
+      unique.has_value(), claim.spread != Spread::unknown ? claim.spread : spread_of(*claim.size)};
 }
 
 }  // namespace gatherd::net

@@ -163,9 +163,10 @@ void Router::send(const std::string& peer, const Bytes& frame) {
 
 bool Router::wait(std::chrono::milliseconds timeout, int other_descriptor) {
   // zmq_poll would ask each socket for its state before and after, with a system call each time.
-  std::array<pollfd, 3> sources = {{{sockets_->router.get(zmq::sockopt::fd), POLLIN, 0},
-                                    {other_descriptor, POLLIN, 0},
-                                    {sockets_->monitor ? sockets_->authenticator.get(zmq::sockopt::fd) : -1, POLLIN, 0}}};
+  std::array<pollfd, 3> sources = {
+      {{sockets_->router.get(zmq::sockopt::fd), POLLIN, 0},
+       {other_descriptor, POLLIN, 0},
+       {sockets_->monitor ? sockets_->authenticator.get(zmq::sockopt::fd) : -1, POLLIN, 0}}};
   poll(sources.data(), sources.size(), static_cast<int>(timeout.count()));
   if (sources[2].revents != 0) sockets_->authenticate();
   return sources[1].revents != 0;

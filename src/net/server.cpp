@@ -109,7 +109,8 @@ void Server::carry_out_effects() {
   }
   core::Effects& effects = machine_.effects();
   for (const auto& [viewer, query] : std::exchange(effects.excerpt_queries, {})) {
-    if (!recorder_->ask_for_excerpt(viewer, query)) effects.send(viewer, proto::Refusal{"it is hosted by a program, and keeps no record"});
+    if (!recorder_->ask_for_excerpt(viewer, query))
+      effects.send(viewer, proto::Refusal{"it is hosted by a program, and keeps no record"});
   }
   for (const auto& [peer, frame] : effects.sends) router_.send(peer, frame);
   effects.sends.clear();

@@ -31,7 +31,9 @@ class Recorder {
   virtual std::vector<std::string> take_complaints() { return {}; }
 
   /// False if it keeps no files. Otherwise a later `take_excerpts` may have the answer.
-  virtual bool ask_for_excerpt(const core::Peer& /*viewer*/, const proto::ExcerptQuery& /*query*/) { return false; }
+  virtual bool ask_for_excerpt(const core::Peer& /*viewer*/, const proto::ExcerptQuery& /*query*/) {
+    return false;
+  }
   virtual std::vector<core::Effects::Send> take_excerpts() { return {}; }
 
   /// Rung when `progress` has changed or there are excerpts. Null if neither happens later.

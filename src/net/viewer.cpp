@@ -35,7 +35,8 @@ Value Viewer::ask(proto::ExcerptQuery query, core::Duration timeout) {
 
 void Viewer::search() {
   Search found = address_ ? search_.at_address(*address_) : search_.in_directory(dir_);
-  if (found.endpoint && (!dealer_ || found.endpoint != found_.endpoint)) dealer_ = std::make_unique<Dealer>(*found.endpoint);
+  if (found.endpoint && (!dealer_ || found.endpoint != found_.endpoint))
+    dealer_ = std::make_unique<Dealer>(*found.endpoint);
   found_ = std::move(found);
 }
 
@@ -59,11 +60,14 @@ Value Viewer::exchange(const proto::Message& query, core::Duration timeout) {
 }
 
 std::optional<Value> Viewer::receive() {
-  if (dealer_->take_handshake_failure() && !was_answered_ && !found_.handshake_advice.empty()) throw Refused(found_.handshake_advice);
+  if (dealer_->take_handshake_failure() && !was_answered_ && !found_.handshake_advice.empty())
+    throw Refused(found_.handshake_advice);
   while (const auto frame = dealer_->receive()) {
     const proto::Message message = proto::decode(*frame);
-    if (const auto* refusal = std::get_if<proto::Refusal>(&message)) throw Refused("the chief refused: " + printable(refusal->reason));
-    if (const auto* report = std::get_if<proto::Report>(&message); report != nullptr && report->id == last_id_) {
+    if (const auto* refusal = std::get_if<proto::Refusal>(&message))
+      throw Refused("the chief refused: " + printable(refusal->reason));
+    if (const auto* report = std::get_if<proto::Report>(&message);
+        report != nullptr && report->id == last_id_) {
       was_answered_ = true;
       return proto::decode_value(report->content);
     }

@@ -77,7 +77,9 @@ Descriptor open_if_present(const std::string& path) {
   return file;
 }
 
-std::uint64_t size_of(const Descriptor& file) { return static_cast<std::uint64_t>(examine(file).st_size); }
+std::uint64_t size_of(const Descriptor& file) {
+  return static_cast<std::uint64_t>(examine(file).st_size);
+}
 
 std::uint64_t identity_of(const Descriptor& file) { return examine(file).st_ino; }
 

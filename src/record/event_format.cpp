@@ -40,7 +40,8 @@ std::uint32_t masked_crc(std::string_view bytes) {
 #pragma GCC unroll 8
     for (std::size_t i = 0; i < 8; ++i) crc ^= crc_tables[7 - i][(word >> (8 * i)) & 0xFFU];
   }
-  for (const char byte : bytes) crc = (crc >> 8U) ^ crc_tables[0][(crc ^ static_cast<unsigned char>(byte)) & 0xFFU];
+  for (const char byte : bytes)
+    crc = (crc >> 8U) ^ crc_tables[0][(crc ^ static_cast<unsigned char>(byte)) & 0xFFU];
   return std::rotr(~crc, 15) + 0xA282EAD8;
 }
 
@@ -55,7 +56,8 @@ void append_varint(std::string& out, char field, std::uint64_t number) {
   out += static_cast<char>(number);
 }
 
-void append_event(std::string& file, double time, std::int64_t step, char field, std::string_view content) {
+void append_event(std::string& file, double time, std::int64_t step, char field,
+                  std::string_view content) {
   std::string event(1, event_time);
   event.reserve(content.size() + 32);
   append_fixed(event, time);
@@ -72,9 +74,12 @@ void append_event(std::string& file, double time, std::int64_t step, char field,
 
 // Under version 1 a step that goes back erases the later points of its own tags. Under version 2
 // the Python loader would keep them, or else erase those of every phase.
-void append_version(std::string& file, double time) { append_event(file, time, 0, event_version, "brain.Event:1"); }
+void append_version(std::string& file, double time) {
+  append_event(file, time, 0, event_version, "brain.Event:1");
+}
 
-void append_scalar(std::string& values, std::string_view tag_prefix, std::string_view key, double value) {
+void append_scalar(std::string& values, std::string_view tag_prefix, std::string_view key,
+                   double value) {
   const std::size_t tag_size = tag_prefix.size() + key.size();
   const std::size_t size_bytes = (std::bit_width(tag_size | 1U) + 6) / 7;
   append_varint(values, summary_value, 1 + size_bytes + tag_size + 1 + sizeof(float));

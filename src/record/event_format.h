@@ -12,7 +12,8 @@ namespace gatherd::record::events {
 void append_version(std::string& file, double time);
 
 /// Appends one point to the encoded `values` of a summary.
-void append_scalar(std::string& values, std::string_view tag_prefix, std::string_view key, double value);
+void append_scalar(std::string& values, std::string_view tag_prefix, std::string_view key,
+                   double value);
 
 /// Appends a record with that summary.
 void append_summary(std::string& file, double time, std::int64_t step, std::string_view values);

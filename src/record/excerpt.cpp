@@ -16,15 +16,19 @@ std::vector<os::Descriptor> open_generations(const std::string& dir, bool of_log
   std::vector<os::Descriptor> files;
   for (int age = 0; age <= (of_log ? older_log_files : 0); ++age) {
     os::Descriptor file = os::open_if_present(of_log ? log_path(dir, age) : rows_path(dir));
-    if (file && std::ranges::count(files, os::identity_of(file), os::identity_of) == 0) files.push_back(std::move(file));
+    if (file && std::ranges::count(files, os::identity_of(file), os::identity_of) == 0)
+      files.push_back(std::move(file));
   }
   return files;
 }
 
 /// A row starts with a brace, and an entry of the log, which may have several lines, with its date.
-bool starts_entry(char first, bool of_log) { return of_log ? first >= '0' && first <= '9' : first == '{'; }
+bool starts_entry(char first, bool of_log) {
+  return of_log ? first >= '0' && first <= '9' : first == '{';
+}
 
-proto::FilePosition start_of_last(const std::vector<os::Descriptor>& files, std::int64_t entries, bool of_log) {
+proto::FilePosition start_of_last(const std::vector<os::Descriptor>& files, std::int64_t entries,
+                                  bool of_log) {
   for (const os::Descriptor& file : files) {
     char following = '\0';
     for (std::uint64_t end = os::size_of(file); end > 0;) {
@@ -32,11 +36,13 @@ proto::FilePosition start_of_last(const std::vector<os::Descriptor>& files, std:
       const std::string block = os::read_at(file, start, end - start);
       for (std::size_t i = block.size(); i-- > 0; following = block[i]) {
         if (block[i] != '\n') continue;
-        if (entries == 0 || (starts_entry(following, of_log) && --entries == 0)) return {os::identity_of(file), start + i + 1};
+        if (entries == 0 || (starts_entry(following, of_log) && --entries == 0))
+          return {os::identity_of(file), start + i + 1};
       }
       end = start;
     }
-    if (entries == 0 || (starts_entry(following, of_log) && --entries == 0)) return {os::identity_of(file), 0};
+    if (entries == 0 || (starts_entry(following, of_log) && --entries == 0))
+      return {os::identity_of(file), 0};
   }
   return {};
 }
@@ -48,7 +54,8 @@ Excerpt read_lines(const os::Descriptor& file, std::uint64_t offset, bool to_the
   for (std::size_t size = excerpt_bytes;; size *= 2) {
     excerpt.lines = os::read_at(file, offset, std::min<std::uint64_t>(size, available));
     excerpt.at_end = available <= size;
-    const std::size_t whole = excerpt.at_end && to_the_end ? excerpt.lines.size() : excerpt.lines.rfind('\n') + 1;
+    const std::size_t whole =
+        excerpt.at_end && to_the_end ? excerpt.lines.size() : excerpt.lines.rfind('\n') + 1;
     if (whole == 0 && !excerpt.at_end && size < longest_line) continue;
     excerpt.next.offset += whole == 0 && !excerpt.at_end ? size : whole;
     excerpt.lines.resize(whole);
@@ -67,15 +74,20 @@ Dict Excerpt::to_dict() const {
 }
 
 Excerpt Excerpt::from_report(const Value& report) {
-  const auto number = [&](const char* key) { return static_cast<std::uint64_t>(report.at(key).as<std::int64_t>()); };
-  return {std::string(report.at("lines").as<Bytes>().view()), {number("file"), number("offset")},
-          report.at("at_end").as<bool>(), report.at("run_has_ended").as<bool>()};
+  const auto number = [&](const char* key) {
+    return static_cast<std::uint64_t>(report.at(key).as<std::int64_t>());
+  };
+  return {std::string(report.at("lines").as<Bytes>().view()),
+          {number("file"), number("offset")},
+          report.at("at_end").as<bool>(),
+          report.at("run_has_ended").as<bool>()};
 }
 
 Excerpt read_excerpt(const std::string& dir, const proto::ExcerptQuery& query) {
   const std::vector<os::Descriptor> files = open_generations(dir, query.of_log);
   if (files.empty()) return {.next = query.from};
-  proto::FilePosition from = query.last_entries ? start_of_last(files, *query.last_entries, query.of_log) : query.from;
+  proto::FilePosition from =
+      query.last_entries ? start_of_last(files, *query.last_entries, query.of_log) : query.from;
   auto file = std::ranges::find(files, from.file, os::identity_of);
   if (file == files.end() || from.offset > os::size_of(*file)) {
     file = files.end() - 1;

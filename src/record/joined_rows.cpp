@@ -13,7 +13,8 @@ namespace gatherd::record {
 namespace {
 
 /// The fields that say something about each key, and so follow the key's value.
-constexpr std::array<std::string_view, 5> keyed_fields = {"metrics", "nonfinite", "errors", "contributors", "per_rank"};
+constexpr std::array<std::string_view, 5> keyed_fields = {"metrics", "nonfinite", "errors",
+                                                          "contributors", "per_rank"};
 
 /// Takes the rows of one step, the one that counts most first.
 class Join {
@@ -21,7 +22,8 @@ class Join {
   void add(const Dict& row) {
     if (head_.empty()) {
       for (const auto& [field, value] : row) {
-        if (std::ranges::count(keyed_fields, field.as<std::string>()) == 0) head_.append(field, value);
+        if (std::ranges::count(keyed_fields, field.as<std::string>()) == 0)
+          head_.append(field, value);
       }
     }
     ++rows_;
@@ -54,7 +56,8 @@ class Join {
     const auto [place, is_new] = places_.try_emplace(name, keys_.size());
     if (is_new) keys_.push_back({name, rows_});
     Key& key = keys_[place->second];
-    if (field == 0 && !value.is<None>() && key.fields[0].value_or(none).is<None>()) key = {name, rows_};
+    if (field == 0 && !value.is<None>() && key.fields[0].value_or(none).is<None>())
+      key = {name, rows_};
     if (key.from_row == rows_) key.fields[field] = value;
   }
 
@@ -75,14 +78,18 @@ JoinedRows::JoinedRows(const std::string& dir, const std::function<void(const Di
     if (!parsed) continue;
     const auto& row = parsed->as<Dict>();
     inspect(row);
-    const auto is = [&](const char* field, const Value& value) { return row.find(field) != nullptr && row.at(field) == value; };
+    const auto is = [&](const char* field, const Value& value) {
+      return row.find(field) != nullptr && row.at(field) == value;
+    };
     const Value* group = row.find("group");
-    const std::string name = proto::to_json(List{row.at("phase"), group != nullptr ? *group : Value()});
+    const std::string name =
+        proto::to_json(List{row.at("phase"), group != nullptr ? *group : Value()});
     const std::uint64_t offset = reader.offset_of(*line);
     const bool late = is("late", true);
     index_.add({.series = series.try_emplace(name, series.size()).first->second,
                 .step = row.at("step").as<std::int64_t>(),
-                .precedence = (-4 * row.at("attempt").as<std::int64_t>()) + (late ? 2 : 0) + (is("source", "reduce") ? 0 : 1),
+                .precedence = (-4 * row.at("attempt").as<std::int64_t>()) + (late ? 2 : 0) +
+                              (is("source", "reduce") ? 0 : 1),
                 .tie_break = (late ? 1 : -1) * static_cast<std::int64_t>(offset),
                 .offset = offset,
                 .size = line->size()});
@@ -101,7 +108,9 @@ std::optional<Dict> JoinedRows::next() {
   const RowIndex::Entry first = *upcoming_;
   const auto take_next = [&] {
     upcoming_ = index_.next();
-    return upcoming_ && upcoming_->series == first.series && upcoming_->step == first.step ? upcoming_ : std::nullopt;
+    return upcoming_ && upcoming_->series == first.series && upcoming_->step == first.step
+               ? upcoming_
+               : std::nullopt;
   };
   auto other = take_next();
   if (!other) return read(first);

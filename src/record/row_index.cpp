@@ -15,8 +15,10 @@ void RowIndex::add(const Entry& entry) {
 void RowIndex::spill() {
   std::ranges::sort(unsorted_);
   if (!file_) file_ = os::temporary_file();
-  const std::string_view bytes(reinterpret_cast<const char*>(unsorted_.data()), unsorted_.size() * sizeof(Entry));
-  if (os::write_fully(file_.get(), bytes) != bytes.size()) os::throw_failure("write a temporary file in TMPDIR", "");
+  const std::string_view bytes(reinterpret_cast<const char*>(unsorted_.data()),
+                               unsorted_.size() * sizeof(Entry));
+  if (os::write_fully(file_.get(), bytes) != bytes.size())
+    os::throw_failure("write a temporary file in TMPDIR", "");
   const std::uint64_t start = runs_.empty() ? 0 : runs_.back().end;
   runs_.push_back({start, start + bytes.size(), {}});
   unsorted_.clear();
@@ -34,7 +36,9 @@ void RowIndex::read_ahead(Run& run) const {
 }
 
 std::optional<RowIndex::Entry> RowIndex::next() {
-  const auto comes_later = [](const Run& a, const Run& b) { return a.ahead.back() > b.ahead.back(); };
+  const auto comes_later = [](const Run& a, const Run& b) {
+    return a.ahead.back() > b.ahead.back();
+  };
   if (!std::exchange(reading_, true) && !unsorted_.empty()) {
     std::ranges::sort(unsorted_, std::greater());
     runs_.push_back({0, 0, std::move(unsorted_)});

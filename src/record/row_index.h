@@ -25,7 +25,8 @@ class RowIndex {
     friend auto operator<=>(const Entry&, const Entry&) = default;
   };
 
-  explicit RowIndex(std::size_t entries_in_memory = std::size_t{1} << 18U) : entries_in_memory_(entries_in_memory) {}
+  explicit RowIndex(std::size_t entries_in_memory = std::size_t{1} << 18U)
+      : entries_in_memory_(entries_in_memory) {}
 
   void add(const Entry& entry);
   /// In rising order. Nothing may be added once this was called.

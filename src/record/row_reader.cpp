@@ -12,10 +12,10 @@ std::optional<Value> parse_row(std::string_view line) {
   try {
     Value row = proto::parse_json(line);
     const proto::JsonFields fields(row);
-    const bool sound = fields.number("time") >= 0 &&
-                       fields.integer("attempt", 0, INT32_MAX - 1) >= 0 &&
-                       fields.integer("step") >= 0 && fields.has("phase") && row.at("phase").is<std::string>() &&
-                       fields.has("metrics") && row.at("metrics").is<Dict>();
+    const bool sound =
+        fields.number("time") >= 0 && fields.integer("attempt", 0, INT32_MAX - 1) >= 0 &&
+        fields.integer("step") >= 0 && fields.has("phase") && row.at("phase").is<std::string>() &&
+        fields.has("metrics") && row.at("metrics").is<Dict>();
     return sound ? std::optional(std::move(row)) : std::nullopt;
   } catch (const proto::Malformed&) {
     return std::nullopt;
@@ -37,7 +37,8 @@ std::string group_label(const Dict& row) {
     if (key == "name" && value.is<std::string>()) label = value.as<std::string>();
     if (key != "ranks" || !value.is<List>()) continue;
     for (const Value& rank : value.as<List>()) {
-      if (rank.is<std::int64_t>()) members.push_back(static_cast<Rank>(rank.as<std::int64_t>() % limits::world_size));
+      if (rank.is<std::int64_t>())
+        members.push_back(static_cast<Rank>(rank.as<std::int64_t>() % limits::world_size));
     }
   }
   if (members.empty()) return label;
@@ -49,7 +50,8 @@ std::string series_prefix(const Dict& row) {
   return row.at("phase").as<std::string>() + (group.empty() ? "/" : "/" + group + "/");
 }
 
-RowReader::RowReader(std::string dir, bool follow) : dir_(std::move(dir)), end_(dir_), ending_(!follow) {
+RowReader::RowReader(std::string dir, bool follow)
+    : dir_(std::move(dir)), end_(dir_), ending_(!follow) {
   if (!follow || os::open_if_present(rows_path(dir_))) require_run(dir_);
 }
 

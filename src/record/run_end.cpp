@@ -13,7 +13,8 @@ namespace gatherd::record {
 
 void require_run(const std::string& dir) {
   if (!os::open_if_present(rows_path(dir))) {
-    throw Error(fmt::format("\"{}\" is not a run directory: it has no metrics.jsonl", printable(dir)));
+    throw Error(
+        fmt::format("\"{}\" is not a run directory: it has no metrics.jsonl", printable(dir)));
   }
   RunFile::read_unless_damaged(dir);  // Refuses a later format.
 }
@@ -28,8 +29,8 @@ bool RunEnd::has_come() {
   if (os::now() - *without_chief_since_ > time_to_restart) return true;
   const auto run = RunFile::read_unless_damaged(dir_);
   return run && std::ranges::none_of(run->history.attempts, [](const auto& entry) {
-    return entry.second.header.outcome == core::AttemptOutcome::running;
-  });
+           return entry.second.header.outcome == core::AttemptOutcome::running;
+         });
 }
 
 }  // namespace gatherd::record

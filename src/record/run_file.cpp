@@ -52,7 +52,8 @@ Dict describe(std::size_t rank, const core::SeatRecord& seat) {
   if (seat.state == core::SeatState::never_seen) return object;
   if (!seat.failure.empty()) object.append("failure", seat.failure);
   if (!seat.last_call.empty()) object.append("last_call", seat.last_call);
-  if (seat.last_call_time > 0) object.append("last_call_time", std::round(seat.last_call_time * 1000) / 1000);
+  if (seat.last_call_time > 0)
+    object.append("last_call_time", std::round(seat.last_call_time * 1000) / 1000);
   for (const auto& [key, value] : seat.progress()) {
     if (value != 0 && value != Dict()) object.append(key, value);
   }

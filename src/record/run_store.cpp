@@ -83,9 +83,11 @@ void RunStore::recover_rows() {
 }
 
 void RunStore::add(const core::RecordUpdate& update) {
-  run_file_changed_ = run_file_changed_ || !update.attempts.empty() || std::ranges::any_of(update.seats, [&](const auto& change) {
-    return change.seat.state != history().attempts.at(change.attempt).seats.at(change.rank).state;
-  });
+  run_file_changed_ = run_file_changed_ || !update.attempts.empty() ||
+                      std::ranges::any_of(update.seats, [&](const auto& change) {
+                        return change.seat.state !=
+                               history().attempts.at(change.attempt).seats.at(change.rank).state;
+                      });
   run_file_outdated_ = run_file_outdated_ || !update.seats.empty();
   run_file_.apply(update, os::wall_time());
   marks_changed_ = marks_changed_ || !update.marks.empty();

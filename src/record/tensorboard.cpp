@@ -22,7 +22,8 @@ std::string next_event_file(const std::string& dir) {
   for (const auto& entry : std::filesystem::directory_iterator(dir, ignored)) {
     const std::string name = entry.path().filename();
     std::uint32_t earlier = 0;
-    if (name.starts_with(prefix)) std::from_chars(name.data() + prefix.size(), name.data() + name.size(), earlier);
+    if (name.starts_with(prefix))
+      std::from_chars(name.data() + prefix.size(), name.data() + name.size(), earlier);
     seconds = std::max(seconds, std::int64_t{earlier} + 1);
   }
   return fmt::format("{}/{}{:010}.gatherd", dir, prefix, seconds);
@@ -61,7 +62,8 @@ void TensorBoard::add(const Dict& row) {
     attempt_is_inherited_ = false;
   }
   const std::string prefix = series_prefix(row);
-  if (tags_.size() == most_prefixes && !tags_.contains(prefix)) return report(fmt::format("there are over {} phases and groups", most_prefixes));
+  if (tags_.size() == most_prefixes && !tags_.contains(prefix))
+    return report(fmt::format("there are over {} phases and groups", most_prefixes));
   Tags& tags = tags_[prefix];
 
   const auto step = row.at("step").as<std::int64_t>();

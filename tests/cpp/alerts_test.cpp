@@ -12,12 +12,15 @@ std::size_t occurrences(const std::string& text, std::string_view part) {
   return count;
 }
 
-proto::Partial timed(double seconds) { return {.reducer = proto::Reducer::timer, .state = proto::Cell{.weight = 1, .value = seconds}}; }
+proto::Partial timed(double seconds) {
+  return {.reducer = proto::Reducer::timer, .state = proto::Cell{.weight = 1, .value = seconds}};
+}
 
 template <class Values>
 void train_steps(Simulation& job, std::int64_t first, std::int64_t count, Values values_of) {
   for (std::int64_t step = first; step < first + count; ++step) {
-    for (Rank rank = 0; rank < job.options().world_size; ++rank) job.worker(rank).log(values_of(rank, step), step, true);
+    for (Rank rank = 0; rank < job.options().world_size; ++rank)
+      job.worker(rank).log(values_of(rank, step), step, true);
     job.run_for(200ms);
   }
 }
@@ -28,13 +31,18 @@ TEST_CASE("a rank that stays slow is named once, and those who wait for it are n
   for (const std::int32_t world_size : {2, 3, 4, 8}) {
     Simulation job({.world_size = world_size});
     train_steps(job, 0, 100, [](Rank rank, std::int64_t) -> NamedPartials {
-      return {{"timer/data", timed(rank == 1 ? 0.05 : 0.01)}, {"timer/backward", timed(rank == 1 ? 0.1 : 0.14)}};
+      return {{"timer/data", timed(rank == 1 ? 0.05 : 0.01)},
+              {"timer/backward", timed(rank == 1 ? 0.1 : 0.14)}};
     });
     CHECK(occurrences(job.chief_log(), "straggler") == 1);
-    CHECK(contains(job.chief_log(), R"(rank 1 (host, pid 3) is a straggler: it stays slower in "timer/data", at 50.0 ms against its peers' 10.0 ms)"));
+    CHECK(contains(
+        job.chief_log(),
+        R"(rank 1 (host, pid 3) is a straggler: it stays slower in "timer/data", at 50.0 ms against its peers' 10.0 ms)"));
     CHECK(job.rows().at(0).at("metrics").at("timer/data/slowest_rank") == 1);
     CHECK(job.chief()->status(job.now()).stragglers.size() == 1);
-    train_steps(job, 100, 20, [](Rank, std::int64_t) -> NamedPartials { return {{"timer/data", timed(0.01)}, {"timer/backward", timed(0.1)}}; });
+    train_steps(job, 100, 20, [](Rank, std::int64_t) -> NamedPartials {
+      return {{"timer/data", timed(0.01)}, {"timer/backward", timed(0.1)}};
+    });
     CHECK(job.chief()->status(job.now()).stragglers.empty());
   }
 }
@@ -58,7 +66,8 @@ TEST_CASE("a key's first NaN is told once, also after an infinity") {
     return {{"loss", number(rank == 2 && step >= 3 ? odd : 1)}};
   });
   CHECK(occurrences(job.chief_log(), "for the first time") == 2);
-  CHECK(contains(job.chief_log(), R"("loss" is NaN for the first time, at step 5 of phase "train", on rank 2)"));
+  CHECK(contains(job.chief_log(),
+                 R"("loss" is NaN for the first time, at step 5 of phase "train", on rank 2)"));
 }
 
 TEST_CASE("a stall is told once, and a pause that the job has come out of is not unusual") {

@@ -104,7 +104,8 @@ std::string hex(std::string_view bytes) {
 }
 
 TEST_CASE("the encoder writes the golden bytes") {
-  std::istringstream file(os::read_file(GATHERD_SOURCE_DIR "/proto/golden.txt", 1 << 20).value_or(""));
+  std::istringstream file(
+      os::read_file(GATHERD_SOURCE_DIR "/proto/golden.txt", 1 << 20).value_or(""));
   std::map<std::string, std::string> golden;
   for (std::string name, digits; file >> name >> digits;) golden[name] = digits;
   CHECK(golden.size() == samples().size());

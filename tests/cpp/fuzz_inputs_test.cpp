@@ -11,9 +11,13 @@ namespace {
 
 TEST_CASE("the fuzzers' kept inputs do no harm") {
   const std::map<std::string, void (*)(std::string_view)> targets = {
-      {"wire", fuzz::wire}, {"objects", fuzz::objects}, {"worker_lines", fuzz::worker_lines}, {"record_files", fuzz::record_files}};
+      {"wire", fuzz::wire},
+      {"objects", fuzz::objects},
+      {"worker_lines", fuzz::worker_lines},
+      {"record_files", fuzz::record_files}};
   for (const auto& target : targets) {
-    for (const auto& file : std::filesystem::directory_iterator(GATHERD_SOURCE_DIR "/tests/fuzz/inputs/" + target.first)) {
+    for (const auto& file : std::filesystem::directory_iterator(
+             GATHERD_SOURCE_DIR "/tests/fuzz/inputs/" + target.first)) {
       INFO(file.path());
       CHECK_NOTHROW(target.second(os::read_file(file.path(), SIZE_MAX).value_or("")));
     }

@@ -13,12 +13,16 @@ int main() try {
   const int tokens = 8;
   const int step = 0;
 
-auto worker = gatherd::Worker::connect({.dir = "runs/exp1"});
-gatherd::TensorView grad{.data = gradient, .dtype = gatherd::DType::bf16, .shape = {n},
-                         .device = device, .stream = stream};
-worker.log({{"loss", gatherd::mean(loss, {.weight = tokens})}, {"grad", gatherd::norm(grad)}}, step);
-double acc = worker.reduce({{"acc", 0.9}}, {.step = step, .phase = "val"}).at("acc").number();
-auto pending = worker.allgather(gatherd::async_op, gatherd::List{1, "a"});
+  auto worker = gatherd::Worker::connect({.dir = "runs/exp1"});
+  gatherd::TensorView grad{.data = gradient,
+                           .dtype = gatherd::DType::bf16,
+                           .shape = {n},
+                           .device = device,
+                           .stream = stream};
+  worker.log({{"loss", gatherd::mean(loss, {.weight = tokens})}, {"grad", gatherd::norm(grad)}},
+             step);
+  double acc = worker.reduce({{"acc", 0.9}}, {.step = step, .phase = "val"}).at("acc").number();
+  auto pending = worker.allgather(gatherd::async_op, gatherd::List{1, "a"});
 
   return acc == 0.9 && pending.wait().size() == 1 ? 0 : 1;
 } catch (const std::exception&) {

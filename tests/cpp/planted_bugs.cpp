@@ -5,7 +5,8 @@
 namespace gatherd::test {
 
 void plant_in_effects(Bug bug, const core::Peer& peer, const Bytes& frame, core::Effects& effects) {
-  if (bug == Bug::chief_leaves_out_a_rank && !effects.gathers.empty() && effects.gathers.back().ranks.size() > 1) {
+  if (bug == Bug::chief_leaves_out_a_rank && !effects.gathers.empty() &&
+      effects.gathers.back().ranks.size() > 1) {
     effects.gathers.back().payloads.back() = {};
   }
   if (bug != Bug::chief_acks_before_all_have_come) return;
@@ -19,9 +20,11 @@ void plant_in_effects(Bug bug, const core::Peer& peer, const Bytes& frame, core:
 Bytes plant_in_frame(Bug bug, Rank rank, const Bytes& frame) {
   if (bug == Bug::nothing) return frame;
   proto::Message message = proto::decode(frame);
-  if (bug == Bug::chief_never_says_farewell && std::holds_alternative<proto::Farewell>(message)) return {};
+  if (bug == Bug::chief_never_says_farewell && std::holds_alternative<proto::Farewell>(message))
+    return {};
   auto* ack = std::get_if<proto::Ack>(&message);
-  if (bug == Bug::chief_tells_one_rank_another_outcome && rank == 1 && ack != nullptr && ack->id.group != proto::log_group) {
+  if (bug == Bug::chief_tells_one_rank_another_outcome && rank == 1 && ack != nullptr &&
+      ack->id.group != proto::log_group) {
     ack->failure = {.kind = proto::FailureKind::timeout};
   }
   return proto::encode(message);

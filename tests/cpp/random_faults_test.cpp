@@ -68,7 +68,8 @@ class FaultyJob {
                          .max_log_bytes = random() % 4 == 0 ? 4096U : limits::mib},
             .worker_log_bytes = random() % 4 == 0 ? 1024U : limits::mib,
             .seed = seed,
-            .longest_delay = std::chrono::milliseconds(random() % 150), .bug = bug};
+            .longest_delay = std::chrono::milliseconds(random() % 150),
+            .bug = bug};
   }
 
   [[nodiscard]] std::size_t size() const {

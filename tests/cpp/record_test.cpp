@@ -41,7 +41,9 @@ TEST_CASE("the row index sorts more entries than it keeps in memory") {
     RowIndex index(300);
     std::mt19937_64 random(count);
     std::vector<RowIndex::Entry> expected;
-    for (std::size_t i = 0; i < count; ++i) index.add(expected.emplace_back(RowIndex::Entry{random() % 3, static_cast<std::int64_t>(random() % 99), 0, 0, i, 1}));
+    for (std::size_t i = 0; i < count; ++i)
+      index.add(expected.emplace_back(
+          RowIndex::Entry{random() % 3, static_cast<std::int64_t>(random() % 99), 0, 0, i, 1}));
     std::ranges::sort(expected);
     std::vector<RowIndex::Entry> sorted;
     while (const auto entry = index.next()) sorted.push_back(*entry);
@@ -54,7 +56,8 @@ TEST_CASE("excerpts follow the log through its rotations, and count entries and 
   const std::string& dir = scratch.path();
   const auto rotate_and_write = [&](std::string_view text) {
     std::error_code absent;
-    for (int age = older_log_files; age > 0; --age) std::filesystem::rename(log_path(dir, age - 1), log_path(dir, age), absent);
+    for (int age = older_log_files; age > 0; --age)
+      std::filesystem::rename(log_path(dir, age - 1), log_path(dir, age), absent);
     os::replace_file(log_path(dir), text);
   };
   proto::ExcerptQuery query{.of_log = true};

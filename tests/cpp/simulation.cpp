@@ -15,7 +15,9 @@ SimulatedWorker::SimulatedWorker(Simulation& job, Rank own_rank, std::int64_t ow
                      .world_size = job.options().world_size,
                      .incarnation = std::to_string(pid),
                      .process = {.host = "host", .pid = pid}},
-           .log_bytes = job.options().bug == Bug::worker_ignores_its_limit ? SIZE_MAX : job.options().worker_log_bytes,
+           .log_bytes = job.options().bug == Bug::worker_ignores_its_limit
+                            ? SIZE_MAX
+                            : job.options().worker_log_bytes,
            .has_ended = [&job](const proto::Process& process) { return job.has_ended(process); }}),
       job_(job) {
   reconnect();
@@ -127,7 +129,8 @@ void Simulation::step() {
   for (; !unwritten_.empty() && !faults.disk_hangs; unwritten_.pop_front()) {
     history_.apply(unwritten_.front());
     for (const core::Row& row : unwritten_.front().rows) rows_.push_back(*row);
-    if (options_.bug == Bug::disk_confirms_a_lost_row && rows_.size() == 5) rows_.back() = {{"late", true}, {"metrics", Dict()}};
+    if (options_.bug == Bug::disk_confirms_a_lost_row && rows_.size() == 5)
+      rows_.back() = {{"late", true}, {"metrics", Dict()}};
     chief_->confirm(now_, unwritten_.front().ticket, unwritten_.front().ticket);
   }
   serve();
@@ -167,7 +170,8 @@ void Simulation::serve() {
     const auto connection = connections_.find(peer);
     if (connection == connections_.end()) continue;
     const SimulatedWorker& receiver = *connection->second.worker;
-    send(receiver, connection->second.to_worker, plant_in_frame(options_.bug, receiver.rank, frame));
+    send(receiver, connection->second.to_worker,
+         plant_in_frame(options_.bug, receiver.rank, frame));
   }
   for (const core::Event& event : std::exchange(effects.events, {}))
     chief_log_ += event.text + "\n";

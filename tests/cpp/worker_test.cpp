@@ -52,9 +52,11 @@ TEST_CASE("a viewer gets a hosted chief's status, and is told why a C++ rank has
   net::Viewer viewer = net::Viewer::at_address(chief.options().address);
   const std::chrono::seconds timeout(60);
   Value status = viewer.ask(proto::StatusQuery{.stacks = Stacks::ask_anew}, timeout);
-  while (status.as<Dict>().find("stacks") == nullptr) status = viewer.ask(proto::StatusQuery{.stacks = Stacks::collect}, timeout);
+  while (status.as<Dict>().find("stacks") == nullptr)
+    status = viewer.ask(proto::StatusQuery{.stacks = Stacks::collect}, timeout);
   CHECK(status.at("stacks").as<List>().at(0).at("problem") == "it is not a Python process");
-  CHECK(contains(error_text<Refused>([&] { viewer.ask(proto::ExcerptQuery{}, timeout); }), "keeps no record"));
+  CHECK(contains(error_text<Refused>([&] { viewer.ask(proto::ExcerptQuery{}, timeout); }),
+                 "keeps no record"));
 }
 
 TEST_CASE("log, an accumulator and reduce from C++") {

@@ -21,7 +21,8 @@ void export_rows(const std::string& dir) {
   cli::CsvTable table;
   table.add_group_column();
   record::JoinedRows rows(dir, [&](const Dict& row) {
-    for (const auto& [key, value] : row.at("metrics").as<Dict>()) table.add_key(key.as<std::string>());
+    for (const auto& [key, value] : row.at("metrics").as<Dict>())
+      table.add_key(key.as<std::string>());
   });
   require_inert(table.header());
   while (const auto row = rows.next()) {
@@ -49,7 +50,8 @@ void view(const std::string& dir) {
 void record_files(std::string_view input) {
   static const test::ScratchDirectory scratch;
   const std::string& dir = scratch.path();
-  for (const char* name : {"/metrics.jsonl", "/chief.log", "/run.json", "/chief.journal"}) os::replace_file(dir + name, input);
+  for (const char* name : {"/metrics.jsonl", "/chief.log", "/run.json", "/chief.journal"})
+    os::replace_file(dir + name, input);
   static_cast<void>(record::Journal(dir).read());
   try {
     record::require_run(dir);

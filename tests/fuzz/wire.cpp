@@ -14,7 +14,9 @@ class ChiefUnderFire {
  public:
   ChiefUnderFire() {
     for (const Rank rank : {0, 2}) {
-      take(rank, proto::encode(proto::Hello{.rank = rank, .world_size = 4, .incarnation = std::to_string(rank), .attempt = 1}));
+      take(rank,
+           proto::encode(proto::Hello{
+               .rank = rank, .world_size = 4, .incarnation = std::to_string(rank), .attempt = 1}));
     }
   }
 
@@ -34,24 +36,31 @@ class ChiefUnderFire {
  private:
   void serve() {
     core::Effects& effects = chief_.effects();
-    for (; !effects.gathers.empty(); effects.gathers.pop_front()) chief_.broadcast(effects.gathers.front(), core::combine(effects.gathers.front()));
+    for (; !effects.gathers.empty(); effects.gathers.pop_front())
+      chief_.broadcast(effects.gathers.front(), core::combine(effects.gathers.front()));
     if (const auto update = chief_.take_update()) {
       for (const core::Row& row : update->rows) proto::parse_json(proto::to_json(*row));
       chief_.confirm(now_, update->ticket, update->ticket);
     }
     for (const auto& [peer, frame] : std::exchange(effects.sends, {})) proto::decode(frame);
     for (const core::Event& event : std::exchange(effects.events, {})) {
-      require(event.text.find_first_of("\x1b\r") == std::string::npos, "a log line has a control character");
+      require(event.text.find_first_of("\x1b\r") == std::string::npos,
+              "a log line has a control character");
     }
   }
 
   core::Time now_;
-  core::ChiefMachine chief_{now_, {.world_size = 4, .max_round_bytes = limits::mib, .per_rank = {"l*"}}, {}, {}, [](const proto::Process&) { return false; }};
+  core::ChiefMachine chief_{now_,
+                            {.world_size = 4, .max_round_bytes = limits::mib, .per_rank = {"l*"}},
+                            {},
+                            {},
+                            [](const proto::Process&) { return false; }};
 };
 
 void as_frames(std::string_view input) {
   ChiefUnderFire chief;
-  core::WorkerMachine worker({}, {.hello = {.incarnation = "w"}, .has_ended = [](const proto::Process&) { return false; }});
+  core::WorkerMachine worker({}, {.hello = {.incarnation = "w"},
+                                  .has_ended = [](const proto::Process&) { return false; }});
   worker.connect({});
   for (Rank turn = 0; !input.empty(); ++turn) {
     const Bytes frame{std::string(input.substr(0, input.find("GD\1", 1)))};
@@ -66,7 +75,8 @@ void as_frames(std::string_view input) {
       continue;
     }
     const Bytes again = proto::encode(message);
-    require(proto::encode(proto::decode(again)).view() == again.view(), "a message changes on its way");
+    require(proto::encode(proto::decode(again)).view() == again.view(),
+            "a message changes on its way");
   }
   chief.finish();
 }
@@ -76,9 +86,17 @@ void as_payloads(const Bytes& payload) {
   ChiefUnderFire chief;
   const proto::GroupSpec pair{"pair", {0, 2}};
   std::uint64_t round = 0;
-  for (const CallKind kind : {CallKind::log, CallKind::reduce, CallKind::allreduce, CallKind::merge}) {
-    const proto::RoundId id = kind == CallKind::log ? proto::RoundId{1, proto::log_group, 0} : proto::RoundId{1, pair.id(), round++};
-    const Bytes frame = proto::encode(proto::Contribution{.id = id, .group = pair, .call = {.kind = kind, .step = 0, .arguments = "op=mean"}, .timeout = 60s, .size = payload.size(), .payload = payload});
+  for (const CallKind kind :
+       {CallKind::log, CallKind::reduce, CallKind::allreduce, CallKind::merge}) {
+    const proto::RoundId id = kind == CallKind::log ? proto::RoundId{1, proto::log_group, 0}
+                                                    : proto::RoundId{1, pair.id(), round++};
+    const Bytes frame =
+        proto::encode(proto::Contribution{.id = id,
+                                          .group = pair,
+                                          .call = {.kind = kind, .step = 0, .arguments = "op=mean"},
+                                          .timeout = 60s,
+                                          .size = payload.size(),
+                                          .payload = payload});
     for (const Rank rank : {0, 2}) chief.take(rank, frame);
   }
   chief.finish();

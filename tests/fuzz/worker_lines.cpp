@@ -7,7 +7,8 @@ namespace gatherd::fuzz {
 
 void worker_lines(std::string_view input) {
   const cli::MetricLine line = cli::parse_metric_line(input);
-  for (const std::string& problem : line.problems) require(printable(problem) == problem, "a warning is not safe to print");
+  for (const std::string& problem : line.problems)
+    require(printable(problem) == problem, "a warning is not safe to print");
   // What was accepted must be fit to log.
   if (line.step) Accumulator().add(line.metrics);
 }

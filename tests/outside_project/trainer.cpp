@@ -5,7 +5,10 @@
 
 int main() try {
   auto worker = gatherd::connect();
-  std::cout << worker.reduce({{"x", 1 + (2 * worker.rank())}}, {.step = 0, .phase = "val"}).at("x").number() << '\n';
+  std::cout << worker.reduce({{"x", 1 + (2 * worker.rank())}}, {.step = 0, .phase = "val"})
+                   .at("x")
+                   .number()
+            << '\n';
   return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

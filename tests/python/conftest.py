@@ -11,7 +11,12 @@ LAUNCHER_PREFIXES = ("GATHERD_", "SLURM_", "OMPI_", "PMI", "HOROVOD_", "TORCHELA
 @pytest.fixture(autouse=True)
 def no_launcher(monkeypatch, tmp_path):
     for name in list(os.environ):
-        if name.startswith(LAUNCHER_PREFIXES) or name in ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"):
+        if name.startswith(LAUNCHER_PREFIXES) or name in (
+            "RANK",
+            "WORLD_SIZE",
+            "MASTER_ADDR",
+            "MASTER_PORT",
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")

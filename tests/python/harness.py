@@ -60,7 +60,13 @@ def cli(*arguments, **options):
 def peak_memory_of(*arguments):
     """In MiB, for a command of the program."""
     # A child's peak starts at the size of its parent, so that must be a small one.
-    result = subprocess.run(["/usr/bin/time", "-f", "%M", PROGRAM, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, check=True)
+    result = subprocess.run(
+        ["/usr/bin/time", "-f", "%M", PROGRAM, *map(str, arguments)],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        check=True,
+    )
     return int(result.stderr.split()[-1]) / 1024
 
 
@@ -70,7 +76,10 @@ def on_terminal(*arguments, **variables):
     termios_size = struct.pack("4H", 24, 80, 0, 0)
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, termios_size)
     environment = os.environ | {"TERM": "xterm", "NO_COLOR": ""} | variables
-    with subprocess.Popen([PROGRAM, *map(str, arguments)], stdout=theirs, env=environment), open(ours, "rb", buffering=0) as screen:
+    with (
+        subprocess.Popen([PROGRAM, *map(str, arguments)], stdout=theirs, env=environment),
+        open(ours, "rb", buffering=0) as screen,
+    ):
         os.close(theirs)
         shown = b""
         with contextlib.suppress(OSError):
@@ -176,7 +185,9 @@ class Job:
 
     def adopt_default_directory(self):
         """Of the one run that a launch with no `dir` has made."""
-        [self.dir] = (path for path in (self.scratch / "gatherd-runs").iterdir() if not path.is_symlink())
+        [self.dir] = (
+            path for path in (self.scratch / "gatherd-runs").iterdir() if not path.is_symlink()
+        )
 
     def launched_sizes(self):
         """The attempt and the world size of each row that launched_rank.py has logged."""

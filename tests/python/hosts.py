@@ -20,20 +20,37 @@ class Host:
             pytest.skip("this user may not make namespaces")
         names = job.scratch / f"hosts-{number}"
         other = 1 - number
-        names.write_text(ETC_HOSTS.format(own=self.name, other=f"node{other}", other_address=f"10.99.0.{other + 1}"))
+        names.write_text(
+            ETC_HOSTS.format(
+                own=self.name, other=f"node{other}", other_address=f"10.99.0.{other + 1}"
+            )
+        )
         boot = f"""hostname {self.name} && ip link set lo up && mount --bind {names} /etc/hosts &&
-            mount -t tmpfs -o size={disk} tmpfs /mnt && echo up && while :; do sleep 600 & wait; done"""
+            mount -t tmpfs -o size={disk} tmpfs /mnt && echo up &&
+            while :; do sleep 600 & wait; done"""
         # All that runs on the host ends with this process.
-        self.process = job.spawn("unshare", *NAMESPACES, "--kill-child", "--mount-proc", "bash", "-c", boot)
+        self.process = job.spawn(
+            "unshare", *NAMESPACES, "--kill-child", "--mount-proc", "bash", "-c", boot
+        )
         wait_for(lambda: "up" in self.process.output or self.process.poll() is not None)
         assert self.process.poll() is None, self.process.output
         with open(f"/proc/{self.process.pid}/task/{self.process.pid}/children") as children:
             self.pid = children.read().split()[0]
         # The chief's Unix socket goes to TMPDIR, and so is out of the other host's sight.
-        self.enter = ["nsenter", "--target", self.pid, *NAMESPACES, f"--wdns={job.scratch}", "env", "TMPDIR=/mnt"]
+        self.enter = [
+            "nsenter",
+            "--target",
+            self.pid,
+            *NAMESPACES,
+            f"--wdns={job.scratch}",
+            "env",
+            "TMPDIR=/mnt",
+        ]
 
     def run(self, *command):
-        return subprocess.run([*self.enter, *map(str, command)], check=True, capture_output=True, text=True).stdout
+        return subprocess.run(
+            [*self.enter, *map(str, command)], check=True, capture_output=True, text=True
+        ).stdout
 
     def spawn(self, *command, **options):
         return self.job.spawn(*self.enter, *command, **options)

@@ -25,6 +25,18 @@ class Model(lightning.LightningModule):
 
 
 if __name__ == "__main__":
-    trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy=sys.argv[1], logger=GatherdLogger(), max_epochs=2, log_every_n_steps=1, enable_progress_bar=False)
+    trainer = lightning.Trainer(
+        accelerator="cpu",
+        devices=2,
+        strategy=sys.argv[1],
+        logger=GatherdLogger(),
+        max_epochs=2,
+        log_every_n_steps=1,
+        enable_progress_bar=False,
+    )
     samples = torch.ones(6, 1)
-    trainer.fit(Model(), torch.utils.data.DataLoader(samples), torch.utils.data.DataLoader(samples.repeat(2, 1)))
+    trainer.fit(
+        Model(),
+        torch.utils.data.DataLoader(samples),
+        torch.utils.data.DataLoader(samples.repeat(2, 1)),
+    )

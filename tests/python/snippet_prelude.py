@@ -29,5 +29,11 @@ def for_snippet(code):
         metrics = torchmetrics.SumMetric()
         metrics.update(1)
         arguments = transformers.TrainingArguments("out", use_cpu=True, report_to=[])
-        names |= {"lightning": lightning, "transformers": transformers, "model": torch.nn.Linear(1, 1), "arguments": arguments, "metrics": metrics}
+        names |= {
+            "lightning": lightning,
+            "transformers": transformers,
+            "model": torch.nn.Linear(1, 1),
+            "arguments": arguments,
+            "metrics": metrics,
+        }
     return names

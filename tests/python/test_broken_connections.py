@@ -19,8 +19,14 @@ def start_tcp_chief(job, monkeypatch):
 
 @pytest.mark.parametrize("direction", ["to the chief", "to the worker"])
 @pytest.mark.parametrize("size", [1, 300_000])
-def test_a_connection_cut_in_a_round_is_invisible_and_all_counts_once(job, monkeypatch, direction, size):
-    with Proxy(start_tcp_chief(job, monkeypatch)) as proxy, job.connect(0, 2) as a, job.connect(1, 2, address=proxy.address) as b:
+def test_a_connection_cut_in_a_round_is_invisible_and_all_counts_once(
+    job, monkeypatch, direction, size
+):
+    with (
+        Proxy(start_tcp_chief(job, monkeypatch)) as proxy,
+        job.connect(0, 2) as a,
+        job.connect(1, 2, address=proxy.address) as b,
+    ):
         for step in range(2):
             proxy.swallowed_bytes, proxy.swallowed_direction = 0, direction
             handles = []
@@ -59,7 +65,16 @@ def train_through_a_partition(w):
 
 
 def partitioned_ranks(job, hosts, heartbeat_timeout):
-    hosts[0].spawn(PROGRAM, "chief", "--dir", job.dir, "--bind", "tcp://0.0.0.0:0", "--heartbeat-timeout", heartbeat_timeout)
+    hosts[0].spawn(
+        PROGRAM,
+        "chief",
+        "--dir",
+        job.dir,
+        "--bind",
+        "tcp://0.0.0.0:0",
+        "--heartbeat-timeout",
+        heartbeat_timeout,
+    )
     wait_for(job.chief_file)
     ranks = [host.start(rank, 2, train_through_a_partition) for rank, host in enumerate(hosts)]
     wait_for(lambda: all("ready" in rank.output for rank in ranks))

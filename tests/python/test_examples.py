@@ -84,9 +84,20 @@ def test_early_stopping_waits_for_the_last_rank_to_stop_improving(job):
 
 def test_a_signal_to_one_rank_stops_all_at_one_step(job):
     job_of_two = {"GATHERD_DIR": job.dir, "GATHERD_WORLD_SIZE": 2}
-    ranks = [job.spawn(sys.executable, ROOT / "examples" / "preemption.py", env=job_of_two | {"GATHERD_RANK": rank}) for rank in range(2)]
+    ranks = [
+        job.spawn(
+            sys.executable,
+            ROOT / "examples" / "preemption.py",
+            env=job_of_two | {"GATHERD_RANK": rank},
+        )
+        for rank in range(2)
+    ]
     wait_for(job.rows)
     ranks[1].terminate()
     for rank in ranks:
         rank.succeed()
-    assert ranks[0].output == ranks[1].output == f"saving a checkpoint at step {job.rows()[-1]['step']}\n"
+    assert (
+        ranks[0].output
+        == ranks[1].output
+        == f"saving a checkpoint at step {job.rows()[-1]['step']}\n"
+    )

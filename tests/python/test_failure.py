@@ -241,7 +241,9 @@ def test_a_frozen_chief_is_lost_and_gets_the_steps_when_it_thaws(job):
         chief.send_signal(signal.SIGSTOP)
         w.log({"x": 1}, step=0)
         error = error_of(w.barrier)
-        assert isinstance(error, gatherd.ChiefLost) and f"pid {chief.pid}) has been silent" in str(error)
+        assert isinstance(error, gatherd.ChiefLost) and f"pid {chief.pid}) has been silent" in str(
+            error
+        )
         chief.send_signal(signal.SIGCONT)
         wait_for(w.flush)
     assert [row["metrics"] for row in job.rows()] == [{"x": 1}]
@@ -256,7 +258,9 @@ def test_forked_data_loaders_neither_disturb_their_rank_nor_hide_its_death(job):
             with w.timer("in the loader"):
                 return sum(batch)
 
-        loader = torch.utils.data.DataLoader(range(3), num_workers=2, collate_fn=collate, multiprocessing_context="fork")
+        loader = torch.utils.data.DataLoader(
+            range(3), num_workers=2, collate_fn=collate, multiprocessing_context="fork"
+        )
         for step, value in enumerate([*loader, *loader]):
             w.log({"x": value}, step=step)
         w.barrier()
@@ -283,8 +287,13 @@ def test_the_record_of_a_bad_end_says_who_failed_first_and_where_the_others_were
         stuck.kill()
     wait_for(lambda: "stopped" in job.chief_log())
     ending = job.chief_log().rpartition("attempt 0 failed, first because rank 2")[2]
-    assert re.search(r'rank 0 .* has closed; its last call was barrier "save" at test_failure', ending)
+    assert re.search(
+        r'rank 0 .* has closed; its last call was barrier "save" at test_failure', ending
+    )
     assert re.search(r"rank 1 .* died.* its last call was log\(step=41\)", ending)
     [attempt] = job.attempts()
     assert attempt["failed_rank"] == 2 and "died" in attempt["failure"]
-    assert [rank["last_call"].split(" at ")[0] for rank in attempt["ranks"][:2]] == ['barrier "save"', "log(step=41)"]
+    assert [rank["last_call"].split(" at ")[0] for rank in attempt["ranks"][:2]] == [
+        'barrier "save"',
+        "log(step=41)",
+    ]

@@ -26,12 +26,18 @@ def test_lightning_records_the_mean_of_every_rank_with_no_sync_dist(job, strateg
 
 
 def test_transformers_records_what_the_trainer_logs_and_times_the_steps(job):
-    result = cli("run", "-n", 2, "--dir", job.dir, "--", sys.executable, HERE / "transformers_script.py")
+    result = cli(
+        "run", "-n", 2, "--dir", job.dir, "--", sys.executable, HERE / "transformers_script.py"
+    )
     assert result.returncode == 0, result.stderr
     history = json.loads(Path("history.json").read_text())
     for phase, key, count in (("train", "loss", 4), ("eval", "eval_loss", 2)):
-        recorded = [(row["step"], row["metrics"][key]) for row in job.rows() if row["phase"] == phase]
-        assert recorded == [(entry["step"], pytest.approx(entry[key])) for entry in history if key in entry]
+        recorded = [
+            (row["step"], row["metrics"][key]) for row in job.rows() if row["phase"] == phase
+        ]
+        assert recorded == [
+            (entry["step"], pytest.approx(entry[key])) for entry in history if key in entry
+        ]
         assert len(recorded) == count
     assert {row["ranks"] for row in job.rows()} == {2}
     assert job.rows()[0]["metrics"]["timer/step/max"] > 0
@@ -49,5 +55,7 @@ def test_a_framework_that_is_not_installed_is_named(framework):
         import gatherd.integrations
         print("imported")
         import gatherd.integrations.{framework}"""
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    result = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=False
+    )
     assert result.stdout == "imported\n" and result.stderr.endswith(f"pip install {framework}\n")

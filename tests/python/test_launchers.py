@@ -21,7 +21,15 @@ def test_torchrun_needs_no_setting_opens_no_port_and_restarts_into_a_new_attempt
 def test_mpirun(job):
     if not shutil.which("mpirun"):
         pytest.skip("Open MPI is not installed")
-    flags = "--allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo -n 3".split(" ")
+    flags = [
+        "--allow-run-as-root",
+        "--oversubscribe",
+        "--mca",
+        "oob_tcp_if_include",
+        "lo",
+        "-n",
+        "3",
+    ]
     job.spawn("mpirun", *flags, sys.executable, LAUNCHED_RANK).succeed()
     job.adopt_default_directory()
     assert job.launched_sizes() == [(0, 3)]
@@ -41,6 +49,14 @@ def test_two_launches_with_no_id_but_their_master_port_do_not_mix(job, monkeypat
     with job.connect(0, 2):
         monkeypatch.setenv("MASTER_PORT", "29501")
         assert "another launch" in str(error_of(job.connect, 1, 2))
+
+
+def test_ranks_that_each_start_mpi_by_themselves_are_one_launch(job, monkeypatch):
+    monkeypatch.setenv("PMIX_NAMESPACE", "111")
+    with job.connect(0, 2):
+        monkeypatch.setenv("PMIX_NAMESPACE", "222")
+        job.connect(1, 2).close()
+    assert [attempt["outcome"] for attempt in job.attempts()] == ["completed"]
 
 
 def test_a_stale_chief_file_is_waited_out_and_replaced(job):
@@ -63,7 +79,9 @@ def test_a_stale_chief_file_is_waited_out_and_replaced(job):
         'TF_CONFIG={"cluster":{"worker":["a:1","b:1"]},"task":{"type":"worker","index":1}}',
     ],
 )
-def test_several_hosts_with_nothing_to_agree_on_a_directory_by_are_told_so(job, monkeypatch, variables):
+def test_several_hosts_with_nothing_to_agree_on_a_directory_by_are_told_so(
+    job, monkeypatch, variables
+):
     for variable in variables.split():
         monkeypatch.setenv(*variable.split("="))
     assert "this job spans hosts" in str(error_of(job.connect, None, None, dir=None))

@@ -22,12 +22,19 @@ def snippets(language):
     return [
         pytest.param(code, id=f"{page.stem}-{number}")
         for page in PAGES
-        for number, code in enumerate(re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL))
+        for number, code in enumerate(
+            re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+        )
     ]
 
 
 def sources(*folders):
-    files = [path for folder in folders for path in (ROOT / folder).rglob("*") if path.suffix in (".cpp", ".h", ".py")]
+    files = [
+        path
+        for folder in folders
+        for path in (ROOT / folder).rglob("*")
+        if path.suffix in (".cpp", ".h", ".py")
+    ]
     return "".join(path.read_text() for path in files)
 
 
@@ -67,7 +74,15 @@ def test_shell(job, earlier_run, request, code):
     hosts = request.getfixturevalue("hosts") if "--nnodes 2" in code else [Host(job, 0)]
     if len(hosts) == 2:
         code = code.replace("$(gatherd token)", "$GATHERD_TOKEN")
-    shells = [host.spawn("bash", "-ec", code.replace("--node-rank 0", f"--node-rank {number}") + "wait", env=variables) for number, host in enumerate(hosts)]
+    shells = [
+        host.spawn(
+            "bash",
+            "-ec",
+            code.replace("--node-rank 0", f"--node-rank {number}") + "wait",
+            env=variables,
+        )
+        for number, host in enumerate(hosts)
+    ]
     for shell in shells:
         shell.succeed()
     only_reads = "train" not in code
@@ -90,13 +105,18 @@ def test_cpp_and_cmake_are_from_files_that_are_built(code):
     def squeezed(text):
         return re.sub(r"//.*|\s", "", text)
 
-    built = sources("src/chief", "tests/cpp") + (ROOT / "tests/outside_project/CMakeLists.txt").read_text()
+    built = (
+        sources("src/chief", "tests/cpp")
+        + (ROOT / "tests/outside_project/CMakeLists.txt").read_text()
+    )
     assert squeezed(code) in squeezed(built)
 
 
 def test_the_cpp_snippet_runs():
     subprocess.run([BUILT / "manual_snippet"], check=True)
-    assert [row["metrics"] for row in gatherd.read("runs/exp1") if row["source"] == "log"] == [{"loss": 0.5, "grad": 2}]
+    assert [row["metrics"] for row in gatherd.read("runs/exp1") if row["source"] == "log"] == [
+        {"loss": 0.5, "grad": 2}
+    ]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -105,24 +125,44 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
-        assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+        assert anchor in [
+            re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
+        ]
 
 
 def test_the_messages_that_troubleshooting_quotes_exist():
     joined_literals = re.sub(r'"\s+"', "", sources("proto", "src", "client", "daemon"))
-    cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs" / "troubleshooting.md").read_text(), re.MULTILINE)
+    cells = re.findall(
+        r"^\| (`.*?) \|", (ROOT / "docs" / "troubleshooting.md").read_text(), re.MULTILINE
+    )
     messages = re.findall(r"`(.*?)`", "".join(cells))
     assert len(messages) > 50 and [text for text in messages if text not in joined_literals] == []
 
 
 def test_each_folder_uses_only_what_the_architecture_allows():
-    table = re.findall(r"^\| `([\w/]+)/` \|.*\| (.*) \|$", (ROOT / "docs" / "architecture.md").read_text(), re.MULTILINE)
+    table = re.findall(
+        r"^\| `([\w/]+)/` \|.*\| (.*) \|$",
+        (ROOT / "docs" / "architecture.md").read_text(),
+        re.MULTILINE,
+    )
     allowed = {folder.removeprefix("src/"): set(re.findall(r"\w+", uses)) for folder, uses in table}
     inner = {folder.removeprefix("src/") for folder, _ in table if folder.startswith("src/")}
-    owners = {f"gatherd/{header.name}": folder.removeprefix("src/") for folder, _ in table for header in (ROOT / folder).glob("include/gatherd/*")}
+    owners = {
+        f"gatherd/{header.name}": folder.removeprefix("src/")
+        for folder, _ in table
+        for header in (ROOT / folder).glob("include/gatherd/*")
+    }
     assert len(table) == 9
     for folder, _ in table:
         name = folder.removeprefix("src/")
-        used = {owners.get(path, path.split("/")[0]) for path in re.findall(r'#include "(.*)"', sources(folder))}
-        assert used <= {name, "proto", *allowed[name], *(inner if "src" in allowed[name] else ())}, folder
+        used = {
+            owners.get(path, path.split("/")[0])
+            for path in re.findall(r'#include "(.*)"', sources(folder))
+        }
+        assert used <= {
+            name,
+            "proto",
+            *allowed[name],
+            *(inner if "src" in allowed[name] else ()),
+        }, folder
     assert not re.search(r"<(zmq|thread|mutex|fstream|unistd|sys/)|clock::now", sources("src/core"))

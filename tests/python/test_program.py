@@ -15,7 +15,9 @@ def test_version():
     assert cli("--version").stdout == f"gatherd {gatherd.__version__}\n"
 
 
-@pytest.mark.parametrize("command", ["", "run", "chief", "worker", "tail", "status", "export", "token"])
+@pytest.mark.parametrize(
+    "command", ["", "run", "chief", "worker", "tail", "status", "export", "token"]
+)
 def test_help_has_examples(command):
     result = cli(*command.split(), "--help")
     assert (
@@ -24,7 +26,17 @@ def test_help_has_examples(command):
 
 
 @pytest.mark.parametrize(
-    "arguments", ["", "frobnicate", "chief --nope", "run -n 0 -- true", "run", "tail -n -1", "export --format xml", "status run --address a:1"]
+    "arguments",
+    [
+        "",
+        "frobnicate",
+        "chief --nope",
+        "run -n 0 -- true",
+        "run",
+        "tail -n -1",
+        "export --format xml",
+        "status run --address a:1",
+    ],
 )
 def test_wrong_usage_exits_with_2(arguments):
     result = cli(*arguments.split())

@@ -18,7 +18,9 @@ NAMES = ["train/loss", "train.loss", 'a"b\\c\nd} 1\r\x1b', "漢"]
 
 
 def fetch(url):
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=60) as response:
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+        url, timeout=60
+    ) as response:
         return response.read()
 
 
@@ -29,29 +31,50 @@ def start_exporting_chief(job):
 
 def test_a_real_prometheus_scrapes_names_values_and_states_and_fires_an_alert(job):
     url = start_exporting_chief(job)
-    config = {"global": {"scrape_interval": "1s", "evaluation_interval": "1s"}, "rule_files": [str(ALERTS)],
-              "scrape_configs": [{"job_name": "gatherd", "static_configs": [{"targets": [url[1]]}]}]}
+    config = {
+        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+        "rule_files": [str(ALERTS)],
+        "scrape_configs": [{"job_name": "gatherd", "static_configs": [{"targets": [url[1]]}]}],
+    }
     (job.scratch / "prometheus.yml").write_text(json.dumps(config))
-    server = job.spawn("prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data", "--web.listen-address=127.0.0.1:0")
+    server = job.spawn(
+        "prometheus",
+        "--config.file=prometheus.yml",
+        "--storage.tsdb.path=data",
+        "--web.listen-address=127.0.0.1:0",
+    )
     address = wait_for(lambda: re.search(r'"Listening on".* address=(\S+)', server.output))[1]
     wait_for(lambda: "ready to receive" in server.output)
 
     def query(expression, label):
-        answer = json.loads(fetch(f"http://{address}/api/v1/query?{urllib.parse.urlencode({'query': expression})}"))
-        return {series["metric"].get(label): float(series["value"][1]) for series in answer["data"]["result"]}
+        answer = json.loads(
+            fetch(f"http://{address}/api/v1/query?{urllib.parse.urlencode({'query': expression})}")
+        )
+        return {
+            series["metric"].get(label): float(series["value"][1])
+            for series in answer["data"]["result"]
+        }
 
     with job.connect(0, 2) as a, job.connect(1, 2) as b:
         for w in (a, b):
-            w.log({name: index + w.rank for index, name in enumerate(NAMES)} | {"bad": object()}, step=3, commit=True)
+            w.log(
+                {name: index + w.rank for index, name in enumerate(NAMES)} | {"bad": object()},
+                step=3,
+                commit=True,
+            )
             handle = w.reduce({"acc": math.nan}, step=0, phase="val", async_op=True)
         handle.wait()
         a.barrier(async_op=True)
         wait_for(lambda: query("gatherd_skipped_values_total", "") == {None: 2})
         wait_for(lambda: query("gatherd_rank_state == 1", "state") == {"waiting": 1, "running": 1})
-        assert query('gatherd_metric{phase="train"}', "key") == {name: index + 0.5 for index, name in enumerate(NAMES)}
+        assert query('gatherd_metric{phase="train"}', "key") == {
+            name: index + 0.5 for index, name in enumerate(NAMES)
+        }
         assert query("gatherd_round_seconds_count", "") == {None: 1}
         assert wait_for(lambda: query("ALERTS", "alertname")) == {"GatherdMetricIsNaN": 1}
-        check = subprocess.run(["promtool", "check", "metrics"], input=fetch(url[0]), capture_output=True, check=False)
+        check = subprocess.run(
+            ["promtool", "check", "metrics"], input=fetch(url[0]), capture_output=True, check=False
+        )
         assert check.returncode == 0, check.stderr
 
 
@@ -64,7 +87,9 @@ def test_series_are_capped_and_stuck_scrapers_delay_no_ack(job):
     with job.connect() as w:
         w.reduce({f"key{index}": 1 for index in range(12_000)}, step=0, phase="val")
         page = fetch(url[0]).decode()
-        assert page.count("\ngatherd_metric{") == 9999 and "gatherd_values_left_out_total 2001" in page
+        assert (
+            page.count("\ngatherd_metric{") == 9999 and "gatherd_values_left_out_total 2001" in page
+        )
         host, port = url[1].split(":")
         scrapers = [socket.create_connection((host, int(port))) for _ in range(8)]
         for scraper in scrapers:
@@ -77,5 +102,7 @@ def test_series_are_capped_and_stuck_scrapers_delay_no_ack(job):
 
 def test_a_port_that_is_taken_stops_the_chief_with_the_cause(job):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        result = cli("chief", "--dir", job.dir, "--prometheus", f"127.0.0.1:{taken.getsockname()[1]}")
+        result = cli(
+            "chief", "--dir", job.dir, "--prometheus", f"127.0.0.1:{taken.getsockname()[1]}"
+        )
     assert result.returncode == 1 and "the port is in use" in result.stderr

@@ -11,7 +11,10 @@ def reply_size(job, size):
         workers = [stack.enter_context(job.connect(rank, size)) for rank in range(1, size)]
         raw = stack.enter_context(wire.RawWorker(job.chief_file()["local_address"]))
         attempt = raw.join(0, size)["attempt"]
-        handles = [w.reduce({key: float(w.rank + k) for k, key in enumerate(KEYS)}, async_op=True) for w in workers]
+        handles = [
+            w.reduce({key: float(w.rank + k) for k, key in enumerate(KEYS)}, async_op=True)
+            for w in workers
+        ]
         payload = b"".join(wire.text(key) + wire.single_mean(k) for k, key in enumerate(KEYS))
         raw.send(wire.contribution(0, wire.REDUCE, payload, attempt))
         means = {key: (size - 1) / 2 + k for k, key in enumerate(KEYS)}

@@ -12,7 +12,9 @@ STEPS = 1_000_000
 def footprint(pid):
     """Resident MiB, descriptors and threads."""
     resident = re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
-    return int(resident[1]) / 1024, *(len(os.listdir(f"/proc/{pid}/{part}")) for part in ("fd", "task"))
+    return int(resident[1]) / 1024, *(
+        len(os.listdir(f"/proc/{pid}/{part}")) for part in ("fd", "task")
+    )
 
 
 def test_memory_and_descriptors_stay_flat_over_a_million_steps(job):
@@ -33,7 +35,10 @@ def test_memory_and_descriptors_stay_flat_over_a_million_steps(job):
     for samples in job.run(2, body):
         for process in zip(*samples, strict=True):
             # The least of each stretch, as buffers and files come and go.
-            early, late = ([min(column) for column in zip(*part, strict=True)] for part in (process[20:40], process[-20:]))
+            early, late = (
+                [min(column) for column in zip(*part, strict=True)]
+                for part in (process[20:40], process[-20:])
+            )
             print(f"MiB, descriptors, threads: {early}, then {late}")
             assert late[0] - early[0] < 8 and late[1:] == early[1:]
     with open(job.dir / "metrics.jsonl", "rb") as rows:

@@ -20,9 +20,20 @@ def test_the_diagnosis_tells_the_stuck_rank_from_the_one_never_seen(job):
         workers = [stack.enter_context(job.connect(rank, 8)) for rank in (0, 1, 2, 4, 5, 7)]
         for w in workers:
             w.barrier("save", async_op=True)
-        status = wait_for(lambda: (s := job.status()) and not s["healthy"] and s["ranks"][3]["last_call"] and s)
-        assert states_of(status) == ["waiting"] * 3 + ["running", "waiting", "waiting", "never seen", "waiting"]
-        assert (status["waits"][0]["call"], status["waits"][0]["awaited"]) == ('barrier "save"', [3, 6])
+        status = wait_for(
+            lambda: (s := job.status()) and not s["healthy"] and s["ranks"][3]["last_call"] and s
+        )
+        assert states_of(status) == ["waiting"] * 3 + [
+            "running",
+            "waiting",
+            "waiting",
+            "never seen",
+            "waiting",
+        ]
+        assert (status["waits"][0]["call"], status["waits"][0]["awaited"]) == (
+            'barrier "save"',
+            [3, 6],
+        )
         assert status["ranks"][3]["last_steps"] == {"train": 41}
         lines = cli("status", job.dir).stdout.splitlines()
         assert lines[0].startswith("unhealthy: ranks 0-2, 4, 5, 7 have waited")
@@ -51,7 +62,12 @@ def test_ranks_that_only_log_and_get_stuck_elsewhere_are_a_stall(job):
             w.log({"x": 1}, step=7)
         with b.timer("data"):
             wait_for(lambda: "no rank has advanced" in job.chief_log())
-            wait_for(lambda: 'its last call was timer "data" at test_status.py' in job.status()["diagnosis"][0])
+            wait_for(
+                lambda: (
+                    'its last call was timer "data" at test_status.py'
+                    in job.status()["diagnosis"][0]
+                )
+            )
             assert not job.status()["healthy"]
 
 
@@ -63,7 +79,9 @@ def test_a_finished_and_a_failed_run(job):
     assert (states_of(status), status["ranks"][0]["skipped_values"]) == (["left"], 1)
     job.start(0, 1, lambda w: exec("raise KeyError('\\x1b[2J')")).wait(60)
     result = cli("status", job.dir)
-    assert result.returncode == 3 and "left with an error: KeyError" in result.stdout.splitlines()[0]
+    assert (
+        result.returncode == 3 and "left with an error: KeyError" in result.stdout.splitlines()[0]
+    )
     assert "\x1b" not in result.stdout
 
 
@@ -98,7 +116,12 @@ def test_a_thousand_ranks_fold_into_a_few_lines_with_the_odd_ones_first(job):
         wait_for(lambda: len(job.status()["waits"][0]["waiting"]) == 998)
         wait_for(lambda: states_of(job.status()).count("silent") == 999)
         lines = cli("status", job.dir).stdout.splitlines()
-    assert [line.split("  ")[0] for line in lines[-4:]] == ["RANK", "37", "612", "0-36, 38-611, 613-999"]
+    assert [line.split("  ")[0] for line in lines[-4:]] == [
+        "RANK",
+        "37",
+        "612",
+        "0-36, 38-611, 613-999",
+    ]
     assert len(lines) < 16
 
 
@@ -119,7 +142,12 @@ def test_stacks_are_grouped_and_a_rank_that_cannot_answer_says_why(job):
         w.barrier()
 
     ranks = [job.start(rank, 6, body) for rank in range(5)]
-    wait_for(lambda: all("blocking" in rank.output for rank in ranks) and states_of(job.status())[:2] == ["waiting"] * 2)
+    wait_for(
+        lambda: (
+            all("blocking" in rank.output for rank in ranks)
+            and states_of(job.status())[:2] == ["waiting"] * 2
+        )
+    )
     answers = {tuple(answer["ranks"]): answer for answer in job.status("--stacks")["stacks"]}
     assert "in read_a_batch" in answers[2,]["stack"] and " in barrier\n" in answers[0, 1]["stack"]
     assert "keeps the GIL" in answers[3,]["problem"] and "did not answer" in answers[4,]["problem"]
@@ -143,7 +171,11 @@ def test_watch_draws_a_sparkline_per_metric_and_ends_with_the_run(job):
     watcher = job.spawn(PROGRAM, "status", "--watch", job.dir)
     with job.connect() as w:
         for step in range(8):
-            w.log({"up": step, "odd": [1, float("nan")][step % 2], "n": gatherd.sum(1)}, step=step, commit=True)
+            w.log(
+                {"up": step, "odd": [1, float("nan")][step % 2], "n": gatherd.sum(1)},
+                step=step,
+                commit=True,
+            )
         wait_for(lambda: "▁▂▃▄▅▆▇█" in watcher.output)
     watcher.succeed()
     assert "▅!▅!" in watcher.output and "completed" in watcher.output

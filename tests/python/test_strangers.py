@@ -14,7 +14,9 @@ from harness import cli, error_of, wait_for
 
 
 def peak_mib(process):
-    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
+    return (
+        int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
+    )
 
 
 def test_strangers_are_counted_and_the_job_goes_on(job, monkeypatch):

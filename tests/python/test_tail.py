@@ -32,7 +32,9 @@ def test_the_last_rows_of_the_newest_run():
 def test_rows_and_the_log_are_merged_by_time_across_rotated_files(job, monkeypatch):
     monkeypatch.setenv("TZ", "UTC")
     job.write_rows({"time": time, "step": time, "metrics": {"a": 1, "b": 2}} for time in (1, 3, 5))
-    (job.dir / "chief.1.log").write_text("1970-01-01T01:00:02.000+01:00 warning first\n  of two lines\n")
+    (job.dir / "chief.1.log").write_text(
+        "1970-01-01T01:00:02.000+01:00 warning first\n  of two lines\n"
+    )
     (job.dir / "chief.log").write_text("1970-01-01T00:00:04.500+00:00 info second\x1b[2J\n")
     everything = [
         "00:00:01 train step 1  a=1  b=2",
@@ -47,10 +49,19 @@ def test_rows_and_the_log_are_merged_by_time_across_rotated_files(job, monkeypat
         return cli("tail", "--no-follow", *flags, job.dir).stdout.splitlines()
 
     assert shown() == everything and shown("-n", 2) == everything[3:] and shown("-n", 0) == []
-    assert shown("--log") == [*everything[1:3], everything[4]] and shown("--log", "-n", 1) == [everything[4]]
-    assert json.loads(shown("--log", "--json")[0]) == {"time": 2, "level": "warning", "message": "first\n  of two lines"}
+    assert shown("--log") == [*everything[1:3], everything[4]] and shown("--log", "-n", 1) == [
+        everything[4]
+    ]
+    assert json.loads(shown("--log", "--json")[0]) == {
+        "time": 2,
+        "level": "warning",
+        "message": "first\n  of two lines",
+    }
     assert shown("--keys", "[b-z]*")[0] == "00:00:01 train step 1  b=2"
-    assert shown("--json", "--keys", "c") == [] and len(json.loads(shown("--json", "--keys", "a", "--keys", "b")[0])["metrics"]) == 2
+    assert (
+        shown("--json", "--keys", "c") == []
+        and len(json.loads(shown("--json", "--keys", "a", "--keys", "b")[0])["metrics"]) == 2
+    )
 
 
 def test_it_outlives_a_rotation_and_a_restart_of_the_chief(job):
@@ -63,7 +74,9 @@ def test_it_outlives_a_rotation_and_a_restart_of_the_chief(job):
         w.log({"x": 1}, step=1)
         wait_for(w.flush)
     tail.succeed()
-    assert [tail.output.count(text) for text in ("step 0", "step 1 ", "begins", "goes on", "stopped")] == [1] * 5
+    assert [
+        tail.output.count(text) for text in ("step 0", "step 1 ", "begins", "goes on", "stopped")
+    ] == [1] * 5
 
 
 def test_a_remote_tail_shows_all_that_a_local_one_does_and_ends_with_the_run(job, monkeypatch):
@@ -81,13 +94,19 @@ def test_a_remote_tail_shows_all_that_a_local_one_does_and_ends_with_the_run(job
 
 def test_a_terminal_gets_colour_and_columns_and_a_pipe_gets_every_key(job):
     wide = {f"key{index}": 1 for index in range(30)}
-    job.write_rows({"step": step, "metrics": {"漢字": value, "lr": 0.5} | wide, "missing": [1]} for step, value in enumerate((0.5, 1 / 3, 100.25)))
+    job.write_rows(
+        {"step": step, "metrics": {"漢字": value, "lr": 0.5} | wide, "missing": [1]}
+        for step, value in enumerate((0.5, 1 / 3, 100.25))
+    )
     coloured = on_terminal("tail", "--no-follow", job.dir)
     plain = on_terminal("tail", "--no-follow", job.dir, NO_COLOR="1")
     assert "\x1b[" in coloured and without_colour(coloured) == plain
     rows = [line for line in plain.splitlines() if " lr " in line]
     assert len(rows) == 3 and len({line.index(" lr ") for line in rows}) == 1
-    assert all(len(line) + 2 <= 80 and re.search(r" \+\d+$", line) for line in rows) and "missing" in plain
+    assert (
+        all(len(line) + 2 <= 80 and re.search(r" \+\d+$", line) for line in rows)
+        and "missing" in plain
+    )
     assert "key29=1" in cli("tail", "--no-follow", job.dir).stdout
 
 

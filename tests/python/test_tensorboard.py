@@ -17,7 +17,10 @@ from harness import wait_for
 
 def python_curves(job):
     events = EventAccumulator(str(job.dir / "tensorboard"), {"scalars": 0}).Reload()
-    return {tag: [(point.step, point.value) for point in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
+    return {
+        tag: [(point.step, point.value) for point in events.Scalars(tag)]
+        for tag in events.Tags()["scalars"]
+    }
 
 
 @pytest.fixture(params=["python", "rust"])
@@ -30,13 +33,31 @@ def expect_curves(request, job):
     def in_rust(expected):
         port_file = job.scratch / "port"
         program = server_ingester.get_server_binary().path
-        job.spawn(program, "--logdir", job.dir, "--host", "127.0.0.1", "--port", 0, "--port-file", port_file, "--checksum")
+        job.spawn(
+            program,
+            "--logdir",
+            job.dir,
+            "--host",
+            "127.0.0.1",
+            "--port",
+            0,
+            "--port-file",
+            port_file,
+            "--checksum",
+        )
         port = wait_for(lambda: port_file.exists() and port_file.read_text().strip())
-        server = server_ingester.ExistingServerDataIngester(f"localhost:{port}", channel_creds_type=grpc_util.ChannelCredsType.LOCAL).data_provider
+        server = server_ingester.ExistingServerDataIngester(
+            f"localhost:{port}", channel_creds_type=grpc_util.ChannelCredsType.LOCAL
+        ).data_provider
 
         def curves():
-            runs = server.read_scalars(context.RequestContext(), experiment_id="", plugin_name="scalars", downsample=1000)
-            return {tag: [(point.step, point.value) for point in points] for tag, points in runs.get("tensorboard", {}).items()}
+            runs = server.read_scalars(
+                context.RequestContext(), experiment_id="", plugin_name="scalars", downsample=1000
+            )
+            return {
+                tag: [(point.step, point.value) for point in points]
+                for tag, points in runs.get("tensorboard", {}).items()
+            }
 
         assert wait_for(curves) == expected
 
@@ -47,11 +68,23 @@ def test_scalars_keep_their_names_and_others_are_left_out(job):
     name = 'é 漢/"a".b' + "x" * 200
     with job.connect() as w:
         for step in (0, 2**40):
-            w.log({name: 0.5, "n": gatherd.sum(3), "ok": gatherd.min(True), "none": None, "grid": gatherd.sum(np.ones(2), elementwise=True)}, step=step)
+            w.log(
+                {
+                    name: 0.5,
+                    "n": gatherd.sum(3),
+                    "ok": gatherd.min(True),
+                    "none": None,
+                    "grid": gatherd.sum(np.ones(2), elementwise=True),
+                },
+                step=step,
+            )
         w.reduce({"nan": math.nan}, step=1, phase="val", group=w.group([0], "heads"))
     curves = python_curves(job)
     assert math.isnan(curves.pop("val/heads/nan")[0][1])
-    assert curves == {f"train/{key}": [(0, value), (2**40, value)] for key, value in {name: 0.5, "n": 3, "ok": 1}.items()}
+    assert curves == {
+        f"train/{key}": [(0, value), (2**40, value)]
+        for key, value in {name: 0.5, "n": 3, "ok": 1}.items()
+    }
 
 
 @pytest.mark.parametrize("resumed_at", [3, 5])
@@ -61,7 +94,12 @@ def test_a_resume_replaces_the_points_from_its_first_step_on(job, expect_curves,
             w.reduce({"x": value}, step=int(value == 5), phase="val")
             for step in steps:
                 w.log({"x": value}, step=step)
-    expect_curves({"train/x": [(step, 9 if step < resumed_at else 5) for step in range(1, 8)], "val/x": [(0, 9), (1, 5)]})
+    expect_curves(
+        {
+            "train/x": [(step, 9 if step < resumed_at else 5) for step in range(1, 8)],
+            "val/x": [(0, 9), (1, 5)],
+        }
+    )
 
 
 def test_neither_a_late_row_nor_a_restarted_chief_erases_points(job, expect_curves):

@@ -141,5 +141,10 @@ def test_where_the_shim_cannot_run_the_framework_copies_with_one_warning(job):
 def test_scalar_tensors_read_the_same_on_the_short_cut(solo):
     with torch.inference_mode():
         untracked = torch.tensor(-2j).conj().imag
-    scalars = [torch.tensor(2.0), torch.tensor([1.0, 2], dtype=torch.float64)[1], torch._neg_view(torch.tensor(-2.0)), untracked]
+    scalars = [
+        torch.tensor(2.0),
+        torch.tensor([1.0, 2], dtype=torch.float64)[1],
+        torch._neg_view(torch.tensor(-2.0)),
+        untracked,
+    ]
     assert list(solo.reduce({str(index): x for index, x in enumerate(scalars)}).values()) == [2] * 4

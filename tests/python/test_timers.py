@@ -26,7 +26,11 @@ def test_a_row_has_the_mean_the_max_and_the_slowest_rank_per_use(job):
     first, second = job.rows()
     fast, slow = first["per_rank"]["timer/data"]
     assert fast <= upper_bounds[0] and 0.3 <= slow <= upper_bounds[1]
-    assert first["metrics"] == {"timer/data/mean": pytest.approx((fast + slow) / 2), "timer/data/max": slow, "timer/data/slowest_rank": 1}
+    assert first["metrics"] == {
+        "timer/data/mean": pytest.approx((fast + slow) / 2),
+        "timer/data/max": slow,
+        "timer/data/slowest_rank": 1,
+    }
     assert second["metrics"] == {"x": 1}
 
 
@@ -40,7 +44,9 @@ def test_a_timer_nests_lets_exceptions_pass_and_has_limits(job, capfd):
             with w.timer(str(name)):
                 pass
         w.log({}, step=0)
-    assert len(job.rows()[0]["metrics"]) == 3 * 256 and "timer/outer/max" in job.rows()[0]["metrics"]
+    assert (
+        len(job.rows()[0]["metrics"]) == 3 * 256 and "timer/outer/max" in job.rows()[0]["metrics"]
+    )
     assert "skipped a timer" in capfd.readouterr().err
 
 
@@ -52,8 +58,15 @@ def test_the_first_nan_is_named_with_rank_and_step_also_from_reduce(job):
             w.reduce({"acc": value}, step=step + 10, phase="val")
 
     job.run_threads(2, body)
-    warnings = sorted(line.split(" ", 2)[2].split(" (")[0] for line in job.chief_log().splitlines() if "NaN" in line)
-    assert warnings == ['"acc" is NaN for the first time, at step 12 of phase "val", on rank 1', '"loss" is NaN for the first time, at step 2 of phase "train", on rank 1']
+    warnings = sorted(
+        line.split(" ", 2)[2].split(" (")[0]
+        for line in job.chief_log().splitlines()
+        if "NaN" in line
+    )
+    assert warnings == [
+        '"acc" is NaN for the first time, at step 12 of phase "val", on rank 1',
+        '"loss" is NaN for the first time, at step 2 of phase "train", on rank 1',
+    ]
 
 
 @pytest.mark.parametrize("slowed_rank", [1, None])
@@ -62,9 +75,20 @@ def test_a_ddp_run_names_its_straggler_once_and_none_if_it_has_none(job, slowed_
     script = f"""if True:
         import ddp, time
         make_batch = ddp.make_batch
-        ddp.make_batch = lambda step, rank: time.sleep(0.05 * (rank == {slowed_rank})) or make_batch(step, rank)
+        def slowly(step, rank):
+            time.sleep(0.05 * (rank == {slowed_rank}))
+            return make_batch(step, rank)
+        ddp.make_batch = slowly
         ddp.main()"""
-    command = ["env", f"PYTHONPATH={ROOT / 'examples'}:{os.environ.get('PYTHONPATH', '')}", sys.executable, "-c", script, "--steps", 60]
+    command = [
+        "env",
+        f"PYTHONPATH={ROOT / 'examples'}:{os.environ.get('PYTHONPATH', '')}",
+        sys.executable,
+        "-c",
+        script,
+        "--steps",
+        60,
+    ]
     result = cli("run", "-n", 2, "--dir", job.dir, "--", *command)
     assert result.returncode == 0, result.stderr
     named = re.findall(r'rank (\d) .* is a straggler: it stays slower in "(.*)"', job.chief_log())

@@ -37,7 +37,8 @@ SessionHandle connect(const nb::bytes& dir, const std::string& address, nb::hand
   net::Host host{.framework = framework_placement(framework),
                  .installed_program = from_bytes(program),
                  .meeting_point = meeting_point,
-                 .check_interrupt = check_signals, .describe_stack = stack_describer()};
+                 .check_interrupt = check_signals,
+                 .describe_stack = stack_describer()};
   const Unlocked unlocked;
   return SessionHandle(client::Session::connect(options, std::move(host)));
 }
@@ -57,7 +58,9 @@ void log(const SessionHandle& self, nb::handle metrics, nb::handle step_object, 
 }
 
 std::int64_t begin_section(const SessionHandle& self, nb::handle name) {
-  return self.session->begin_section(text_of(name, "a timer's name"), caller()).time_since_epoch().count();
+  return self.session->begin_section(text_of(name, "a timer's name"), caller())
+      .time_since_epoch()
+      .count();
 }
 
 nb::object latest(const SessionHandle& self, nb::handle phase) {
@@ -128,9 +131,11 @@ nb::class_<SessionHandle> bind_session(nb::module_& module) {
                    })
       .def("log", log, any, any, any, any, any)
       .def("begin_section", begin_section, any)
-      .def("end_section", [](const SessionHandle& self, nb::handle name, std::int64_t start) {
-        self.session->end_section(text_of(name, "a timer's name"), core::Time(core::Duration(start)));
-      })
+      .def("end_section",
+           [](const SessionHandle& self, nb::handle name, std::int64_t start) {
+             self.session->end_section(text_of(name, "a timer's name"),
+                                       core::Time(core::Duration(start)));
+           })
       .def("latest", latest, any)
       .def("group", group, any, any)
       .def("local_group", local_group, any)

@@ -31,7 +31,8 @@ std::optional<CallSite> site_outside_package(PyFrameObject* frame) {
   static std::array<Known, 61> cache;
   PyCodeObject* code = PyFrame_GetCode(frame);
   const int instruction = instruction_of(frame);
-  Known& known = cache[(std::hash<void*>()(code) + static_cast<std::size_t>(instruction)) % cache.size()];
+  Known& known =
+      cache[(std::hash<void*>()(code) + static_cast<std::size_t>(instruction)) % cache.size()];
   if (known.code != code || known.instruction != instruction) {
     const char* file = PyUnicode_AsUTF8(code->co_filename);
     if (file == nullptr) PyErr_Clear();
@@ -47,7 +48,8 @@ std::optional<CallSite> site_outside_package(PyFrameObject* frame) {
 }  // namespace
 
 CallSite caller(nb::handle frame) {
-  nb::object current = nb::borrow(frame.is_valid() ? frame.ptr() : reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+  nb::object current =
+      nb::borrow(frame.is_valid() ? frame.ptr() : reinterpret_cast<PyObject*>(PyEval_GetFrame()));
   while (current.is_valid() && PyFrame_Check(current.ptr())) {
     auto* raw = reinterpret_cast<PyFrameObject*>(current.ptr());
     if (const auto site = site_outside_package(raw)) return *site;

@@ -51,8 +51,10 @@ void MetricReader::read_mapping(nb::handle mapping, std::size_t depth) {
   PyObject* key = nullptr;
   PyObject* value = nullptr;
   for (Py_ssize_t position = 0; PyDict_Next(dict.ptr(), &position, &key, &value) != 0;) {
-    if (takes_short_cuts && PyFloat_CheckExact(value) && PyUnicode_CheckExact(key) && PyUnicode_IS_COMPACT_ASCII(key)) {
-      const std::string_view name(static_cast<const char*>(PyUnicode_DATA(key)), static_cast<std::size_t>(PyUnicode_GET_LENGTH(key)));
+    if (takes_short_cuts && PyFloat_CheckExact(value) && PyUnicode_CheckExact(key) &&
+        PyUnicode_IS_COMPACT_ASCII(key)) {
+      const std::string_view name(static_cast<const char*>(PyUnicode_DATA(key)),
+                                  static_cast<std::size_t>(PyUnicode_GET_LENGTH(key)));
       or_skip([&] { capture_.add_number(name, PyFloat_AS_DOUBLE(value), true); });
       continue;
     }
@@ -75,7 +77,9 @@ void MetricReader::read_item(nb::handle key, nb::handle value, std::size_t depth
   static const nb::handle metric_type = nb::type<Metric>();
   if (value.type().is(metric_type)) return read_metric(name, *nb::inst_ptr<Metric>(value));
   if (!is_mapping(value)) {
-    if (const auto number = options_.bare_values_are_elementwise ? std::nullopt : TensorReader::read_host_float(value)) {
+    if (const auto number = options_.bare_values_are_elementwise
+                                ? std::nullopt
+                                : TensorReader::read_host_float(value)) {
       return capture_.add_number(name, *number);
     }
     return read_metric(name, {Reducer::mean, held, nb::none(), nb::none(), 1,

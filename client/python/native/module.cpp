@@ -22,7 +22,8 @@ void accumulate(client::Accumulation& self, nb::handle metrics) {
 void bind_metrics(nb::module_& module) {
   const auto any = nb::arg().none();
   nb::class_<Metric>(module, "Metric",
-                     "A value and how to reduce it, as `mean` and the others return.", nb::is_final())
+                     "A value and how to reduce it, as `mean` and the others return.",
+                     nb::is_final())
       .def("__repr__", [](const Metric& self) {
         return nb::str("gatherd.{}({!r})").format(to_str(name_of(self.reducer)), self.value);
       });

@@ -20,8 +20,10 @@ std::string ask_interpreter(unsigned long thread) {
   std::string text;
   const PyGILState_STATE state = PyGILState_Ensure();
   PyObject* module = PyImport_ImportModule("gatherd._stacks");
-  PyObject* bytes = module != nullptr ? PyObject_CallMethod(module, "describe", "k", thread) : nullptr;
-  if (bytes != nullptr && PyBytes_Check(bytes)) text.assign(PyBytes_AsString(bytes), static_cast<std::size_t>(PyBytes_Size(bytes)));
+  PyObject* bytes =
+      module != nullptr ? PyObject_CallMethod(module, "describe", "k", thread) : nullptr;
+  if (bytes != nullptr && PyBytes_Check(bytes))
+    text.assign(PyBytes_AsString(bytes), static_cast<std::size_t>(PyBytes_Size(bytes)));
   PyErr_Clear();
   Py_XDECREF(bytes);
   Py_XDECREF(module);
@@ -38,7 +40,9 @@ std::function<std::string()> stack_describer() {
     const bool stopped = describers.stopped;
     std::string text = stopped ? "" : ask_interpreter(thread);
     --describers.under_way;
-    if (text.empty()) throw Error(stopped ? "its interpreter is shutting down" : "its interpreter failed to describe it");
+    if (text.empty())
+      throw Error(stopped ? "its interpreter is shutting down"
+                          : "its interpreter failed to describe it");
     return text;
   };
 }
@@ -47,7 +51,8 @@ void stop_describing_stacks() {
   using namespace std::chrono_literals;
   auto& describers = os::per_process<Describers>();
   describers.stopped = true;
-  for (const auto limit = os::now() + 2s; describers.under_way > 0 && os::now() < limit;) std::this_thread::sleep_for(1ms);
+  for (const auto limit = os::now() + 2s; describers.under_way > 0 && os::now() < limit;)
+    std::this_thread::sleep_for(1ms);
 }
 
 }  // namespace gatherd::python

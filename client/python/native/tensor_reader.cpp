@@ -155,12 +155,16 @@ std::optional<double> TensorReader::read_host_float(nb::handle object) try {
     PyErr_Clear();
     return std::nullopt;
   }
-  if (tensor.device_type != dlpack::cpu || tensor.dimensions != 0 || tensor.lanes != 1 || tensor.data == nullptr) return std::nullopt;
+  if (tensor.device_type != dlpack::cpu || tensor.dimensions != 0 || tensor.lanes != 1 ||
+      tensor.data == nullptr)
+    return std::nullopt;
   const auto dtype = dtype_from(tensor.type_code, tensor.bits);
   const char* element = static_cast<const char*>(tensor.data) + tensor.byte_offset;
   if (dtype != DType::f32 && dtype != DType::f64) return std::nullopt;
-  const double value = dtype == DType::f32 ? core::load<float>(element) : core::load<double>(element);
-  if (paths.may_be_negated && is_negated(object, element, dtype.value_or(DType::f32))) return std::nullopt;
+  const double value =
+      dtype == DType::f32 ? core::load<float>(element) : core::load<double>(element);
+  if (paths.may_be_negated && is_negated(object, element, dtype.value_or(DType::f32)))
+    return std::nullopt;
   return value;
 } catch (const nb::python_error&) {
   return std::nullopt;

@@ -35,12 +35,15 @@ class HttpExporter final : public Exporter {
  public:
   HttpExporter(net::Address address, const net::Address& numeric)
       : address_(std::move(address)),
-        exposer_(std::vector<std::string>{"listening_ports", host_and_port(numeric), "num_threads", "4", "request_timeout_ms", "10000"}) {
+        exposer_(std::vector<std::string>{"listening_ports", host_and_port(numeric), "num_threads",
+                                          "4", "request_timeout_ms", "10000"}) {
     address_.port = exposer_.GetListeningPorts().at(0);
     exposer_.RegisterCollectable(published_);
   }
 
-  [[nodiscard]] std::string url() const override { return "http://" + host_and_port(address_) + "/metrics"; }
+  [[nodiscard]] std::string url() const override {
+    return "http://" + host_and_port(address_) + "/metrics";
+  }
 
   void publish(core::JobStatus status) override {
     auto newest = std::make_shared<const core::JobStatus>(std::move(status));
@@ -54,7 +57,9 @@ class HttpExporter final : public Exporter {
   }
 
  private:
-  static std::string host_and_port(const net::Address& address) { return address.text().substr(std::string_view("tcp://").size()); }
+  static std::string host_and_port(const net::Address& address) {
+    return address.text().substr(std::string_view("tcp://").size());
+  }
 
   net::Address address_;
   std::shared_ptr<Published> published_ = std::make_shared<Published>();

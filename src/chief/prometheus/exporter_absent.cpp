@@ -3,7 +3,8 @@
 namespace gatherd::chief {
 
 std::unique_ptr<Exporter> Exporter::start(const net::Address& /*address*/) {
-  throw Error("this gatherd was built without Prometheus; install prometheus-cpp-dev and build it again");
+  throw Error(
+      "this gatherd was built without Prometheus; install prometheus-cpp-dev and build it again");
 }
 
 }  // namespace gatherd::chief

@@ -32,26 +32,35 @@ void add_rank_series(const core::JobStatus& status, Families& out) {
   constexpr std::size_t most_ranks = 2048;
   begin(out, "ranks", "How many ranks are in each state.");
   for (std::size_t state = 0; state < core::rank_state_names.size(); ++state) {
-    const auto count = std::ranges::count_if(status.ranks, [&](const auto& rank) { return static_cast<std::size_t>(rank.first) == state; });
+    const auto count = std::ranges::count_if(status.ranks, [&](const auto& rank) {
+      return static_cast<std::size_t>(rank.first) == state;
+    });
     sample(out, count, {{"state", std::string(core::rank_state_names[state])}});
   }
-  begin(out, "rank_state", "1 for each rank's state. Of over 2048 ranks, only silent and lost ones.");
+  begin(out, "rank_state",
+        "1 for each rank's state. Of over 2048 ranks, only silent and lost ones.");
   proto::Losses losses;
   for (std::size_t rank = 0; rank < status.ranks.size(); ++rank) {
     const auto& [state, seat] = status.ranks[rank];
     losses.dropped_calls += seat.losses.dropped_calls;
     losses.skipped_values += seat.losses.skipped_values;
     const bool is_odd = state == core::RankState::silent || state == core::RankState::lost;
-    if ((status.ranks.size() > most_ranks && !is_odd) || out.back().metric.size() == most_ranks) continue;
-    sample(out, 1, {{"rank", std::to_string(rank)}, {"host", seat.process.host},
-                    {"state", std::string(core::rank_state_names[static_cast<std::size_t>(state)])}});
+    if ((status.ranks.size() > most_ranks && !is_odd) || out.back().metric.size() == most_ranks)
+      continue;
+    sample(out, 1,
+           {{"rank", std::to_string(rank)},
+            {"host", seat.process.host},
+            {"state", std::string(core::rank_state_names[static_cast<std::size_t>(state)])}});
   }
-  single(out, "dropped_calls_total", "Calls of log that this attempt's ranks have dropped.", losses.dropped_calls);
-  single(out, "skipped_values_total", "Values that this attempt's ranks could not log.", losses.skipped_values);
+  single(out, "dropped_calls_total", "Calls of log that this attempt's ranks have dropped.",
+         losses.dropped_calls);
+  single(out, "skipped_values_total", "Values that this attempt's ranks could not log.",
+         losses.skipped_values);
   begin(out, "straggler_seconds", "How much longer than its peers a straggler takes in a section.");
   for (const auto& slow : status.stragglers) {
     if (out.back().metric.size() == most_ranks) break;
-    sample(out, slow.own - slow.peers, {{"rank", std::to_string(slow.rank)}, {"section", slow.section}});
+    sample(out, slow.own - slow.peers,
+           {{"rank", std::to_string(slow.rank)}, {"section", slow.section}});
   }
 }
 
@@ -72,9 +81,11 @@ void add_round_series(const core::Counters& counters, Families& out) {
 
 void add_job_series(const core::JobStatus& status, Families& out) {
   single(out, "healthy", "1 unless `gatherd status` finds a fault.", status.is_healthy());
-  if (status.attempt) single(out, "attempt", "The number of the newest attempt.", status.attempt->number);
+  if (status.attempt)
+    single(out, "attempt", "The number of the newest attempt.", status.attempt->number);
   single(out, "standstill_seconds", "Since any rank's last call.", status.standstill_seconds);
-  single(out, "refusals_total", "Connections and messages that the chief turned away.", status.counters.refusals);
+  single(out, "refusals_total", "Connections and messages that the chief turned away.",
+         status.counters.refusals);
   add_rank_series(status, out);
   add_round_series(status.counters, out);
 }
@@ -114,7 +125,8 @@ void LatestValues::add(const Dict& row) {
 
 void LatestValues::add_series(Families& out) const {
   single(out, "rows_total", "Rows that this chief has made.", rows_);
-  single(out, "values_left_out_total", "Values that were not served, as the series are at their cap.", values_left_out_);
+  single(out, "values_left_out_total",
+         "Values that were not served, as the series are at their cap.", values_left_out_);
   const auto labels_of = [](const auto& name) {
     Labels labels = {{"phase", name.first}};
     if (!name.second.empty()) labels.push_back({"group", name.second});

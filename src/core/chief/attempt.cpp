@@ -124,7 +124,8 @@ void Attempt::take(Time now, Rank from, const proto::Ping& ping) {
   if (!ping.last_call.empty()) {
     const Time when = now - ping.last_call_age;
     // The time of one and the same call wavers with the delay of the heartbeat that tells of it.
-    if (std::exchange(seat.last_call, ping.last_call) != ping.last_call || ping.last_call_age < 1s) {
+    if (std::exchange(seat.last_call, ping.last_call) != ping.last_call ||
+        ping.last_call_age < 1s) {
       seat.last_call_at = when;
       context_.stall.note_advance(when);
     }
@@ -207,7 +208,8 @@ void Attempt::advance(Time now, const ProcessProbe& has_ended) {
 }
 
 std::string Attempt::stall_text(Time now) const {
-  return fmt::format("no rank has advanced for {}, which is unusually long:{}", duration_text(context_.stall.standstill(now)),
+  return fmt::format("no rank has advanced for {}, which is unusually long:{}",
+                     duration_text(context_.stall.standstill(now)),
                      roster().whereabouts(roster().ranks_that_are(SeatState::connected), now));
 }
 
@@ -217,10 +219,12 @@ void Attempt::add_to(JobStatus& status, Time now) {
     rounds_.add_to(status, now);
     status.stragglers = context_.alerts.stragglers();
     status.standstill_seconds = Seconds(context_.stall.standstill(now)).count();
-    if (context_.stall.is_stalled(now) && status.waits.empty()) status.findings.push_back({true, stall_text(now)});
+    if (context_.stall.is_stalled(now) && status.waits.empty())
+      status.findings.push_back({true, stall_text(now)});
   }
   status.describe(header_, roster(), now);
-  for (std::string& line : context_.alerts.summary()) status.findings.push_back({false, std::move(line)});
+  for (std::string& line : context_.alerts.summary())
+    status.findings.push_back({false, std::move(line)});
 }
 
 void Attempt::probe_everyone(Time now, const ProcessProbe& has_ended) {

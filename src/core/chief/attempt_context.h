@@ -9,8 +9,14 @@ namespace gatherd::core {
 
 /// What an attempt's collectives and its logged steps share.
 struct AttemptContext {
-  AttemptContext(Time now, ChiefContext& chief_context, AttemptNumber attempt, std::int32_t world_size)
-      : chief(chief_context), number(attempt), roster(world_size), latest(world_size), alerts(roster, chief.out), stall(now, chief.settings.stall_after) {}
+  AttemptContext(Time now, ChiefContext& chief_context, AttemptNumber attempt,
+                 std::int32_t world_size)
+      : chief(chief_context),
+        number(attempt),
+        roster(world_size),
+        latest(world_size),
+        alerts(roster, chief.out),
+        stall(now, chief.settings.stall_after) {}
 
   ChiefContext& chief;
   AttemptNumber number;

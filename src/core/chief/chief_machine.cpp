@@ -59,7 +59,8 @@ void ChiefMachine::receive(Time now, const Peer& from, const Bytes& frame) {
 
 void ChiefMachine::dispatch(Time now, const Peer& from, proto::Message message) {
   if (auto* hello = std::get_if<proto::Hello>(&message)) return greet(now, from, std::move(*hello));
-  if (const auto* query = std::get_if<proto::StatusQuery>(&message)) return answer(now, from, *query);
+  if (const auto* query = std::get_if<proto::StatusQuery>(&message))
+    return answer(now, from, *query);
   if (const auto* query = std::get_if<proto::ExcerptQuery>(&message)) {
     context_.out.excerpt_queries.emplace_back(from, *query);
     return;
@@ -80,7 +81,10 @@ void ChiefMachine::dispatch(Time now, const Peer& from, proto::Message message) 
 }
 
 JobStatus ChiefMachine::status(Time now) {
-  JobStatus status{.time = context_.wall_time(now), .dir = identity_.dir, .chief = identity_.process, .counters = context_.counters};
+  JobStatus status{.time = context_.wall_time(now),
+                   .dir = identity_.dir,
+                   .chief = identity_.process,
+                   .counters = context_.counters};
   if (record_fails_ && !last_complaint_.empty()) status.findings.push_back({true, last_complaint_});
   if (attempts_.empty()) {
     status.findings.push_back({false, "the chief is waiting for a job's first rank"});

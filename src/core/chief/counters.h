@@ -8,7 +8,8 @@ namespace gatherd::core {
 
 /// What a chief has seen since it started.
 struct Counters {
-  static constexpr std::array<double, 8> round_second_bounds = {0.001, 0.01, 0.1, 1, 10, 60, 300, 1800};
+  static constexpr std::array<double, 8> round_second_bounds = {0.001, 0.01, 0.1, 1,
+                                                                10,    60,   300, 1800};
 
   std::uint64_t refusals = 0;
   std::uint64_t failed_rounds = 0;

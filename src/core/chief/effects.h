@@ -89,7 +89,8 @@ struct ChiefContext {
 
   void note_refusal(Time now, const std::string& what) {
     refusal_lines.say(now, Severity::warning,
-                      "refused " + what + " (refusal " + std::to_string(++counters.refusals) + ")", out);
+                      "refused " + what + " (refusal " + std::to_string(++counters.refusals) + ")",
+                      out);
   }
 };
 

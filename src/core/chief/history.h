@@ -35,7 +35,8 @@ struct SeatRecord {
 
 enum class AttemptOutcome : std::uint8_t { running, completed, incomplete, failed, interrupted };
 
-inline constexpr std::array<std::string_view, 5> outcome_names = {"running", "completed", "incomplete", "failed", "interrupted"};
+inline constexpr std::array<std::string_view, 5> outcome_names = {
+    "running", "completed", "incomplete", "failed", "interrupted"};
 
 struct AttemptHeader {
   AttemptNumber number = 0;

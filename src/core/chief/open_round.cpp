@@ -238,9 +238,10 @@ void OpenRound::add_to(JobStatus& status, Time now) const {
   }
   status.findings.push_back(
       {now - opened_ > attempt_.chief.settings.stall_after,
-       fmt::format("{} {} waited {}{} in {}{}: {}", ranks_text(wait.waiting), wait.waiting.size() == 1 ? "has" : "have",
-                   duration_text(now - opened_), wait.awaited.empty() ? "" : " for " + ranks_text(wait.awaited),
-                   wait.call, site.empty() ? "" : " at " + site, what_it_waits_for(now))});
+       fmt::format("{} {} waited {}{} in {}{}: {}", ranks_text(wait.waiting),
+                   wait.waiting.size() == 1 ? "has" : "have", duration_text(now - opened_),
+                   wait.awaited.empty() ? "" : " for " + ranks_text(wait.awaited), wait.call,
+                   site.empty() ? "" : " at " + site, what_it_waits_for(now))});
   status.waits.push_back(std::move(wait));
 }
 

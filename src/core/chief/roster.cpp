@@ -45,7 +45,8 @@ std::string Roster::condition(Rank rank, Time now) const {
   const Seat& seat = (*this)[rank];
   if (!seat.failure.empty()) return printable(seat.failure);
   if (seat.state == SeatState::closed) return "has closed";
-  return seat.is_silent(now) ? "has been silent for " + duration_text(now - seat.last_heard) : "is alive";
+  return seat.is_silent(now) ? "has been silent for " + duration_text(now - seat.last_heard)
+                             : "is alive";
 }
 
 std::string Roster::whereabouts(Rank rank, Time now) const {
@@ -73,13 +74,18 @@ std::string Roster::whereabouts(const Ranks& ranks, Time now) const {
     if (seat.state == SeatState::never_seen) {
       never_seen.push_back(rank);
     } else {
-      by_likeness[ranks.size() <= most_lines ? std::to_string(rank) : fmt::format("{} {} {} {}", static_cast<int>(seat.state), seat.is_silent(now), seat.failure, seat.last_call)].push_back(rank);
+      by_likeness[ranks.size() <= most_lines
+                      ? std::to_string(rank)
+                      : fmt::format("{} {} {} {}", static_cast<int>(seat.state),
+                                    seat.is_silent(now), seat.failure, seat.last_call)]
+          .push_back(rank);
     }
   }
   std::vector<Ranks> groups;
   groups.reserve(by_likeness.size());
   for (auto& [likeness, alike] : by_likeness) groups.push_back(std::move(alike));
-  std::ranges::sort(groups, {}, [](const Ranks& alike) { return std::pair(alike.size(), alike[0]); });
+  std::ranges::sort(groups, {},
+                    [](const Ranks& alike) { return std::pair(alike.size(), alike[0]); });
 
   std::string text;
   Ranks unlisted;

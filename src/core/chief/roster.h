@@ -14,7 +14,9 @@ struct Seat : SeatRecord {
   Time last_call_at{};
   std::optional<proto::RoundId> last_round{};
 
-  [[nodiscard]] bool is_silent(Time now) const { return now - last_heard > std::chrono::seconds(3); }
+  [[nodiscard]] bool is_silent(Time now) const {
+    return now - last_heard > std::chrono::seconds(3);
+  }
 
   /// A rank that was lost may come back and log, but its collectives stay ended.
   [[nodiscard]] bool out_of_collectives() const {

@@ -27,11 +27,12 @@ void RowAlerts::note_row(Time now, const Dict& row) {
     const std::string_view kind = kind_of_nonfinite(row.at("metrics").as<Dict>().find(key));
     if (!told_.emplace(key.as<std::string>(), kind).second) continue;
     Ranks ranks;
-    for (const Value& rank : culprits.as<List>()) ranks.push_back(static_cast<Rank>(rank.as<std::int64_t>()));
-    std::string text = fmt::format("{} is {} for the first time, at step {} of phase {}, on {}",
-                                   quote(key.as<std::string>()), kind, row.at("step").as<std::int64_t>(),
-                                   quote(row.at("phase").as<std::string>()),
-                                   ranks.size() == 1 ? roster_.name(ranks[0]) : ranks_text(ranks));
+    for (const Value& rank : culprits.as<List>())
+      ranks.push_back(static_cast<Rank>(rank.as<std::int64_t>()));
+    std::string text = fmt::format(
+        "{} is {} for the first time, at step {} of phase {}, on {}", quote(key.as<std::string>()),
+        kind, row.at("step").as<std::int64_t>(), quote(row.at("phase").as<std::string>()),
+        ranks.size() == 1 ? roster_.name(ranks[0]) : ranks_text(ranks));
     if (first_nan_.empty() && kind != "infinite") first_nan_ = text;
     nonfinite_lines_.say(now, Severity::warning, std::move(text), out_);
   }
@@ -44,8 +45,10 @@ void RowAlerts::note_timers(Time now, const std::vector<SectionTimes>& timers) {
 }
 
 std::string RowAlerts::describe(const Stragglers::Straggler& straggler) const {
-  return fmt::format("{} is a straggler: it stays slower in {}, at {:.1f} ms against its peers' {:.1f} ms",
-                     roster_.name(straggler.rank), quote(straggler.section), 1000 * straggler.own, 1000 * straggler.peers);
+  return fmt::format(
+      "{} is a straggler: it stays slower in {}, at {:.1f} ms against its peers' {:.1f} ms",
+      roster_.name(straggler.rank), quote(straggler.section), 1000 * straggler.own,
+      1000 * straggler.peers);
 }
 
 std::vector<std::string> RowAlerts::summary() const {

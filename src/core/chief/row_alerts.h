@@ -16,7 +16,9 @@ class RowAlerts {
   void note_row(Time now, const Dict& row);
   void note_timers(Time now, const std::vector<SectionTimes>& timers);
 
-  [[nodiscard]] std::vector<Stragglers::Straggler> stragglers() const { return stragglers_.current(); }
+  [[nodiscard]] std::vector<Stragglers::Straggler> stragglers() const {
+    return stragglers_.current();
+  }
   /// The first NaN and the first few of the present stragglers.
   [[nodiscard]] std::vector<std::string> summary() const;
 

@@ -44,14 +44,17 @@ std::vector<StackSurvey::Answer> StackSurvey::answers(const Roster& roster) cons
     if (answered[rank]) continue;
     const SeatState state = roster[rank].state;
     const char* why = state == SeatState::never_seen ? "it never connected" : "it has gone";
-    all[{false, state == SeatState::connected ? "it did not answer: it is frozen or cut off" : why}].push_back(rank);
+    all[{false, state == SeatState::connected ? "it did not answer: it is frozen or cut off" : why}]
+        .push_back(rank);
   }
   std::vector<Answer> listed;
   for (auto& [answer, ranks] : all) {
     std::ranges::sort(ranks);
     listed.push_back({std::move(ranks), answer.first, answer.second});
   }
-  std::ranges::sort(listed, {}, [](const Answer& answer) { return std::pair(answer.ranks.size(), answer.ranks[0]); });
+  std::ranges::sort(listed, {}, [](const Answer& answer) {
+    return std::pair(answer.ranks.size(), answer.ranks[0]);
+  });
   return listed;
 }
 

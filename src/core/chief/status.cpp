@@ -36,7 +36,9 @@ Dict rank_to_dict(std::size_t rank, RankState state, const SeatRecord& seat, dou
   object.append("host", unless_empty(seat.process.host));
   object.append("pid", seat.process.pid > 0 ? Value(seat.process.pid) : Value());
   object.append("last_call", unless_empty(seat.last_call));
-  object.append("last_call_age", has_age ? Value(to_milliseconds(std::max(time - seat.last_call_time, 0.0))) : Value());
+  object.append(
+      "last_call_age",
+      has_age ? Value(to_milliseconds(std::max(time - seat.last_call_time, 0.0))) : Value());
   object.append("failure", unless_empty(seat.failure));
   for (const auto& [key, value] : seat.progress()) object.append(key, value);
   return object;
@@ -56,14 +58,22 @@ void JobStatus::describe(const AttemptHeader& header, const Roster& roster, Time
       if (ranks[rank].first == RankState::running) ranks[rank].first = RankState::waiting;
     }
   }
-  if (header.failed_rank) findings.insert(findings.begin(), {true, "the first failure: " + printable(header.failure)});
-  if (!silent.empty()) findings.push_back({true, "no heartbeat comes from " + ranks_text(silent) + ":" + roster.whereabouts(silent, now)});
-  if (header.outcome == AttemptOutcome::interrupted) findings.push_back({true, "the chief was stopped while ranks were connected"});
-  if (const Ranks absent = roster.ranks_that_are(SeatState::never_seen); !absent.empty() && waits.empty()) {
-    findings.push_back({header.outcome != AttemptOutcome::running, ranks_text(absent) + " never connected"});
+  if (header.failed_rank)
+    findings.insert(findings.begin(), {true, "the first failure: " + printable(header.failure)});
+  if (!silent.empty())
+    findings.push_back({true, "no heartbeat comes from " + ranks_text(silent) + ":" +
+                                  roster.whereabouts(silent, now)});
+  if (header.outcome == AttemptOutcome::interrupted)
+    findings.push_back({true, "the chief was stopped while ranks were connected"});
+  if (const Ranks absent = roster.ranks_that_are(SeatState::never_seen);
+      !absent.empty() && waits.empty()) {
+    findings.push_back(
+        {header.outcome != AttemptOutcome::running, ranks_text(absent) + " never connected"});
   }
   if (findings.empty()) {
-    findings.push_back({false, header.outcome == AttemptOutcome::running ? "no rank waits for another" : "every rank has finished and closed"});
+    findings.push_back({false, header.outcome == AttemptOutcome::running
+                                   ? "no rank waits for another"
+                                   : "every rank has finished and closed"});
   }
 }
 
@@ -76,27 +86,39 @@ Dict JobStatus::to_dict() const {
     return list;
   };
   const auto list_of = [](const Ranks& some) { return List(some.begin(), some.end()); };
-  Dict object{{"healthy", is_healthy()},
-              {"diagnosis", each(findings, [](const Finding& finding) { return finding.text; })},
-              {"time", to_milliseconds(time)},
-              {"dir", clip(dir, SIZE_MAX)},
-              {"chief", chief ? Value(Dict{{"host", clip(chief->host, SIZE_MAX)}, {"pid", chief->pid}}) : Value()},
-              {"attempt", attempt ? Value(attempt->number) : Value()},
-              {"outcome", attempt ? Value(outcome_names[static_cast<std::size_t>(attempt->outcome)]) : Value()},
-              {"world_size", ranks.size()},
-              {"refusals", counters.refusals}};
+  Dict object{
+      {"healthy", is_healthy()},
+      {"diagnosis", each(findings, [](const Finding& finding) { return finding.text; })},
+      {"time", to_milliseconds(time)},
+      {"dir", clip(dir, SIZE_MAX)},
+      {"chief",
+       chief ? Value(Dict{{"host", clip(chief->host, SIZE_MAX)}, {"pid", chief->pid}}) : Value()},
+      {"attempt", attempt ? Value(attempt->number) : Value()},
+      {"outcome",
+       attempt ? Value(outcome_names[static_cast<std::size_t>(attempt->outcome)]) : Value()},
+      {"world_size", ranks.size()},
+      {"refusals", counters.refusals}};
   object.append("waits", each(waits, [&](const Wait& wait) {
-    return Dict{{"call", wait.call}, {"waiting", list_of(wait.waiting)}, {"awaited", list_of(wait.awaited)}, {"seconds", to_milliseconds(wait.seconds)}};
-  }));
+                  return Dict{{"call", wait.call},
+                              {"waiting", list_of(wait.waiting)},
+                              {"awaited", list_of(wait.awaited)},
+                              {"seconds", to_milliseconds(wait.seconds)}};
+                }));
   object.append("stragglers", each(stragglers, [](const Stragglers::Straggler& slow) {
-    return Dict{{"rank", slow.rank}, {"section", slow.section}, {"seconds", slow.own}, {"peers_seconds", slow.peers}};
-  }));
+                  return Dict{{"rank", slow.rank},
+                              {"section", slow.section},
+                              {"seconds", slow.own},
+                              {"peers_seconds", slow.peers}};
+                }));
   std::size_t rank = 0;
-  object.append("ranks", each(ranks, [&](const auto& entry) { return rank_to_dict(rank++, entry.first, entry.second, time); }));
+  object.append("ranks", each(ranks, [&](const auto& entry) {
+                  return rank_to_dict(rank++, entry.first, entry.second, time);
+                }));
   if (stacks) {
     object.append("stacks", each(*stacks, [&](const StackSurvey::Answer& answer) {
-      return Dict{{"ranks", list_of(answer.ranks)}, {answer.is_known ? "stack" : "problem", answer.text}};
-    }));
+                    return Dict{{"ranks", list_of(answer.ranks)},
+                                {answer.is_known ? "stack" : "problem", answer.text}};
+                  }));
   }
   return object;
 }

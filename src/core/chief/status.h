@@ -10,7 +10,8 @@ namespace gatherd::core {
 
 enum class RankState : std::uint8_t { running, waiting, silent, lost, left, never_seen };
 
-inline constexpr std::array<std::string_view, 6> rank_state_names = {"running", "waiting", "silent", "lost", "left", "never seen"};
+inline constexpr std::array<std::string_view, 6> rank_state_names = {
+    "running", "waiting", "silent", "lost", "left", "never seen"};
 
 /// What viewers are told of a run's newest attempt, by its chief or from its record.
 struct JobStatus {

@@ -16,7 +16,9 @@ bool is_slow(double own, double peers) { return own > std::max(1.2 * peers, peer
 
 }  // namespace
 
-int Stragglers::History::slow_rows() const { return std::popcount(slow & ((1U << rows_remembered) - 1)); }
+int Stragglers::History::slow_rows() const {
+  return std::popcount(slow & ((1U << rows_remembered) - 1));
+}
 
 void Stragglers::History::add(double own_seconds, double peers_seconds) {
   const double share = slow_rows() == 0 ? 1 : 0.1;
@@ -48,8 +50,11 @@ std::vector<Stragglers::Straggler> Stragglers::observe(const std::vector<Section
     if (sections_.size() >= limits::timers && !sections_.contains(times.key)) continue;
     Section& section = sections_[times.key];
     add_row(section, times);
-    const auto is_suspect = [](const auto& entry) { return entry.second.slow_rows() >= slow_rows_of_suspect; };
-    const bool half_are_slow = 2 * std::ranges::count_if(section, is_suspect) >= std::ssize(times.seconds);
+    const auto is_suspect = [](const auto& entry) {
+      return entry.second.slow_rows() >= slow_rows_of_suspect;
+    };
+    const bool half_are_slow =
+        2 * std::ranges::count_if(section, is_suspect) >= std::ssize(times.seconds);
     double longest_delay = earlier_delay;
     for (auto& entry : section) {
       auto& [rank, history] = entry;
@@ -57,7 +62,8 @@ std::vector<Stragglers::Straggler> Stragglers::observe(const std::vector<Section
       // Those who wait for a straggler look slow later in the step. Unless they are the majority,
       // as one of two ranks never is, the median does not excuse them.
       const bool only_waits = half_are_slow && earlier_delay > delay / 2;
-      history.straggles = is_suspect(entry) && !only_waits && (history.straggles || history.slow_rows() >= slow_rows_of_straggler);
+      history.straggles = is_suspect(entry) && !only_waits &&
+                          (history.straggles || history.slow_rows() >= slow_rows_of_straggler);
       if (is_suspect(entry)) longest_delay = std::max(longest_delay, delay);
       if (history.straggles && !std::exchange(history.reported, true)) {
         found.push_back({rank, times.key, history.own, history.peers});

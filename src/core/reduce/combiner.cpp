@@ -147,7 +147,8 @@ void Combiner::finish_key(std::string_view name, Key& key, Combined& out) const 
     for (const auto& [suffix, value] : parts) {
       if (names_.contains(suffixed(name, suffix))) {
         return fail(FailureKind::invalid_data, ranks_in_total(key),
-                    fmt::format("{} would overwrite the key that ends in \"{}\"", name_of(key.total.reducer), suffix));
+                    fmt::format("{} would overwrite the key that ends in \"{}\"",
+                                name_of(key.total.reducer), suffix));
       }
     }
     for (const auto& [suffix, value] : parts) out.metrics.append(suffixed(name, suffix), value);
@@ -167,17 +168,21 @@ void Combiner::finish_key(std::string_view name, Key& key, Combined& out) const 
   if (key.per_rank && key.rare_parts) add_per_rank(name, key, out);
 }
 
-std::vector<std::pair<std::string_view, Value>> Combiner::expand(std::string_view name, Key& key, Combined& out) {
+std::vector<std::pair<std::string_view, Value>> Combiner::expand(std::string_view name, Key& key,
+                                                                 Combined& out) {
   std::vector<std::pair<std::string_view, Value>> parts;
   if (const auto* moments = std::get_if<Moments>(&key.total.state)) {
     const auto values = stats_of(*moments);
-    for (std::size_t i = 0; i < values.size(); ++i) parts.emplace_back(stats_suffixes[i], values[i]);
+    for (std::size_t i = 0; i < values.size(); ++i)
+      parts.emplace_back(stats_suffixes[i], values[i]);
   } else if (key.total.reducer == Reducer::timer && has_data(key.total)) {
     SectionTimes& times = out.timers.emplace_back(SectionTimes{std::string(name), {}});
     for (const auto& [rank, own] : key.rare().per_rank) {
-      if (has_data(own)) times.seconds.emplace_back(rank, real_result(std::get<Cell>(own.state), Reducer::timer));
+      if (has_data(own))
+        times.seconds.emplace_back(rank, real_result(std::get<Cell>(own.state), Reducer::timer));
     }
-    const auto [slowest, longest] = *std::ranges::max_element(times.seconds, {}, &std::pair<Rank, double>::second);
+    const auto [slowest, longest] =
+        *std::ranges::max_element(times.seconds, {}, &std::pair<Rank, double>::second);
     parts = {{"/mean", real_result(std::get<Cell>(key.total.state), Reducer::timer)},
              {"/max", longest},
              {"/slowest_rank", slowest}};

@@ -79,7 +79,8 @@ class Combiner {
   [[nodiscard]] Ranks ranks_in_total(const Key& key) const;
   void finish_key(std::string_view name, Key& key, Combined& out) const;
   /// The keys that `stats` or a timer turns into, as suffixes with their values.
-  static std::vector<std::pair<std::string_view, Value>> expand(std::string_view name, Key& key, Combined& out);
+  static std::vector<std::pair<std::string_view, Value>> expand(std::string_view name, Key& key,
+                                                                Combined& out);
   void add_per_rank(std::string_view name, const Key& key, Combined& out) const;
 
   const Ranks& members_;

@@ -30,8 +30,10 @@ Bytes WorkerMachine::latest(std::string_view phase) const {
 }
 
 Duration WorkerMachine::rest(Time now) const {
-  if (expects_answer() || stack_request_ || (last_logged_ && now - *last_logged_ < 10s)) return tick;
-  return std::clamp<Duration>(next_ping_ - now, tick, 5 * tick);
+  if (!seated_ || goodbye_ || stack_request_) return tick;
+  // Each batch wakes five threads, which on a busy host costs far more than its values.
+  const bool is_logging = last_logged_ && now - *last_logged_ < 10s;
+  return std::clamp<Duration>(next_ping_ - now, tick, (is_logging ? 2 : 5) * tick);
 }
 
 void WorkerMachine::connect(Time now) {
@@ -188,7 +190,8 @@ void WorkerMachine::send_ping(Time now) {
 }
 
 void WorkerMachine::answer_stack_request(bool is_known, std::string text) {
-  if (const auto survey = std::exchange(stack_request_, {})) out_.send(proto::Stack{*survey, is_known, std::move(text)});
+  if (const auto survey = std::exchange(stack_request_, {}))
+    out_.send(proto::Stack{*survey, is_known, std::move(text)});
 }
 
 void WorkerMachine::log(Time now, Bytes calls, std::uint64_t count) {

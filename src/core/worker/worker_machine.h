@@ -12,8 +12,8 @@ namespace gatherd::core {
 
 /// A whole worker but for its socket, clock and thread. Not thread-safe.
 ///
-/// The owner calls `connect` for each new socket, feeds it frames, calls `advance` after each `rest`,
-/// and after each call empties `outbox()`.
+/// The owner calls `connect` for each new socket, feeds it frames, calls `advance` after each
+/// `rest`, and after each call empties `outbox()`.
 class WorkerMachine {
  public:
   struct Options {
@@ -56,7 +56,7 @@ class WorkerMachine {
   [[nodiscard]] bool expects_answer() const {
     return !seated_ || batch_in_flight_ || goodbye_ || rounds_.any_transfer();
   }
-  /// How long `advance` may wait: a `tick`, or longer for a rank that has not logged of late.
+  /// How long `advance` may wait: longest for a rank that has not logged of late.
   [[nodiscard]] Duration rest(Time now) const;
 
   /// Empty until the first admission.

@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 import os
+import sys
 import weakref
 from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._worker import Worker
 from ._framework_log import FrameworkLog
 
+
+def _uses_old_package() -> bool:
+    """Lightning is published under two names, and wants a logger from the one that is in use."""
+    if "lightning" in sys.modules:
+        return False
+    return "pytorch_lightning" in sys.modules or find_spec("lightning") is None
+
+
 try:
-    from lightning.pytorch.loggers import Logger
-except ModuleNotFoundError as error:
-    if TYPE_CHECKING or error.name != "lightning":
-        raise
-    try:
+    if not TYPE_CHECKING and _uses_old_package():
         from pytorch_lightning.loggers import Logger
-    except ModuleNotFoundError:
-        raise ImportError("GatherdLogger needs Lightning: pip install lightning") from error
+    else:
+        from lightning.pytorch.loggers import Logger
+except ModuleNotFoundError as error:
+    raise ImportError("GatherdLogger needs Lightning: pip install lightning") from error
 
 __all__ = ["GatherdLogger"]
 
@@ -49,9 +57,10 @@ class GatherdLogger(Logger):
     def version(self) -> str:
         return Path(self._dir).name if self._dir else "run"
 
+    # Not `experiment`, which Lightning reads before the ranks can agree on a directory.
     @property
-    def experiment(self) -> Worker:
-        """This rank's worker, for weights, other reducers and timers."""
+    def worker(self) -> Worker:
+        """This rank's worker, for weights, other reducers and timers, once the trainer runs."""
         return self._log.worker()
 
     def log_graph(self, model: Any, input_array: Any = None) -> None:
@@ -67,7 +76,11 @@ class GatherdLogger(Logger):
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         trainer = self._trainer() if self._trainer else None
-        phase = _PHASES.get(trainer.state.stage.value, "train") if trainer and trainer.state.stage else "train"
+        phase = (
+            _PHASES.get(trainer.state.stage.value, "train")
+            if trainer and trainer.state.stage
+            else "train"
+        )
         # What is logged per evaluation batch has a step counter of its own, and no epoch.
         if phase != "train" and "epoch" not in metrics:
             phase += "_batch"

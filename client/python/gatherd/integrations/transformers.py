@@ -30,7 +30,9 @@ class GatherdCallback(TrainerCallback):
         self._is_training = False
 
     def _worker(self, args: Any) -> Worker:
-        return self._log.worker(dir=os.environ.get("GATHERD_DIR") or os.path.join(args.output_dir, "gatherd"))
+        return self._log.worker(
+            dir=os.environ.get("GATHERD_DIR") or os.path.join(args.output_dir, "gatherd")
+        )
 
     def _begin_section(self, args: Any, name: str) -> None:
         self._section.close()
@@ -46,7 +48,9 @@ class GatherdCallback(TrainerCallback):
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._begin_section(args, "between_steps")
 
-    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any] | None = None, **kwargs: Any) -> None:
+    def on_log(
+        self, args: Any, state: Any, control: Any, logs: dict[str, Any] | None = None, **kwargs: Any
+    ) -> None:
         self._worker(args)
         is_evaluation = any(key.startswith("eval_") for key in logs or {})
         self._log.log(logs or {}, state.global_step, "eval" if is_evaluation else "train")
