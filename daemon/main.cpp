@@ -115,23 +115,21 @@ CLI::Option* add_viewed_directory(CLI::App& app, std::string& dir, KeyFilter& ke
          "Only the keys that match; may be repeated")
       ->type_name("GLOB,...")
       ->multi_option_policy(CLI::MultiOptionPolicy::Join);
-  return app
-      .add_option("dir,--dir", dir, "The run directory (default: the newest in gatherd-runs/)")
-      ->type_name("DIR");
+  return app.add_option("dir,--dir", dir, "The run (default: the newest in gatherd-runs/)")
+      ->option_text("DIR");
 }
 
 void add_viewed_run(CLI::App& app, RunChoice& run, KeyFilter& keys) {
   CLI::Option* dir = add_viewed_directory(app, run.dir, keys);
   app.add_option("--address", run.address, "A remote chief, instead of a directory")
-      ->type_name("ADDRESS")
+      ->option_text("ADDRESS")
       ->excludes(dir);
 }
 
 CLI::App* add_tail(CLI::App& app, TailCommand& command) {
   CLI::App* tail = app.add_subcommand("tail", "Follow a run's rows and its chief's log");
   add_viewed_run(*tail, command.run, command.keys);
-  tail->add_option("-n", command.last,
-                   "Start with the last N rows (default: all, or 20 when following on a terminal)")
+  tail->add_option("-n", command.last, "Start with the last N rows")
       ->check(CLI::Range(std::int64_t{0}, INT64_MAX).description(""))
       ->type_name("N");
   tail->add_flag("--no-follow", command.no_follow, "Print what is there and exit");
@@ -150,14 +148,16 @@ CLI::App* add_status(CLI::App& app, StatusCommand& command) {
   add_viewed_run(*status, command.run, command.keys);
   status->add_flag("--json", command.json, "Print one JSON object");
   CLI::Option* stacks =
-      status->add_flag("--stacks", command.stacks, "Also show the ranks' Python stacks");
+      status->add_flag("--stacks", command.stacks, "Also show the ranks' Python stacks")
+          ->option_text(" ");
   status->add_flag("--watch", command.watch, "Redraw every second, with a sparkline per metric")
-      ->excludes(stacks);
+      ->excludes(stacks)
+      ->option_text(" ");
   status->footer(R"(Examples:
   gatherd status --stacks runs/exp1
   gatherd status --watch --address tcp://chief-host:29650
 
-The exit code is 0 for a healthy or completed job, and 3 for a stuck or failed one.)");
+It exits with 0 for a sound job, and 3 for a stuck or failed one.)");
   return status;
 }
 

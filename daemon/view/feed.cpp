@@ -18,7 +18,7 @@ std::optional<double> time_of_stamp(const std::string& stamp) {
   char* zone_text = nullptr;
   const double fraction = std::strtod(rest, &zone_text);
   std::tm zone{};
-  if (!(fraction >= 0 && fraction < 1) || strptime(zone_text, "%z", &zone) == nullptr)
+  if (*rest != '.' || fraction >= 1 || strptime(zone_text, "%z", &zone) == nullptr)
     return std::nullopt;
   return static_cast<double>(timegm(&fields) - zone.tm_gmtoff) + fraction;
 }

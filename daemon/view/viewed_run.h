@@ -33,7 +33,7 @@ class ViewedRun {
 
  private:
   Value ask_for_status(bool with_stacks);
-  void wait_for_beginning(const RunChoice& choice);
+  static void wait_for_beginning(const RunChoice& choice);
 
   /// Empty for a remote run.
   std::string dir_;

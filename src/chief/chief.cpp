@@ -106,7 +106,7 @@ void serve(const Options& options, const Hooks& hooks) {
   net::ChiefFile::remove(dir);
   run->writer().close();
   run->say({Severity::info, "stopped: " + (reason.empty() ? "no rank is left" : reason)});
-  if (run->excerpts().announce_end()) transport.serve_viewers_for(700ms);
+  if (run->excerpts().announce_end()) transport.serve_last_viewers();
 }
 
 }  // namespace gatherd::chief

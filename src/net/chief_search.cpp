@@ -77,17 +77,21 @@ Search ChiefSearch::among_hosts(const ChiefFile& file) {
   // The job's own collectives already rely on this one.
   if (!file.host_numbers.empty() && !master_host_.empty())
     hosts.insert(hosts.begin(), master_host_);
-  std::string awaited;
-  for (const std::string& host : hosts) {
-    address.host = host;
-    Search search = try_address(address, file.token);
-    if (search.endpoint) {
-      search.handshake_advice.clear();
-      answered_by_ = file.process;
-      return answered_.emplace(std::move(search));
-    }
-    awaited += (awaited.empty() ? "" : " or ") + search.awaited;
+  // One per search, as a host that does not answer takes a second.
+  failures_.resize(hosts.size());
+  const std::size_t turn = tries_++ % hosts.size();
+  address.host = hosts[turn];
+  Search search = try_address(address, file.token);
+  if (search.endpoint) {
+    search.handshake_advice.clear();
+    answered_by_ = file.process;
+    tries_ = turn;
+    return answered_.emplace(std::move(search));
   }
+  failures_[turn] = search.awaited;
+  std::string awaited;
+  for (const std::string& failure : failures_)
+    awaited += (awaited.empty() || failure.empty() ? "" : " or ") + failure;
   return {.awaited = awaited};
 }
 

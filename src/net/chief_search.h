@@ -11,7 +11,7 @@ namespace gatherd::net {
 struct Search {
   std::optional<Endpoint> endpoint{};
   /// What there is to wait for, such as "a chief at tcp://a:1 (Connection refused)".
-  std::string awaited{};
+  std::string awaited = "its chief";
   /// What a failed handshake would mean. Empty if it would only be worth another try.
   std::string handshake_advice{};
 };
@@ -34,6 +34,8 @@ class ChiefSearch {
   std::optional<Search> answered_;
   /// The chief that gave that answer, if it was found in a directory.
   proto::Process answered_by_;
+  std::size_t tries_ = 0;
+  std::vector<std::string> failures_;
 };
 
 /// Throws `InvalidArgument` unless a worker could connect to it.

@@ -117,7 +117,7 @@ void Link::receive_until(Lock& lock, Condition condition) {
       caller_receives_ = true;
       const int socket = dealer_ ? dealer_->descriptor() : -1;
       lock.unlock();
-      callers_doorbell_.wait_with(socket, core::tick);
+      static_cast<void>(callers_doorbell_.wait_with(socket, core::tick));
       lock.lock();
       caller_receives_ = false;
       pump_until(condition);

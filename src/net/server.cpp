@@ -81,14 +81,16 @@ void Server::wait(core::Duration timeout) {
   }
 }
 
-void Server::serve_viewers_for(core::Duration duration) {
-  for (const core::Time end = now() + duration; now() < end;) {
+void Server::serve_last_viewers() {
+  const core::Time latest_end = now() + 10s;
+  for (core::Time end = now() + 1s; now() < std::min(end, latest_end);) {
     const auto incoming = router_.receive();
     if (!incoming) {
       wait(core::tick);
     } else if (proto::is_query(incoming->frame)) {
       machine_.receive(now(), incoming->peer, incoming->frame);
       carry_out_effects();
+      end = now() + 1s;
     }
   }
 }

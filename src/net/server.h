@@ -60,7 +60,7 @@ class Server {
   void broadcast(const core::GatheredRound& round, core::Outcome outcome);
   core::JobStatus status();
   /// After the last `gather`, lets remote viewers read to the end. Ignores all other messages.
-  void serve_viewers_for(core::Duration duration);
+  void serve_last_viewers();
 
  private:
   bool receive_one();

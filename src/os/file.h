@@ -48,7 +48,7 @@ class Doorbell {
   void silence() const;
   /// Until it rings, a signal arrives, or `other` can be read, unless that is -1. True if it rang,
   /// and then it is silenced.
-  bool wait_with(int other, std::chrono::nanoseconds timeout) const;
+  [[nodiscard]] bool wait_with(int other, std::chrono::nanoseconds timeout) const;
   [[nodiscard]] int descriptor() const { return event_.get(); }
 
  private:

@@ -29,20 +29,22 @@ bool starts_entry(char first, bool of_log) {
 
 proto::FilePosition start_of_last(const std::vector<os::Descriptor>& files, std::int64_t entries,
                                   bool of_log) {
+  const auto is_far_enough = [&](char first_of_line) {
+    if (entries > 0 && starts_entry(first_of_line, of_log)) --entries;
+    return entries == 0;
+  };
   for (const os::Descriptor& file : files) {
     char following = '\0';
     for (std::uint64_t end = os::size_of(file); end > 0;) {
       const std::uint64_t start = end - std::min<std::uint64_t>(end, excerpt_bytes);
       const std::string block = os::read_at(file, start, end - start);
       for (std::size_t i = block.size(); i-- > 0; following = block[i]) {
-        if (block[i] != '\n') continue;
-        if (entries == 0 || (starts_entry(following, of_log) && --entries == 0))
+        if (block[i] == '\n' && is_far_enough(following))
           return {os::identity_of(file), start + i + 1};
       }
       end = start;
     }
-    if (entries == 0 || (starts_entry(following, of_log) && --entries == 0))
-      return {os::identity_of(file), 0};
+    if (is_far_enough(following)) return {os::identity_of(file), 0};
   }
   return {};
 }

@@ -73,7 +73,8 @@ void TensorBoard::add(const Dict& row) {
   values_.clear();
   for (const auto& [key, metric] : row.at("metrics").as<Dict>()) {
     const auto value = scalar_of(metric);
-    std::int64_t* last = value ? last_step(tags, key.as<std::string>()) : nullptr;
+    if (!value) continue;
+    std::int64_t* last = last_step(tags, key.as<std::string>());
     if (last == nullptr || step < *last || (step == *last && !from_reduce)) continue;
     const bool is_first = *last < 0;
     if (is_first && is_late && attempt_is_inherited_) continue;

@@ -27,6 +27,7 @@ def test_a_timeout_tells_the_stuck_rank_from_the_one_never_seen(job):
         assert isinstance(error, gatherd.Timeout) and error.ranks == [1, 2, 3]
         assert 'barrier "save" timed out after 0.3 s: 1 of 4 ranks arrived' in str(error)
         assert f"pid {stuck.pid}) is alive" in str(error) and "rank 3 never connected" in str(error)
+        assert f"Run `gatherd status --stacks {job.dir}`" in str(error)
 
 
 def test_the_round_after_a_timeout_works(job):

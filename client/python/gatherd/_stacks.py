@@ -27,10 +27,16 @@ def describe(connecting_thread: int) -> bytes:
     return "\n".join(lines).encode(errors="backslashreplace")
 
 
+def _short_name(path: str) -> str:
+    """From where it was imported, which may differ between hosts."""
+    names = [path.removeprefix(f"{root}/") for root in sys.path if root]
+    return min([path, *names], key=len)[-_LONGEST_LINE:]
+
+
 def _lines_of(frame: FrameType) -> list[str]:
     lines = []
     for entry in traceback.extract_stack(frame, _MOST_FRAMES):
-        lines.append(f"  {entry.filename[-_LONGEST_LINE:]}:{entry.lineno} in {entry.name}")
+        lines.append(f"  {_short_name(entry.filename)}:{entry.lineno} in {entry.name}")
         if entry.line:
             lines.append(f"    {entry.line.splitlines()[0][:_LONGEST_LINE]}")
     return lines

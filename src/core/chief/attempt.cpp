@@ -203,7 +203,7 @@ void Attempt::advance(Time now, const ProcessProbe& has_ended) {
   report_waiting(now);
   if (now - seats_recorded_ >= 5s) record_connected_seats(now);
   if (context_.stall.take_new_stall(now) && roster().any(SeatState::connected)) {
-    context_.say(Severity::warning, stall_text(now));
+    context_.say(Severity::warning, stall_text(now) + context_.chief.advice_on_stacks);
   }
 }
 

@@ -26,6 +26,9 @@ ChiefMachine::ChiefMachine(Time now, ChiefSettings settings, proto::Welcome iden
   identity_.heartbeat_timeout =
       std::chrono::ceil<proto::Milliseconds>(context_.settings.heartbeat_timeout);
   identity_.patience = std::chrono::ceil<proto::Milliseconds>(context_.settings.patience);
+  context_.advice_on_stacks =
+      fmt::format("\nRun `gatherd status --stacks {}` to see where each rank is.",
+                  identity_.dir.empty() ? "--address ADDRESS" : printable(identity_.dir));
   if (!history.attempts.empty()) next_attempt_ = history.attempts.rbegin()->first + 1;
   for (const auto& [number, past] : history.attempts) {
     if (!past.may_resume() || number + most_kept_attempts < next_attempt_) continue;

@@ -74,6 +74,8 @@ struct ChiefContext {
         log_memory(settings.max_log_bytes) {}
 
   ChiefSettings settings;
+  /// How to get at the ranks' stacks, as a line to end a message with.
+  std::string advice_on_stacks;
   Budget round_memory;
   Budget log_memory;
   Effects out;

@@ -202,8 +202,8 @@ void OpenRound::check_members(Time now) {
 void OpenRound::check_deadline(Time now) {
   if (now >= deadline_) {
     fail(FailureKind::timeout, awaited(),
-         fmt::format("{} timed out after {}: {}", title(), duration_text(timeout_),
-                     what_it_waits_for(now)));
+         fmt::format("{} timed out after {}: {}{}", title(), duration_text(timeout_),
+                     what_it_waits_for(now), attempt_.chief.advice_on_stacks));
   } else if (now >= next_warning_) {
     next_warning_ = now + warning_interval;
     attempt_.say(Severity::warning,

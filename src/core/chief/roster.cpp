@@ -74,7 +74,7 @@ std::string Roster::whereabouts(const Ranks& ranks, Time now) const {
     if (seat.state == SeatState::never_seen) {
       never_seen.push_back(rank);
     } else {
-      by_likeness[ranks.size() <= most_lines
+      by_likeness[ranks.size() <= most_lines / 2
                       ? std::to_string(rank)
                       : fmt::format("{} {} {} {}", static_cast<int>(seat.state),
                                     seat.is_silent(now), seat.failure, seat.last_call)]
