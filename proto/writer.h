@@ -39,11 +39,6 @@ class Writer {
     std::memcpy(extend(sizeof(T)), &value, sizeof(T));
   }
 
-  template <class T>
-  void put_at(std::size_t offset, std::type_identity_t<T> value) {
-    std::memcpy(memory_.get() + offset, &value, sizeof(T));
-  }
-
   void count(std::size_t count) { put<std::uint32_t>(static_cast<std::uint32_t>(count)); }
 
   void raw(std::string_view bytes) {
@@ -74,7 +69,6 @@ class Writer {
   }
 
   void clear() { size_ = 0; }
-  void truncate(std::size_t size) { size_ = size; }
   [[nodiscard]] std::size_t size() const { return size_; }
   [[nodiscard]] std::size_t capacity() const { return capacity_; }
   [[nodiscard]] std::string_view view() const { return {memory_.get(), size_}; }

@@ -4,6 +4,7 @@
 
 #include "net/frames.h"
 #include "net/secret.h"
+#include "net/socket_monitor.h"
 #include "os/per_process.h"
 #include "proto/text.h"
 #include "proto/wire_limits.h"
@@ -38,7 +39,7 @@ void set_options(zmq::socket_t& dealer, const Endpoint& endpoint) {
 
 struct Dealer::Sockets {
   zmq::socket_t dealer{shared_context(), zmq::socket_type::dealer};
-  std::optional<HandshakeMonitor> monitor;
+  std::optional<SocketMonitor> monitor;
   int descriptor = -1;
 };
 
@@ -46,9 +47,7 @@ Dealer::Dealer(const Endpoint& endpoint) try : sockets_(std::make_unique<Sockets
   set_options(sockets_->dealer, endpoint);
   if (endpoint.address.is_tcp) {
     sockets_->monitor.emplace(shared_context(), sockets_->dealer, random_hex(8),
-                              ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL |
-                                  ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL |
-                                  ZMQ_EVENT_HANDSHAKE_FAILED_AUTH);
+                              SocketMonitor::failed_handshakes);
   }
   sockets_->dealer.connect(endpoint.address.text());
   sockets_->descriptor = sockets_->dealer.get(zmq::sockopt::fd);
@@ -70,7 +69,9 @@ std::optional<Bytes> Dealer::receive() {
 int Dealer::descriptor() const { return sockets_->descriptor; }
 
 bool Dealer::take_handshake_failure() {
-  return sockets_->monitor && sockets_->monitor->take_failures() > 0;
+  bool failed = false;
+  while (sockets_->monitor && sockets_->monitor->next()) failed = true;
+  return failed;
 }
 
 }  // namespace gatherd::net

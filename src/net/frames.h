@@ -42,32 +42,4 @@ inline std::optional<zmq::message_t> try_receive(zmq::socket_t& socket) {
   return message;
 }
 
-/// Reports a socket's failed handshakes. It must be read often: a full monitor freezes libzmq.
-class HandshakeMonitor {
- public:
-  HandshakeMonitor(zmq::context_t& context, zmq::socket_t& watched, const std::string& name,
-                   int events)
-      : watched_(watched), events_(context, zmq::socket_type::pair) {
-    const std::string endpoint = "inproc://monitor-" + name;
-    if (zmq_socket_monitor(watched.handle(), endpoint.c_str(), events) != 0) throw zmq::error_t();
-    events_.set(zmq::sockopt::linger, 0);
-    events_.set(zmq::sockopt::rcvhwm, 0);
-    events_.connect(endpoint);
-  }
-  HandshakeMonitor(const HandshakeMonitor&) = delete;
-  HandshakeMonitor& operator=(const HandshakeMonitor&) = delete;
-  ~HandshakeMonitor() { zmq_socket_monitor(watched_.handle(), nullptr, 0); }
-
-  /// How many have failed since the last call.
-  int take_failures() {
-    int failures = 0;
-    while (const auto part = try_receive(events_)) failures += part->more() ? 0 : 1;
-    return failures;
-  }
-
- private:
-  zmq::socket_t& watched_;
-  zmq::socket_t events_;
-};
-
 }  // namespace gatherd::net

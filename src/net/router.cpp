@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "net/frames.h"
+#include "net/rejections.h"
 #include "net/secret.h"
 #include "os/file.h"
 #include "os/process.h"
@@ -78,7 +79,7 @@ struct Router::Sockets {
   zmq::context_t context;
   zmq::socket_t router{context, zmq::socket_type::router};
   zmq::socket_t authenticator;
-  std::optional<HandshakeMonitor> monitor;
+  RejectionCounter rejections{context, router};
   std::string worker_key;
   std::optional<Address> bound;
 
@@ -91,8 +92,6 @@ struct Router::Sockets {
     router.set(zmq::sockopt::curve_server, true);
     router.set(zmq::sockopt::curve_secretkey, derive_keys(token, "chief").secret_key);
     router.set(zmq::sockopt::zap_domain, "gatherd");
-    monitor.emplace(context, router, "chief",
-                    ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH);
   }
 
   void bind(const Address& address, const std::string& token) {
@@ -148,11 +147,19 @@ const std::optional<Address>& Router::bound_address() const { return sockets_->b
 
 std::optional<Router::Incoming> Router::receive() {
   const auto peer = try_receive(sockets_->router);
-  if (!peer) return std::nullopt;
+  if (!peer) {
+    sockets_->rejections.note_empty_socket();
+    return std::nullopt;
+  }
+  Incoming incoming{peer->to_string(), {}};
   auto part = try_receive(sockets_->router);
-  if (part && !part->more()) return Incoming{peer->to_string(), to_bytes(std::move(*part))};
-  while (part && part->more()) part = try_receive(sockets_->router);
-  return Incoming{peer->to_string(), {}};
+  if (part) sockets_->rejections.note_message(incoming.peer, *part);
+  if (part && !part->more()) {
+    incoming.frame = to_bytes(std::move(*part));
+  } else {
+    while (part && part->more()) part = try_receive(sockets_->router);
+  }
+  return incoming;
 }
 
 void Router::send(const std::string& peer, const Bytes& frame) {
@@ -166,16 +173,15 @@ bool Router::wait(std::chrono::milliseconds timeout, int other_descriptor) {
   std::array<pollfd, 3> sources = {
       {{sockets_->router.get(zmq::sockopt::fd), POLLIN, 0},
        {other_descriptor, POLLIN, 0},
-       {sockets_->monitor ? sockets_->authenticator.get(zmq::sockopt::fd) : -1, POLLIN, 0}}};
+       {sockets_->authenticator ? sockets_->authenticator.get(zmq::sockopt::fd) : -1, POLLIN, 0}}};
   poll(sources.data(), sources.size(), static_cast<int>(timeout.count()));
   if (sources[2].revents != 0) sockets_->authenticate();
   return sources[1].revents != 0;
 }
 
-int Router::check_handshakes() {
-  auto& monitor = sockets_->monitor;
-  if (monitor) sockets_->authenticate();
-  return monitor ? monitor->take_failures() : 0;
+Router::Rejections Router::check_connections() {
+  if (sockets_->authenticator) sockets_->authenticate();
+  return sockets_->rejections.take();
 }
 
 void remove_private_socket(const std::string& path) {

@@ -26,6 +26,12 @@ class Router {
     Bytes frame;
   };
 
+  /// Connections that never got a message through.
+  struct Rejections {
+    int bad_handshakes = 0;
+    int bad_frames = 0;
+  };
+
   /// Throws `Error` if it cannot bind.
   explicit Router(const RouterOptions& options);
   Router(const Router&) = delete;
@@ -43,8 +49,8 @@ class Router {
   /// True in the last case. Only straight after a `receive` that returned nothing.
   bool wait(std::chrono::milliseconds timeout, int other_descriptor);
 
-  /// Answers waiting handshakes, and returns how many have failed since the last call.
-  int check_handshakes();
+  /// Answers waiting handshakes, and returns the rejections since the last call.
+  Rejections check_connections();
 
  private:
   struct Sockets;

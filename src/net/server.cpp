@@ -1,7 +1,10 @@
 #include "net/server.h"
 
+#include <fmt/format.h>
+
 #include "net/secret.h"
 #include "os/process.h"
+#include "proto/wire_limits.h"
 
 namespace gatherd::net {
 namespace {
@@ -39,9 +42,7 @@ std::optional<core::GatheredRound> Server::gather(const std::function<bool()>& h
     }
     if (const core::Time time = now(); time >= next_tick_) {
       next_tick_ = time + core::tick;
-      for (int failed = router_.check_handshakes(); failed > 0; --failed) {
-        machine_.note_refusal(time, "a connection with a wrong token or none");
-      }
+      note_rejections(time);
       for (const std::string& text : recorder_->take_complaints()) machine_.pass_on_complaint(text);
       machine_.advance(time);
       send_excerpts();
@@ -70,6 +71,17 @@ bool Server::receive_one() {
   const auto incoming = router_.receive();
   if (incoming) machine_.receive(now(), incoming->peer, incoming->frame);
   return incoming.has_value();
+}
+
+void Server::note_rejections(core::Time time) {
+  const Router::Rejections rejections = router_.check_connections();
+  for (int left = rejections.bad_handshakes; left > 0; --left)
+    machine_.note_refusal(time, "a connection with a wrong token or none");
+  for (int left = rejections.bad_frames; left > 0; --left) {
+    machine_.note_refusal(
+        time, fmt::format("a connection that ended with no whole message of at most {} MiB",
+                          limits::frame_bytes / limits::mib));
+  }
 }
 
 void Server::wait(core::Duration timeout) {

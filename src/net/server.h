@@ -64,6 +64,7 @@ class Server {
 
  private:
   bool receive_one();
+  void note_rejections(core::Time time);
   void send_excerpts();
   void carry_out_effects();
   void wait(core::Duration timeout);

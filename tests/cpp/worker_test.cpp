@@ -133,6 +133,15 @@ TEST_CASE("a view that cannot be read is an error that names its key") {
   CHECK(contains(error_text([&] { worker.reduce({{"\xFF", 1}}); }), "not UTF-8"));
 }
 
+TEST_CASE("to_array copies a strided view in row order") {
+  std::array<std::int32_t, 6> elements = {1, 2, 3, 4, 5, 6};
+  const Array transposed =
+      to_array({.data = elements.data(), .dtype = DType::i32, .shape = {3, 2}, .strides = {1, 3}});
+  elements.fill(0);
+  CHECK(transposed.shape == Shape{3, 2});
+  CHECK(std::ranges::equal(transposed.values<std::int32_t>(), std::array{1, 4, 2, 5, 3, 6}));
+}
+
 TEST_CASE("threads share a worker, also while it closes") {
   HostedChief chief;
   Worker worker = connect(chief.options());

@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import struct
 from pathlib import Path
 
@@ -110,4 +111,25 @@ def test_a_frame_over_the_limit_costs_its_connection_and_no_memory(job):
             assert monitor.poll(60_000)
             raw.socket.disable_monitor()
         w.barrier()
+        wait_for(lambda: "no whole message of at most 40 MiB (refusal 1)" in job.chief_log())
     assert peak_mib(chief) < 64
+
+
+def test_a_frame_cut_off_on_the_wire_is_counted_and_harmless_visitors_are_not(job):
+    job.start_chief("--bind", "tcp://127.0.0.1:0", "--insecure")
+    address = job.chief_file()["address"]
+    port = int(address.rpartition(":")[2])
+    for _ in range(20):
+        socket.create_connection(("127.0.0.1", port)).close()
+        job.connect(address=address).close()
+        assert job.status()["refusals"] == 0
+    greeting = (b"\xff" + bytes(8) + b"\x7f\3\0NULL").ljust(64, b"\0")
+    ready = b"\5READY\x0bSocket-Type\0\0\0\6DEALER"
+    with socket.create_connection(("127.0.0.1", port), timeout=60) as stranger:
+        stranger.sendall(greeting)
+        received = b""
+        while b"READY" not in received:
+            received += stranger.recv(4096)
+        stranger.sendall(bytes([4, len(ready)]) + ready + bytes([0, 200]) + b"only this")
+    wait_for(lambda: "no whole message" in job.chief_log())
+    assert job.status()["refusals"] == 1
