@@ -29,3 +29,11 @@ foreach(program manual_snippet mixed_rank)
   gatherd_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE gatherd::client)
 endforeach()
+
+# What only other configurations build, so that the compiler and clang-tidy see it here too.
+set(elsewhere
+  cmake/installed_program.cpp src/chief/prometheus/exporter_absent.cpp
+  src/tensor/cuda/driver_absent.cpp tests/fuzz/entry.cpp tests/outside_project/trainer.cpp)
+list(TRANSFORM elsewhere PREPEND "${gatherd_SOURCE_DIR}/")
+gatherd_library(built_elsewhere ${elsewhere})
+target_link_libraries(built_elsewhere PRIVATE gatherd::client)
