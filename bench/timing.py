@@ -37,7 +37,7 @@ def report(work: str, ours: float, peer_name: str, peer: float, target: float | 
     print(f"| {work} | {times} | {ratio:.3f} | {verdict(ratio, target)} |", flush=True)
 
 
-def report_limit(work: str, figure: float, most: float, unit: str) -> None:
+def report_limit(work: str, figure: float, most: float | None, unit: str) -> None:
     print(f"| {work} | {figure:.3g} {unit} | | | | {verdict(figure, most)} |", flush=True)
 
 

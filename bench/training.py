@@ -82,7 +82,7 @@ def main() -> None:
         training.seconds_in_log, before = 0, background_seconds(worker)
         elapsed = seconds_of(partial(training.train, "log", 300))
         spent = training.seconds_in_log + background_seconds(worker) - before
-        share = worker.reduce({"share": spent / elapsed})["share"]
+        shares = worker.reduce({"all": spent / elapsed, "call": training.seconds_in_log / elapsed})
         worker.log({}, step=training.step, commit=True)
         worker.flush()
         worker.reduce({}, step=0, phase="end")
@@ -109,10 +109,11 @@ def main() -> None:
             )
         report_limit(
             "the CPU time of `log`, its threads and the chief in it",
-            100 * share,
+            100 * shares["all"],
             1,
             "% of the ranks' time",
         )
+        report_limit("of that, the call itself", 100 * shares["call"], None, "% of the ranks' time")
 
 
 if __name__ == "__main__":
