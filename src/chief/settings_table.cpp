@@ -92,17 +92,18 @@ constexpr std::array<Setting, 14> settings = {{
     {"insecure", Type::flag, "", "Use no token and no encryption on TCP", "true or false",
      set_flag<&Options::insecure>},
     {"patience", Type::number, "SECONDS", "How long a row waits for slow ranks (default: 60)",
-     "seconds, from 0 to 31536000",
+     "a number of seconds, from 0 to 31536000",
      [](const Value& value, Options& options) {
        return set_seconds(value, 0, options.settings.patience);
      }},
     {"heartbeat_timeout", Type::number, "SECONDS",
-     "Silence after which a peer is lost (default: 30)", "seconds, from 1 to 31536000",
+     "Silence after which a peer is lost (default: 30)", "a number of seconds, from 1 to 31536000",
      [](const Value& value, Options& options) {
        return set_seconds(value, 1, options.settings.heartbeat_timeout);
      }},
     {"stall_after", Type::number, "SECONDS",
-     "The shortest standstill that is a stall (default: 30)", "seconds, from 1 to 31536000",
+     "The shortest standstill that is a stall (default: 30)",
+     "a number of seconds, from 1 to 31536000",
      [](const Value& value, Options& options) {
        return set_seconds(value, 1, options.settings.stall_after);
      }},
