@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 
+#include "core/rarest_first.h"
 #include "core/wording.h"
 #include "proto/json.h"
 #include "proto/text.h"
@@ -56,12 +57,8 @@ std::vector<Alike> grouped_by(const std::vector<RankFacts>& ranks, Likeness like
   for (const RankFacts& rank : ranks)
     by_likeness[fmt::format("{} {} {} {}", rank.state, rank.failed, rank.drops > 0, likeness(rank))]
         .push_back(&rank);
-  std::vector<Alike> groups;
-  groups.reserve(by_likeness.size());
-  for (auto& [unused, alike] : by_likeness) groups.push_back(std::move(alike));
-  std::ranges::sort(groups, {},
-                    [](const Alike& alike) { return std::pair(alike.size(), alike[0]->rank); });
-  return groups;
+  // A status lists its ranks in order, so the pointers sort as the ranks do.
+  return core::rarest_first(std::move(by_likeness));
 }
 
 std::vector<Alike> grouped(const std::vector<RankFacts>& ranks) {

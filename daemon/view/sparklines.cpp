@@ -39,9 +39,9 @@ void Sparklines::add(const Dict& row) {
     const auto value = record::scalar_of(metric);
     const std::string name = prefix + key.as<std::string>();
     if (!value || (curves_.size() == most_curves && !places_.contains(name))) continue;
-    const auto [place, is_new] = places_.try_emplace(name, curves_.size());
-    if (is_new) curves_.push_back({printable(name), {}});
-    std::deque<double>& values = curves_[place->second].values;
+    const std::size_t place = places_.intern(name);
+    if (place == curves_.size()) curves_.push_back({printable(name), {}});
+    std::deque<double>& values = curves_[place].values;
     values.push_back(*value);
     if (values.size() > points) values.pop_front();
   }

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <deque>
-#include <map>
 
+#include "core/name_index.h"
 #include "daemon/view/terminal.h"
 #include "gatherd/value.h"
 
@@ -24,7 +24,7 @@ class Sparklines {
   };
 
   std::vector<Curve> curves_;
-  std::map<std::string, std::size_t> places_;
+  core::NameIndex places_;
 };
 
 }  // namespace gatherd::cli

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <array>
-#include <map>
 
+#include "core/name_index.h"
 #include "proto/json.h"
 #include "record/row_reader.h"
 
@@ -53,9 +53,9 @@ class Join {
   };
 
   void add(const std::string& name, std::size_t field, const Value& value) {
-    const auto [place, is_new] = places_.try_emplace(name, keys_.size());
-    if (is_new) keys_.push_back({name, rows_});
-    Key& key = keys_[place->second];
+    const std::size_t place = places_.intern(name);
+    if (place == keys_.size()) keys_.push_back({name, rows_});
+    Key& key = keys_[place];
     if (field == 0 && !value.is<None>() && key.fields[0].value_or(none).is<None>())
       key = {name, rows_};
     if (key.from_row == rows_) key.fields[field] = value;
@@ -63,7 +63,7 @@ class Join {
 
   Dict head_;
   std::size_t rows_ = 0;
-  std::map<std::string, std::size_t> places_;
+  core::NameIndex places_;
   std::vector<Key> keys_;
 };
 
@@ -72,7 +72,7 @@ class Join {
 JoinedRows::JoinedRows(const std::string& dir, const std::function<void(const Dict&)>& inspect) {
   RowReader reader(dir);
   file_ = os::open_file(rows_path(dir), O_RDONLY);
-  std::map<std::string, std::uint64_t> series;
+  core::NameIndex series;
   while (const auto line = reader.next()) {
     const auto parsed = parse_row(*line);
     if (!parsed) continue;
@@ -86,7 +86,7 @@ JoinedRows::JoinedRows(const std::string& dir, const std::function<void(const Di
         proto::to_json(List{row.at("phase"), group != nullptr ? *group : Value()});
     const std::uint64_t offset = reader.offset_of(*line);
     const bool late = is("late", true);
-    index_.add({.series = series.try_emplace(name, series.size()).first->second,
+    index_.add({.series = series.intern(name),
                 .step = row.at("step").as<std::int64_t>(),
                 .precedence = (-4 * row.at("attempt").as<std::int64_t>()) + (late ? 2 : 0) +
                               (is("source", "reduce") ? 0 : 1),

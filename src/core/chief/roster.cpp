@@ -6,6 +6,7 @@
 #include <map>
 #include <numeric>
 
+#include "core/rarest_first.h"
 #include "core/wording.h"
 #include "proto/text.h"
 
@@ -81,11 +82,7 @@ std::string Roster::whereabouts(const Ranks& ranks, Time now) const {
           .push_back(rank);
     }
   }
-  std::vector<Ranks> groups;
-  groups.reserve(by_likeness.size());
-  for (auto& [likeness, alike] : by_likeness) groups.push_back(std::move(alike));
-  std::ranges::sort(groups, {},
-                    [](const Ranks& alike) { return std::pair(alike.size(), alike[0]); });
+  const std::vector<Ranks> groups = rarest_first(std::move(by_likeness));
 
   std::string text;
   Ranks unlisted;
