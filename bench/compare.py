@@ -24,7 +24,7 @@ def against_peers(ranks: int) -> None:
         )
 
 
-def in_training() -> None:
+def in_training(script: str) -> None:
     with tempfile.TemporaryDirectory() as run:
         launch: list[str | Path] = [
             PROGRAMS / "gatherd",
@@ -36,10 +36,12 @@ def in_training() -> None:
             "--log-level",
             "error",
         ]
-        output = subprocess.check_output(
-            [*launch, "--", sys.executable, HERE / "training.py"], text=True
-        )
+        output = subprocess.check_output([*launch, "--", sys.executable, HERE / script], text=True)
     print(output.replace("[0] ", ""), end="", flush=True)
+
+
+def on_tensors() -> None:
+    subprocess.run([sys.executable, "-c", "import tensors; tensors.main()"], cwd=HERE, check=True)
 
 
 def main() -> None:
@@ -50,7 +52,9 @@ def main() -> None:
         "peers-8": lambda: against_peers(8),
         "ranks": lambda: scale.ranks(arguments.plot),
         "keys-and-steps": scale.keys_and_steps,
-        "training": in_training,
+        "training": lambda: in_training("training.py"),
+        "layers": lambda: in_training("layers.py"),
+        "tensors": on_tensors,
         "at-rest": scale.at_rest,
     }
     parser.add_argument("--only", choices=list(parts), action="append", help="by default, all")

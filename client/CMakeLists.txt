@@ -1,6 +1,6 @@
 gatherd_library(gatherd_client
-  cpp/accumulation.cpp cpp/activity.cpp cpp/capture.cpp cpp/collectives.cpp cpp/inbox.cpp
-  cpp/metric.cpp cpp/process_exit.cpp cpp/request.cpp cpp/sections.cpp cpp/session.cpp
+  cpp/accumulation.cpp cpp/activity.cpp cpp/capture.cpp cpp/collectives.cpp cpp/config.cpp
+  cpp/inbox.cpp cpp/measurement.cpp cpp/metric.cpp cpp/process_exit.cpp cpp/request.cpp cpp/sections.cpp cpp/session.cpp
   cpp/worker.cpp cpp/worker_collectives.cpp
   cpp/join/column_summary.cpp cpp/join/concat.cpp cpp/join/merge.cpp cpp/join/row_ids.cpp
   cpp/join/sparse.cpp)

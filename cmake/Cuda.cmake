@@ -25,8 +25,13 @@ if(NOT GATHERD_HAS_CUDA)
 endif()
 
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  # Machine code for Turing to Hopper. The driver compiles the last one's PTX for newer cards.
-  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
+  # Machine code from Turing on, as far as the toolkit knows. The driver compiles the last one's PTX
+  # for later cards.
+  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90-real 100-real 120)
+  else()
+    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
+  endif()
 endif()
 enable_language(CUDA)
 

@@ -3,6 +3,7 @@
 #include "daemon/view/terminal.h"
 #include "proto/json.h"
 #include "record/joined_rows.h"
+#include "record/row_reader.h"
 
 namespace gatherd::cli {
 
@@ -12,8 +13,10 @@ int execute(const ExportCommand& command) {
   record::JoinedRows rows(required_directory(command.dir), [&](const Dict& row) {
     if (!as_csv) return;
     if (row.find("group") != nullptr) table.add_group_column();
-    for (const auto& [key, value] : row.at("metrics").as<Dict>()) {
-      if (command.keys.passes(key.as<std::string>())) table.add_key(key.as<std::string>());
+    for (const Dict* values : {&row.at("metrics").as<Dict>(), &record::texts_of(row)}) {
+      for (const auto& [key, value] : *values) {
+        if (command.keys.passes(key.as<std::string>())) table.add_key(key.as<std::string>());
+      }
     }
   });
   Output output;

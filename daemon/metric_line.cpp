@@ -6,7 +6,7 @@
 #include <array>
 #include <cmath>
 
-#include "gatherd/accumulator.h"
+#include "client/cpp/access.h"
 #include "proto/call.h"
 #include "proto/json.h"
 #include "proto/reader.h"
@@ -18,18 +18,30 @@ namespace {
 
 constexpr std::array<std::string_view, 3> nonfinite_words = {"NaN", "Infinity", "-Infinity"};
 
-struct ReducerSyntax {
-  std::string_view name;
-  std::array<std::string_view, 3> options;
-};
+using proto::Reducer;
 
-constexpr std::array<ReducerSyntax, 7> reducers = {{{"mean", {"weight", "where", "elementwise"}},
-                                                    {"sum", {"where", "replicas", "elementwise"}},
-                                                    {"min", {"where", "elementwise"}},
-                                                    {"max", {"where", "elementwise"}},
-                                                    {"norm", {"where", "replicas"}},
-                                                    {"stats", {"where"}},
-                                                    {"rate", {"replicas"}}}};
+bool is_option_of(const proto::ReducerSpec& spec, std::string_view name) {
+  const auto* found = std::ranges::find(proto::option_names, name);
+  return found != proto::option_names.end() &&
+         spec.options.has(static_cast<proto::Option>(found - proto::option_names.begin()));
+}
+
+/// Empty for an object that is a nested dict. Words such as "text" were plain keys before they were
+/// reducers, so they name one only where the object can be nothing else.
+std::optional<Reducer> reducer_in(const Dict& object) {
+  for (const proto::ReducerSpec& spec : proto::reducers) {
+    const Value* value = spec.internal ? nullptr : object.find(spec.name);
+    if (value == nullptr) continue;
+    const auto reducer = proto::reducer_named(spec.name);
+    const auto belongs = [&](const Dict::Item& item) {
+      return item.first == spec.name || is_option_of(spec, item.first.as<std::string>());
+    };
+    const bool fits =
+        spec.fold == proto::Fold::text ? value->is<std::string>() : !value->is<Dict>();
+    if (reducer <= Reducer::rate || (fits && std::ranges::all_of(object, belongs))) return reducer;
+  }
+  return std::nullopt;
+}
 
 /// Python writes these words bare, which is not JSON.
 std::string with_nonfinite_quoted(std::string_view line) {
@@ -105,40 +117,46 @@ std::int64_t whole_number(const Value& object, std::string_view key, std::int64_
   return proto::JsonFields(object).integer(key, min);
 }
 
-Metric metric_of(const Value& object, const ReducerSyntax& reducer, MetricLine& line) {
+std::vector<double> levels_in(const Value* q) {
+  if (q == nullptr) return QuantilesOptions{}.q;
+  std::vector<double> levels;
+  for (const Value& level : q->is<List>() ? q->as<List>() : List{*q})
+    levels.push_back(real_of(level));
+  return levels;
+}
+
+Metric metric_of(const Value& object, Reducer reducer, MetricLine& line) {
+  const proto::ReducerSpec& spec = spec_of(reducer);
   const auto& dict = object.as<Dict>();
   for (const auto& [key, unused] : dict) {
     const auto& name = key.as<std::string>();
-    if (name != reducer.name && (name.empty() || std::ranges::count(reducer.options, name) == 0)) {
-      throw InvalidData(fmt::format("\"{}\" has no option {}", reducer.name, quote(name)));
+    if (name != spec.name && !is_option_of(spec, name)) {
+      throw InvalidData(fmt::format("\"{}\" has no option {}", spec.name, quote(name)));
     }
   }
   const proto::JsonFields fields(object);
-  const Operand x = operand_of(dict.find(reducer.name), line);
-  const Operand where = operand_of(dict.find("where"), line);
-  const bool elementwise = fields.flag("elementwise");
-  const std::int64_t replicas = fields.has("replicas") ? whole_number(object, "replicas", 1) : 1;
-  if (reducer.name == "mean")
-    return mean(x, {operand_of(dict.find("weight"), line), where, elementwise});
-  if (reducer.name == "sum") return sum(x, {where, replicas, elementwise});
-  if (reducer.name == "min") return min(x, {where, elementwise});
-  if (reducer.name == "max") return max(x, {where, elementwise});
-  if (reducer.name == "norm") return norm(x, {where, replicas});
-  return reducer.name == "stats" ? stats(x, {where}) : rate(x, {replicas});
+  if (spec.fold == proto::Fold::text) return text(fields.text(spec.name));
+  return detail::Access::metric(
+      {.reducer = static_cast<std::uint8_t>(reducer),
+       .value = operand_of(dict.find(spec.name), line),
+       .weight = operand_of(dict.find("weight"), line),
+       .where = operand_of(dict.find("where"), line),
+       .replicas = fields.has("replicas") ? whole_number(object, "replicas", 1) : 1,
+       .elementwise = fields.flag("elementwise"),
+       .then = fields.text("then"),
+       .q = levels_in(dict.find("q"))});
 }
 
 void add_metrics(const Dict& metrics, const std::string& prefix, MetricLine& line) {
   for (const auto& [key, value] : metrics) {
     const std::string name = prefix + key.as<std::string>();
     const auto* dict = value.get_if<Dict>();
-    const auto* reducer = std::ranges::find_if(reducers, [&](const ReducerSyntax& syntax) {
-      return dict != nullptr && dict->find(syntax.name) != nullptr;
-    });
+    const auto reducer = dict != nullptr ? reducer_in(*dict) : std::nullopt;
     try {
       proto::validate_name("the name", name);
       if (dict == nullptr) {
         line.metrics.emplace_back(name, operand_of(&value, line));
-      } else if (reducer == reducers.end()) {
+      } else if (!reducer) {
         add_metrics(*dict, name + "/", line);
       } else {
         const NamedMetric metric(name, metric_of(value, *reducer, line));

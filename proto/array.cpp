@@ -8,9 +8,10 @@
 namespace gatherd {
 
 std::string_view name_of(DType dtype) {
-  static constexpr std::array<std::string_view, 14> names = {
-      "bool",   "int8",   "int16",   "int32",    "int64",   "uint8",   "uint16",
-      "uint32", "uint64", "float16", "bfloat16", "float32", "float64", "opaque"};
+  static constexpr std::array<std::string_view, 16> names = {
+      "bool",    "int8",   "int16",         "int32",      "int64",    "uint8",
+      "uint16",  "uint32", "uint64",        "float16",    "bfloat16", "float32",
+      "float64", "opaque", "float8_e4m3fn", "float8_e5m2"};
   const auto index = static_cast<std::size_t>(dtype);
   return index < names.size() ? names[index] : "unknown";
 }

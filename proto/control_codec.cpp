@@ -11,12 +11,12 @@
 namespace gatherd::proto {
 namespace {
 
-Value parse(std::string_view text) {
+Value parse(std::string_view text, std::size_t max_depth = limits::control_depth) {
   if (text.size() > limits::control_bytes) {
     throw Malformed(fmt::format("a control message has {} bytes; the limit is {}", text.size(),
                                 limits::control_bytes));
   }
-  return parse_json(text, {.max_depth = limits::control_depth});
+  return parse_json(text, {.max_depth = max_depth});
 }
 
 std::string with_text(std::string_view key, std::string_view text) {
@@ -136,6 +136,13 @@ std::string to_json_text(const Farewell& message) {
 }
 void from_json_text(std::string_view text, Farewell& message) {
   message.chief_stops = JsonFields(parse(text)).flag("chief_stops");
+}
+
+std::string to_json_text(const Config& message) {
+  return to_json(Dict{{"config", message.values}});
+}
+void from_json_text(std::string_view text, Config& message) {
+  message.values = JsonFields(parse(text, 1 + limits::config_depth)).dict("config");
 }
 
 }  // namespace gatherd::proto

@@ -14,7 +14,7 @@ template <class T>
 concept ControlMessage =
     std::same_as<T, Hello> || std::same_as<T, Welcome> || std::same_as<T, Refusal> ||
     std::same_as<T, Reintroduce> || std::same_as<T, Notice> || std::same_as<T, Goodbye> ||
-    std::same_as<T, Farewell>;
+    std::same_as<T, Farewell> || std::same_as<T, Config>;
 
 /// A process's members stand among those of the object that it belongs to.
 void append_process(Dict& object, const Process& process);
@@ -27,6 +27,7 @@ std::string to_json_text(const Reintroduce& message);
 std::string to_json_text(const Notice& message);
 std::string to_json_text(const Goodbye& message);
 std::string to_json_text(const Farewell& message);
+std::string to_json_text(const Config& message);
 
 void from_json_text(std::string_view text, Hello& message);
 void from_json_text(std::string_view text, Welcome& message);
@@ -35,5 +36,6 @@ void from_json_text(std::string_view text, Reintroduce& message);
 void from_json_text(std::string_view text, Notice& message);
 void from_json_text(std::string_view text, Goodbye& message);
 void from_json_text(std::string_view text, Farewell& message);
+void from_json_text(std::string_view text, Config& message);
 
 }  // namespace gatherd::proto

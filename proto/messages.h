@@ -8,7 +8,7 @@
 #include <variant>
 #include <vector>
 
-#include "gatherd/bytes.h"
+#include "gatherd/value.h"
 #include "proto/call.h"
 #include "proto/failure.h"
 
@@ -192,9 +192,14 @@ struct Stack {
   std::string text{};
 };
 
+/// All of a rank's config so far.
+struct Config {
+  Dict values{};
+};
+
 /// A message's index here is its type on the wire.
 using Message = std::variant<Hello, Welcome, Refusal, Reintroduce, Notice, Goodbye, Farewell,
                              Contribution, Ack, Fetch, Chunk, Ping, Pong, Latest, StatusQuery,
-                             ExcerptQuery, Report, StackRequest, Stack>;
+                             ExcerptQuery, Report, StackRequest, Stack, Config>;
 
 }  // namespace gatherd::proto

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -8,20 +9,17 @@
 
 #include "gatherd/shape.h"
 #include "proto/reader.h"
+#include "proto/reducers.h"
 #include "proto/writer.h"
 
 namespace gatherd::proto {
 
 __extension__ using Int128 = __int128;
 
-enum class Reducer : std::uint8_t { mean, sum, min, max, norm, stats, rate, timer };
-
 /// Where `sum`, `min` and `max` keep their value. Folding two domains gives the later one.
 enum class Domain : std::uint8_t { boolean, integer, real };
 
-std::string_view name_of(Reducer reducer);
-
-/// The running state of one number under any reducer but `stats`.
+/// The running state of one number.
 struct Cell {
   /// The total weight or the count of what went in; for `rate`, the seconds. 0 means no data.
   double weight = 0;
@@ -33,14 +31,20 @@ struct Cell {
   Int128 integer = 0;
 };
 
-/// The running state of `stats`. All but `nonfinite` describe the finite elements.
+/// All but `nonfinite` and `nonfinite_kinds` describe the finite elements.
 struct Moments {
+  static constexpr std::uint8_t has_nan = 1;
+  static constexpr std::uint8_t has_infinity = 2;
+  static constexpr std::uint8_t has_negative_infinity = 4;
+
   std::uint64_t count = 0;
   std::uint64_t nonfinite = 0;
   double mean = 0;
   double squared_deviations = 0;
   double min = 0;
   double max = 0;
+  /// Travels only under `layer`.
+  std::uint8_t nonfinite_kinds = 0;
 };
 
 /// One cell per element, for `elementwise`.
@@ -51,6 +55,45 @@ struct Grid {
   [[nodiscard]] Shape shape() const;
 };
 
+/// How many finite elements round to each bfloat16. A *bin* numbers those values in rising order.
+struct Sketch {
+  static constexpr std::uint16_t bin_of_zero = 0x8000;
+  static constexpr std::uint16_t lowest_bin = bin_of_zero - 0x7F7F;
+  static constexpr std::uint16_t highest_bin = bin_of_zero + 0x7F7F;
+
+  struct Entry {
+    std::uint16_t bin;
+    std::uint64_t count;
+
+    friend bool operator==(const Entry&, const Entry&) = default;
+  };
+
+  /// In rising order, and none with a count of 0.
+  std::vector<Entry> entries{};
+  std::uint64_t nonfinite = 0;
+  /// Exact, and 0 if there are no entries.
+  double min = 0;
+  double max = 0;
+
+  friend bool operator==(const Sketch&, const Sketch&) = default;
+};
+
+/// Sums over the elements, each scrambled and multiplied by a number for its position.
+struct Checksum {
+  std::uint64_t bytes = 0;
+  std::uint64_t of_low_words = 0;
+  std::uint64_t of_high_words = 0;
+  /// With no multiplier, for the one position in 2^32 whose multiplier is 0.
+  std::uint32_t plain = 0;
+
+  // NOLINTNEXTLINE(modernize-use-nullptr): it takes the 0 of the comparison for a pointer.
+  friend auto operator<=>(const Checksum&, const Checksum&) = default;
+};
+
+struct Text {
+  std::string text;
+};
+
 /// A key that was named with no value and no reducer.
 struct Absent {};
 
@@ -59,15 +102,58 @@ struct Spoiled {
   std::string reason;
 };
 
+/// Which part of a distributed tensor a partial is of. Ranks that report the same `layout` and
+/// `shard` hold copies, and count once together.
+struct Share {
+  /// For `shards`: the ranks of the layout hold copies where their partials are equal.
+  static constexpr std::uint32_t unknown = 0;
+
+  /// Names the mesh and which of its axes are split. 0 for a value that is not distributed.
+  std::uint64_t layout = 0;
+  std::uint32_t shard = 0;
+  std::uint32_t shards = 1;
+  /// How many shards are addends of the same elements, and how many the elements are the mean of.
+  std::uint32_t summed = 1;
+  std::uint32_t averaged = 1;
+
+  // NOLINTNEXTLINE(modernize-use-nullptr)
+  friend auto operator<=>(const Share&, const Share&) = default;
+};
+
 /// Some values of one key, reduced as far as they can be without the other ranks'.
 struct Partial {
+  using State = std::variant<Absent, Cell, Moments, Grid, Spoiled, Sketch, Checksum, Text>;
+
   Reducer reducer = Reducer::mean;
   Domain domain = Domain::real;
   std::uint32_t replicas = 1;
-  std::variant<Absent, Cell, Moments, Grid, Spoiled> state{};
+  State state{};
+  Then then = Then::nothing;
+  /// For `layer`: a bit for each of its statistics that is left out.
+  std::uint8_t omitted = 0;
+  /// For `quantiles`, in rising order.
+  std::vector<double> q{};
+  Share share{};
+
+  [[nodiscard]] const ReducerSpec& spec() const { return spec_of(reducer); }
 };
 
-enum class PartialForm : std::uint8_t { absent, single, cell, moments, grid, spoiled };
+/// The state of no value. That of a checksum or a text is `Absent`.
+Partial::State empty_state(Fold fold);
+
+enum class PartialForm : std::uint8_t {
+  absent,
+  single,
+  cell,
+  moments,
+  grid,
+  spoiled,
+  sketch,
+  checksum,
+  text,
+  /// The options and the share, before a partial of another form.
+  qualified,
+};
 
 /// The short form of one real number under `mean`, `sum`, `min` or `max`.
 inline void write_single(Writer& out, Reducer reducer, double value) {
@@ -79,6 +165,10 @@ inline void write_single(Writer& out, Reducer reducer, double value) {
 
 void write_partial(Writer& out, const Partial& partial);
 Partial read_partial(Reader& in);
+
+/// The memory of its state and options beyond `sizeof(Partial)`, and more than they add on the
+/// wire.
+std::size_t heap_bytes(const Partial& partial);
 
 /// Checks one partial as `read_partial` does, and returns its bytes.
 std::string_view skip_partial(Reader& in);

@@ -6,6 +6,16 @@
 
 namespace gatherd::proto {
 
+std::uint64_t Reader::varint() {
+  std::uint64_t number = 0;
+  for (unsigned shift = 0; shift < 64; shift += 7) {
+    const auto byte = get<std::uint8_t>();
+    number |= std::uint64_t{byte & 0x7FU} << shift;
+    if (byte < 0x80) return number;
+  }
+  throw Malformed("a varint has over 10 bytes");
+}
+
 std::string_view Reader::text(std::size_t max_bytes) {
   const std::string_view text = raw(count(1, max_bytes));
   if (!is_utf8(text)) throw Malformed(fmt::format("the text {} is not UTF-8", quote(text)));

@@ -55,6 +55,7 @@ class Reader {
     return taken;
   }
 
+  std::uint64_t varint();
   std::string_view text(std::size_t max_bytes);
   /// For text that this process wrote itself.
   std::string_view trusted_text() { return raw(get<std::uint32_t>()); }

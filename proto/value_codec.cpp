@@ -31,6 +31,10 @@ std::string too_deep() {
 
 /// Empty if the array is sound.
 std::string flaw_of(const Array& array) {
+  if (array.dtype > DType::opaque) {
+    return fmt::format("an array of {} cannot be sent; convert it to float32",
+                       name_of(array.dtype));
+  }
   const auto count = array.shape.element_count();
   std::uint64_t size = 0;
   if (!count || array.item_size() == 0 || array.opaque_type.size() > opaque_type_bytes ||

@@ -41,6 +41,13 @@ class Writer {
 
   void count(std::size_t count) { put<std::uint32_t>(static_cast<std::uint32_t>(count)); }
 
+  /// Seven bits in a byte, the lowest first. The top bit says that more follow.
+  void varint(std::uint64_t number) {
+    for (; number >= 0x80; number >>= 7U)
+      put<std::uint8_t>(static_cast<std::uint8_t>(number | 0x80U));
+    put<std::uint8_t>(static_cast<std::uint8_t>(number));
+  }
+
   void raw(std::string_view bytes) {
     if (!bytes.empty()) std::memcpy(extend(bytes.size()), bytes.data(), bytes.size());
   }

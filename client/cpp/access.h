@@ -17,6 +17,11 @@ struct Access {
     return std::bit_cast<double>(number->bits);
   }
 
+  /// Null unless it is a list.
+  static const std::vector<TensorView>* list(const Operand& operand) {
+    return std::get_if<std::vector<TensorView>>(&operand.held_);
+  }
+
   static std::span<const NamedMetric> metrics(const MetricsView& view) { return view.metrics_; }
   static client::Accumulation* accumulation(const MetricsView& view) {
     return view.accumulator_ != nullptr ? view.accumulator_->accumulation_.get() : nullptr;

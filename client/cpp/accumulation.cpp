@@ -7,7 +7,8 @@
 
 namespace gatherd::client {
 
-void Accumulation::add(const CapturedValues& values) {
+void Accumulation::add(Capture& capture) {
+  const CapturedValues& values = capture.values();
   const std::lock_guard lock(mutex_);
   fold_what_is_ready();
   if (table_->size() >= limits::keys) {
@@ -16,6 +17,7 @@ void Accumulation::add(const CapturedValues& values) {
       throw InvalidData(fmt::format("an accumulator may have at most {} keys", limits::keys));
     }
   }
+  replayed_.insert(replayed_.end(), capture.replayed().begin(), capture.replayed().end());
   if (waiting_.empty() && values.pending.empty()) {
     fold(values.bytes.view());
   } else {
@@ -27,6 +29,12 @@ void Accumulation::clear() {
   const std::lock_guard lock(mutex_);
   table_ = std::make_unique<core::MetricTable>();
   waiting_.clear();
+  std::erase_if(replayed_, [](const Replayed& entry) { return !entry.call->may_be_replayed(); });
+  for (const Replayed& entry : replayed_) {
+    // It throws in a forked child.
+    tensor::gpu::queue_for(entry.call->call().device());
+    entry.call->clear();
+  }
 }
 
 void Accumulation::copy_into(Capture& capture) {
@@ -35,6 +43,7 @@ void Accumulation::copy_into(Capture& capture) {
   table_->for_each(
       [&](std::string_view name, const proto::Partial& partial) { capture.add(name, partial); });
   for (const CapturedValues& values : waiting_) capture.add(values);
+  for (const Replayed& entry : replayed_) capture.add(entry);
 }
 
 void Accumulation::fold(std::string_view values) {

@@ -12,7 +12,7 @@ namespace gatherd::client {
 class Accumulation {
  public:
   /// The capture must be submitted.
-  void add(const CapturedValues& values);
+  void add(Capture& capture);
   void clear();
   void copy_into(Capture& capture);
 
@@ -24,6 +24,7 @@ class Accumulation {
   std::unique_ptr<core::MetricTable> table_ = std::make_unique<core::MetricTable>();
   /// In the order of the calls. The first waits for the GPU.
   std::deque<CapturedValues> waiting_;
+  std::vector<Replayed> replayed_;
 };
 
 /// For a wait on the GPU that belongs to no worker, and so has the default timeout.

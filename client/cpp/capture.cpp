@@ -15,58 +15,13 @@ namespace {
 
 using proto::Partial;
 using proto::Reducer;
-using tensor::Operands;
 
-constexpr std::size_t bytes_per_cell = 24;
-
-Partial without_data(Reducer reducer) {
-  if (reducer == Reducer::stats) return {.reducer = reducer, .state = proto::Moments{}};
-  return {.reducer = reducer, .state = proto::Cell{}};
-}
-
-/// The first operand that is on a device, or null if the host can do the work.
-const TensorView* device_operand(const Operands& operands) {
-  if (operands.value->shape.element_count() == 0) return nullptr;
-  const TensorView* first = nullptr;
-  for (const TensorView* view : operands.all()) {
-    if (view == nullptr || view->device == cpu) continue;
-    if (first == nullptr) first = view;
-    if (view->device != first->device || view->stream != first->stream) {
-      throw InvalidData("the value, weight and where must be on one device and one stream");
-    }
-  }
-  for (const TensorView* view : operands.all()) {
-    if (first != nullptr && view != nullptr && view->device == cpu &&
-        view->shape.element_count() != 1) {
-      throw InvalidData("of the value, weight and where, some are on the GPU and some on the CPU");
-    }
-  }
-  return first;
-}
-
-/// Returns how many bytes an elementwise result takes.
-std::size_t validate(const Measurement& measurement) {
-  if (measurement.replicas < 1 || measurement.replicas > limits::world_size) {
-    throw InvalidData(fmt::format("replicas is {}, and must be from 1 to {}", measurement.replicas,
-                                  limits::world_size));
-  }
-  if (measurement.values.size() > 1 && measurement.where != nullptr) {
-    throw InvalidData("where cannot apply to a list of tensors");
-  }
-  std::size_t count = 0;
-  for (const TensorView& value : measurement.values) {
-    const Operands operands{&value, measurement.weight, measurement.where};
-    count = static_cast<std::size_t>(tensor::validate(operands));
-    if (const TensorView* on_device = device_operand(operands)) {
-      tensor::gpu::queue_for(on_device->device.index);
-    }
-  }
-  if (!measurement.elementwise) return 0;
-  if (count > limits::elementwise_cells) {
-    throw InvalidData(fmt::format("an elementwise value has {} elements; the limit is {}", count,
-                                  limits::elementwise_cells));
-  }
-  return (count * bytes_per_cell) + sizeof(Shape);
+/// At least what its state and options take on the wire, beyond what every partial may.
+std::size_t variable_bytes(const Partial& partial) {
+  // A cell has half its size there, and a sketch's entry less.
+  const bool shrinks = std::holds_alternative<proto::Grid>(partial.state) ||
+                       std::holds_alternative<proto::Sketch>(partial.state);
+  return (heap_bytes(partial) / (shrinks ? 2 : 1)) + (partial.q.size() * sizeof(double));
 }
 
 [[noreturn]] void throw_too_large(std::size_t max_bytes) {
@@ -113,6 +68,9 @@ void CapturedValues::write_to(proto::Writer& out) const {
 void Capture::reset(std::size_t max_bytes) {
   values_.clear();
   unsubmitted_.clear();
+  submitted_.clear();
+  replayed_.clear();
+  may_replay_ = false;
   unsubmitted_values_ = keys_ = 0;
   max_bytes_ = max_bytes;
 }
@@ -129,11 +87,34 @@ void Capture::check_key(std::string_view name, std::size_t bytes) const {
   }
 }
 
-void Capture::add(std::string_view name, const Partial& partial) {
-  const auto* grid = std::get_if<proto::Grid>(&partial.state);
-  begin_key(name, grid != nullptr ? grid->cells.size() * bytes_per_cell : 0);
+void Capture::reserve(std::size_t bytes) {
+  if (values_.most_bytes + bytes > max_bytes_) throw_too_large(max_bytes_);
+  values_.most_bytes += bytes;
+}
+
+void Capture::write(std::string_view name, const Partial& partial) {
   values_.bytes.text(name);
   proto::write_partial(values_.bytes, partial);
+}
+
+void Capture::add(std::string_view name, const Partial& partial) {
+  begin_key(name, variable_bytes(partial));
+  // The key was counted with its plain part.
+  if (partial.share.layout != 0) --keys_;
+  write(name, partial);
+}
+
+void Capture::add_text(std::string_view name, std::string_view text) {
+  try {
+    if (text.size() > limits::logged_text_bytes) {
+      throw InvalidData(fmt::format("the text has {} bytes; the limit is {}", text.size(),
+                                    core::size_text(limits::logged_text_bytes)));
+    }
+    if (!is_utf8(text)) throw InvalidData("the text is not UTF-8");
+  } catch (const Error&) {
+    rethrow_for_key(name);
+  }
+  add(name, Partial{.reducer = Reducer::text, .state = proto::Text{std::string(text)}});
 }
 
 void Capture::add(const CapturedValues& earlier) {
@@ -141,58 +122,119 @@ void Capture::add(const CapturedValues& earlier) {
   values_.append(earlier);
 }
 
+void Capture::add(const Replayed& replayed) {
+  reserve(replayed.most_bytes);
+  auto& queue = tensor::gpu::queue_for(replayed.call->call().device());
+  unsubmitted_.push_back(queue.new_call(replayed.call));
+}
+
 void Capture::add(std::string_view name, const Measurement& measurement) {
+  Partial head;
   std::size_t value_bytes = 0;
   try {
-    value_bytes = validate(measurement);
+    head = head_of(measurement);
+    value_bytes = validate_pieces(measurement) + variable_bytes(head);
   } catch (const Error&) {
     rethrow_for_key(name);
   }
   begin_key(name, value_bytes);
   try {
-    add_valid(name, measurement);
+    add_valid(name, measurement, head);
   } catch (const Error&) {
     rethrow_for_key(name);
   }
 }
 
-void Capture::add_valid(std::string_view name, const Measurement& measurement) {
+void Capture::add_valid(std::string_view name, const Measurement& measurement, Partial& head) {
   const Reducer reducer = measurement.reducer;
-  const auto replicas = static_cast<std::uint32_t>(measurement.replicas);
+  const auto with_head = [&](Partial partial) {
+    Partial whole = head;
+    whole.domain = partial.domain;
+    whole.state = std::move(partial.state);
+    return whole;
+  };
   // What the host has. It is written even if absent, to keep the key's place in the order.
-  Partial partial;
-  if (measurement.values.empty() && !measurement.elementwise) partial = without_data(reducer);
-  for (const TensorView& value : measurement.values) {
-    const Operands operands{&value, measurement.weight, measurement.where};
-    const TensorView* on_device = device_operand(operands);
-    if (on_device == nullptr) {
-      core::fold(partial, measurement.elementwise ? tensor::elementwise_on_cpu(reducer, operands)
-                                                  : tensor::reduce_on_cpu(reducer, operands));
-    } else if (measurement.elementwise) {
-      call_on(*on_device).add_elementwise(name, reducer, replicas, operands);
+  core::RankValue on_host;
+  if (measurement.pieces.empty() && !measurement.elementwise) {
+    on_host.add(with_head({.state = empty_state(head.spec().fold)}));
+  }
+  bool has_device_work = false;
+  for (const Piece& piece : measurement.pieces) {
+    head.share = piece.share;
+    if (piece.reduced != nullptr) {
+      on_host.add(with_head(*piece.reduced));
+    } else if (const TensorView* on_device = device_operand(piece.operands)) {
+      // Opening its call is all that can fail, and must do so before any piece is added.
+      call_on(*on_device);
+      has_device_work = true;
     } else {
-      call_on(*on_device).add_reduction(name, reducer, replicas, operands);
+      on_host.add(with_head(measurement.elementwise
+                                ? tensor::elementwise_on_cpu(reducer, piece.operands)
+                                : tensor::reduce_on_cpu(reducer, piece.operands, piece.position)));
     }
   }
-  partial.replicas = replicas;
-  values_.bytes.text(name);
-  proto::write_partial(values_.bytes, partial);
+  std::size_t more_bytes = on_host.shares.size() * (name.size() + bytes_per_partial);
+  if (head.spec().fold == proto::Fold::sketch) {
+    on_host.for_each([&](const Partial& partial) { more_bytes += variable_bytes(partial); });
+  }
+  reserve(more_bytes);
+  on_host.for_each([&](const Partial& partial) { write(name, partial); });
+  if (!has_device_work) return;
+
+  for (const Piece& piece : measurement.pieces) {
+    const TensorView* on_device =
+        piece.reduced == nullptr ? device_operand(piece.operands) : nullptr;
+    if (on_device == nullptr) continue;
+    head.share = piece.share;
+    if (measurement.elementwise) {
+      call_on(*on_device).add_elementwise(name, head, piece.operands);
+    } else {
+      call_on(*on_device).add_reduction(name, head, piece.operands, piece.position);
+    }
+  }
 }
 
 tensor::gpu::DeviceCall& Capture::call_on(const TensorView& view) {
+  void* stream = tensor::gpu::canonical_stream(view.stream);
   for (const auto& call : unsubmitted_) {
-    if (call->device() == view.device.index && call->stream() == view.stream) return *call;
+    if (call->device() == view.device.index && call->stream() == stream) return *call;
   }
   auto& queue = tensor::gpu::queue_for(view.device.index);
-  return *unsubmitted_.emplace_back(queue.new_call(view.device.index, view.stream));
+  return *unsubmitted_.emplace_back(
+      queue.new_call(stream, may_replay_ && queue.is_capturing(stream)));
+}
+
+void Capture::require_all_replayed() const {
+  const auto refuse = [](std::string_view name) {
+    throw InvalidData(fmt::format(
+        "key {}: a CUDA graph is being captured, and only tensors on its stream are added at each "
+        "replay; make this value such a tensor, or add it outside the graph",
+        quote(name)));
+  };
+  for (proto::Reader in(values_.bytes.view()); !in.done();) {
+    const std::string_view name = in.trusted_text();
+    if (core::has_data(proto::read_partial(in))) refuse(name);
+  }
+  for (const auto& call : unsubmitted_) {
+    if (!call->is_for_graph()) refuse(call->first_name());
+  }
 }
 
 void Capture::submit(const KeepWaiting& keep_waiting) {
+  std::erase_if(unsubmitted_, [](const auto& call) { return call->value_count() == 0; });
+  if (std::ranges::any_of(unsubmitted_, &tensor::gpu::DeviceCall::is_for_graph))
+    require_all_replayed();
   std::exception_ptr failure;
   std::string failed_key;
   for (auto& call : unsubmitted_) {
     try {
-      tensor::gpu::queue_for(call->device()).submit(call, keep_waiting);
+      auto& queue = tensor::gpu::queue_for(call->device());
+      if (call->is_for_graph()) {
+        replayed_.push_back({queue.capture(call), values_.most_bytes});
+        continue;
+      }
+      queue.submit(call, keep_waiting);
+      submitted_.push_back(call);
       values_.pending.push_back({values_.bytes.size(), std::move(call)});
     } catch (const Error&) {
       unsubmitted_values_ += call->value_count();

@@ -79,7 +79,7 @@ Dict average_batch(std::size_t index, const std::vector<Parts>& batches, const R
     failure.raise();
   }
   Dict averages;
-  for (const auto& [name, value] : combined.metrics) {
+  for (const auto& [name, value] : combined.metrics_and_text()) {
     const auto* array = value.get_if<Array>();
     const bool is_number = array != nullptr && array->shape.empty() && array->dtype == DType::f64;
     averages.append(name, is_number ? core::load<double>(array->data.data()) : value);
@@ -100,13 +100,15 @@ Value average_all_batches(const Parts& parts, const Ranks& ranks) {
 
 Bytes resolved(Request& request, Capture& capture, core::Time when) {
   const CapturedValues& values = capture.values();
-  const std::string& phase = request.call().phase;
-  if (values.pending.empty())
-    return request.session().with_timed_rates(values.bytes.view(), phase, when);
+  const auto timed = [&](std::string_view ready) {
+    return request.session().with_timed_rates(ready, request.group()->id, request.call().phase,
+                                              when);
+  };
+  if (values.pending.empty()) return timed(values.bytes.view());
   values.wait_until_ready(request.gpu_wait());
   proto::Writer all;
   values.write_to(all);
-  return request.session().with_timed_rates(all.view(), phase, when);
+  return timed(all.view());
 }
 
 }  // namespace

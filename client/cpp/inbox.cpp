@@ -103,10 +103,11 @@ void Inbox::begin_section(core::Time now, std::string_view name, CallSite site) 
   activity_.note_section_begun(now, name, site);
 }
 
-bool Inbox::end_section(core::Time now, std::string_view name, core::Time start) {
+bool Inbox::end_section(core::Time now, std::string_view name, Section section) {
   const std::lock_guard lock(mutex_);
   activity_.note_section_ended(now, name);
-  return sections_.add(name, core::Seconds(now - start).count());
+  if (section.on_device) return sections_.add(std::move(section.on_device));
+  return !section.start || sections_.add(name, core::Seconds(now - *section.start).count());
 }
 
 proto::Losses Inbox::note_loss(proto::Losses losses, std::string reason) {

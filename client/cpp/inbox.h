@@ -35,7 +35,7 @@ class Inbox final : public net::LogSource {
   void note_collective(const proto::Call& call, CallSite site);
   void begin_section(core::Time now, std::string_view name, CallSite site);
   /// False for a name too many.
-  bool end_section(core::Time now, std::string_view name, core::Time start);
+  bool end_section(core::Time now, std::string_view name, Section section);
   /// Returns the totals.
   proto::Losses note_loss(proto::Losses losses, std::string reason);
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "client/cpp/config.h"
 #include "client/cpp/process_exit.h"
 #include "core/wording.h"
 #include "os/process.h"
@@ -45,6 +46,7 @@ Session::Session(const ConnectOptions& options, net::Host host)
       link_(net::Link::open(options, with_source(std::move(host), inbox_))),
       everyone_(all_of(world_size())) {
   close_at_exit(link_);
+  if (!options.config.empty()) add_config(options.config);
 }
 
 bool Session::begin_log(std::int64_t step, const LogOptions& options) {
@@ -126,19 +128,59 @@ void Session::lose(proto::Losses losses, const std::string& reason) {
   link_->warn(warning);
 }
 
-core::Time Session::begin_section(std::string_view name, CallSite site) {
+Section Session::begin_section(std::string_view name, const TimerOptions& options, CallSite site) {
   Sections::validate(name);
-  if (!link_->in_forked_child()) inbox_->begin_section(now(), name, site);
-  return now();
+  if (link_->in_forked_child()) return {};
+  inbox_->begin_section(now(), name, site);
+  if (options.device == cpu) return {.start = now()};
+  try {
+    auto& queue = tensor::gpu::queue_for(options.device.index);
+    return {.on_device = queue.start_timer(Sections::key_of(name), options.stream)};
+  } catch (const Error& error) {
+    skip_timer(name, error.what());
+    return {};
+  }
 }
 
-void Session::end_section(std::string_view name, core::Time start) noexcept try {
-  if (link_->in_forked_child() || inbox_->end_section(now(), name, start)) return;
+void Session::skip_timer(std::string_view name, std::string_view reason) {
+  const std::string text = fmt::format("timer {}: {}", quote(name), reason);
+  if (strict_) throw InvalidData(text, {rank()});
+  if (!link_->in_forked_child()) lose({.skipped_values = 1}, "skipped " + text);
+}
+
+void Session::end_section(std::string_view name, Section section) noexcept try {
+  if (link_->in_forked_child()) return;
+  try {
+    if (const auto& call = section.on_device)
+      tensor::gpu::queue_for(call->device()).submit(call, {});
+  } catch (const Error& error) {
+    section = {};
+    skip_timer(name, error.what());
+  }
+  if (inbox_->end_section(now(), name, std::move(section))) return;
   lose({.skipped_values = 1},
        fmt::format("skipped a timer: at most {} names may be timed between two calls of log",
                    limits::timers));
 } catch (const std::exception& error) {
   os::warn(error.what());
+}
+
+void Session::add_config(const Dict& additions) {
+  if (link_->in_forked_child() || link_->closed()) {
+    if (strict_) link_->require_usable();
+    return link_->warn("add_config does nothing after close, or in a forked child");
+  }
+  const std::lock_guard lock(config_mutex_);
+  const std::vector<std::string> left_out = merge_config(config_, additions);
+  link_->set_config(config_);
+  if (left_out.empty()) return;
+  const std::string text =
+      fmt::format("the config may have at most {}, so {} left out, first {}",
+                  core::size_text(limits::config_bytes),
+                  core::counted(left_out.size(), "key") + (left_out.size() == 1 ? " is" : " are"),
+                  quote(left_out.front()));
+  if (strict_) throw TooLarge(text, {rank()});
+  link_->warn(text);
 }
 
 std::optional<Value> Session::latest(std::string_view phase) {
@@ -198,13 +240,15 @@ void Session::release(proto::GroupId group) {
   std::erase(claimed_, group);
 }
 
-Bytes Session::with_timed_rates(std::string_view values, std::string_view phase, core::Time when) {
+Bytes Session::with_timed_rates(std::string_view values, proto::GroupId group,
+                                std::string_view phase, core::Time when) {
   proto::Writer timed(values.size());
   const std::lock_guard lock(mutex_);
+  core::RateClock& clock = rates_[group];
   for (proto::Reader in(values); !in.done();) {
     const std::string_view name = in.trusted_text();
     timed.text(name);
-    rates_.copy_timed(timed, proto::skip_partial(in), phase, name, std::nullopt, when);
+    clock.copy_timed(timed, proto::skip_partial(in), phase, name, std::nullopt, when);
   }
   return std::move(timed).finish();
 }

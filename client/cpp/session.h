@@ -5,6 +5,7 @@
 #include <set>
 
 #include "client/cpp/inbox.h"
+#include "gatherd/timer.h"
 #include "gatherd/value.h"
 
 namespace gatherd::client {
@@ -40,9 +41,13 @@ class Session {
   void skip_values(const Error& error, std::uint64_t count = 1);
   void finish_log(Capture& capture, std::int64_t step, const LogOptions& options, CallSite site);
 
-  /// Returns the section's start.
-  core::Time begin_section(std::string_view name, CallSite site);
-  void end_section(std::string_view name, core::Time start) noexcept;
+  /// A section that a device cannot time is skipped, as a value is.
+  Section begin_section(std::string_view name, const TimerOptions& options, CallSite site);
+  void end_section(std::string_view name, Section section) noexcept;
+  /// Counts it as a skipped value, or throws if strict.
+  void skip_timer(std::string_view name, std::string_view reason);
+
+  void add_config(const Dict& additions);
 
   std::optional<Value> latest(std::string_view phase);
 
@@ -54,8 +59,9 @@ class Session {
   void claim(const Members& group);
   void release(proto::GroupId group);
 
-  /// Gives the rates among a `reduce`'s values their seconds.
-  Bytes with_timed_rates(std::string_view values, std::string_view phase, core::Time when);
+  /// Gives the rates among a `reduce`'s values their seconds. Each group has clocks of its own.
+  Bytes with_timed_rates(std::string_view values, proto::GroupId group, std::string_view phase,
+                         core::Time when);
 
   /// Throws `Timeout`, saying what was `awaited`, once `timeout` has passed.
   [[nodiscard]] KeepWaiting wait_at_most(Seconds timeout, const char* awaited) const;
@@ -74,10 +80,13 @@ class Session {
 
   std::mutex mutex_;
   std::vector<proto::GroupId> claimed_;
-  core::RateClock rates_;
+  std::map<proto::GroupId, core::RateClock> rates_;
   std::shared_ptr<const Members> local_group_;
   std::set<std::string> warned_of_;
   core::Time next_loss_summary_{};
+
+  std::mutex config_mutex_;
+  Dict config_;
 };
 
 }  // namespace gatherd::client

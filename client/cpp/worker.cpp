@@ -61,16 +61,29 @@ void Worker::log(MetricsView metrics, std::int64_t step, const LogOptions& optio
   session_->finish_log(*capture, step, options, site);
 }
 
-Timer Worker::timer(std::string name, CallSite site) { return {session(), std::move(name), site}; }
+Timer Worker::timer(std::string name, CallSite site) {
+  return {session(), std::move(name), {}, site};
+}
 
-Timer::Timer(std::shared_ptr<client::Session> session, std::string name, CallSite site)
-    : session_(std::move(session)),
-      name_(std::move(name)),
-      start_(session_->begin_section(name_, site)) {}
+struct Timer::Running {
+  std::shared_ptr<client::Session> session;
+  std::string name;
+  client::Section section{};
+};
+
+Timer::Timer(std::shared_ptr<client::Session> session, std::string name,
+             const TimerOptions& options, CallSite site)
+    : running_(std::make_unique<Running>(Running{std::move(session), std::move(name)})) {
+  running_->section = running_->session->begin_section(running_->name, options, site);
+}
+
+Timer::Timer(Timer&& other) noexcept = default;
 
 Timer::~Timer() {
-  if (session_) session_->end_section(name_, start_);
+  if (running_) running_->session->end_section(running_->name, std::move(running_->section));
 }
+
+void Worker::add_config(const Dict& config) { session()->add_config(config); }
 
 std::optional<Dict> Worker::latest(std::string_view phase) const {
   const auto row = session()->latest(phase);

@@ -67,8 +67,9 @@ std::string CsvTable::line_of(const Dict& row) {
                   quoted_cell(inert(row.at("phase").as<std::string>())), cell_of(row.at("step")));
   if (has_groups_) line += "," + quoted_cell(inert(record::group_label(row)));
   std::vector<const Value*> values(keys_.size());
-  for (const auto& [key, value] : row.at("metrics").as<Dict>())
-    values.at(keys_.intern(key.as<std::string>())) = &value;
+  for (const Dict* field : {&record::texts_of(row), &row.at("metrics").as<Dict>()}) {
+    for (const auto& [key, value] : *field) values.at(keys_.intern(key.as<std::string>())) = &value;
+  }
   for (const Value* value : values)
     line.append(",").append(value != nullptr ? cell_of(*value) : "");
   return line + "\n";

@@ -30,7 +30,7 @@ std::string remarks_on(const Value& row) {
   if (fields.has("late")) text += "  (late)";
   if (fields.has("group"))
     text += fmt::format("  (group: {})", printable(record::group_label(row.as<Dict>())));
-  for (const char* note : {"missing", "nonfinite", "errors"}) {
+  for (const char* note : {"missing", "differs", "nonfinite", "errors"}) {
     if (fields.has(note)) text += fmt::format("  ({}: {})", note, brief(row.at(note)));
   }
   return text;
@@ -40,7 +40,20 @@ std::string plain_row(const Value& row) {
   std::string text = fmt::format("{} step {}", brief(row.at("phase")), brief(row.at("step")));
   for (const auto& [key, value] : row.at("metrics").as<Dict>())
     text += fmt::format("  {}={}", brief(key), brief(value));
+  for (const auto& [key, value] : record::texts_of(row.as<Dict>()))
+    text += fmt::format("  {}={}", brief(key), proto::to_json(value));
   return text + remarks_on(row);
+}
+
+/// A line for each, as far as it fits.
+std::string text_lines(const Value& row, const Terminal& terminal) {
+  std::string lines;
+  for (const auto& [key, value] : record::texts_of(row.as<Dict>())) {
+    lines += cut_to(fmt::format("{:{}}{}: {}", "", clock_width, brief(key), brief(value)),
+                    terminal.columns) +
+             "\n";
+  }
+  return lines;
 }
 
 std::string entry_text(const FeedItem& item, const Terminal& terminal) {
@@ -113,7 +126,9 @@ std::string FeedText::aligned_row(const Value& row, const Terminal& terminal) {
 std::string FeedText::line_of(const FeedItem& item, const Terminal& terminal) {
   if (item.row.is<None>()) return entry_text(item, terminal);
   return terminal.paint(Colour::faint, clock_of(item.time)) +
-         (terminal.is_interactive ? aligned_row(item.row, terminal) : plain_row(item.row)) + "\n";
+         (terminal.is_interactive
+              ? aligned_row(item.row, terminal) + "\n" + text_lines(item.row, terminal)
+              : plain_row(item.row) + "\n");
 }
 
 }  // namespace gatherd::cli

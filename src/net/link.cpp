@@ -273,8 +273,18 @@ std::shared_ptr<const core::Completion> Link::start(proto::Contribution contribu
   proto::validate(contribution.call);
   contribution.time = os::wall_time();
   Lock lock(mutex_);
-  receive_until(lock,
-                [&] { return stopped_ || !machine_.rounds().outstanding(contribution.id.group); });
+  try {
+    receive_until(
+        lock, [&] { return stopped_ || !machine_.rounds().outstanding(contribution.id.group); });
+  } catch (...) {
+    // The other members make this call, so it must take its round, or all later ones would be off.
+    if (!lock.owns_lock()) lock.lock();
+    contribution.payload = {};
+    contribution.problem = "it was interrupted while it waited for the group's earlier call";
+    machine_.fail_next_round(now(), std::move(contribution));
+    hurry();
+    throw;
+  }
   require_usable();
   // The chief will fetch it, perhaps while no caller waits.
   if (contribution.payload.size() > limits::inline_payload_bytes) hurry();
@@ -319,6 +329,11 @@ bool Link::flush() {
   }
   logged += queue.pushed();
   return wait_for_chief(lock, now(), [&] { return queue.delivered_through() >= logged; });
+}
+
+void Link::set_config(Dict config) {
+  const Lock lock(mutex_);
+  machine_.set_config(std::move(config));
 }
 
 Bytes Link::latest(std::string_view phase) {

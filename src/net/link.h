@@ -75,6 +75,7 @@ class Link {
   void require_chief();
   /// False if calls are still unsent at the deadline.
   bool flush();
+  void set_config(Dict config);
   Bytes latest(std::string_view phase);
 
   /// `error` is empty for a clean close. Later calls return when the first has ended.

@@ -13,8 +13,8 @@ namespace gatherd::record {
 namespace {
 
 /// The fields that say something about each key, and so follow the key's value.
-constexpr std::array<std::string_view, 5> keyed_fields = {"metrics", "nonfinite", "errors",
-                                                          "contributors", "per_rank"};
+constexpr std::array<std::string_view, 7> keyed_fields = {
+    "metrics", "text", "differs", "nonfinite", "errors", "contributors", "per_rank"};
 
 /// Takes the rows of one step, the one that counts most first.
 class Join {

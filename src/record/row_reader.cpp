@@ -28,6 +28,12 @@ std::optional<double> scalar_of(const Value& metric) {
   return proto::nonfinite_named(metric);
 }
 
+const Dict& texts_of(const Dict& row) {
+  static const Dict& nothing = *new Dict;
+  const Value* texts = row.find("text");
+  return texts != nullptr && texts->is<Dict>() ? texts->as<Dict>() : nothing;
+}
+
 std::string group_label(const Dict& row) {
   const Value* found = row.find("group");
   if (found == nullptr || !found->is<Dict>()) return {};

@@ -17,6 +17,9 @@ std::optional<Value> parse_row(std::string_view line);
 /// A metric that is one number, also if the record spells it as a word. Empty for any other.
 std::optional<double> scalar_of(const Value& metric);
 
+/// The field `text`, or an empty dict.
+const Dict& texts_of(const Dict& row);
+
 /// Such as "ranks 0, 2", or the group's name. Empty for a row of the whole job.
 std::string group_label(const Dict& row);
 

@@ -73,6 +73,10 @@ Dict describe(const core::AttemptHeader& header, const RunFile::Period& period) 
     object.append("failed_rank", *header.failed_rank);
     object.append("failure", header.failure);
   }
+  if (header.config_rank) {
+    object.append("config_rank", *header.config_rank);
+    object.append("config", header.config);
+  }
   return object;
 }
 
@@ -87,6 +91,10 @@ void read_attempt(const JsonFields& fields, RunFile& into) {
       .failure = fields.text("failure")};
   if (fields.has("failed_rank")) {
     attempt.header.failed_rank = static_cast<Rank>(fields.integer("failed_rank", 0, INT32_MAX));
+  }
+  if (fields.has("config_rank")) {
+    attempt.header.config_rank = static_cast<Rank>(fields.integer("config_rank", 0, INT32_MAX));
+    attempt.header.config = fields.dict("config");
   }
   for (const Value& seat : fields.list("ranks"))
     attempt.seats.push_back(read_seat(JsonFields(seat)));

@@ -29,6 +29,27 @@ std::string next_event_file(const std::string& dir) {
   return fmt::format("{}/{}{:010}.gatherd", dir, prefix, seconds);
 }
 
+/// Empty unless it is a list of numbers.
+std::vector<double> numbers_in(const Value& value) {
+  std::vector<double> numbers;
+  if (!value.is<List>()) return numbers;
+  for (const Value& item : value.as<List>()) {
+    const auto number = scalar_of(item);
+    if (!number) return {};
+    numbers.push_back(*number);
+  }
+  return numbers;
+}
+
+/// The key of the histogram that an item and its successor are the edges and counts of, if any.
+std::optional<std::string> histogram_key(const Dict::Item& edges, const Dict::Item& counts) {
+  constexpr std::string_view suffix = "/edges";
+  const auto& name = edges.first.as<std::string>();
+  if (!name.ends_with(suffix)) return std::nullopt;
+  std::string key = name.substr(0, name.size() - suffix.size());
+  return counts.first == key + "/counts" ? std::optional(key) : std::nullopt;
+}
+
 }  // namespace
 
 TensorBoard::TensorBoard(const std::string& dir, const core::RunHistory& history, Complain complain)
@@ -71,16 +92,35 @@ void TensorBoard::add(const Dict& row) {
   const bool is_late = row.find("late") != nullptr;
   bool may_replace = false;
   values_.clear();
-  for (const auto& [key, metric] : row.at("metrics").as<Dict>()) {
-    const auto value = scalar_of(metric);
-    if (!value) continue;
-    std::int64_t* last = last_step(tags, key.as<std::string>());
-    if (last == nullptr || step < *last || (step == *last && !from_reduce)) continue;
+  const auto takes_point = [&](const std::string& key) {
+    std::int64_t* last = last_step(tags, key);
+    if (last == nullptr || step < *last || (step == *last && !from_reduce)) return false;
     const bool is_first = *last < 0;
-    if (is_first && is_late && attempt_is_inherited_) continue;
+    if (is_first && is_late && attempt_is_inherited_) return false;
     may_replace |= step == *last || (is_first && (attempt > 0 || attempt_is_inherited_));
     *last = step;
-    events::append_scalar(values_, prefix, key.as<std::string>(), *value);
+    return true;
+  };
+  const auto& metrics = row.at("metrics").as<Dict>();
+  for (const Dict::Item& item : metrics) {
+    const auto& key = item.first.as<std::string>();
+    if (const auto value = scalar_of(item.second)) {
+      if (takes_point(key)) events::append_scalar(values_, prefix, key, *value);
+      continue;
+    }
+    const Dict::Item* next = &item + 1;
+    const auto histogram = next != metrics.end() ? histogram_key(item, *next) : std::nullopt;
+    if (!histogram) continue;
+    const std::vector<double> edges = numbers_in(item.second);
+    const std::vector<double> counts = numbers_in(next->second);
+    if (!counts.empty() && edges.size() == counts.size() + 1 && takes_point(*histogram)) {
+      events::append_histogram(values_, prefix + *histogram, edges, counts);
+    }
+  }
+  for (const auto& [key, text] : texts_of(row)) {
+    if (takes_point(key.as<std::string>())) {
+      events::append_text(values_, prefix + key.as<std::string>(), text.as<std::string>());
+    }
   }
   if (values_.empty()) return;
   const double time = row.at("time").number();

@@ -21,8 +21,9 @@ gatherd_test(core_tests
 target_compile_definitions(core_tests PRIVATE GATHERD_SOURCE_DIR="${gatherd_SOURCE_DIR}")
 target_link_libraries(core_tests PRIVATE fuzz_targets)
 
-gatherd_test(tensor_tests allocation_count.cpp device_test.cpp simulated_device.cpp tensor_test.cpp)
-target_link_libraries(tensor_tests PRIVATE gatherd_hwy)
+gatherd_test(tensor_tests
+  allocation_count.cpp device_test.cpp driver_test.cpp graph_test.cpp tensor_test.cpp)
+target_link_libraries(tensor_tests PRIVATE cuda_double gatherd_hwy)
 target_link_options(tensor_tests PRIVATE LINKER:--wrap=_Znwm,--wrap=_Znam)
 
 foreach(program manual_snippet mixed_rank)

@@ -2,6 +2,8 @@
 // place behind it.
 #include "tests/cpp/allocation_count.h"
 
+#include "tests/cuda_double/control.h"
+
 namespace {
 
 thread_local std::size_t allocations = 0;
@@ -12,12 +14,12 @@ void* real_new(std::size_t size) asm("__real__Znwm");
 void* real_array_new(std::size_t size) asm("__real__Znam");
 
 void* counted_new(std::size_t size) {
-  ++allocations;
+  if (!gpu_is_called_by_this_thread()) ++allocations;
   return real_new(size);
 }
 
 void* counted_array_new(std::size_t size) {
-  ++allocations;
+  if (!gpu_is_called_by_this_thread()) ++allocations;
   return real_array_new(size);
 }
 

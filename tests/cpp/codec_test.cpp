@@ -40,6 +40,38 @@ Bytes log_batch() {
   return encode_log_batch(3, encode_log_body({"train", "loss"}, calls.view()).view());
 }
 
+/// The payload of a `reduce`, with the forms that `log_batch` lacks.
+Bytes distributions() {
+  Writer values;
+  for (const Partial& partial :
+       std::initializer_list<Partial>{{.reducer = Reducer::quantiles,
+                                       .state = Sketch{{{0xBF80, 300}, {0xC000, 1}}, 2, 1, 2},
+                                       .q = {0.5}},
+                                      {.reducer = Reducer::same, .state = Checksum{4, 5, 0, 6}},
+                                      {.reducer = Reducer::text, .state = Text{"é"}},
+                                      {.reducer = Reducer::layer,
+                                       .state = Moments{2, 1, 1.5, 0.5, 1, 2, Moments::has_nan},
+                                       .omitted = 2},
+                                      {.state = Cell{.weight = 1, .value = 2.5},
+                                       .then = Then::exp,
+                                       .share = {7, 1, 2, 2, 1}}}) {
+    values.text(name_of(partial.reducer));
+    write_partial(values, partial);
+  }
+  return std::move(values).finish();
+}
+
+Bytes recoded_distributions(const Bytes& encoded) {
+  Reader in(encoded.view());
+  Writer again;
+  for (int value = 0; value < 5; ++value) {
+    again.text(in.text(100));
+    write_partial(again, read_partial(in));
+  }
+  in.expect_end();
+  return std::move(again).finish();
+}
+
 std::map<std::string, Message> messages() {
   const RoundId id{1, whole_job, 2};
   const GroupSpec pair{"pair", {0, 2}};
@@ -73,6 +105,7 @@ std::map<std::string, Message> messages() {
       {"report", Report{5, encode_value(Dict{{"healthy", true}})}},
       {"stack_request", StackRequest{9}},
       {"stack", Stack{9, true, "a.py:3"}},
+      {"config", Config{{{"lr", 0.5}}}},
       {"latest", Latest{"train", encode_value(Dict{{"step", 6}})}},
   };
 }
@@ -88,6 +121,7 @@ std::map<std::string, Sample> samples() {
       {"metrics_info",
        {encode_metrics_info({{{"acc", 0.5}}, 40}), [](const Bytes& b) { decode_metrics_info(b); }}},
       {"log_batch", {log_batch(), [](const Bytes& b) { decode_log_batch(b); }}},
+      {"distributions", {distributions(), [](const Bytes& b) { recoded_distributions(b); }}},
       {"parts", {join_parts({Bytes("a"), Bytes(), Bytes("bc")}).slice(0, 99), [](const Bytes& b) {
                    split_parts(b);
                  }}}};
@@ -119,6 +153,7 @@ TEST_CASE("decoding undoes encoding") {
   for (const auto& [name, message] : messages())
     CHECK(encode(decode(encode(message))) == encode(message));
   CHECK(decode_value(encode_value(every_type())) == every_type());
+  CHECK(recoded_distributions(distributions()) == distributions());
   const LogBatch batch = decode_log_batch(log_batch());
   Writer again;
   batch.for_each_value(batch.calls.at(0), [&](std::string_view name, const Partial& partial) {

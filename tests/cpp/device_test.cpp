@@ -1,24 +1,17 @@
-// The path from `log` to the record for device tensors, with the simulated device in CUDA's place.
+// The path from `log` to the record for device tensors, with a double in CUDA's place.
 #include <cmath>
 #include <numeric>
 #include <random>
 
 #include "tests/cpp/allocation_count.h"
 #include "tests/cpp/catch.h"
+#include "tests/cpp/gpu_fixture.h"
 #include "tests/cpp/hosted_chief.h"
-#include "tests/cpp/simulated_device.h"
 
 namespace gatherd::test {
 namespace {
 
 using tensor::gpu::SlotRing;
-
-TensorView on_device(const auto& values, void* stream = nullptr) {
-  TensorView view = view_of(values);
-  view.device = cuda(0);
-  view.stream = stream;
-  return view;
-}
 
 TEST_CASE("slots run out, and their room returns in the order they were taken") {
   SlotRing ring({.slots = 3, .host_bytes = 1024, .device_bytes = 1024});
@@ -61,18 +54,18 @@ TEST_CASE("slots that are held never overlap, and an empty ring has all its room
 }
 
 TEST_CASE("log returns while the stream is busy, reads in its order, and keeps the steps' order") {
-  SimulatedDevice& device = SimulatedDevice::install();
+  const Gpu gpu;
   HostedChief chief;
   Worker worker = connect(chief.options());
-  int stream = 0;
+  void* stream = gpu_new_stream(false);
   std::array loss = {-1.0F};
   const std::array other = {2.0F};
-  device.stall(&stream);
-  worker.log({{"loss", mean(on_device(loss, &stream), {.weight = 64})}, {"lr", 0.1}}, 0);
+  gpu_stall(stream);
+  worker.log({{"loss", mean(on_device(loss, stream), {.weight = 64})}, {"lr", 0.1}}, 0);
   worker.log({{"loss", 3.0}}, 1);
   CHECK(worker.reduce({{"x", on_device(other)}}) == Dict{{"x", 2.0}});
   loss[0] = 7;
-  device.resume(&stream);
+  gpu_resume(stream);
   loss[0] = 9;
   worker.close();
   REQUIRE(chief.rows().size() == 2);
@@ -81,7 +74,7 @@ TEST_CASE("log returns while the stream is busy, reads in its order, and keeps t
 }
 
 TEST_CASE("a call takes one launch for scalars, and three for any number of tensors") {
-  SimulatedDevice& device = SimulatedDevice::install();
+  const Gpu gpu;
   const HostedChief chief;
   Worker worker = connect(chief.options());
   const std::vector<float> ones(50'000, 1);
@@ -89,7 +82,7 @@ TEST_CASE("a call takes one launch for scalars, and three for any number of tens
   for (int key = 0; key < 20; ++key)
     scalars.emplace_back(std::to_string(key), on_device(std::span(ones).first(1)));
   CHECK(worker.reduce(scalars).at("19") == Value(1.0));
-  CHECK(device.launches() == 1);
+  CHECK(gpu_launches() == 1);
 
   std::vector<TensorView> gradients = {view_of(ones)};
   double count = 50'000;
@@ -98,42 +91,42 @@ TEST_CASE("a call takes one launch for scalars, and three for any number of tens
     count += static_cast<double>(gradients.back().shape[0]);
   }
   CHECK(worker.reduce({{"g", norm(gradients)}}).at("g") == Value(std::sqrt(count)));
-  CHECK(device.launches() == 4);
+  CHECK(gpu_launches() == 4);
 }
 
 TEST_CASE("with no slot free, or during a capture, log skips the device's values and goes on") {
-  SimulatedDevice& device =
-      SimulatedDevice::install(0, {.slots = 2, .host_bytes = 65536, .device_bytes = 65536});
+  const Gpu gpu(0, {.slots = 2, .host_bytes = 65536, .device_bytes = 65536});
   HostedChief chief;
   Worker worker = connect(chief.options());
   const std::array one = {1};
-  device.stall(nullptr);
+  gpu_stall(nullptr);
   for (int step = 0; step < 3; ++step) worker.log({{"gpu", on_device(one)}, {"cpu", 5}}, step);
   CHECK(contains(error_text<Timeout>(
                      [&] { worker.reduce({{"x", on_device(one)}}, {.timeout = Seconds(0.05)}); }),
                  "for its GPU"));
-  device.resume(nullptr);
-  const TensorView captured = on_device(one, &SimulatedDevice::capturing_stream);
+  gpu_resume(nullptr);
+  const TensorView captured = on_device(one, gpu_new_stream(false));
+  gpu_begin_capture(captured.stream);
   CHECK(contains(error_text([&] { worker.reduce({{"x", captured}}); }), "key \"x\": a CUDA graph"));
   worker.log({{"gpu", captured}, {"cpu", 5}}, 3);
   worker.close();
-  List gpu;
-  for (const Dict& row : chief.rows()) gpu.push_back(row.at("metrics").at("gpu"));
-  CHECK(Value(gpu) == Value(List{1.0, 1.0, none, none}));
+  List column;
+  for (const Dict& row : chief.rows()) column.push_back(row.at("metrics").at("gpu"));
+  CHECK(Value(column) == Value(List{1.0, 1.0, none, none}));
 }
 
 TEST_CASE("accumulators, rates and collectives take device tensors") {
-  SimulatedDevice& device = SimulatedDevice::install();
+  const Gpu gpu;
   const HostedChief chief;
   Worker worker = connect(chief.options());
   std::vector<std::int32_t> values(2'500'000);
   std::iota(values.begin(), values.end(), 0);
   const TensorView few = on_device(std::span(values).first(4));
   Accumulator accumulator;
-  device.stall(nullptr);
+  gpu_stall(nullptr);
   for (int batch = 0; batch < 3; ++batch)
     accumulator.add({{"n", sum(few, {.where = few})}, {"r", rate(few)}});
-  device.resume(nullptr);
+  gpu_resume(nullptr);
   CHECK(worker.reduce(accumulator) == Dict{{"n", 18}, {"r", none}});
   CHECK(worker.reduce(accumulator).at("r").number() > 0);
   CHECK((worker.concat(on_device(values)) == Array::of(values)));
@@ -149,7 +142,7 @@ TEST_CASE("accumulators, rates and collectives take device tensors") {
 }
 
 TEST_CASE("a warm log allocates nothing") {
-  SimulatedDevice::install();
+  const Gpu gpu;
   const HostedChief chief;
   Worker worker = connect(chief.options());
   const std::array values = {1.0F, 2.0F};
@@ -161,6 +154,7 @@ TEST_CASE("a warm log allocates nothing") {
     worker.log(metrics, step);
     if (step >= 30) allocations += allocations_of_this_thread() - before;
     if (step == 0) CHECK(allocations_of_this_thread() > before);
+    gpu_synchronize();
     tensor::gpu::queue_for(0).poll();
     worker.flush();
   }

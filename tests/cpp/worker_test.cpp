@@ -5,6 +5,39 @@
 namespace gatherd::test {
 namespace {
 
+TEST_CASE("distributions, replica checks, texts and lists of tensors") {
+  HostedChief chief;
+  const auto results = on_ranks(3, [&](Rank rank) {
+    Worker worker = connect(chief.options(rank, 3));
+    const std::array lengths = {rank, 10 + rank};
+    const std::array mask = {true, rank == 2};
+    const std::vector both = {view_of(lengths), view_of(mask)};
+    const Metrics metrics = {
+        {"length", quantiles(lengths, {.q = {0.5, 1}, .where = mask})},
+        {"flat", histogram(7, {.replicas = 3})},
+        {"rms", mean(4.0 * rank, {.then = "sqrt"})},
+        {"list", sum(both, {.where = std::vector{view_of(mask), view_of(mask)}})},
+        {"seed", same(rank / 2)},
+        {"sample", text("of " + std::to_string(rank))}};
+    worker.log(metrics, 0);
+    worker.log({{"bad", quantiles(1, {.q = {2}})}, {"worse", text("\xFF")}}, 0);
+    return worker.reduce(metrics);
+  });
+  CHECK(Value(results[1]) == Value(Dict{{"length/p50", 1.0},
+                                        {"length/p100", 12.0},
+                                        {"flat/edges", Array::of(std::array{7.0, 7.0})},
+                                        {"flat/counts", Array::of(std::array<std::int64_t, 1>{1})},
+                                        {"flat/nonfinite", 0},
+                                        {"rms", 2.0},
+                                        {"list", 15 + 4},
+                                        {"seed", false},
+                                        {"sample", "of 0"}}));
+  const Dict& row = chief.rows().at(0);
+  CHECK(row.at("metrics").as<Dict>().size() == 8);
+  CHECK(row.at("differs") == Value(Dict{{"seed", List{2}}}));
+  CHECK(row.at("text") == Value(Dict{{"sample", "of 0"}}));
+}
+
 TEST_CASE("a program's own chief answers BroadcastClients, and none of them runs ahead") {
   std::atomic<int> entered = 0;
   const HostedChief chief([&](const Gather& gather) {

@@ -13,6 +13,7 @@ import subprocess
 import sys
 import termios
 import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -233,3 +234,40 @@ class Job:
             with contextlib.suppress(OSError):
                 if str(self.dir) in Path(f"/proc/{pid}/cmdline").read_text():
                     os.kill(pid, signal.SIGTERM)
+
+
+def checks_on_ranks(scratch, script, ranks, env=None):
+    """Runs a script that calls `run_checks`. Returns each check's failures, from all ranks."""
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "JAX_PLATFORMS": "cpu"} | (env or {})
+    command = (sys.executable, Path(__file__).with_name(script))
+    launch = ("run", "-n", ranks, "--dir", scratch / "run", "--", *command)
+    result = cli(*launch, env=environment, cwd=scratch, timeout=10 * PATIENT)
+    assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-4000:]
+    reports = [json.loads(path.read_text()) for path in scratch.glob("checks-*.json")]
+    assert len(reports) == ranks
+    return {name: "".join(report[name] for report in reports) for name in reports[0]}
+
+
+def run_checks(checks, w):
+    """On one rank: each check gets the worker, and its failure is kept for `checks_on_ranks`."""
+    report = {}
+    for check in checks:
+        try:
+            check(w)
+            report[check.__name__] = ""
+        except Exception:
+            report[check.__name__] = f"rank {w.rank}: {traceback.format_exc()}"
+            print(report[check.__name__], flush=True)
+        w.barrier(tag=check.__name__)
+    Path(f"checks-{w.rank}.json").write_text(json.dumps(report))
+
+
+def logged_row(w, phase, step=0):
+    """Waits for the row that all ranks have logged."""
+
+    def row():
+        rows = (row for row in gatherd.read(w.dir) if (row["phase"], row["step"]) == (phase, step))
+        return next(rows, None)
+
+    w.flush()
+    return wait_for(row, f"step {step} of {phase}")

@@ -44,6 +44,10 @@ def all_reducers(x, where, weight):
     return metrics
 
 
+def distributions(x, where):
+    return {"quantiles": gatherd.quantiles(x), "histogram": gatherd.histogram(x, where=where)}
+
+
 def exact_results(x, where, weight):
     values, mask, weights = (tensor.cpu().reshape(-1).tolist() for tensor in (x, where, weight))
     as_sum = float if x.is_floating_point() else int

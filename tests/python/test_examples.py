@@ -7,12 +7,14 @@ from sklearn.datasets import load_digits
 
 import ddp
 import digits
+import language_model as lm
 import retrieval
 from harness import BUILT, ROOT, cli, wait_for
+from watch_cases import Reference, assert_rows
 
 
-def launch(job, ranks, *command):
-    result = cli("run", "-n", ranks, "--dir", job.dir, "--", *command)
+def launch(job, ranks, *command, **options):
+    result = cli("run", "-n", ranks, "--dir", job.dir, "--", *command, **options)
     assert result.returncode == 0, result.stderr
     return result.stdout
 
@@ -101,3 +103,33 @@ def test_a_signal_to_one_rank_stops_all_at_one_step(job):
         == ranks[1].output
         == f"saving a checkpoint at step {job.rows()[-1]['step']}\n"
     )
+
+
+@pytest.mark.timeout(900)
+def test_the_sharded_compiled_language_model_records_what_one_process_computes(job):
+    steps, data_ranks = 3, 2
+    script = ROOT / "examples" / "language_model.py"
+    launch(job, 4, sys.executable, script, "--steps", steps, "--watch-every", 2, timeout=900)
+    model = lm.Model()
+    reference, optimizer, expected = Reference(model), lm.make_optimizer(model), []
+    for step in range(steps):
+        optimizer.zero_grad()
+        batches = [lm.make_batch(step, *index) for index in np.ndindex(lm.MICROBATCHES, data_ranks)]
+        real_losses = []
+        for tokens, targets, real, _ in batches:
+            losses = model(tokens, targets)
+            (lm.objective(losses, real) / data_ranks).backward()
+            real_losses.append(losses.detach()[real])
+        loss = torch.cat(real_losses).double().mean().item()
+        norm = torch.nn.utils.get_total_norm([p.grad for p in model.parameters()]).item()
+        row = {"loss": loss, "perplexity": np.exp(loss), "grad_norm": norm}
+        lengths = torch.cat([batch.lengths for batch in batches])
+        for percent in (50, 90, 99):
+            row[f"length/p{percent}"] = np.quantile(lengths, percent / 100, method="inverted_cdf")
+        layers = reference.take() | {"replicas_agree": True}
+        expected.append(row | (layers if step % 2 == 0 else {}))
+        optimizer.step()
+    rows = [row["metrics"] for row in job.rows()]
+    assert all(row.pop("timer/gradients/mean") > 0 for row in rows)
+    assert_rows([{key: row[key] for key in row if "timer/" not in key} for row in rows], expected)
+    assert job.attempts()[0]["config"]["tensor_parallel"] == 2

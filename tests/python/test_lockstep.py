@@ -1,6 +1,8 @@
 """Gather and ack: nobody runs ahead, and every member gets the one outcome."""
 
+import signal
 import struct
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -208,3 +210,44 @@ def test_cpp_and_python_ranks_share_a_job(job):
         w.broadcast(0, src=1)
     assert cpp.wait(60) == 0, cpp.output
     assert job.rows()[0]["metrics"] == {"loss": 1.03}
+
+
+def test_a_call_that_is_interrupted_behind_an_async_one_uses_up_its_round(job):
+    def interrupted(w):
+        def interrupt(*_):
+            raise InterruptedError
+
+        first = w.allgather("first", async_op=True)
+        signal.signal(signal.SIGALRM, interrupt)
+        for _ in range(2):
+            with pytest.raises(InterruptedError):
+                signal.setitimer(signal.ITIMER_REAL, 0.5)
+                w.allgather("interrupted")
+        print("interrupted", flush=True)
+        return first.wait(), w.allgather("last")
+
+    process = job.start(0, 2, interrupted)
+    wait_for(lambda: "interrupted" in process.output)
+    with job.connect(1, 2) as w:
+        assert w.allgather("first") == ["first"] * 2
+        for _ in range(2):
+            error = error_of(w.allgather, "second")
+            assert isinstance(error, gatherd.Mismatch) and "it was interrupted" in str(error)
+        assert w.allgather("last") == ["last"] * 2
+    assert process.result() == (["first"] * 2, ["last"] * 2)
+
+
+def test_each_group_and_log_have_a_clock_for_their_rates(job):
+    def body(w):
+        groups, ends, rates = (w.local_group(), None), [], []
+        for step in range(2):
+            ends.append(time.monotonic())
+            time.sleep(0.1)
+            ends.append(time.monotonic())
+            w.log({"r": gatherd.rate(100)}, step=step)
+            rates = [w.reduce({"r": gatherd.rate(100)}, group=group)["r"] for group in groups]
+        return rates, (time.monotonic() - ends[1], ends[3] - ends[2])
+
+    results = job.run_threads(2, body)
+    low, high = (sum(100 / spans[side] for _, spans in results) for side in (0, 1))
+    assert all(low <= rate <= high for rate in [*results[0][0], job.rows()[1]["metrics"]["r"]])

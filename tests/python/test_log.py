@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -197,3 +198,13 @@ def test_a_full_chief_writes_its_oldest_rows_early(job):
         assert wait_for(job.rows)[0]["missing"] == [1]
     assert [row["step"] for row in job.rows()] == list(range(2000))
     wait_for(lambda: "max_log_bytes" in job.chief_log())
+
+
+def test_a_step_may_be_any_number_with_a_whole_value(job):
+    with job.connect() as w:
+        for step in (512.0, np.float32(513), Fraction(514), np.array(515.0)):
+            w.log({"x": 1}, step=step)
+        w.reduce({"x": 1}, step=1e3, phase="val")
+        for step in (0.5, float("nan"), float("inf"), "1"):
+            assert "step must be an integer" in str(error_of(w.log, {}, step=step))
+    assert sorted(repr(row["step"]) for row in job.rows()) == ["1000", "512", "513", "514", "515"]

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.testing._internal.two_tensor import TwoTensor
 
 import gatherd
 from harness import error_of
@@ -108,7 +110,6 @@ def test_a_small_spread_far_from_zero(solo):
     ("make", "message"),
     [
         (lambda: torch.ones(2, dtype=torch.complex64), "complex64 is not supported"),
-        (lambda: torch.ones(2).to(torch.float8_e4m3fn), "float8_e4m3fn is not supported"),
         (lambda: torch.eye(2).to_sparse(), "sparse"),
         (lambda: torch.ones(2, device="meta"), "meta"),
         (lambda: torch.ones([1] * 17), "at most 16 dimensions"),
@@ -148,3 +149,105 @@ def test_scalar_tensors_read_the_same_on_the_short_cut(solo):
         untracked,
     ]
     assert list(solo.reduce({str(index): x for index, x in enumerate(scalars)}).values()) == [2] * 4
+
+
+@pytest.mark.parametrize("name", ["e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz"])
+def test_every_float8(solo, name):
+    x = torch.arange(256, dtype=torch.uint8).view(getattr(torch, f"float8_{name}"))
+    for source in (x, jnp.asarray(x.float().numpy()).astype(f"float8_{name}")):
+        result = solo.reduce(
+            {"x": gatherd.sum(source, elementwise=True), "s": gatherd.stats(source)}
+        )
+        np.testing.assert_array_equal(result["x"], x.double().numpy())
+        assert result["s/nonfinite"] == (~x.double().isfinite()).sum()
+
+
+def test_a_list_of_tensors_is_all_their_elements(solo):
+    scalars = [torch.tensor(1.0, requires_grad=True), torch.tensor(2).bfloat16(), torch.tensor(6)]
+    assert solo.reduce({"x": scalars, "w": gatherd.mean(scalars, weight=[2, 2, 1])}) == {
+        "x": 3,
+        "w": 2.4,
+    }
+    assert solo.reduce({"x": gatherd.sum(scalars[:1] * 2, elementwise=True)})["x"].tolist() == [
+        1,
+        1,
+    ]
+    parts = [torch.tensor([[1.0, 9]]), None, np.array([2, 9, 6]), [torch.zeros(0)]]
+    masks = [torch.tensor([[True, False]]), None, np.array([1, 0, 1]), None]
+    whole = torch.tensor([1.0, 9, 2, 9, 6])
+    for name in ("mean", "sum", "min", "max", "norm", "stats", "quantiles"):
+        reducer = getattr(gatherd, name)
+        for ours, theirs in [
+            (reducer(part for part in parts), reducer(whole)),
+            (reducer(parts[:3], where=masks[:3]), reducer(whole, where=whole < 9)),
+        ]:
+            assert solo.reduce({"x": ours}) == pytest.approx(solo.reduce({"x": theirs}), rel=1e-14)
+    assert "a list of 4" in str(error_of(solo.reduce, {"x": gatherd.sum(parts, where=whole > 1)}))
+
+
+class Opaque(torch.Tensor):
+    """A wrapper that does not say what it wraps. Its elements are twice those."""
+
+    def __new__(cls, inner):
+        wrapper = cls._make_wrapper_subclass(cls, inner.shape, inner.stride(), 1, dtype=inner.dtype)
+        wrapper.inner = inner
+        return wrapper
+
+    @classmethod
+    def __torch_dispatch__(cls, function, types, arguments=(), options=None):
+        return function(
+            *(2 * x.inner if isinstance(x, cls) else x for x in arguments), **options or {}
+        )
+
+
+class Doubling(Opaque):
+    def __tensor_flatten__(self):
+        return ["inner"], None
+
+
+def test_a_subclass_is_read_through_what_it_wraps(solo):
+    x = Doubling(torch.tensor([1.0, 2, 6]))
+    assert solo.reduce({"x": x, "list": [x, Doubling(torch.tensor(3.0))]}) == {"x": 6, "list": 6}
+    assert solo.allgather(x)[0].tolist() == [2, 4, 12]
+
+
+def freed(index, remaining=0):
+    x = torch.ones(2**20)
+    view = x[index]
+    x.untyped_storage().resize_(remaining)
+    return view
+
+
+def inside_vmap():
+    escaped = []
+    torch.vmap(lambda x: escaped.append(x) or x)(torch.ones(2, 3))
+    return escaped[0]
+
+
+def fake():
+    with FakeTensorMode():
+        return torch.ones(3)[1:]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Opaque(torch.ones(3)),
+        lambda: TwoTensor(torch.ones(3), torch.zeros(3)),
+        lambda: freed(7),
+        lambda: freed(slice(4, None)),
+        lambda: freed(slice(4, None), remaining=64),
+        inside_vmap,
+        fake,
+    ],
+    ids=["opaque", "two tensors", "freed scalar", "freed", "shrunk", "vmap", "fake"],
+)
+def test_no_address_is_read_on_trust(solo, make):
+    for wrap in (lambda x: x, gatherd.same, lambda x: gatherd.norm([x])):
+        error = str(error_of(solo.reduce, {"x": wrap(make())}))
+        assert 'key "x"' in error and "pass a" in error
+    assert "pass a" in str(error_of(solo.allgather, make()))
+
+
+def test_a_tensor_of_zeros_that_has_no_memory(solo):
+    assert solo.reduce({"x": gatherd.stats(torch._efficientzerotensor(9)[2:])})["x/count"] == 7

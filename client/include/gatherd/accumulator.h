@@ -22,9 +22,11 @@ class Accumulator {
   ~Accumulator();
 
   /// Does not wait for the GPU. If a value is unusable it throws, and adds none of them.
+  /// While the tensors' stream captures a CUDA graph, it is each replay that adds what they hold.
   void add(std::span<const NamedMetric> metrics);
   void add(std::initializer_list<NamedMetric> metrics) { add(std::span(metrics)); }
 
+  /// Forgets what was added, also by the replays queued so far. Later replays add again.
   void reset();
 
  private:

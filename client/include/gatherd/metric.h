@@ -18,12 +18,15 @@ namespace detail {
 struct Access;
 }
 
-/// A number, a bool, a tensor, or `none`. It refers to a tensor's memory and does not own it.
+/// A number, a bool, a tensor, a list of tensors, or `none`. It refers to a tensor's memory and
+/// does not own it.
 class Operand {
  public:
   Operand() = default;
   Operand(None /*none*/) {}
   Operand(const TensorView& view) : held_(view) {}
+  /// All their elements. As a weight or a mask, one tensor for each of the value's.
+  Operand(std::vector<TensorView> tensors) : held_(std::move(tensors)) {}
   Operand(const Array& array) : held_(view_of(array)) {}
   Operand(const ElementRange auto& values) : held_(view_of(values)) {}
 
@@ -33,7 +36,7 @@ class Operand {
     std::memcpy(&held.bits, &number, sizeof(T));
   }
 
-  /// Empty for `none`. The view of a number points into this object.
+  /// Empty for `none` and for a list. The view of a number points into this object.
   [[nodiscard]] std::optional<TensorView> view() const {
     if (const auto* number = std::get_if<Number>(&held_)) {
       return TensorView{.data = &number->bits, .dtype = number->dtype};
@@ -50,7 +53,7 @@ class Operand {
     std::uint64_t bits;
   };
 
-  std::variant<None, Number, TensorView> held_;
+  std::variant<None, Number, TensorView, std::vector<TensorView>> held_;
 };
 
 // In all of these, `where` has the value's shape and selects the elements where it is not 0.
@@ -62,6 +65,8 @@ struct MeanOptions {
   Operand weight{};
   Operand where{};
   bool elementwise = false;
+  /// "exp" or "sqrt", for that function of the mean over all ranks.
+  std::string then{};
 };
 
 struct SumOptions {
@@ -82,6 +87,19 @@ struct NormOptions {
 
 struct StatsOptions {
   Operand where{};
+  std::int64_t replicas = 1;
+};
+
+struct QuantilesOptions {
+  /// Each from 0 to 1.
+  std::vector<double> q = {0.5, 0.9, 0.99};
+  Operand where{};
+  std::int64_t replicas = 1;
+};
+
+struct HistogramOptions {
+  Operand where{};
+  std::int64_t replicas = 1;
 };
 
 struct RateOptions {
@@ -99,8 +117,10 @@ struct MetricFields {
   std::int64_t replicas = 1;
   bool elementwise = false;
   bool bare = false;
-  /// For `norm`, instead of `value`.
-  std::vector<TensorView> tensors{};
+  std::string then{};
+  std::vector<double> q{};
+  /// For `text`, instead of `value`.
+  std::string text{};
 };
 
 }  // namespace detail
@@ -136,5 +156,13 @@ Metric norm(std::vector<TensorView> tensors, const NormOptions& options = {});
 Metric stats(const Operand& x, const StatsOptions& options = {});
 /// Per second: each rank's count over the time since its previous step with that key, added up.
 Metric rate(const Operand& count, const RateOptions& options = {});
+/// `KEY/p50` and so on: the finite element of that rank, within 0.4%.
+Metric quantiles(const Operand& x, const QuantilesOptions& options = {});
+/// `KEY/edges` and `/counts` of at most 64 bins that span the finite elements, and `/nonfinite`.
+Metric histogram(const Operand& x, const HistogramOptions& options = {});
+/// Whether all ranks that report the key hold the same bits. The row names those that differ.
+Metric same(const Operand& x);
+/// The lowest rank's string, of up to 64 KiB of UTF-8, for the row's `text`.
+Metric text(std::string string);
 
 }  // namespace gatherd

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <chrono>
 #include <memory>
 #include <string>
 
 #include "gatherd/call_options.h"
+#include "gatherd/tensor_view.h"
 
 namespace gatherd {
 
@@ -12,20 +12,28 @@ namespace client {
 class Session;
 }
 
-/// Times its own life, for the worker's next `log`. `Worker::timer` makes one.
+struct TimerOptions {
+  /// On a GPU, the time is what `stream` takes from the section's start to its end.
+  Device device = cpu;
+  /// A `cudaStream_t`.
+  void* stream = nullptr;
+};
+
+/// Times its own life, for the worker's next `log`. `Worker::timer` makes one. It never waits.
 class [[nodiscard]] Timer {
  public:
-  Timer(Timer&& other) noexcept = default;
+  Timer(Timer&& other) noexcept;
   Timer& operator=(Timer&& other) = delete;
   ~Timer();
 
  private:
   friend class Worker;
-  Timer(std::shared_ptr<client::Session> session, std::string name, CallSite site);
+  struct Running;
 
-  std::shared_ptr<client::Session> session_;
-  std::string name_;
-  std::chrono::steady_clock::time_point start_;
+  Timer(std::shared_ptr<client::Session> session, std::string name, const TimerOptions& options,
+        CallSite site);
+
+  std::unique_ptr<Running> running_;
 };
 
 }  // namespace gatherd

@@ -46,6 +46,14 @@ class Worker {
 
   /// Times a section until the result is destroyed. This rank's next `log` records it.
   Timer timer(std::string name, CallSite site = {});
+  /// The same on a device. A template, so that `{}` still means the call site above.
+  template <class = void>
+  Timer timer(std::string name, const TimerOptions& options, CallSite site = {}) {
+    return {session(), std::move(name), options, site};
+  }
+
+  /// Adds to the config of `ConnectOptions`, replacing the keys that it has. Never waits.
+  void add_config(const Dict& config);
 
   /// Waits until the chief holds all that was logged. False if it does not by the deadline.
   bool flush();

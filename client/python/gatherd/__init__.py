@@ -19,7 +19,20 @@ from ._errors import (
     TooLarge,
     UnsupportedType,
 )
-from ._metrics import Accumulator, max, mean, min, norm, rate, stats, sum
+from ._metrics import (
+    Accumulator,
+    histogram,
+    max,
+    mean,
+    min,
+    norm,
+    quantiles,
+    rate,
+    same,
+    stats,
+    sum,
+    text,
+)
 from ._native import Group, Metric
 from ._record import read
 from ._results import Handle, IndexedSlices
@@ -45,14 +58,18 @@ __all__ = [
     "UnsupportedType",
     "Worker",
     "connect",
+    "histogram",
     "max",
     "mean",
     "min",
     "norm",
+    "quantiles",
     "rate",
     "read",
+    "same",
     "stats",
     "sum",
+    "text",
 ]
 
 # Tracebacks and help() show the public names.

@@ -17,9 +17,9 @@ _HOST_DEVICES = (1, 3)
 _CUDA_DEVICES = (2, 13)
 _LEGACY_DEFAULT_STREAM = 1
 
-_SUPPORTED = "float64, float32, float16, bfloat16, integers and bool"
+_SUPPORTED = "floats of 8 to 64 bits, integers and bool"
 
-_warned_of_copy = False
+_warned_of_wait = False
 
 
 class Export(NamedTuple):
@@ -42,19 +42,39 @@ class Flat(NamedTuple):
     data: memoryview
 
 
-def _is_torch(cls: type) -> bool:
+def is_torch(cls: type) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and issubclass(cls, torch.Tensor)
 
 
+def is_dtensor(cls: type) -> bool:
+    module = sys.modules.get("torch.distributed.tensor")
+    return module is not None and issubclass(cls, getattr(module, "DTensor", ()))
+
+
+def is_jax(cls: type) -> bool:
+    jax = sys.modules.get("jax")
+    return jax is not None and issubclass(cls, jax.Array)
+
+
+def is_distributed(cls: type) -> bool:
+    return is_dtensor(cls) or is_jax(cls)
+
+
+def _dispatches(cls: Any) -> bool:
+    return cls.__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__
+
+
 def exchange_table(cls: type) -> object:
     """DLPack's table of C functions, if objects of this type can be trusted to it."""
-    if _is_torch(cls):
-        torch = sys.modules["torch"]
-        # A wrapper such as DTensor inherits the table, but has no memory of its own.
-        if getattr(cls, "__torch_dispatch__", None) is not torch.Tensor.__torch_dispatch__:
-            return None
+    # A wrapper such as DTensor inherits the table, but has no memory of its own.
+    if is_torch(cls) and _dispatches(cls):
+        return None
     return getattr(cls, "__dlpack_c_exchange_api__", None)
+
+
+def current_torch_stream(tensor: Any) -> Any:
+    return sys.modules["torch"].cuda.current_stream(tensor.device)
 
 
 def has_plain_buffer(cls: type) -> bool:
@@ -64,54 +84,142 @@ def has_plain_buffer(cls: type) -> bool:
     return issubclass(cls, (np.ndarray, np.number, np.bool_, memoryview, array.array))
 
 
-def export(value: Any) -> Export:
-    if _is_torch(type(value)):
-        return _export_torch(value)
+def export(value: Any, may_copy: bool) -> Export | None:
+    """None for a tensor that would have to be copied from its device, unless it `may_copy`."""
+    try:
+        return _export_in_place(value)
+    except _Unreadable as reason:
+        _warn_of_wait(str(reason))
+    return _export_copy(value) if may_copy else None
+
+
+class _Unreadable(Exception):
+    """The shim cannot read a tensor where it lies."""
+
+
+def _require_shim(device: int) -> None:
+    if problem := _native.shim_problem(device):
+        raise _Unreadable(problem)
+
+
+def _export_in_place(value: Any) -> Export:
+    if is_torch(type(value)):
+        return _export_torch(plain_tensor(value))
+    if is_jax(type(value)) and len(value.sharding.device_set) > 1:
+        if not value.is_fully_replicated:
+            raise _Unreadable("a sharded JAX array is joined")
+        value = value.addressable_data(0)
+    if is_jax(type(value)) and _is_rare_float8(value):
+        value = value.astype("float32")
     if not isinstance(value, (np.ndarray, np.generic)):
-        device = value.__dlpack_device__() if hasattr(value, "__dlpack_device__") else None
+        device = _dlpack_device(value)
         if device and device[0] in _HOST_DEVICES:
             return _export_host_dlpack(value)
-        interface = getattr(value, "__cuda_array_interface__", None)
+        is_donatable = is_jax(type(value))
+        interface = None if is_donatable else getattr(value, "__cuda_array_interface__", None)
         # Only from version 3 on does the interface name the producer's stream.
         if interface and (device is None or interface.get("stream") is not None):
             return _export_cuda_array(value, interface)
         if device and device[0] in _CUDA_DEVICES:
-            return _export_cuda_dlpack(value, device[1])
+            _require_shim(device[1])
+            # JAX does not donate an array that is held, so a copy on the device is held instead.
+            return _export_cuda_dlpack(value.copy() if is_donatable else value)
         if device:
-            return _export_copy(value, f"it is on a device of DLPack type {device[0]}")
+            raise _Unreadable(f"it is on a device of DLPack type {device[0]}")
     return Export(_numbers(value))
 
 
-def _plain_tensor(tensor: Any) -> Any:
-    if hasattr(tensor, "placements") and hasattr(tensor, "to_local"):
+def _dlpack_device(value: Any) -> tuple[int, int] | None:
+    try:
+        return value.__dlpack_device__() if hasattr(value, "__dlpack_device__") else None
+    except BufferError as error:
+        raise _Unreadable(str(error)) from None
+
+
+def plain_tensor(tensor: Any) -> Any:
+    """One with the same elements, whose memory is its own and is there."""
+    torch = sys.modules["torch"]
+    if is_dtensor(type(tensor)):
         if not all(placement.is_replicate() for placement in tensor.placements):
-            raise TypeError("a sharded DTensor has no one value here; pass its to_local()")
+            raise TypeError("a sharded DTensor has no one value here; pass its full_tensor()")
         tensor = tensor.to_local()
-    if tensor.layout is not sys.modules["torch"].strided or tensor.is_nested:
+    if tensor.layout is not torch.strided or tensor.is_nested:
         raise TypeError("a sparse or nested tensor is not supported; pass its values()")
     if tensor.is_meta or tensor.is_quantized:
         raise TypeError("a meta or quantized tensor has no values to read")
+    if _dispatches(type(tensor)) and not _has_memory(tensor):
+        tensor = _unwrapped(tensor)
+    if tensor._is_zerotensor():
+        tensor = torch.zeros_like(tensor)
+    if tensor.device.type in ("cpu", "cuda") and not _has_memory(tensor):
+        raise TypeError(
+            "the tensor has no memory: it was freed, as FSDP does, or belongs to a transform such "
+            "as vmap; pass a clone() made while it had, or the transform's result"
+        )
     return tensor.detach().resolve_conj().resolve_neg()
+
+
+def _has_memory(tensor: Any) -> bool:
+    if tensor.numel() == 0:
+        return not _dispatches(type(tensor))
+    try:
+        storage = tensor.untyped_storage()
+        if storage.device != tensor.device or not storage.data_ptr():
+            return False
+    except RuntimeError:
+        return False
+    reach = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return bool((tensor.storage_offset() + reach + 1) * tensor.element_size() <= storage.nbytes())
+
+
+def _unwrapped(tensor: Any) -> Any:
+    """The wrapper writes its elements out itself, as it alone knows what they are."""
+    torch = sys.modules["torch"]
+    name = type(tensor).__name__
+    remedy = "pass a plain tensor with its values"
+    collectives = sys.modules.get("torch.distributed._functional_collectives")
+    if isinstance(tensor, getattr(collectives, "AsyncCollectiveTensor", ())):
+        return plain_tensor(tensor.trigger_wait())
+    inner = tensor.__tensor_flatten__()[0] if hasattr(tensor, "__tensor_flatten__") else ()
+    if len(inner) != 1 or is_dtensor(type(getattr(tensor, inner[0]))):
+        raise TypeError(
+            f"{name} is a tensor subclass that does not wrap one plain tensor; {remedy}"
+        )
+    plain = torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+    try:
+        with torch.no_grad():
+            plain.copy_(tensor)
+    except Exception as error:
+        raise TypeError(f"{name} is a tensor subclass that cannot be copied; {remedy}") from error
+    return plain
 
 
 def _export_torch(tensor: Any) -> Export:
     torch = sys.modules["torch"]
-    tensor = _plain_tensor(tensor)
-    if tensor.is_complex() or (tensor.is_floating_point() and tensor.element_size() == 1):
+    if tensor.is_complex() or "float4" in str(tensor.dtype):
         raise TypeError(f"{tensor.dtype} is not supported, only {_SUPPORTED}")
-    if tensor.device.type != "cpu":
-        is_cuda = tensor.is_cuda and not torch.version.hip
-        problem = (
-            _native.shim_problem(tensor.device.index)
-            if is_cuda
-            else f"it is on {tensor.device.type}"
-        )
-        if not problem:
-            stream = torch.cuda.current_stream(tensor.device).cuda_stream
-            return Export(torch.utils.dlpack.to_dlpack(tensor), stream)
-        _warn_of_copy(problem)
-        tensor = tensor.cpu()
-    return Export(torch.utils.dlpack.to_dlpack(tensor))
+    stream = _stream_to_read(tensor)
+    if _is_rare_float8(tensor):
+        tensor = tensor.float()
+    if stream is not None:
+        # The allocator then keeps its memory from other streams until ours has read it.
+        tensor.record_stream(stream)
+    return Export(torch.utils.dlpack.to_dlpack(tensor), 0 if stream is None else stream.cuda_stream)
+
+
+def _is_rare_float8(array: Any) -> bool:
+    name = str(array.dtype).removeprefix("torch.")
+    return name.startswith("float8") and name not in ("float8_e4m3fn", "float8_e5m2")
+
+
+def _stream_to_read(tensor: Any) -> Any:
+    """None on the CPU."""
+    if tensor.device.type == "cpu":
+        return None
+    if not tensor.is_cuda or sys.modules["torch"].version.hip:
+        raise _Unreadable(f"it is on {tensor.device.type}")
+    _require_shim(tensor.device.index)
+    return current_torch_stream(tensor)
 
 
 def _export_host_dlpack(value: Any) -> Export:
@@ -122,9 +230,7 @@ def _export_host_dlpack(value: Any) -> Export:
         return Export(value.__dlpack__())
 
 
-def _export_cuda_dlpack(value: Any, device: int) -> Export:
-    if problem := _native.shim_problem(device):
-        return _export_copy(value, problem)
+def _export_cuda_dlpack(value: Any) -> Export:
     capsule = value.__dlpack__(stream=_LEGACY_DEFAULT_STREAM)
     return Export(capsule, _LEGACY_DEFAULT_STREAM, (value, capsule))
 
@@ -138,28 +244,34 @@ def _export_cuda_array(value: Any, interface: dict[str, Any]) -> Export:
         return Export(np.empty(shape, dtype))
     address, strides = interface["data"][0], interface.get("strides") or ()
     device = _native.device_holding(address)
-    if problem := _native.shim_problem(device):
-        return _export_copy(value, problem)
+    _require_shim(device)
     if any(stride % dtype.itemsize for stride in strides):
-        return _export_copy(value, "its strides are not whole elements")
+        raise _Unreadable("its strides are not whole elements")
     steps = tuple(stride // dtype.itemsize for stride in strides)
     fields = (address, dtype.char, dtype.itemsize, shape, steps, device)
     return Export(fields, interface.get("stream") or _LEGACY_DEFAULT_STREAM, value)
 
 
-def _export_copy(value: Any, reason: str) -> Export:
-    _warn_of_copy(reason)
+def _export_copy(value: Any) -> Export:
+    if is_torch(type(value)):
+        on_host = plain_tensor(value).cpu()
+        if on_host.dtype.is_floating_point and on_host.element_size() == 1:
+            on_host = on_host.float()
+        return Export(sys.modules["torch"].utils.dlpack.to_dlpack(on_host))
     for method in ("get", "copy_to_host", "numpy"):
         if callable(copy := getattr(value, method, None)):
             return Export(_numbers(copy()))
     return Export(_numbers(value))
 
 
-def _warn_of_copy(reason: str) -> None:
-    global _warned_of_copy
-    if not _warned_of_copy:
-        _warned_of_copy = True
-        _native.warn(f"device tensors are copied to the host, which waits for the device: {reason}")
+def _warn_of_wait(reason: str) -> None:
+    global _warned_of_wait
+    if not _warned_of_wait:
+        _warned_of_wait = True
+        _native.warn(
+            "device tensors are reduced by their framework or copied to the host, which waits for "
+            f"the device: {reason}"
+        )
 
 
 def _numbers(value: Any) -> np.ndarray[Any, Any]:
@@ -168,20 +280,21 @@ def _numbers(value: Any) -> np.ndarray[Any, Any]:
         raise TypeError("a masked array is not supported; pass its data, with where=~mask")
     converted = np.asarray(value)
     dtype = converted.dtype
-    if dtype.name == "bfloat16":
+    if dtype.name.startswith(("bfloat16", "float8")):
         return converted.astype(np.float32)
     if dtype.kind in "biuf" and dtype.itemsize <= 8:
         return np.asarray(converted, dtype.newbyteorder("="), order="C")
     if isinstance(value, (np.ndarray, np.generic)):
         raise TypeError(f"{dtype} is not supported, only {_SUPPORTED}")
-    raise TypeError(f"{type(value).__name__} is not a number or a tensor")
+    advice = "; pass gatherd.text(...) to record a string" if isinstance(value, str) else ""
+    raise TypeError(f"{type(value).__name__} is not a number or a tensor{advice}")
 
 
 def flatten(value: Any) -> Flat | None:
     """None for anything but NumPy's and PyTorch's objects."""
-    if _is_torch(type(value)):
+    if is_torch(type(value)):
         torch = sys.modules["torch"]
-        tensor = _plain_tensor(value).cpu()
+        tensor = plain_tensor(value).cpu()
         if tensor.dtype == torch.bfloat16:
             return _flat(_TORCH, tensor.view(torch.int16).numpy())._replace(type="bfloat16")
         return _flat(_TORCH, tensor.numpy())

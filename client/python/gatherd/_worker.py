@@ -7,26 +7,16 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from sys import _getframe
 from types import TracebackType
-from typing import Any
+from typing import Any, Protocol
 
 from . import _host, _native
 from ._collectives import Collectives
-from ._metrics import Metrics
+from ._metrics import Accumulator, Metrics
+from ._timer import Timer
 
 
-class _Timer:
-    __slots__ = ("_name", "_session", "_starts")
-
-    def __init__(self, session: _native.Session, name: str) -> None:
-        self._session = session
-        self._name = name
-        self._starts: list[int] = []
-
-    def __enter__(self) -> None:
-        self._starts.append(self._session.begin_section(self._name))
-
-    def __exit__(self, *exception: object) -> None:
-        self._session.end_section(self._name, self._starts.pop())
+class Watching(Protocol):
+    def remove(self) -> None: ...
 
 
 class Worker(Collectives):
@@ -38,6 +28,8 @@ class Worker(Collectives):
     def __init__(self, session: _native.Session) -> None:
         self._session = session
         self._log = session.log
+        self._watched: dict[object, list[Accumulator]] = {}
+        self._watches: weakref.WeakSet[Watching] = weakref.WeakSet()
 
     @property
     def rank(self) -> int:
@@ -55,7 +47,7 @@ class Worker(Collectives):
         return Path(os.fsdecode(self._session.dir))
 
     def log(
-        self, metrics: Metrics, step: int, *, phase: str = "train", commit: bool = False
+        self, metrics: Metrics, step: float, *, phase: str = "train", commit: bool = False
     ) -> None:
         """Captures the values and returns: it never waits for the GPU, the chief or another rank.
 
@@ -67,15 +59,55 @@ class Worker(Collectives):
             frame = _getframe(1)
         except ValueError:
             frame = None
-        self._log(metrics, step, phase, commit, frame)
+        if not self._watched:
+            return self._log(metrics, step, phase, commit, frame)
+        self._log(metrics, step, phase, False, frame)
+        watched, self._watched = self._watched, {}
+        for batches in list(watched.values()):
+            for batch in batches:
+                self._log(batch, step, phase, False, frame)
+        if commit:
+            self._log({}, step, phase, True, frame)
 
-    def timer(self, name: str) -> AbstractContextManager[None]:
-        """Times a `with` block on the host's clock. This rank's next `log` records it.
+    def timer(self, name: str, device: Any = None) -> AbstractContextManager[None]:
+        """Times a `with` block, and never waits. This rank's next `log` records it.
 
         The row gets `timer/NAME/mean`, `/max` and `/slowest_rank`, in seconds per use, and the
-        chief warns of a rank that stays slower than its peers.
+        chief warns of a rank that stays slower than its peers. With a CUDA `device`, the time is
+        that of the work on its current stream; otherwise it is the host's.
         """
-        return _Timer(self._session, name)
+        return Timer(self._session, name, device)
+
+    def watch(
+        self,
+        model: Any,
+        optimizer: Any,
+        *,
+        every: int = 100,
+        keys: Iterable[str] | None = None,
+        histograms: bool = False,
+    ) -> Watching:
+        """Per-layer statistics of a PyTorch model, which may be sharded or compiled.
+
+        At the optimizer's first step and each `every`-th after it, this rank's next `log` carries
+        `/norm`, `/mean`, `/std` and `/absmax` of `weight/NAME`, `grad/NAME` and `act/NAME`, and
+        `replicas_agree`. `keys` is a list of globs. The handle's `remove()` stops it.
+        """
+        from .integrations._watch import Watch
+
+        watch = Watch(self._carry, model, optimizer, every, keys, histograms)
+        self._watches.add(watch)
+        return watch
+
+    def _carry(self, watch: object, batches: list[Accumulator]) -> None:
+        # Statistics of two optimizer steps must not fold together, so the newer ones win.
+        self._watched[watch] = batches
+
+    def add_config(self, config: Any = None, **values: Any) -> None:
+        """Adds to the `config` of `connect`, and replaces the keys that it has. Never waits."""
+        from ._config import as_dict
+
+        self._session.add_config(({} if config is None else as_dict(config)) | as_dict(values))
 
     def flush(self) -> bool:
         """Waits until the chief holds all that was logged. False if it does not by the deadline.
@@ -98,7 +130,12 @@ class Worker(Collectives):
 
     def close(self) -> None:
         """Finishes this rank's steps, flushes and leaves the job. May be called again."""
-        self._session.close(b"")
+        self._close(b"")
+
+    def _close(self, failure: bytes) -> None:
+        for watch in list(self._watches):
+            watch.remove()
+        self._session.close(failure)
 
     def __enter__(self) -> Worker:
         return self
@@ -109,7 +146,7 @@ class Worker(Collectives):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self._session.close(_host.failure_text(error))
+        self._close(_host.failure_text(error))
 
     def __repr__(self) -> str:
         return f"<gatherd.Worker: rank {self.rank} of {self.world_size} in {str(self.dir)!r}>"
@@ -129,19 +166,27 @@ def connect(
     timeout: float = 1800,
     connect_timeout: float = 300,
     strict: bool = False,
+    config: Any = None,
 ) -> Worker:
     """Joins a job, and returns once the chief has admitted this rank.
 
     The ranks meet in the run directory `dir`, where rank 0 starts a chief if there is none, or at
     a running chief's `address`. `rank` and `world_size` come from the launcher unless given; with
     no launcher this is a job of one rank. `timeout` is the collectives' default, in seconds. With
-    `strict`, `log` waits for room instead of dropping and raises instead of warning.
+    `strict`, `log` waits for room instead of dropping and raises instead of warning. `config`, a
+    mapping, a dataclass or an `argparse.Namespace`, goes into `run.json` from the lowest rank.
     """
+    if config is not None:
+        from ._config import as_dict
+
+        config = as_dict(config)
     # It holds the rank that this call asks for.
     while _made_for_adapters:
         _made_for_adapters.pop().close()
     worker = open_worker(dir, address, rank, world_size, timeout, connect_timeout, strict)
     _connected.append(weakref.ref(worker, _connected.remove))
+    if config is not None:
+        worker._session.add_config(config)
     return worker
 
 

@@ -68,7 +68,7 @@ Pending reduce(Request& request, nb::handle metrics, nb::handle step, nb::handle
   MetricReader reader(*capture, {});
   reader.read(metrics);
   return unlocked(client::reduce, request, *capture,
-                  step.is_none() ? std::nullopt : std::optional(integer_of(step, "step")),
+                  step.is_none() ? std::nullopt : std::optional(step_of(step)),
                   optional_text(phase, "phase"));
 }
 

@@ -8,6 +8,7 @@
 #include "client/python/native/metric_reader.h"
 #include "client/python/native/objects.h"
 #include "client/python/native/stacks.h"
+#include "proto/text.h"
 
 namespace gatherd::python {
 namespace {
@@ -46,7 +47,7 @@ SessionHandle connect(const nb::bytes& dir, const std::string& address, nb::hand
 void log(const SessionHandle& self, nb::handle metrics, nb::handle step_object, nb::handle phase,
          nb::handle commit, nb::handle frame) {
   client::Session& session = *self.session;
-  const std::int64_t step = integer_of(step_object, "step");
+  const std::int64_t step = step_of(step_object);
   const LogOptions options{text_of(phase, "phase"), static_cast<bool>(nb::bool_(commit))};
   if (!session.begin_log(step, options)) return;
   const client::BorrowedCapture capture(limits::log_call_bytes);
@@ -57,10 +58,26 @@ void log(const SessionHandle& self, nb::handle metrics, nb::handle step_object, 
   session.finish_log(*capture, step, options, site);
 }
 
-std::int64_t begin_section(const SessionHandle& self, nb::handle name) {
-  return self.session->begin_section(text_of(name, "a timer's name"), caller())
-      .time_since_epoch()
-      .count();
+/// `device` is the index of a CUDA device, or -1 for the host.
+client::Section begin_section(const SessionHandle& self, nb::handle name, int device,
+                              std::uintptr_t stream) {
+  const std::string_view text = text_of(name, "a timer's name");
+  const CallSite site = caller();
+  const Unlocked unlocked(device >= 0);
+  return self.session->begin_section(
+      text, {device < 0 ? cpu : cuda(device), std::bit_cast<void*>(stream)}, site);
+}
+
+void end_section(const SessionHandle& self, nb::handle name, client::Section& section) {
+  const std::string_view text = text_of(name, "a timer's name");
+  const Unlocked unlocked(section.on_device != nullptr);
+  self.session->end_section(text, std::move(section));
+}
+
+void add_config(const SessionHandle& self, nb::handle config) {
+  const Value values = ObjectReader().read(config);
+  const Unlocked unlocked;
+  self.session->add_config(values.as<Dict>());
 }
 
 nb::object latest(const SessionHandle& self, nb::handle phase) {
@@ -99,6 +116,8 @@ nb::class_<SessionHandle> bind_session(nb::module_& module) {
             .format(self.members->ranks, self.members->spec.name);
       });
 
+  const nb::class_<client::Section> section(module, "Section");
+
   module.def(
       "placement",
       [](const FrameworkPlace& framework) {
@@ -130,12 +149,15 @@ nb::class_<SessionHandle> bind_session(nb::module_& module) {
                             !self.session->link().in_forked_child();
                    })
       .def("log", log, any, any, any, any, any)
-      .def("begin_section", begin_section, any)
-      .def("end_section",
-           [](const SessionHandle& self, nb::handle name, std::int64_t start) {
-             self.session->end_section(text_of(name, "a timer's name"),
-                                       core::Time(core::Duration(start)));
-           })
+      .def("begin_section", begin_section, any, nb::arg(), nb::arg())
+      .def("end_section", end_section)
+      .def(
+          "skip_timer",
+          [](const SessionHandle& self, nb::handle name, const std::string& reason) {
+            self.session->skip_timer(text_of(name, "a timer's name"), printable(reason));
+          },
+          any, nb::arg())
+      .def("add_config", add_config)
       .def("latest", latest, any)
       .def("group", group, any, any)
       .def("local_group", local_group, any)

@@ -12,7 +12,9 @@ enum TypeCode : std::uint8_t {
   unsigned_int = 1,
   floating = 2,
   brain_float = 4,
-  boolean = 6
+  boolean = 6,
+  float8_e4m3fn = 10,
+  float8_e5m2 = 12
 };
 
 struct Tensor {

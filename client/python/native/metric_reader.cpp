@@ -9,8 +9,6 @@
 namespace gatherd::python {
 namespace {
 
-using proto::Reducer;
-
 constexpr std::size_t deepest_nesting = 16;
 /// Above this, reading a tensor takes long enough to let other threads run.
 constexpr std::int64_t most_elements_under_gil = 1 << 17;
@@ -18,6 +16,23 @@ constexpr std::int64_t most_elements_under_gil = 1 << 17;
 bool is_mapping(nb::handle object) {
   if (PyDict_Check(object.ptr())) return true;
   return (Py_TYPE(object.ptr())->tp_flags & Py_TPFLAGS_MAPPING) != 0;
+}
+
+std::vector<double> levels_of(nb::handle q) {
+  const auto level_of = [](nb::handle number) {
+    const double level = PyFloat_AsDouble(number.ptr());
+    if (PyErr_Occurred() == nullptr) return level;
+    PyErr_Clear();
+    throw UnsupportedType(fmt::format("q must hold numbers, not {}", class_name(number)));
+  };
+  const nb::object items = nb::steal(PySequence_Tuple(q.ptr()));
+  if (!items.is_valid()) {
+    PyErr_Clear();
+    return {level_of(q)};
+  }
+  std::vector<double> levels;
+  for (const nb::handle item : items) levels.push_back(level_of(item));
+  return levels;
 }
 
 }  // namespace
@@ -82,8 +97,7 @@ void MetricReader::read_item(nb::handle key, nb::handle value, std::size_t depth
                                 : TensorReader::read_host_float(value)) {
       return capture_.add_number(name, *number);
     }
-    return read_metric(name, {Reducer::mean, held, nb::none(), nb::none(), 1,
-                              options_.bare_values_are_elementwise});
+    return read_metric(name, {.value = held, .elementwise = options_.bare_values_are_elementwise});
   }
   if (depth == deepest_nesting) {
     throw InvalidData(
@@ -94,45 +108,38 @@ void MetricReader::read_item(nb::handle key, nb::handle value, std::size_t depth
   read_mapping(value, depth + 1);
 }
 
-void MetricReader::read_tensors(nb::handle tensors, std::deque<Viewed>& out) {
-  for (const nb::handle tensor : tensors) {
-    if (!tensor.is_none()) tensors_.read(tensor, out.emplace_back());
-  }
-}
-
-void MetricReader::read_metric(std::string_view name, const Metric& metric) {
-  client::Measurement measurement{
-      .reducer = metric.reducer, .replicas = metric.replicas, .elementwise = metric.elementwise};
-  Viewed value;
-  std::optional<Viewed> weight;
-  std::optional<Viewed> where;
-  std::optional<std::deque<Viewed>> list;
-  std::vector<TensorView> views;
+void MetricReader::read_text(std::string_view name, nb::handle text) {
+  if (text.is_none()) return capture_.add(name, proto::Partial{});
+  std::string_view utf8;
   try {
-    if (metric.reducer == Reducer::norm && PyTuple_CheckExact(metric.value.ptr())) {
-      read_tensors(metric.value, list.emplace());
-      for (const Viewed& tensor : *list) views.push_back(tensor.view);
-      measurement.values = views;
-    } else if (!metric.value.is_none()) {
-      tensors_.read(metric.value, value);
-      measurement.values = {&value.view, 1};
-    }
-    if (value.beyond_int64 &&
-        tensor::domain_of(metric.reducer, DType::i64) != proto::Domain::real) {
-      throw InvalidData("the integer overflows int64; pass a float instead");
-    }
-    if (!metric.weight.is_none()) tensors_.read(metric.weight, weight.emplace());
-    if (!metric.where.is_none()) tensors_.read(metric.where, where.emplace());
+    utf8 = text_of(text, "a text");
   } catch (const Error&) {
     client::rethrow_for_key(name);
   }
-  if (weight) measurement.weight = &weight->view;
-  if (where) measurement.where = &where->view;
-  const bool takes_long = std::ranges::any_of(measurement.values, [](const TensorView& view) {
-    return view.device == cpu && view.shape.element_count() > most_elements_under_gil;
-  });
+  capture_.add_text(name, utf8);
+}
+
+void MetricReader::read_metric(std::string_view name, const Metric& metric) {
+  const proto::ReducerSpec& spec = spec_of(metric.reducer);
+  if (spec.fold == proto::Fold::text) return read_text(name, metric.value);
+  client::Measurement measurement{
+      .reducer = metric.reducer, .replicas = metric.replicas, .elementwise = metric.elementwise};
+  std::vector<double> levels;
+  std::optional<PieceReader> reader;
+  try {
+    if (spec.options.has(proto::Option::q)) {
+      measurement.q = levels = levels_of(metric.option);
+    } else if (spec.finish == proto::Finish::layer) {
+      measurement.omitted = static_cast<std::uint8_t>(integer_of(metric.option, "what is omitted"));
+    } else if (!metric.option.is_none()) {
+      measurement.then = text_of(metric.option, "then");
+    }
+    measurement.pieces = reader.emplace(tensors_, metric).pieces();
+  } catch (const Error&) {
+    client::rethrow_for_key(name);
+  }
   {
-    const Unlocked unlocked(takes_long);
+    const Unlocked unlocked(reader->host_elements() > most_elements_under_gil);
     capture_.add(name, measurement);
   }
   if (!capture_.has_device_work()) tensors_.release_host_memory();

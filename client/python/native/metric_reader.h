@@ -1,22 +1,10 @@
 #pragma once
 
-#include <deque>
-
 #include "client/cpp/accumulation.h"
 #include "client/cpp/session.h"
-#include "client/python/native/tensor_reader.h"
+#include "client/python/native/piece_reader.h"
 
 namespace gatherd::python {
-
-/// What `gatherd.mean` and the others return. Nothing is read until it is passed to a call.
-struct Metric {
-  proto::Reducer reducer;
-  nb::object value;
-  nb::object weight;
-  nb::object where;
-  std::int64_t replicas;
-  bool elementwise;
-};
 
 /// Reads a mapping of metrics, or an accumulator, into a capture.
 class MetricReader {
@@ -31,7 +19,7 @@ class MetricReader {
   MetricReader(const MetricReader&) = delete;
   MetricReader& operator=(const MetricReader&) = delete;
   /// The capture must be submitted by now, if it is going to be.
-  ~MetricReader() { tensors_.keep_device_memory_for(capture_.values()); }
+  ~MetricReader() { tensors_.keep_device_memory_for(capture_.submitted()); }
 
   void read(nb::handle metrics);
 
@@ -39,7 +27,7 @@ class MetricReader {
   void read_mapping(nb::handle mapping, std::size_t depth);
   void read_item(nb::handle key, nb::handle value, std::size_t depth);
   void read_metric(std::string_view name, const Metric& metric);
-  void read_tensors(nb::handle tensors, std::deque<Viewed>& out);
+  void read_text(std::string_view name, nb::handle text);
 
   template <class Read>
   void or_skip(Read read);

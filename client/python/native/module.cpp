@@ -10,13 +10,30 @@ namespace {
 
 void accumulate(client::Accumulation& self, nb::handle metrics) {
   const client::BorrowedCapture capture;
+  capture->allow_replay();
   MetricReader reader(*capture, {});
   reader.read(metrics);
   if (capture->has_device_work()) {
     const Unlocked unlocked;
     capture->submit(client::default_gpu_wait(check_signals));
   }
-  self.add(capture->values());
+  self.add(*capture);
+}
+
+Metric make_metric(std::size_t reducer, nb::object value, nb::object weight, nb::object where,
+                   nb::handle replicas, nb::handle elementwise, nb::object option) {
+  // It may be passed to several calls.
+  for (nb::object* operand : {&value, &weight, &where, &option}) {
+    if (PyIter_Check(operand->ptr()) != 0 || PyDictValues_Check(operand->ptr()))
+      *operand = nb::tuple(*operand);
+  }
+  return {static_cast<proto::Reducer>(std::min(reducer, proto::reducers.size() - 1)),
+          std::move(value),
+          std::move(weight),
+          std::move(where),
+          integer_of(replicas, "replicas"),
+          static_cast<bool>(nb::bool_(elementwise)),
+          std::move(option)};
 }
 
 void bind_metrics(nb::module_& module) {
@@ -27,18 +44,10 @@ void bind_metrics(nb::module_& module) {
       .def("__repr__", [](const Metric& self) {
         return nb::str("gatherd.{}({!r})").format(to_str(name_of(self.reducer)), self.value);
       });
-  module.def(
-      "metric",
-      [](std::uint8_t reducer, nb::object value, nb::object weight, nb::object where,
-         nb::handle replicas, nb::handle elementwise) {
-        return Metric{static_cast<proto::Reducer>(reducer),
-                      std::move(value),
-                      std::move(weight),
-                      std::move(where),
-                      integer_of(replicas, "replicas"),
-                      static_cast<bool>(nb::bool_(elementwise))};
-      },
-      nb::arg(), any, any, any, any, any);
+  module.def("reducer_number", [](const std::string& name) {
+    return static_cast<int>(proto::reducer_named(name).value());
+  });
+  module.def("metric", make_metric, nb::arg(), any, any, any, any, any, any);
   nb::class_<client::Accumulation>(module, "Accumulation")
       .def(nb::init<>())
       .def("add", accumulate, any)

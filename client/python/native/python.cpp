@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <cmath>
 #include <typeinfo>
 
 #include "proto/text.h"
@@ -83,11 +84,14 @@ void check_signals() {
   if (raised) std::rethrow_exception(raised);
 }
 
-nb::object array_helper(const char* name) {
+nb::object helper(Helpers module, const char* name) {
+  constexpr std::array names = {"gatherd._arrays", "gatherd._pieces", "gatherd._framework_reduce"};
   // Not a guarded static: the import may release the GIL, and deadlock on the guard.
-  static PyObject* module = nullptr;
-  if (module == nullptr) module = nb::module_::import_("gatherd._arrays").release().ptr();
-  return nb::handle(module).attr(name);
+  static std::array<PyObject*, names.size()> modules{};
+  const auto index = static_cast<std::size_t>(module);
+  if (modules[index] == nullptr)
+    modules[index] = nb::module_::import_(names[index]).release().ptr();
+  return nb::handle(modules[index]).attr(name);
 }
 
 void translate_errors() { nb::register_exception_translator(translate); }
@@ -127,6 +131,23 @@ std::int64_t integer_of(nb::handle object, std::string_view what) {
   }
   if (overflow != 0) throw UnsupportedType(fmt::format("{} does not fit in 64 bits", what));
   return number;
+}
+
+std::int64_t step_of(nb::handle object) {
+  if (PyLong_Check(object.ptr())) return integer_of(object, "step");
+  const nb::object index = nb::steal(PyNumber_Index(object.ptr()));
+  if (index.is_valid()) return integer_of(index, "step");
+  PyErr_Clear();
+  const double real = PyFloat_AsDouble(object.ptr());
+  if (PyErr_Occurred() != nullptr) {
+    PyErr_Clear();
+    return integer_of(object, "step");
+  }
+  if (real != std::floor(real) || std::fabs(real) >= 0x1p63) {
+    throw UnsupportedType(
+        fmt::format("step must be an integer, not {} {}", class_name(object), real));
+  }
+  return static_cast<std::int64_t>(real);
 }
 
 std::optional<Rank> rank_of(nb::handle object, std::string_view what) {

@@ -29,8 +29,11 @@ class Unlocked {
 /// Runs Python's signal handlers, and throws what they raise. For use under `Unlocked`.
 void check_signals();
 
-/// A function of the module `gatherd._arrays`.
-nb::object array_helper(const char* name);
+/// The package's modules of slow paths, which are imported on first use.
+enum class Helpers : std::uint8_t { arrays, pieces, framework_reduce };
+
+nb::object helper(Helpers module, const char* name);
+inline nb::object array_helper(const char* name) { return helper(Helpers::arrays, name); }
 
 /// Makes C++ errors surface as the classes of `gatherd._errors`.
 void translate_errors();
@@ -48,6 +51,8 @@ std::string class_name(nb::handle object);
 /// Valid while `object` lives.
 std::string_view text_of(nb::handle object, std::string_view what);
 std::int64_t integer_of(nb::handle object, std::string_view what);
+/// Also takes any other number with a whole value.
+std::int64_t step_of(nb::handle object);
 std::optional<Rank> rank_of(nb::handle object, std::string_view what);
 std::optional<Seconds> seconds_of(nb::handle object, std::string_view what);
 

@@ -21,6 +21,8 @@ std::optional<DType> dtype_from(std::uint8_t code, std::size_t bits) {
   if (code == dlpack::signed_int) return nth(DType::i8);
   if (code == dlpack::unsigned_int) return nth(DType::u8);
   if (code == dlpack::boolean && bits == 8) return DType::boolean;
+  if (code == dlpack::float8_e4m3fn && bits == 8) return DType::f8_e4m3;
+  if (code == dlpack::float8_e5m2 && bits == 8) return DType::f8_e5m2;
   if (code == dlpack::brain_float && bits == 16) return DType::bf16;
   if (code != dlpack::floating || bits == 8) return std::nullopt;
   if (bits == 16) return DType::f16;
@@ -73,8 +75,9 @@ const dlpack::ExchangeTable* table_in(nb::handle capsule) {
 struct FastPaths {
   const dlpack::ExchangeTable* table;
   bool buffer;
-  /// PyTorch can negate a view by a flag, which the table leaves out.
-  bool may_be_negated;
+  /// Its table needs more checks than it makes itself.
+  bool is_torch;
+  bool is_distributed;
 };
 
 FastPaths fast_paths_of(nb::handle type) {
@@ -88,12 +91,14 @@ FastPaths fast_paths_of(nb::handle type) {
   }
   const FastPaths paths{table_in(array_helper("exchange_table")(type)),
                         array_helper("has_plain_buffer")(type).is(nb::handle(Py_True)),
-                        nb::hasattr(type, "is_neg")};
+                        nb::hasattr(type, "is_neg"),
+                        array_helper("is_distributed")(type).is(nb::handle(Py_True))};
   // The type is kept alive, so that its address is never another's.
   if (known.size() < most_types) known.emplace(type.inc_ref().ptr(), paths);
   return paths;
 }
 
+/// PyTorch can negate a view by a flag, which the table leaves out.
 /// Asking costs more than reading a scalar, as it releases the GIL. Only a view can be negated, or
 /// what came of the imaginary part of a complex tensor, which lies between multiples of its size.
 bool is_negated(nb::handle tensor, const void* data, DType dtype) {
@@ -106,6 +111,47 @@ bool is_negated(nb::handle tensor, const void* data, DType dtype) {
   const nb::object answer = nb::steal(PyObject_CallMethodNoArgs(tensor.ptr(), method_name));
   PyErr_Clear();
   return answer.ptr() != Py_False;
+}
+
+std::optional<std::int64_t> integer_from(nb::handle object, PyObject* method_name) {
+  const nb::object answer =
+      nb::steal(object.is_valid() ? PyObject_CallMethodNoArgs(object.ptr(), method_name) : nullptr);
+  const std::int64_t number = answer.is_valid() ? PyLong_AsLongLong(answer.ptr()) : -1;
+  if (number >= 0) return number;
+  PyErr_Clear();
+  return std::nullopt;
+}
+
+nb::object storage_of(nb::handle tensor) {
+  static PyObject* const method_name = PyUnicode_InternFromString("untyped_storage");
+  return nb::steal(PyObject_CallMethodNoArgs(tensor.ptr(), method_name));
+}
+
+/// A tensor whose storage was freed, as FSDP's are, or that never had any, is exported with its
+/// offset for an address. No offset is as large as the addresses that most systems hand out, so
+/// there a single element is spared the question.
+bool has_memory_for_element(nb::handle tensor, const void* data, DType dtype) {
+  static PyObject* const offset_name = PyUnicode_InternFromString("storage_offset");
+  const auto address = reinterpret_cast<std::uintptr_t>(data);
+  if (address >= std::uintptr_t{1} << 40U) return true;
+  const auto offset = integer_from(tensor, offset_name);
+  return offset && static_cast<std::uintptr_t>(*offset) * size_of(dtype) < address;
+}
+
+bool lies_in_its_storage(nb::handle tensor, const TensorView& view) {
+  static PyObject* const start_name = PyUnicode_InternFromString("data_ptr");
+  static PyObject* const size_name = PyUnicode_InternFromString("nbytes");
+  const std::int64_t count = view.shape.element_count().value_or(0);
+  if (count <= 1) return count == 0 || has_memory_for_element(tensor, view.data, view.dtype);
+  std::int64_t span = view.strides.empty() ? count : 1;
+  for (std::size_t axis = 0; axis < view.strides.size(); ++axis)
+    span += (view.shape[axis] - 1) * view.strides[axis];
+  const nb::object storage = storage_of(tensor);
+  const auto start = integer_from(storage, start_name);
+  const auto size = start ? integer_from(storage, size_name) : std::nullopt;
+  const auto first = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(view.data));
+  return start && size && *start != 0 &&
+         first + (span * static_cast<std::int64_t>(size_of(view.dtype))) <= *start + *size;
 }
 
 void* pointer_from(nb::handle number) {
@@ -131,19 +177,50 @@ std::string shim_problem(int device) {
   }
 }
 
-void TensorReader::read(nb::handle object, Viewed& out) {
+bool TensorReader::is_plain_tensor(nb::handle object) {
+  return fast_paths_of(object.type()).table != nullptr;
+}
+
+bool TensorReader::is_distributed(nb::handle object) {
+  return !object.is_none() && !PyFloat_Check(object.ptr()) && !PyLong_Check(object.ptr()) &&
+         fast_paths_of(object.type()).is_distributed;
+}
+
+bool TensorReader::read(nb::handle object, Viewed& out, bool may_copy) {
   try {
-    if (read_number(object, out)) return;
+    if (read_number(object, out)) return true;
     const FastPaths paths = fast_paths_of(object.type());
-    if (paths.table != nullptr && read_through_table(*paths.table, object, out.view)) {
-      if (!paths.may_be_negated || !is_negated(object, out.view.data, out.view.dtype)) return;
-      out.view = {};
+    TensorView& view = out.view;
+    if (paths.table != nullptr && read_through_table(*paths.table, object, view)) {
+      if (view.device != cpu) hold(nb::borrow(object));
+      if (!paths.is_torch) return true;
+      if (lies_in_its_storage(object, view) && !is_negated(object, view.data, view.dtype)) {
+        if (view.device != cpu) guard_against_reuse(object, view);
+        return true;
+      }
+      view = {};
     }
-    if (paths.buffer && read_buffer(object, out.view)) return;
-    read_through_helper(object, out);
+    return (paths.buffer && read_buffer(object, view)) ||
+           read_through_helper(object, out, may_copy);
   } catch (const nb::python_error& error) {
     rethrow_as_error(error);
   }
+}
+
+// PyTorch hands freed memory at once to the stream that allocated it, which may not be the one that
+// our kernel runs on. Holding a scalar's memory is quicker than telling the allocator so.
+void TensorReader::guard_against_reuse(nb::handle tensor, const TensorView& view) {
+  if (view.shape.empty()) {
+    nb::object storage = storage_of(tensor);
+    if (!storage.is_valid()) throw nb::python_error();
+    device_owners_.push_back(std::move(storage));
+    return;
+  }
+  if (std::exchange(device_of_stream_, -1) != view.device.index) {
+    torch_stream_ = array_helper("current_torch_stream")(tensor);
+  }
+  device_of_stream_ = view.device.index;
+  tensor.attr("record_stream")(torch_stream_);
 }
 
 std::optional<double> TensorReader::read_host_float(nb::handle object) try {
@@ -161,11 +238,11 @@ std::optional<double> TensorReader::read_host_float(nb::handle object) try {
   const auto dtype = dtype_from(tensor.type_code, tensor.bits);
   const char* element = static_cast<const char*>(tensor.data) + tensor.byte_offset;
   if (dtype != DType::f32 && dtype != DType::f64) return std::nullopt;
-  const double value =
-      dtype == DType::f32 ? core::load<float>(element) : core::load<double>(element);
-  if (paths.may_be_negated && is_negated(object, element, dtype.value_or(DType::f32)))
+  const DType real = dtype.value_or(DType::f32);
+  if (paths.is_torch &&
+      (!has_memory_for_element(object, element, real) || is_negated(object, element, real)))
     return std::nullopt;
-  return value;
+  return real == DType::f32 ? core::load<float>(element) : core::load<double>(element);
 } catch (const nb::python_error&) {
   return std::nullopt;
 }
@@ -247,8 +324,9 @@ void TensorReader::read_capsule(nb::handle capsule, TensorView& out) {
   }
 }
 
-void TensorReader::read_through_helper(nb::handle object, Viewed& out) {
-  const nb::object exported = array_helper("export")(object);
+bool TensorReader::read_through_helper(nb::handle object, Viewed& out, bool may_copy) {
+  const nb::object exported = array_helper("export")(object, may_copy);
+  if (exported.is_none()) return false;
   const nb::object source = exported.attr("source");
   TensorView& view = out.view;
   if (PyCapsule_CheckExact(source.ptr())) {
@@ -267,21 +345,22 @@ void TensorReader::read_through_helper(nb::handle object, Viewed& out) {
   if (nb::object owner = exported.attr("device_owner"); !owner.is_none()) {
     device_owners_.push_back(std::move(owner));
   }
+  return true;
 }
 
-void TensorReader::keep_device_memory_for(const client::CapturedValues& values) {
+void TensorReader::keep_device_memory_for(const client::DeviceCalls& calls) {
   struct Kept {
-    std::vector<client::CapturedValues::Pending> calls;
+    client::DeviceCalls calls;
     std::vector<nb::object> owners;
   };
   static auto& kept = *new std::deque<Kept>;
-  const auto is_ready = [](const auto& pending) { return pending.call->ready(); };
+  const auto is_ready = [](const auto& call) { return call->ready(); };
   while (!kept.empty() && std::ranges::all_of(kept.front().calls, is_ready)) {
     // Dropping an owner can run any Python code, so the queue is in order before that.
     const Kept done = std::move(kept.front());
     kept.pop_front();
   }
-  if (!device_owners_.empty()) kept.push_back({values.pending, std::move(device_owners_)});
+  if (!device_owners_.empty()) kept.push_back({calls, std::move(device_owners_)});
 }
 
 }  // namespace gatherd::python

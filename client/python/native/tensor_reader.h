@@ -20,28 +20,43 @@ struct Viewed {
 class TensorReader {
  public:
   /// Throws `UnsupportedType` or `InvalidData`.
-  void read(nb::handle object, Viewed& out);
+  void read(nb::handle object, Viewed& out) { read(object, out, true); }
+  /// False for a tensor on a device where the shim cannot run, which `read` would copy.
+  bool read_where_it_lies(nb::handle object, Viewed& out) { return read(object, out, false); }
+
+  /// By its type alone: a PyTorch tensor that wraps no other, or the like.
+  static bool is_plain_tensor(nb::handle object);
+  /// By its type alone: it may lie on several devices, as a DTensor or a JAX array may.
+  static bool is_distributed(nb::handle object);
 
   /// A short cut for a tensor that is one float on the host. Empty for anything else.
   static std::optional<double> read_host_float(nb::handle object);
 
+  /// Keeps an object that views point into, until they are read or their kernels are queued.
+  nb::handle hold(nb::object owner) { return host_owners_.emplace_back(std::move(owner)); }
+
   /// Lets go of host memory, which was read by now.
   void release_host_memory() { host_owners_.clear(); }
 
-  /// Keeps device memory until `values` are ready, for owners that might not free it in stream
+  /// Keeps device memory until `calls` are ready, for owners that might not free it in stream
   /// order.
-  void keep_device_memory_for(const client::CapturedValues& values);
+  void keep_device_memory_for(const client::DeviceCalls& calls);
 
  private:
+  bool read(nb::handle object, Viewed& out, bool may_copy);
+  void guard_against_reuse(nb::handle tensor, const TensorView& view);
   static bool read_number(nb::handle object, Viewed& out);
   static bool read_through_table(const dlpack::ExchangeTable& table, nb::handle object,
                                  TensorView& out);
   bool read_buffer(nb::handle object, TensorView& out);
-  void read_through_helper(nb::handle object, Viewed& out);
+  bool read_through_helper(nb::handle object, Viewed& out, bool may_copy);
   static void read_capsule(nb::handle capsule, TensorView& out);
 
   std::vector<nb::object> host_owners_;
   std::vector<nb::object> device_owners_;
+  /// PyTorch's object for the stream that was last used, and its device.
+  nb::object torch_stream_;
+  int device_of_stream_ = -1;
 };
 
 /// Empty if the shim can run on that device.

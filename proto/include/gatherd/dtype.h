@@ -25,6 +25,9 @@ enum class DType : std::uint8_t {
   f64 = 12,
   /// Elements that travel but are never reduced, such as NumPy strings. See `Array::opaque_type`.
   opaque = 13,
+  /// PyTorch's float8_e4m3fn and float8_e5m2. They are reduced, but do not travel in an `Array`.
+  f8_e4m3 = 14,
+  f8_e5m2 = 15,
 };
 
 /// Bytes per element; 0 for `opaque`.
@@ -33,6 +36,8 @@ constexpr std::size_t size_of(DType dtype) {
     case DType::boolean:
     case DType::i8:
     case DType::u8:
+    case DType::f8_e4m3:
+    case DType::f8_e5m2:
       return 1;
     case DType::i16:
     case DType::u16:
@@ -53,7 +58,7 @@ constexpr std::size_t size_of(DType dtype) {
   return 0;
 }
 
-constexpr bool is_floating(DType dtype) { return dtype >= DType::f16 && dtype <= DType::f64; }
+constexpr bool is_floating(DType dtype) { return dtype >= DType::f16 && dtype != DType::opaque; }
 
 /// The name that NumPy and PyTorch use, such as "float32".
 std::string_view name_of(DType dtype);

@@ -86,6 +86,7 @@ void Attempt::receive(Time now, Rank from, proto::Message message) {
           [&](proto::Contribution& contribution) { take(now, from, std::move(contribution)); },
           [&](proto::Ping& ping) { take(now, from, ping); },
           [&](proto::Stack& stack) { stacks_.take(from, std::move(stack)); },
+          [&](proto::Config& config) { take(from, std::move(config)); },
           [&](proto::Chunk& chunk) {
             if (auto* group = rounds_.group_of(from, chunk.id.group)) {
               group->receive(now, from, chunk);
@@ -143,6 +144,14 @@ void Attempt::take(Time now, Rank from, const proto::Ping& ping) {
   }
   context_.latest.share(from, seat.peer, limits::latest_row_bytes, context_.chief.out);
   context_.send(from, steps_.pong_for(from));
+}
+
+void Attempt::take(Rank from, proto::Config config) {
+  if (header_.config_rank.value_or(from) < from) return;
+  if (header_.config_rank == from && header_.config == config.values) return;
+  header_.config_rank = from;
+  header_.config = std::move(config.values);
+  context_.chief.update.attempts.push_back(header_);
 }
 
 void Attempt::leave(Time now, Rank rank, const proto::Goodbye& goodbye) {

@@ -43,6 +43,7 @@ class Attempt {
   void hear(Time now, Rank rank);
   void take(Time now, Rank from, const proto::Ping& ping);
   void take(Time now, Rank from, proto::Contribution contribution);
+  void take(Rank from, proto::Config config);
   void lose(Time now, Rank rank, std::string how);
   void vacate(Time now, Rank rank, SeatState state, std::string failure);
   void end_if_deserted(Time now);

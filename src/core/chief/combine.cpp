@@ -55,7 +55,9 @@ Outcome reduce(const GatheredRound& round) {
   });
   Combined combined = std::move(combiner).finish();
   if (!combined.errors.empty()) return failed_keys(round, combined.errors);
-  Outcome outcome{.payload = proto::Rope(proto::encode_dict(combined.metrics))};
+  Outcome outcome{.payload = proto::Rope(combined.text.empty()
+                                             ? proto::encode_dict(combined.metrics)
+                                             : proto::encode_dict(combined.metrics_and_text()))};
   if (round.call.step) {
     outcome.row = make_row({.time = round.time,
                             .attempt = round.id.attempt,

@@ -46,6 +46,9 @@ struct AttemptHeader {
   /// The first rank to fail, and how.
   std::optional<Rank> failed_rank{};
   std::string failure{};
+  /// That of the lowest rank that has sent one.
+  Dict config{};
+  std::optional<Rank> config_rank{};
 };
 
 /// What one chief has recorded of an attempt: each logged call whose batch's round is below its

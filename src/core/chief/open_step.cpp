@@ -8,9 +8,7 @@ namespace {
 std::uint64_t bytes_of(const MetricTable& table) {
   std::uint64_t bytes = 0;
   table.for_each([&](std::string_view name, const Partial& partial) {
-    const auto* grid = std::get_if<proto::Grid>(&partial.state);
-    bytes += name.size() + (2 * sizeof(Partial));
-    if (grid != nullptr) bytes += grid->cells.size() * sizeof(Cell);
+    bytes += name.size() + (2 * sizeof(Partial)) + heap_bytes(partial);
   });
   return bytes;
 }

@@ -64,6 +64,8 @@ Row make_row(const RowHead& head, Combined combined) {
 
   Dict errors;
   for (const auto& [key, failure] : combined.errors) errors.append(key, failure.message);
+  append_unless_empty("text", std::move(combined.text));
+  append_unless_empty("differs", std::move(combined.differs));
   append_unless_empty("missing", list_of(head.missing));
   append_unless_empty("nonfinite", std::move(combined.nonfinite));
   append_unless_empty("errors", std::move(errors));

@@ -20,12 +20,8 @@ std::string_view kind_of_nonfinite(const Value* value) {
 
 void RowAlerts::note_row(Time now, const Dict& row) {
   constexpr std::size_t most_told = 200;
-  const Value* nonfinite = row.find("nonfinite");
-  if (nonfinite == nullptr) return;
-  for (const auto& [key, culprits] : nonfinite->as<Dict>()) {
-    if (told_.size() == most_told) return;
-    const std::string_view kind = kind_of_nonfinite(row.at("metrics").as<Dict>().find(key));
-    if (!told_.emplace(key.as<std::string>(), kind).second) continue;
+  const auto tell_once = [&](const Value& key, std::string_view kind, const Value& culprits) {
+    if (told_.size() == most_told || !told_.emplace(key.as<std::string>(), kind).second) return;
     Ranks ranks;
     for (const Value& rank : culprits.as<List>())
       ranks.push_back(static_cast<Rank>(rank.as<std::int64_t>()));
@@ -33,8 +29,18 @@ void RowAlerts::note_row(Time now, const Dict& row) {
         "{} is {} for the first time, at step {} of phase {}, on {}", quote(key.as<std::string>()),
         kind, row.at("step").as<std::int64_t>(), quote(row.at("phase").as<std::string>()),
         ranks.size() == 1 ? roster_.name(ranks[0]) : ranks_text(ranks));
-    if (first_nan_.empty() && kind != "infinite") first_nan_ = text;
-    nonfinite_lines_.say(now, Severity::warning, std::move(text), out_);
+    if (first_nan_.empty() && kind.starts_with("NaN")) first_nan_ = text;
+    value_lines_.say(now, Severity::warning, std::move(text), out_);
+  };
+  if (const Value* differs = row.find("differs")) {
+    for (const auto& [key, culprits] : differs->as<Dict>())
+      tell_once(key, "not the same", culprits);
+  }
+  const Value* nonfinite = row.find("nonfinite");
+  if (nonfinite == nullptr) return;
+  for (const auto& [key, culprits] : nonfinite->as<Dict>()) {
+    if (told_.size() == most_told) return;
+    tell_once(key, kind_of_nonfinite(row.at("metrics").as<Dict>().find(key)), culprits);
   }
 }
 

@@ -7,7 +7,8 @@
 
 namespace gatherd::core {
 
-/// Warns, once each, of what an attempt's rows give away: a key's first NaN, and stragglers.
+/// Warns, once each, of what an attempt's rows give away: a key's first NaN or difference between
+/// replicas, and stragglers.
 class RowAlerts {
  public:
   /// The references must outlive this.
@@ -31,7 +32,7 @@ class RowAlerts {
   /// A key, and what it was.
   std::set<std::pair<std::string, std::string_view>> told_;
   std::string first_nan_;
-  Throttle nonfinite_lines_;
+  Throttle value_lines_;
   Throttle straggler_lines_;
 };
 

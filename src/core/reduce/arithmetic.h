@@ -9,6 +9,7 @@ namespace gatherd::core {
 
 using proto::Cell;
 using proto::Domain;
+using proto::Fold;
 using proto::Int128;
 using proto::Moments;
 using proto::Reducer;
@@ -42,7 +43,7 @@ constexpr void add_compensated(double& sum, double& residue, double x) {
 constexpr double lesser(double a, double b) { return b < a || is_nan(b) ? b : a; }
 constexpr double greater(double a, double b) { return b > a || is_nan(b) ? b : a; }
 
-constexpr void fold(Cell& into, const Cell& next, Reducer reducer, Domain domain) {
+constexpr void fold(Cell& into, const Cell& next, Fold how, Domain domain) {
   if (next.weight == 0) return;
   if (into.weight == 0) {
     into = next;
@@ -50,14 +51,14 @@ constexpr void fold(Cell& into, const Cell& next, Reducer reducer, Domain domain
   }
   into.weight += next.weight;
   if (domain != Domain::real) {
-    if (reducer == Reducer::sum) {
+    if (how == Fold::total) {
       into.integer = saturated(saturated(into.integer) + saturated(next.integer));
-    } else if ((next.integer < into.integer) == (reducer == Reducer::min)) {
+    } else if ((next.integer < into.integer) == (how == Fold::least)) {
       into.integer = next.integer;
     }
-  } else if (reducer == Reducer::min) {
+  } else if (how == Fold::least) {
     into.value = lesser(into.value, next.value);
-  } else if (reducer == Reducer::max) {
+  } else if (how == Fold::greatest) {
     into.value = greater(into.value, next.value);
   } else {
     add_compensated(into.value, into.residue, next.value);
@@ -68,6 +69,7 @@ constexpr void fold(Cell& into, const Cell& next, Reducer reducer, Domain domain
 /// The pairwise update of Chan, Golub and LeVeque, which stays accurate far from zero.
 constexpr void fold(Moments& into, const Moments& next) {
   const std::uint64_t nonfinite = into.nonfinite + next.nonfinite;
+  const auto kinds = static_cast<std::uint8_t>(into.nonfinite_kinds | next.nonfinite_kinds);
   if (into.count == 0) {
     into = next;
   } else if (next.count > 0) {
@@ -82,17 +84,25 @@ constexpr void fold(Moments& into, const Moments& next) {
     into.max = greater(into.max, next.max);
   }
   into.nonfinite = nonfinite;
+  into.nonfinite_kinds = kinds;
+}
+
+template <class Real>
+constexpr std::uint8_t kind_of_nonfinite(Real x) {
+  if (x > 0) return Moments::has_infinity;
+  return x < 0 ? Moments::has_negative_infinity : Moments::has_nan;
 }
 
 constexpr Moments moments_of(double x) {
-  if (!is_finite(x)) return {.nonfinite = 1};
+  if (!is_finite(x)) return {.nonfinite = 1, .nonfinite_kinds = kind_of_nonfinite(x)};
   return {.count = 1, .mean = x, .min = x, .max = x};
 }
 
 /// The domain in which `reducer` keeps elements of `dtype`'s kind.
 constexpr Domain domain_for(Reducer reducer, Domain of_elements) {
-  if (reducer == Reducer::min || reducer == Reducer::max) return of_elements;
-  return reducer == Reducer::sum && of_elements != Domain::real ? Domain::integer : Domain::real;
+  const proto::ReducerSpec& spec = spec_of(reducer);
+  if (!spec.exact || of_elements == Domain::real) return Domain::real;
+  return spec.fold == Fold::total ? Domain::integer : of_elements;
 }
 
 }  // namespace gatherd::core

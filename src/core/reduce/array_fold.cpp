@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "core/reduce/element.h"
-#include "core/reduce/fold.h"
+#include "core/reduce/finish.h"
 
 namespace gatherd::core {
 namespace {
@@ -37,12 +37,13 @@ bool store_integer(char* address, DType dtype, Int128 value) {
 }
 
 void fold_block(std::span<Cell> cells, const char* input, DType dtype, Reducer op, Domain domain) {
+  const Fold how = spec_of(op).fold;
   with_type(dtype, [&]<class T>(T) {
     for (Cell& cell : cells) {
       const auto x = widen(load<T>(std::exchange(input, input + sizeof(T))));
       Cell next{.weight = 1, .value = static_cast<double>(x)};
       if constexpr (is_exact<T>) next.integer = +x;
-      fold(cell, next, op, domain);
+      fold(cell, next, how, domain);
     }
   });
 }
@@ -50,10 +51,8 @@ void fold_block(std::span<Cell> cells, const char* input, DType dtype, Reducer o
 }  // namespace
 
 std::optional<Reducer> array_op_named(std::string_view name) {
-  for (const Reducer op : {Reducer::sum, Reducer::mean, Reducer::min, Reducer::max}) {
-    if (name_of(op) == name) return op;
-  }
-  return std::nullopt;
+  const auto op = proto::reducer_named(name);
+  return op && spec_of(*op).options.has(proto::Option::elementwise) ? op : std::nullopt;
 }
 
 DType folded_dtype(DType input, Reducer op) {

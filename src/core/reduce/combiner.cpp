@@ -4,25 +4,38 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <array>
-#include <cmath>
 
 namespace gatherd::core {
 namespace {
 
 using proto::Absent;
 using proto::FailureKind;
+using proto::Finish;
 using proto::Spoiled;
 
-constexpr std::array<std::string_view, 6> stats_suffixes = {"/count", "/mean", "/std",
-                                                            "/min",   "/max",  "/nonfinite"};
-
-std::array<Value, 6> stats_of(const Moments& moments) {
-  const auto count = static_cast<std::int64_t>(moments.count);
-  const auto nonfinite = static_cast<std::int64_t>(moments.nonfinite);
-  if (count == 0) return {count, none, none, none, none, nonfinite};
-  const double deviation = std::sqrt(moments.squared_deviations / static_cast<double>(count));
-  return {count, moments.mean, deviation, moments.min, moments.max, nonfinite};
+/// What `per_rank` shows of one rank's values.
+Results own_results(const Partial& partial) try {
+  switch (partial.spec().finish) {
+    case Finish::value:
+    case Finish::mean:
+    case Finish::root:
+    case Finish::timer:
+      return {{"", result_of(partial).value_or(none)}};
+    case Finish::stats:
+      return stats_of(partial);
+    case Finish::layer:
+      return layer_of(partial);
+    case Finish::quantiles:
+      return quantiles_of(partial);
+    case Finish::histogram:
+      return histogram_of(partial);
+    case Finish::agreement:
+    case Finish::text:
+      break;
+  }
+  return {};
+} catch (const InvalidData&) {
+  return {};
 }
 
 std::string suffixed(std::string_view name, std::string_view suffix) {
@@ -36,6 +49,12 @@ bool matches_any(const std::vector<std::string>& globs, std::string_view name) {
 }
 
 }  // namespace
+
+Dict Combined::metrics_and_text() const {
+  Dict all = metrics;
+  for (const auto& [key, string] : text) all.append(key, string);
+  return all;
+}
 
 Combiner::Rare& Combiner::Key::rare() {
   if (!rare_parts) rare_parts = std::make_unique<Rare>();
@@ -55,55 +74,85 @@ void Combiner::add(std::string_view name, Partial&& partial) {
   const std::uint32_t number = names_.intern(name);
   if (number == keys_.size()) keys_.emplace_back().per_rank = matches_any(per_rank_globs_, name);
   Key& key = keys_[number];
-  if (key.pending_rank == ranks_.back()) {
-    fold(key.pending, std::move(partial));
-    return;
+  if (key.pending_rank != ranks_.back()) {
+    close_rank(key);
+    key.pending_rank = ranks_.back();
+    key.pending_position = static_cast<std::uint32_t>(ranks_.size() - 1);
+    key.pending.plain.state = Absent{};
+    key.pending.shares.clear();
   }
-  close_rank(key);
-  key.pending_rank = ranks_.back();
-  key.pending_position = static_cast<std::uint32_t>(ranks_.size() - 1);
-  key.pending = std::move(partial);
+  key.pending.add(std::move(partial));
 }
 
 void Combiner::close_rank(Key& key) {
-  Partial& pending = key.pending;
-  if (std::holds_alternative<Absent>(pending.state)) return;
-  if (const auto* spoiled = std::get_if<Spoiled>(&pending.state)) {
+  auto& [plain, shares] = key.pending;
+  if (const auto* spoiled = std::get_if<Spoiled>(&plain.state)) {
     key.rare().spoilers.add(key.pending_rank, spoiled->reason);
     return;
   }
-  const bool first = std::holds_alternative<Absent>(key.total.state);
-  if (!first && (!agree(key.total, pending) || (key.rare_parts && !key.rare().reducers.agree()))) {
-    note_reducer(key);
-    return;
+  const bool has_plain = !std::holds_alternative<Absent>(plain.state);
+  if (!shares.empty() && has_plain) shares.push_back(std::move(plain));
+  const auto partials = shares.empty() ? std::span(&plain, has_plain ? 1 : 0) : std::span(shares);
+  if (partials.empty()) return;
+  if (!shares.empty() && std::holds_alternative<Absent>(key.total.state)) {
+    key.total = emptied(shares.front());
+  }
+  bool contributes = false;
+  bool is_nonfinite = false;
+  for (Partial& partial : partials) {
+    if (!check_reducer(key, partial)) return;
+    if (partial.spec().ratio_per_rank) divide_by_weight(partial);
+    contributes = contributes || has_data(partial);
+    is_nonfinite = is_nonfinite || has_nonfinite(partial);
   }
   if (key.leading_ranks == key.pending_position) {
     ++key.leading_ranks;
   } else {
     key.later_ranks.push_back(key.pending_position);
   }
-  const bool is_timer = pending.reducer == Reducer::timer;
-  if (is_timer || pending.reducer == Reducer::rate) divide_by_weight(pending);
-  if (has_data(pending)) ++key.contributors;
-  if (has_nonfinite(pending)) key.rare().nonfinite.push_back(key.pending_rank);
-  if (key.per_rank || is_timer) key.rare().per_rank.emplace_back(key.pending_rank, pending);
-
-  Partial* total = &key.total;
-  if (!first && total->replicas != pending.replicas) {
-    // Integers divide evenly only once all the replicas of a value are added up.
-    auto& others = key.rare().totals_of_other_replicas;
-    const auto same = std::ranges::find(others, pending.replicas, &Partial::replicas);
-    total = same != others.end() ? &*same : &others.emplace_back();
+  if (contributes) ++key.contributors;
+  if (is_nonfinite) key.rare().nonfinite.push_back(key.pending_rank);
+  if (key.per_rank || partials[0].spec().finish == Finish::timer) {
+    Partial& own = key.rare().per_rank.emplace_back(key.pending_rank, Partial{}).second;
+    for (Partial partial : partials) {
+      partial.replicas = 1;
+      fold(own, std::move(partial));
+    }
   }
-  fold(*total, std::move(pending));
+  for (Partial& partial : partials) add_to_total(key, std::move(partial));
 }
 
-void Combiner::note_reducer(Key& key) {
+bool Combiner::check_reducer(Key& key, const Partial& partial) const {
+  if (std::holds_alternative<Absent>(key.total.state) ||
+      (agree(key.total, partial) && (!key.rare_parts || key.rare().reducers.agree()))) {
+    return true;
+  }
   Factions& reducers = key.rare().reducers;
   if (reducers.agree()) {
-    for (const Rank rank : ranks_in_total(key)) reducers.add(rank, reducer_text(key.total));
+    Ranks earlier = ranks_in_total(key);
+    if (earlier.empty()) earlier.push_back(key.pending_rank);
+    for (const Rank rank : earlier) reducers.add(rank, reducer_text(key.total));
   }
-  reducers.add(key.pending_rank, reducer_text(key.pending));
+  reducers.add(key.pending_rank, reducer_text(partial));
+  return false;
+}
+
+void Combiner::add_to_total(Key& key, Partial&& partial) {
+  const Fold how = partial.spec().fold;
+  const bool first = std::holds_alternative<Absent>(key.total.state);
+  if (how == Fold::checksum) key.rare().agreement.add(key.pending_rank, partial);
+  if (how == Fold::checksum || how == Fold::text) {
+    if (first) key.total = std::move(partial);
+  } else if (partial.share.layout != 0) {
+    key.rare().shards.add(std::move(partial));
+  } else if (first || key.total.replicas == partial.replicas) {
+    fold(key.total, std::move(partial));
+  } else {
+    // Integers divide evenly only once all the replicas of a value are added up.
+    auto& others = key.rare().totals_of_other_replicas;
+    const auto same = std::ranges::find(others, partial.replicas, &Partial::replicas);
+    fold(same != others.end() ? *same : others.emplace_back(), std::move(partial));
+  }
 }
 
 Ranks Combiner::ranks_in_total(const Key& key) const {
@@ -127,9 +176,8 @@ void Combiner::finish_key(std::string_view name, Key& key, Combined& out) const 
   const auto fail = [&](FailureKind kind, Ranks ranks, std::string message) {
     out.errors.push_back({std::string(name), {kind, std::move(ranks), std::move(message)}});
   };
-  divide_by_replicas(key.total);
   if (key.rare_parts) {
-    Rare& rare = key.rare();
+    const Rare& rare = key.rare();
     if (!rare.reducers.agree()) {
       return fail(FailureKind::mismatch, rare.reducers.at_fault(),
                   "the ranks disagree: " + rare.reducers.text());
@@ -137,30 +185,12 @@ void Combiner::finish_key(std::string_view name, Key& key, Combined& out) const 
     if (!rare.spoilers.all().empty()) {
       return fail(FailureKind::invalid_data, rare.spoilers.everyone(), rare.spoilers.text());
     }
-    for (Partial& other : rare.totals_of_other_replicas) {
-      divide_by_replicas(other);
-      fold(key.total, std::move(other));
-    }
   }
-
-  if (const auto parts = expand(name, key, out); !parts.empty()) {
-    for (const auto& [suffix, value] : parts) {
-      if (names_.contains(suffixed(name, suffix))) {
-        return fail(FailureKind::invalid_data, ranks_in_total(key),
-                    fmt::format("{} would overwrite the key that ends in \"{}\"",
-                                name_of(key.total.reducer), suffix));
-      }
-    }
-    for (const auto& [suffix, value] : parts) out.metrics.append(suffixed(name, suffix), value);
-  } else if (std::optional<Value> result = result_of(key.total)) {
-    out.metrics.append(name, std::move(*result));
-  } else {
-    const Ranks ranks = ranks_in_total(key);
-    return fail(FailureKind::invalid_data, ranks,
-                fmt::format("the {} over {} overflows int64; pass floats instead",
-                            name_of(key.total.reducer), ranks_text(ranks)));
+  try {
+    add_results(name, key, out);
+  } catch (const InvalidData& error) {
+    return fail(FailureKind::invalid_data, ranks_in_total(key), error.what());
   }
-
   if (key.contributors < out.ranks) out.contributors.append(name, key.contributors);
   if (key.rare_parts && !key.rare().nonfinite.empty()) {
     out.nonfinite.append(name, List(key.rare().nonfinite.begin(), key.rare().nonfinite.end()));
@@ -168,43 +198,84 @@ void Combiner::finish_key(std::string_view name, Key& key, Combined& out) const 
   if (key.per_rank && key.rare_parts) add_per_rank(name, key, out);
 }
 
-std::vector<std::pair<std::string_view, Value>> Combiner::expand(std::string_view name, Key& key,
-                                                                 Combined& out) {
-  std::vector<std::pair<std::string_view, Value>> parts;
-  if (const auto* moments = std::get_if<Moments>(&key.total.state)) {
-    const auto values = stats_of(*moments);
-    for (std::size_t i = 0; i < values.size(); ++i)
-      parts.emplace_back(stats_suffixes[i], values[i]);
-  } else if (key.total.reducer == Reducer::timer && has_data(key.total)) {
-    SectionTimes& times = out.timers.emplace_back(SectionTimes{std::string(name), {}});
-    for (const auto& [rank, own] : key.rare().per_rank) {
-      if (has_data(own))
-        times.seconds.emplace_back(rank, real_result(std::get<Cell>(own.state), Reducer::timer));
-    }
-    const auto [slowest, longest] =
-        *std::ranges::max_element(times.seconds, {}, &std::pair<Rank, double>::second);
-    parts = {{"/mean", real_result(std::get<Cell>(key.total.state), Reducer::timer)},
-             {"/max", longest},
-             {"/slowest_rank", slowest}};
+void Combiner::add_results(std::string_view name, Key& key, Combined& out) const {
+  Partial& total = key.total;
+  divide_by_replicas(total);
+  if (key.rare_parts) {
+    for (Partial& other : key.rare().totals_of_other_replicas) fold_totals(total, std::move(other));
+    std::move(key.rare().shards).fold_into(total);
+    if (const auto* spoiled = std::get_if<Spoiled>(&total.state))
+      throw InvalidData(spoiled->reason);
   }
-  return parts;
+  switch (total.spec().finish) {
+    case Finish::timer:
+      if (has_data(total)) {
+        return add_suffixed(name, total.reducer, finish_timer(name, key, out), out);
+      }
+      [[fallthrough]];
+    case Finish::value:
+    case Finish::mean:
+    case Finish::root:
+      if (auto result = result_of(total)) return out.metrics.append(name, std::move(*result));
+      throw InvalidData(fmt::format("the {} over {} overflows int64; pass floats instead",
+                                    name_of(total.reducer), ranks_text(ranks_in_total(key))));
+    case Finish::stats:
+      return add_suffixed(name, total.reducer, stats_of(total), out);
+    case Finish::layer:
+      return add_suffixed(name, total.reducer, layer_of(total), out);
+    case Finish::quantiles:
+      return add_suffixed(name, total.reducer, quantiles_of(total), out);
+    case Finish::histogram:
+      return add_suffixed(name, total.reducer, histogram_of(total), out);
+    case Finish::agreement: {
+      const Ranks ranks = key.rare().agreement.dissenters();
+      if (!ranks.empty()) out.differs.append(name, List(ranks.begin(), ranks.end()));
+      return out.metrics.append(name, ranks.empty());
+    }
+    case Finish::text:
+      return out.text.append(name, std::move(std::get<proto::Text>(total.state).text));
+  }
+}
+
+void Combiner::add_suffixed(std::string_view name, Reducer reducer, Results results,
+                            Combined& out) const {
+  for (auto& [suffix, value] : results) {
+    std::string whole = suffixed(stem_of(name, reducer), suffix);
+    if (whole != name && names_.contains(whole)) {
+      throw InvalidData(
+          fmt::format("{} would overwrite the key that ends in \"{}\"", name_of(reducer), suffix));
+    }
+    suffix = std::move(whole);
+  }
+  for (auto& [whole, value] : results) out.metrics.append(std::move(whole), std::move(value));
+}
+
+Results Combiner::finish_timer(std::string_view name, Key& key, Combined& out) {
+  const auto seconds_in = [](const Partial& partial) {
+    return real_result(std::get<Cell>(partial.state), Reducer::timer);
+  };
+  SectionTimes& times = out.timers.emplace_back(SectionTimes{std::string(name), {}});
+  for (const auto& [rank, own] : key.rare().per_rank) {
+    if (has_data(own)) times.seconds.emplace_back(rank, seconds_in(own));
+  }
+  const auto [slowest, longest] =
+      *std::ranges::max_element(times.seconds, {}, &std::pair<Rank, double>::second);
+  return {{"/mean", seconds_in(key.total)}, {"/max", longest}, {"/slowest_rank", slowest}};
 }
 
 void Combiner::add_per_rank(std::string_view name, const Key& key, Combined& out) const {
-  const bool is_stats = key.total.reducer == Reducer::stats;
-  std::vector<List> columns(is_stats ? stats_suffixes.size() : 1, List(members_.size()));
+  std::vector<std::pair<std::string, List>> columns;
   for (const auto& [rank, partial] : key.rare_parts->per_rank) {
     const auto member =
         static_cast<std::size_t>(std::ranges::lower_bound(members_, rank) - members_.begin());
-    if (is_stats) {
-      const auto values = stats_of(std::get<Moments>(partial.state));
-      for (std::size_t i = 0; i < values.size(); ++i) columns[i][member] = values[i];
-    } else {
-      columns[0][member] = result_of(partial).value_or(none);
+    Results results = own_results(partial);
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      if (i == columns.size()) columns.emplace_back(results[i].first, List(members_.size()));
+      columns[i].second[member] = std::move(results[i].second);
     }
   }
-  for (std::size_t i = 0; i < columns.size(); ++i) {
-    out.per_rank.append(suffixed(name, is_stats ? stats_suffixes[i] : ""), std::move(columns[i]));
+  for (auto& [suffix, column] : columns) {
+    out.per_rank.append(suffixed(stem_of(name, key.total.reducer), suffix), std::move(column));
   }
 }
 

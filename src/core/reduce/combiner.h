@@ -6,7 +6,8 @@
 #include <vector>
 
 #include "core/name_index.h"
-#include "core/reduce/fold.h"
+#include "core/reduce/finish.h"
+#include "core/reduce/shard_totals.h"
 #include "core/wording.h"
 #include "proto/failure.h"
 
@@ -26,12 +27,17 @@ struct SectionTimes {
 /// The dicts are keyed by metric, and hold what the record's fields of the same names hold.
 struct Combined {
   Dict metrics;
+  Dict text;
+  Dict differs;
   Dict nonfinite;
   Dict contributors;
   Dict per_rank;
   std::vector<KeyError> errors;
   std::vector<SectionTimes> timers;
   std::int64_t ranks = 0;
+
+  /// What a collective returns: the metrics, and then the texts.
+  [[nodiscard]] Dict metrics_and_text() const;
 };
 
 /// Reduces metrics across ranks. Each rank's values are folded first, in the order of its calls,
@@ -53,6 +59,8 @@ class Combiner {
   /// What few keys need.
   struct Rare {
     std::vector<Partial> totals_of_other_replicas;
+    ShardTotals shards;
+    Agreement agreement;
     Ranks nonfinite;
     Factions reducers;
     Factions spoilers;
@@ -61,7 +69,7 @@ class Combiner {
 
   struct Key {
     Rank pending_rank = -1;
-    Partial pending;
+    RankValue pending;
     Partial total;
     /// The ranks in `total`, as positions in `ranks_`: a leading run, and any that follow a gap.
     std::uint32_t leading_ranks = 0;
@@ -75,12 +83,15 @@ class Combiner {
   };
 
   void close_rank(Key& key);
-  void note_reducer(Key& key);
+  /// False, once it has noted who differs, if the rank's reducer is not that of the others.
+  bool check_reducer(Key& key, const Partial& partial) const;
+  static void add_to_total(Key& key, Partial&& partial);
   [[nodiscard]] Ranks ranks_in_total(const Key& key) const;
   void finish_key(std::string_view name, Key& key, Combined& out) const;
-  /// The keys that `stats` or a timer turns into, as suffixes with their values.
-  static std::vector<std::pair<std::string_view, Value>> expand(std::string_view name, Key& key,
-                                                                Combined& out);
+  /// These throw `InvalidData` for values that have no result.
+  void add_results(std::string_view name, Key& key, Combined& out) const;
+  void add_suffixed(std::string_view name, Reducer reducer, Results results, Combined& out) const;
+  static Results finish_timer(std::string_view name, Key& key, Combined& out);
   void add_per_rank(std::string_view name, const Key& key, Combined& out) const;
 
   const Ranks& members_;

@@ -18,6 +18,16 @@ struct BrainHalf {
   std::uint16_t bits;
 };
 
+/// float8 with 4 bits of exponent. It has no infinity, and one NaN of each sign.
+struct Quarter43 {
+  std::uint8_t bits;
+};
+
+/// float8 with 5 bits of exponent: the upper byte of a float16.
+struct Quarter52 {
+  std::uint8_t bits;
+};
+
 /// Any byte but 0 is true: a C++ bool holding another would be undefined behaviour.
 struct Flag {
   std::uint8_t bits;
@@ -25,6 +35,12 @@ struct Flag {
 
 template <class T>
 inline constexpr bool is_exact = std::is_integral_v<T> || std::is_same_v<T, Flag>;
+
+/// The unsigned integer of the same size.
+template <class T>
+using BitsOf = std::conditional_t<sizeof(T) <= 2,
+                                  std::conditional_t<sizeof(T) == 1, std::uint8_t, std::uint16_t>,
+                                  std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>>;
 
 /// The element as a type that arithmetic works on, without loss.
 template <class T>
@@ -47,6 +63,25 @@ constexpr float widen(Half half) {
     bits = std::bit_cast<std::uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
   }
   return std::bit_cast<float>(bits | sign);
+}
+
+/// A float8 is a float16 times a constant.
+template <class Quarter>
+inline constexpr float scale_from_half = std::is_same_v<Quarter, Quarter43> ? 256 : 1;
+
+constexpr Half half_of(Quarter52 quarter) {
+  return {static_cast<std::uint16_t>(quarter.bits << 8U)};
+}
+
+constexpr Half half_of(Quarter43 quarter) {
+  const unsigned magnitude = quarter.bits & 0x7FU;
+  const unsigned half = magnitude == 0x7FU ? 0x7E00U : magnitude << 7U;
+  return {static_cast<std::uint16_t>(half | ((quarter.bits & 0x80U) << 8U))};
+}
+
+constexpr float widen(Quarter52 quarter) { return widen(half_of(quarter)); }
+constexpr float widen(Quarter43 quarter) {
+  return scale_from_half<Quarter43> * widen(half_of(quarter));
 }
 
 /// Rounds to the nearest, ties to even.
@@ -87,11 +122,32 @@ template <class Visitor>
       return visitor(Half{});
     case DType::bf16:
       return visitor(BrainHalf{});
+    case DType::f8_e4m3:
+      return visitor(Quarter43{});
+    case DType::f8_e5m2:
+      return visitor(Quarter52{});
     case DType::f32:
       return visitor(float{});
     default:
       return visitor(double{});
   }
+}
+
+/// The same for a float of 16 bits or more.
+template <class Visitor>
+[[gnu::always_inline]] constexpr decltype(auto) with_float_type(DType dtype, Visitor&& visitor) {
+  if (dtype == DType::f16) return visitor(Half{});
+  if (dtype == DType::bf16) return visitor(BrainHalf{});
+  return dtype == DType::f32 ? visitor(float{}) : visitor(double{});
+}
+
+/// The same with the unsigned integer of its size, for all but bools.
+template <class Visitor>
+[[gnu::always_inline]] constexpr decltype(auto) with_bits(DType dtype, Visitor&& visitor) {
+  const std::size_t size = size_of(dtype);
+  if (size == 1) return dtype == DType::boolean ? visitor(Flag{}) : visitor(std::uint8_t{});
+  if (size == 2) return visitor(std::uint16_t{});
+  return size == 4 ? visitor(std::uint32_t{}) : visitor(std::uint64_t{});
 }
 
 }  // namespace gatherd::core

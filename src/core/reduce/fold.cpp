@@ -1,12 +1,16 @@
 #include "core/reduce/fold.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
-#include <span>
+#include <numeric>
 
-#include "proto/storage.h"
+#include "core/reduce/checksum.h"
+#include "core/reduce/sketch.h"
+#include "proto/overloaded.h"
+#include "proto/wire_limits.h"
 
 namespace gatherd::core {
 namespace {
@@ -14,22 +18,6 @@ namespace {
 using proto::Absent;
 using proto::Grid;
 using proto::Spoiled;
-
-/// Works on const and non-const partials.
-template <class AnyPartial>
-auto cells_of(AnyPartial& partial) {
-  using Span = std::span<std::remove_pointer_t<decltype(std::get_if<Cell>(&partial.state))>>;
-  if (auto* cell = std::get_if<Cell>(&partial.state)) return Span(cell, 1);
-  if (auto* grid = std::get_if<Grid>(&partial.state)) return Span(grid->cells);
-  return Span();
-}
-
-Cell as_real(Cell cell) {
-  const Int128 integer = saturated(cell.integer);
-  cell.value = static_cast<double>(integer);
-  cell.residue = static_cast<double>(integer - static_cast<Int128>(cell.value));
-  return cell;
-}
 
 void promote(Partial& partial, Domain domain) {
   if (domain <= partial.domain) return;
@@ -39,7 +27,58 @@ void promote(Partial& partial, Domain domain) {
   partial.domain = domain;
 }
 
-/// Divides value and residue as one number, so that the mean of equal values is that value.
+void fold_cells(Partial& into, Partial& next) {
+  if (!has_data(next)) return;
+  // An empty float tensor must not turn an integer sum into a real one.
+  if (!has_data(into)) into.domain = next.domain;
+  promote(into, next.domain);
+  promote(next, into.domain);
+  const auto cells = cells_of(into);
+  const auto next_cells = cells_of(next);
+  const Fold how = into.spec().fold;
+  for (std::size_t i = 0; i < cells.size(); ++i) fold(cells[i], next_cells[i], how, into.domain);
+}
+
+void fold_states(Partial& into, Partial& next) {
+  switch (into.spec().fold) {
+    case Fold::total:
+    case Fold::squares:
+    case Fold::least:
+    case Fold::greatest:
+      return fold_cells(into, next);
+    case Fold::moments:
+      return fold(std::get<Moments>(into.state), std::get<Moments>(next.state));
+    case Fold::sketch:
+      return fold(std::get<Sketch>(into.state), std::get<Sketch>(next.state));
+    case Fold::checksum:
+      return fold(std::get<Checksum>(into.state), std::get<Checksum>(next.state));
+    case Fold::text:
+      into.state = std::move(next.state);
+  }
+}
+
+/// The same elements, as if `replicas` ranks had reported them, which is a multiple of before.
+void repeat_to(Partial& partial, std::uint32_t replicas) {
+  const std::uint32_t times = replicas / std::exchange(partial.replicas, replicas);
+  if (auto* moments = std::get_if<Moments>(&partial.state)) {
+    moments->count *= times;
+    moments->nonfinite *= times;
+    moments->squared_deviations *= times;
+  } else if (auto* sketch = std::get_if<Sketch>(&partial.state)) {
+    for (Sketch::Entry& entry : sketch->entries) entry.count *= times;
+    sketch->nonfinite *= times;
+  }
+}
+
+}  // namespace
+
+Cell as_real(Cell cell) {
+  const Int128 integer = saturated(cell.integer);
+  cell.value = static_cast<double>(integer);
+  cell.residue = static_cast<double>(integer - static_cast<Int128>(cell.value));
+  return cell;
+}
+
 void divide(Cell& cell, double divisor) {
   const double quotient = cell.value / divisor;
   const double remainder = std::fma(-quotient, divisor, cell.value) + cell.residue;
@@ -47,40 +86,11 @@ void divide(Cell& cell, double divisor) {
   cell.residue = is_finite(remainder) ? remainder / divisor : 0;
 }
 
-bool fits_int64(const Cell& cell) { return cell.integer >= INT64_MIN && cell.integer <= INT64_MAX; }
-
-template <class T, class Convert>
-Array array_of(const Grid& grid, Convert convert) {
-  Storage storage(grid.cells.size() * sizeof(T));
-  std::ranges::transform(grid.cells, reinterpret_cast<T*>(storage.data()), convert);
-  return {.dtype = dtype_of<T>(), .shape = grid.shape(), .data = std::move(storage).freeze()};
-}
-
-/// An element that had no data is 0 in a sum and NaN otherwise.
-Array result_of(const Grid& grid, Reducer reducer, Domain domain) {
-  const bool has_gaps =
-      reducer != Reducer::sum &&
-      std::ranges::any_of(grid.cells, [](const Cell& c) { return c.weight == 0; });
-  if (domain == Domain::real || has_gaps) {
-    return array_of<double>(grid, [&](const Cell& cell) {
-      if (cell.weight == 0) return reducer == Reducer::sum ? 0 : std::nan("");
-      return real_result(domain == Domain::real ? cell : as_real(cell), reducer);
-    });
-  }
-  if (domain == Domain::boolean && reducer != Reducer::sum) {
-    return array_of<bool>(grid, [](const Cell& cell) { return cell.integer != 0; });
-  }
-  return array_of<std::int64_t>(grid, [](const Cell& cell) {
-    return cell.weight == 0 ? 0 : static_cast<std::int64_t>(cell.integer);
-  });
-}
-
-}  // namespace
-
 Cell cell_of(Reducer reducer, double x, double weight) {
   if (weight == 0) return {};
-  if (reducer != Reducer::norm && weight == 1) return {.weight = 1, .value = x};
-  const double factor = reducer == Reducer::norm ? x : weight;
+  const bool squared = spec_of(reducer).fold == Fold::squares;
+  if (!squared && weight == 1) return {.weight = 1, .value = x};
+  const double factor = squared ? x : weight;
   const double product = x * factor;
   return {.weight = weight,
           .value = product,
@@ -88,30 +98,64 @@ Cell cell_of(Reducer reducer, double x, double weight) {
 }
 
 bool has_data(const Partial& partial) {
-  if (const auto* moments = std::get_if<Moments>(&partial.state)) {
-    return moments->count > 0 || moments->nonfinite > 0;
-  }
-  return std::ranges::any_of(cells_of(partial), [](const Cell& cell) { return cell.weight > 0; });
+  const auto has_weight = [](const Cell& cell) { return cell.weight > 0; };
+  return std::visit(
+      Overloaded{
+          has_weight,
+          [&](const Grid& grid) { return std::ranges::any_of(grid.cells, has_weight); },
+          [](const Moments& moments) { return moments.count > 0 || moments.nonfinite > 0; },
+          [](const Sketch& sketch) { return !sketch.entries.empty() || sketch.nonfinite > 0; },
+          [](const Checksum&) { return true; },
+          [](const proto::Text&) { return true; },
+          [](const Absent&) { return false; },
+          [](const Spoiled&) { return false; },
+      },
+      partial.state);
 }
 
 bool has_nonfinite(const Partial& partial) {
   if (const auto* moments = std::get_if<Moments>(&partial.state)) return moments->nonfinite > 0;
+  if (const auto* sketch = std::get_if<Sketch>(&partial.state)) return sketch->nonfinite > 0;
   return std::ranges::any_of(cells_of(partial), [](const Cell& cell) {
     return cell.weight > 0 && !is_finite(cell.value);
   });
 }
 
 bool agree(const Partial& a, const Partial& b) {
-  if (a.reducer != b.reducer || a.state.index() != b.state.index()) return false;
+  if (a.reducer != b.reducer || a.state.index() != b.state.index() || a.then != b.then ||
+      a.omitted != b.omitted || a.q != b.q) {
+    return false;
+  }
   const auto* grid = std::get_if<Grid>(&a.state);
   return grid == nullptr || grid->extents == std::get<Grid>(b.state).extents;
 }
 
 std::string reducer_text(const Partial& partial) {
-  const auto* grid = std::get_if<Grid>(&partial.state);
-  if (grid == nullptr) return std::string(name_of(partial.reducer));
-  return fmt::format("elementwise {} of shape {}", name_of(partial.reducer),
-                     to_string(grid->shape()));
+  std::string text(name_of(partial.reducer));
+  if (const auto* grid = std::get_if<Grid>(&partial.state)) {
+    text = fmt::format("elementwise {} of shape {}", text, to_string(grid->shape()));
+  }
+  if (partial.then != proto::Then::nothing) {
+    text +=
+        fmt::format(" with then=\"{}\"", proto::then_names[static_cast<std::size_t>(partial.then)]);
+  }
+  if (!partial.q.empty()) text += fmt::format(" with q=({})", fmt::join(partial.q, ", "));
+  if (partial.omitted != 0) text += fmt::format(" with choice {} of keys", partial.omitted);
+  return text;
+}
+
+Partial emptied(const Partial& partial) {
+  Partial empty{.reducer = partial.reducer,
+                .domain = partial.domain,
+                .then = partial.then,
+                .omitted = partial.omitted,
+                .q = partial.q};
+  std::visit(Overloaded{[&](const Grid& grid) {
+                          empty.state = Grid{grid.extents, std::vector<Cell>(grid.cells.size())};
+                        },
+                        [&]<class State>(const State&) { empty.state = State{}; }},
+             partial.state);
+  return empty;
 }
 
 void fold(Partial& into, Partial&& next) {
@@ -126,24 +170,17 @@ void fold(Partial& into, Partial&& next) {
   } else if (into.replicas != next.replicas) {
     into.state = Spoiled{
         fmt::format("replicas={} in one call and {} in another", into.replicas, next.replicas)};
-  } else if (auto* moments = std::get_if<Moments>(&into.state)) {
-    fold(*moments, std::get<Moments>(next.state));
-  } else if (has_data(next)) {
-    // An empty float tensor must not turn an integer sum into a real one.
-    if (!has_data(into)) into.domain = next.domain;
-    promote(into, next.domain);
-    promote(next, into.domain);
-    const auto cells = cells_of(into);
-    const auto next_cells = cells_of(next);
-    for (std::size_t i = 0; i < cells.size(); ++i) {
-      fold(cells[i], next_cells[i], into.reducer, into.domain);
-    }
+  } else {
+    fold_states(into, next);
   }
 }
 
 void divide_by_replicas(Partial& partial) {
+  if (partial.replicas == 1) return;
+  const proto::ReducerSpec& spec = partial.spec();
+  if (spec.fold == Fold::moments || spec.fold == Fold::sketch) return;
   const std::uint32_t replicas = std::exchange(partial.replicas, 1);
-  if (replicas == 1) return;
+  if (spec.fold != Fold::total && spec.fold != Fold::squares) return;
   const auto cells = cells_of(partial);
   if (std::ranges::any_of(cells, [&](const Cell& cell) { return cell.integer % replicas != 0; })) {
     promote(partial, Domain::real);
@@ -151,7 +188,21 @@ void divide_by_replicas(Partial& partial) {
   for (Cell& cell : cells) {
     cell.integer /= replicas;
     divide(cell, replicas);
+    if (spec.finish == proto::Finish::mean) cell.weight /= replicas;
   }
+}
+
+void fold_totals(Partial& into, Partial&& next) {
+  divide_by_replicas(into);
+  divide_by_replicas(next);
+  const auto common = std::lcm<std::uint64_t, std::uint64_t>(into.replicas, next.replicas);
+  if (common > UINT32_MAX) {
+    into.state = Spoiled{"its values have too many different numbers of replicas"};
+    return;
+  }
+  repeat_to(into, static_cast<std::uint32_t>(common));
+  repeat_to(next, static_cast<std::uint32_t>(common));
+  fold(into, std::move(next));
 }
 
 void divide_by_weight(Partial& partial) {
@@ -160,28 +211,19 @@ void divide_by_weight(Partial& partial) {
   }
 }
 
-double real_result(const Cell& cell, Reducer reducer) {
-  if (reducer == Reducer::min || reducer == Reducer::max) return cell.value;
-  Cell result = cell;
-  if (reducer == Reducer::mean || reducer == Reducer::timer) divide(result, cell.weight);
-  const double total = is_finite(result.value) ? result.value + result.residue : result.value;
-  return reducer == Reducer::norm ? std::sqrt(total) : total;
-}
-
-std::optional<Value> result_of(const Partial& partial) {
-  if (!has_data(partial)) return none;
-  if (partial.domain != Domain::real && !std::ranges::all_of(cells_of(partial), fits_int64)) {
-    return std::nullopt;
+void RankValue::add_share(Partial&& next) {
+  auto known = std::ranges::find(shares, next.share, &Partial::share);
+  if (known == shares.end()) {
+    if (shares.size() == limits::shares_per_key) {
+      plain.state = Spoiled{fmt::format("one rank has shards of over {} layouts", shares.size())};
+      return;
+    }
+    known = shares.emplace(known);
   }
-  if (const auto* grid = std::get_if<Grid>(&partial.state)) {
-    return result_of(*grid, partial.reducer, partial.domain);
-  }
-  const Cell& cell = std::get<Cell>(partial.state);
-  if (partial.domain == Domain::real) return real_result(cell, partial.reducer);
-  if (partial.domain == Domain::boolean && partial.reducer != Reducer::sum) {
-    return Value(cell.integer != 0);
-  }
-  return static_cast<std::int64_t>(cell.integer);
+  fold(*known, std::move(next));
+  if (!std::holds_alternative<Spoiled>(known->state)) return;
+  plain.state = std::move(known->state);
+  shares.erase(known);
 }
 
 }  // namespace gatherd::core

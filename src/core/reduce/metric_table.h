@@ -13,21 +13,24 @@ class MetricTable {
  public:
   void add(std::string_view name, Partial&& partial) {
     const std::uint32_t number = names_.intern(name);
-    if (number == partials_.size()) partials_.emplace_back();
-    fold(partials_[number], std::move(partial));
+    if (number == values_.size()) values_.emplace_back();
+    values_[number].add(std::move(partial));
   }
 
+  /// A key of a distributed tensor comes several times in a row.
   template <class Visitor>
   void for_each(Visitor&& visitor) const {
-    for (std::size_t i = 0; i < partials_.size(); ++i) visitor(names_.names()[i], partials_[i]);
+    for (std::size_t i = 0; i < values_.size(); ++i) {
+      values_[i].for_each([&](const Partial& partial) { visitor(names_.names()[i], partial); });
+    }
   }
 
   [[nodiscard]] bool contains(std::string_view name) const { return names_.contains(name); }
-  [[nodiscard]] std::size_t size() const { return partials_.size(); }
+  [[nodiscard]] std::size_t size() const { return values_.size(); }
 
  private:
   NameIndex names_;
-  std::vector<Partial> partials_;
+  std::vector<RankValue> values_;
 };
 
 }  // namespace gatherd::core

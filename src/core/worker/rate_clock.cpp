@@ -11,9 +11,10 @@ void RateClock::copy_timed(proto::Writer& out, std::string_view encoded, std::st
   proto::Partial rate = proto::read_partial(in);
   if (auto& cell = std::get<proto::Cell>(rate.state); cell.weight > 0) {
     if (keys_.size() >= limits::keys) reset();
-    Entry& entry =
-        keys_.try_emplace({std::string(phase), std::string(key)}, Entry{step, when, when})
-            .first->second;
+    Entry& entry = keys_
+                       .try_emplace({std::string(phase), std::string(key), rate.share},
+                                    Entry{step, when, when})
+                       .first->second;
     const Duration elapsed = std::max(when - std::exchange(entry.last, when), Duration(1));
     cell.weight =
         when == entry.first || (step && step == entry.first_step) ? 0 : Seconds(elapsed).count();

@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <tuple>
 
 #include "core/clock.h"
 #include "proto/partial.h"
@@ -27,7 +28,8 @@ class RateClock {
     Time last;
   };
 
-  std::map<std::pair<std::string, std::string>, Entry> keys_;
+  /// By phase, key and share.
+  std::map<std::tuple<std::string, std::string, proto::Share>, Entry> keys_;
 };
 
 }  // namespace gatherd::core

@@ -30,7 +30,7 @@ Bytes WorkerMachine::latest(std::string_view phase) const {
 }
 
 Duration WorkerMachine::rest(Time now) const {
-  if (!seated_ || goodbye_ || stack_request_) return tick;
+  if (!seated_ || goodbye_ || stack_request_ || !failed_calls_.empty()) return tick;
   // Each batch wakes five threads, which on a busy host costs far more than its values.
   const bool is_logging = last_logged_ && now - *last_logged_ < 10s;
   return std::clamp<Duration>(next_ping_ - now, tick, (is_logging ? 2 : 5) * tick);
@@ -91,7 +91,7 @@ void WorkerMachine::take(Time now, const proto::Welcome& welcome) {
   welcome_ = welcome;
   options_.hello.attempt = welcome.attempt;
   seated_ = true;
-  batch_in_flight_ = goodbye_sent_ = false;
+  batch_in_flight_ = goodbye_sent_ = config_sent_ = false;
   next_ping_ = now;
   rounds_.connect(now);
 }
@@ -153,7 +153,29 @@ void WorkerMachine::lose_chief(Time now, std::string_view how) {
   next_hello_ = now;
 }
 
+void WorkerMachine::set_config(Dict config) {
+  config_ = {std::move(config)};
+  config_sent_ = false;
+}
+
+void WorkerMachine::fail_next_round(Time now, proto::Contribution contribution) {
+  failed_calls_.push_back(std::move(contribution));
+  start_failed_calls(now);
+}
+
+void WorkerMachine::start_failed_calls(Time now) {
+  for (auto call = failed_calls_.begin(); call != failed_calls_.end();) {
+    if (rounds_.outstanding(call->id.group)) {
+      ++call;
+    } else {
+      start_round(now, std::move(*call));
+      call = failed_calls_.erase(call);
+    }
+  }
+}
+
 void WorkerMachine::send_what_is_due(Time now) {
+  start_failed_calls(now);
   if (refusal_ || farewell_) return;
   // The other members must hear of a group that has ended here, and only a hello tells.
   if (rounds_.take_gave_up() && seated_) return connect(now);
@@ -163,6 +185,7 @@ void WorkerMachine::send_what_is_due(Time now) {
     options_.hello.ended_groups = rounds_.ended_groups();
     return out_.send(options_.hello);
   }
+  if (config_ && !std::exchange(config_sent_, true)) out_.send(*config_);
   if (batch_in_flight_ ? batch_retry_.take_if_due(now) : log_.has_outgoing()) {
     if (auto batch = log_.outgoing()) {
       out_.send(proto::Contribution{.id = {welcome_->attempt, proto::log_group, batch->round},

@@ -43,6 +43,10 @@ class WorkerMachine {
   void note_drop(Time now, std::uint64_t calls, std::string_view why);
   /// The group must have no round outstanding.
   std::shared_ptr<const Completion> start_round(Time now, proto::Contribution contribution);
+  /// Uses up the group's round after those that are outstanding, with `contribution.problem`.
+  void fail_next_round(Time now, proto::Contribution contribution);
+  /// It is sent at the next `advance`, and again on each new connection.
+  void set_config(Dict config);
   /// Says goodbye once the chief holds all that was logged.
   void close(Time now, std::string error);
   /// Ends a `close` that takes too long, and warns of what is lost.
@@ -80,6 +84,7 @@ class WorkerMachine {
   void watch_chief(Time now);
   void lose_chief(Time now, std::string_view how);
   void send_what_is_due(Time now);
+  void start_failed_calls(Time now);
   void send_ping(Time now);
   void notice_pause(Time now);
 
@@ -97,6 +102,10 @@ class WorkerMachine {
   bool seated_ = false;
   bool batch_in_flight_ = false;
   bool goodbye_sent_ = false;
+  std::optional<proto::Config> config_;
+  bool config_sent_ = false;
+  /// Calls that were interrupted while they waited for their turn.
+  std::vector<proto::Contribution> failed_calls_;
   Retry batch_retry_;
   Time last_heard_;
   Time next_hello_ = Time::max();

@@ -3,32 +3,15 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/reduce/element.h"
+#include "core/reduce/checksum.h"
 #include "core/reduce/fold.h"
-#include "tensor/cpu/simd.h"
+#include "tensor/cpu/runs.h"
+#include "tensor/cpu/sketch_counter.h"
 
 namespace gatherd::tensor {
 namespace {
 
-using Pointers = std::array<const char*, operand_count>;
 using DTypes = std::array<DType, operand_count>;
-
-/// Calls `visit(pointers, length)` for pieces of the innermost axis.
-template <class Visit>
-void for_each_run(const Layout& layout, std::int64_t longest, Visit visit) {
-  const std::int64_t extent = layout.axes[0].extent;
-  for (std::int64_t row = 0; row < layout.count; row += extent) {
-    const ByteOffsets offsets = offsets_of(layout.axes.data(), layout.axis_count, row);
-    for (std::int64_t done = 0; done < extent; done += longest) {
-      Pointers pointers = layout.base;
-      for (std::size_t operand = 0; operand < operand_count; ++operand) {
-        if (pointers[operand] == nullptr) continue;
-        pointers[operand] += offsets[operand] + (done * layout.axes[0].strides[operand]);
-      }
-      visit(pointers, static_cast<std::size_t>(std::min(longest, extent - done)));
-    }
-  }
-}
 
 double real_at(const char* address, DType dtype) {
   return core::with_type(
@@ -63,13 +46,13 @@ class RunFolder {
   static constexpr std::size_t buffer_size = 1024;
 
   RunFolder(Reducer reducer, Domain domain, const Layout& layout)
-      : reducer_(reducer), domain_(domain), layout_(layout) {}
+      : reducer_(reducer), how_(spec_of(reducer).fold), domain_(domain), layout_(layout) {}
 
   [[nodiscard]] bool reads_in_place() const {
     const DType dtype = layout_.dtype[value_operand];
     return layout_.base[weight_operand] == nullptr && layout_.base[where_operand] == nullptr &&
            (domain_ != Domain::real ||
-            (is_floating(dtype) && layout_.axes[0].extent >= 256 &&
+            (is_wide_float(dtype) && layout_.axes[0].extent >= 256 &&
              layout_.axes[0].strides[value_operand] == static_cast<std::int64_t>(size_of(dtype))));
   }
 
@@ -78,7 +61,7 @@ class RunFolder {
     if (domain_ != Domain::real) {
       const bool masked = at[where_operand] != nullptr;
       if (masked) simd::widen(run_of(at, where_operand, length), mask_.data());
-      fold(simd::exact(reducer_, values, masked ? mask_.data() : nullptr));
+      fold(simd::exact(how_, values, masked ? mask_.data() : nullptr));
     } else if (reads_in_place()) {
       add_dense(values);
     } else {
@@ -91,7 +74,8 @@ class RunFolder {
   proto::Partial finish() {
     empty_buffer();
     proto::Partial partial{.reducer = reducer_, .domain = domain_, .state = cell_};
-    if (reducer_ == Reducer::stats) partial.state = moments_;
+    if (how_ == Fold::moments) partial.state = moments_;
+    if (how_ == Fold::sketch) partial.state = sketch_.finish();
     return partial;
   }
 
@@ -100,7 +84,7 @@ class RunFolder {
     return {at[operand], layout_.dtype[operand], length, layout_.axes[0].strides[operand]};
   }
 
-  void fold(const Cell& cell) { core::fold(cell_, cell, reducer_, domain_); }
+  void fold(const Cell& cell) { core::fold(cell_, cell, how_, domain_); }
 
   /// Closes the gaps that the mask and zero weights leave among the newest `length` values.
   std::size_t keep_selected(const Pointers& at, std::size_t length) {
@@ -135,12 +119,26 @@ class RunFolder {
   }
 
   void add_dense(const simd::Run& run) {
-    if (reducer_ != Reducer::stats && reducer_ != Reducer::min && reducer_ != Reducer::max) {
-      return fold(simd::total(run, reducer_ == Reducer::norm));
+    switch (how_) {
+      case Fold::total:
+      case Fold::squares:
+        return fold(simd::total(run, how_ == Fold::squares));
+      case Fold::least:
+      case Fold::greatest:
+      case Fold::moments:
+        return add_moments(run);
+      case Fold::sketch:
+        return sketch_.add(run);
+      case Fold::checksum:
+      case Fold::text:
+        break;
     }
+  }
+
+  void add_moments(const simd::Run& run) {
     if (const auto moments = simd::moments(run)) {
       core::fold(moments_, *moments);
-      fold({.weight = 1, .value = reducer_ == Reducer::min ? moments->min : moments->max});
+      fold({.weight = 1, .value = how_ == Fold::least ? moments->min : moments->max});
       return;
     }
     for (std::size_t i = 0; i < run.length; ++i) {
@@ -151,10 +149,12 @@ class RunFolder {
   }
 
   Reducer reducer_;
+  Fold how_;
   Domain domain_;
   const Layout& layout_;
   Cell cell_;
   Moments moments_;
+  SketchCounter sketch_;
   std::size_t buffered_ = 0;
   // Left uninitialised: clearing them would cost more than reducing a small tensor.
   std::array<double, buffer_size> values_;
@@ -171,19 +171,29 @@ proto::Partial reduce_one_element(Reducer reducer, Domain domain, const Operands
       dtypes[operand] = view->dtype;
     }
   }
-  const Cell cell = cell_at(at, dtypes, reducer, domain);
-  proto::Partial partial{.reducer = reducer, .domain = domain, .state = cell};
-  if (reducer == Reducer::stats) {
-    partial.state = cell.weight > 0 ? core::moments_of(cell.value) : Moments{};
-  }
-  return partial;
+  return {.reducer = reducer, .domain = domain, .state = cell_at(at, dtypes, reducer, domain)};
+}
+
+Checksum checksum_of(const TensorView& view, std::uint64_t position) {
+  const Layout layout = layout_of({.value = &view}, Order::row_major);
+  Checksum checksum;
+  for_each_run(layout, simd::longest_run, [&](const Pointers& at, std::size_t length) {
+    const simd::Run run{at[value_operand], view.dtype, length,
+                        layout.axes[0].strides[value_operand]};
+    core::fold(checksum, simd::checksum(run, static_cast<std::uint32_t>(position)));
+    position += length;
+  });
+  return checksum;
 }
 
 }  // namespace
 
-proto::Partial reduce_on_cpu(Reducer reducer, const Operands& operands) {
+proto::Partial reduce_on_cpu(Reducer reducer, const Operands& operands, std::uint64_t position) {
   const Domain domain = domain_of(reducer, operands.value->dtype);
-  if (operands.value->shape.element_count() == 1) {
+  const Fold how = spec_of(reducer).fold;
+  if (how == Fold::checksum)
+    return {.reducer = reducer, .state = checksum_of(*operands.value, position)};
+  if (proto::keeps_cell(how) && operands.value->shape.element_count() == 1) {
     return reduce_one_element(reducer, domain, operands);
   }
   const Layout layout = layout_of(operands, Order::fastest);

@@ -7,8 +7,9 @@ namespace gatherd::tensor {
 
 // The operands of these must be valid and in host memory. A bad weight throws `InvalidData`.
 
-/// Reads the tensor once, and copies no more of it than fits in the first-level cache.
-proto::Partial reduce_on_cpu(Reducer reducer, const Operands& operands);
+/// Reads the tensor once, and copies no more of it than fits in the first-level cache. For a
+/// checksum, `position` is the number of elements that come before it.
+proto::Partial reduce_on_cpu(Reducer reducer, const Operands& operands, std::uint64_t position = 0);
 
 proto::Partial elementwise_on_cpu(Reducer reducer, const Operands& operands);
 

@@ -10,7 +10,6 @@
 #define HWY_TARGET_INCLUDE "tensor/cpu/simd.cpp"
 #include <hwy/foreach_target.h>
 
-#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -22,14 +21,6 @@ namespace hn = hwy::HWY_NAMESPACE;
 using Doubles = hn::CappedTag<double, 8>;
 using Vector = hn::Vec<Doubles>;
 constexpr std::size_t most_lanes = 8;
-
-/// The arithmetic keeps the processor too busy to run far enough ahead by itself.
-HWY_INLINE void prefetch_ahead(const char* address) {
-  constexpr std::uintptr_t distance = 4096;
-  const std::uintptr_t ahead = reinterpret_cast<std::uintptr_t>(address) + distance;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie beyond the array.
-  hwy::Prefetch(reinterpret_cast<const char*>(ahead));
-}
 
 template <class T>
 HWY_INLINE double element(const char* first, std::size_t index) {
@@ -196,7 +187,7 @@ template <class T>
 using DenseStride = std::integral_constant<std::int64_t, sizeof(T)>;
 
 template <class T, class Stride, class Selected>
-HWY_INLINE Cell exact_with(Reducer reducer, const Run& run, Stride stride, Selected selected) {
+HWY_INLINE Cell exact_with(Fold how, const Run& run, Stride stride, Selected selected) {
   using Wide = decltype(core::widen(T{}));
   const auto at = [&](std::size_t i) {
     return core::widen(core::load<T>(run.first + (static_cast<std::int64_t>(i) * stride)));
@@ -204,7 +195,7 @@ HWY_INLINE Cell exact_with(Reducer reducer, const Run& run, Stride stride, Selec
   std::size_t count = 0;
   for (std::size_t i = 0; i < run.length; ++i) count += selected(i) ? 1 : 0;
   Cell cell{.weight = static_cast<double>(count)};
-  if (reducer == Reducer::sum) {
+  if (how == Fold::total) {
     // The halves of 64-bit elements are added apart, so that neither sum can overflow.
     std::int64_t lower = 0;
     std::int64_t upper = 0;
@@ -226,16 +217,9 @@ HWY_INLINE Cell exact_with(Reducer reducer, const Run& run, Stride stride, Selec
       low = selected(i) && x < low ? x : low;
       high = selected(i) && x > high ? x : high;
     }
-    cell.integer = +(reducer == Reducer::min ? low : high);
+    cell.integer = +(how == Fold::least ? low : high);
   }
   return cell;
-}
-
-template <class Visitor>
-HWY_INLINE auto with_float_type(DType dtype, Visitor visitor) {
-  if (dtype == DType::f16) return visitor(core::Half{});
-  if (dtype == DType::bf16) return visitor(core::BrainHalf{});
-  return dtype == DType::f32 ? visitor(float{}) : visitor(double{});
 }
 
 void widen_run(const Run& run, double* out) {
@@ -248,13 +232,13 @@ void widen_run(const Run& run, double* out) {
   });
 }
 
-Cell exact_run(Reducer reducer, const Run& run, const double* mask) {
+Cell exact_run(Fold how, const Run& run, const double* mask) {
   return core::with_type(run.dtype, [&]<class T>(T) HWY_ATTR -> Cell {
     if constexpr (core::is_exact<T>) {
       if (mask == nullptr && run.stride == DenseStride<T>::value) {
-        return exact_with<T>(reducer, run, DenseStride<T>(), [](std::size_t) { return true; });
+        return exact_with<T>(how, run, DenseStride<T>(), [](std::size_t) { return true; });
       }
-      return exact_with<T>(reducer, run, run.stride,
+      return exact_with<T>(how, run, run.stride,
                            [&](std::size_t i) { return mask == nullptr || mask[i] != 0; });
     }
     return {};
@@ -309,8 +293,8 @@ HWY_EXPORT(weighted_run);
 
 void widen(const Run& run, double* out) { HWY_DYNAMIC_DISPATCH(widen_run)(run, out); }
 
-Cell exact(Reducer reducer, const Run& run, const double* mask) {
-  return HWY_DYNAMIC_DISPATCH(exact_run)(reducer, run, mask);
+Cell exact(Fold how, const Run& run, const double* mask) {
+  return HWY_DYNAMIC_DISPATCH(exact_run)(how, run, mask);
 }
 
 Cell total(const Run& run, bool of_squares) {

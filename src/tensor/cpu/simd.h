@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <optional>
 
 #include "tensor/reduction.h"
@@ -20,13 +21,34 @@ struct Run {
   std::int64_t stride;
 };
 
+/// Of the finite elements.
+struct Range {
+  double low = std::numeric_limits<double>::infinity();
+  double high = -std::numeric_limits<double>::infinity();
+};
+
+inline constexpr std::uint16_t nonfinite_bin = 0;
+
+/// The arithmetic keeps the processor too busy to run far enough ahead by itself.
+[[gnu::always_inline]] inline void prefetch_ahead(const char* address) {
+  constexpr std::uintptr_t distance = 4096;
+  const std::uintptr_t ahead = reinterpret_cast<std::uintptr_t>(address) + distance;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie beyond the array.
+  __builtin_prefetch(reinterpret_cast<const char*>(ahead));
+}
+
+/// `position` is that of the first element.
+Checksum checksum(const Run& run, std::uint32_t position);
+
 void widen(const Run& run, double* out);
 
 /// `sum`, `min` or `max` of integers or bools, of those whose `mask` is not 0 if there is one.
-Cell exact(Reducer reducer, const Run& run, const double* mask);
+Cell exact(Fold how, const Run& run, const double* mask);
 
-// These take dense runs of floats.
+// These take dense runs of floats of 16 bits or more.
 
+/// Writes each element's bin of the sketch.
+Range bins(const Run& run, std::uint16_t* out);
 Cell total(const Run& run, bool of_squares);
 /// Empty if an element is not finite, or so large that the sums overflow.
 std::optional<Moments> moments(const Run& run);

@@ -3,9 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "core/reduce/element.h"
-#include "tensor/cuda/portable.h"
-#include "tensor/cuda/task.h"
+#include "tensor/cuda/intrinsics.h"
 
 /// What one thread keeps while it reads elements. `X` is an element after `widen`.
 namespace gatherd::tensor::gpu {
@@ -92,27 +90,30 @@ struct Extremes {
 /// Sums distances from the first finite element, so that a large mean does not swamp the spread.
 template <class X>
 struct Spread {
-  double pivot = 0;
+  X pivot = 0;
   double sum = 0;
   double squares = 0;
   X low = highest<X>();
   X high = lowest<X>();
   std::uint32_t nonfinite = 0;
+  std::uint32_t nonfinite_kinds = 0;
   bool has_pivot = false;
+
+  /// `x` must be added too, now or later.
+  GATHERD_KERNEL_CODE void offer_pivot(X x) {
+    if (has_pivot || !is_finite_element(x)) return;
+    pivot = x;
+    has_pivot = true;
+  }
 
   GATHERD_KERNEL_CODE void add(X x) {
     if (!is_finite_element(x)) {
       ++nonfinite;
+      nonfinite_kinds |= core::kind_of_nonfinite(x);
       return;
     }
-    if (!has_pivot) pivot = static_cast<double>(x);
-    has_pivot = true;
-    add_finite(x);
-  }
-
-  /// Only once there is a pivot.
-  GATHERD_KERNEL_CODE void add_finite(X x) {
-    const double distance = static_cast<double>(x) - pivot;
+    offer_pivot(x);
+    const double distance = static_cast<double>(x) - static_cast<double>(pivot);
     sum += distance;
     squares = std::fma(distance, distance, squares);
     low = x < low ? x : low;
@@ -120,30 +121,31 @@ struct Spread {
   }
 
   [[nodiscard]] GATHERD_KERNEL_CODE Moments result(std::uint64_t count) const {
-    if (!has_pivot) return {.nonfinite = nonfinite};
+    const auto kinds = static_cast<std::uint8_t>(nonfinite_kinds);
+    if (!has_pivot) return {.nonfinite = nonfinite, .nonfinite_kinds = kinds};
     const double shift = sum / static_cast<double>(count - nonfinite);
     const double deviations = core::is_finite(squares) ? squares - (sum * shift) : squares;
     return {.count = count - nonfinite,
             .nonfinite = nonfinite,
-            .mean = pivot + shift,
+            .mean = static_cast<double>(pivot) + shift,
             .squared_deviations = deviations < 0 ? 0 : deviations,
             .min = static_cast<double>(low),
-            .max = static_cast<double>(high)};
+            .max = static_cast<double>(high),
+            .nonfinite_kinds = kinds};
   }
 };
 
-struct WeightedTotal {
-  Cell cell;
-
-  /// A bad weight leaves NaN as the total weight, which the host turns into an error.
-  GATHERD_KERNEL_CODE void add(double x, double weight) {
-    if (weight == 0) return;
-    cell.weight +=
-        core::is_valid_weight(weight) ? weight : std::numeric_limits<double>::quiet_NaN();
-    const double product = x * weight;
-    core::add_compensated(cell.value, cell.residue, product);
-    if (core::is_finite(product)) cell.residue += std::fma(x, weight, -product);
+/// A bad weight leaves NaN as the total weight, which the host turns into an error.
+GATHERD_KERNEL_CODE void add_weighted(Cell& cell, Fold how, double x, double weight) {
+  if (how == Fold::least || how == Fold::greatest) {
+    return core::fold(cell, {.weight = 1, .value = x}, how, Domain::real);
   }
-};
+  if (weight == 0) return;
+  cell.weight += core::is_valid_weight(weight) ? weight : std::numeric_limits<double>::quiet_NaN();
+  const double factor = how == Fold::squares ? x : weight;
+  const double product = x * factor;
+  core::add_compensated(cell.value, cell.residue, product);
+  if (core::is_finite(product)) cell.residue += std::fma(x, factor, -product);
+}
 
 }  // namespace gatherd::tensor::gpu

@@ -11,31 +11,48 @@
 
 namespace gatherd::tensor::gpu {
 
+class ReplayedCall;
+
+/// The two events around a timed section.
+struct Interval {
+  Event start;
+  Event end;
+};
+
 /// The values of one call that lie on one stream: first their plan, and later their results.
 class DeviceCall {
  public:
   /// Starts over, and keeps the memory.
-  void reset(int device, void* stream);
+  void reset(int device, void* stream, bool replayed = false);
 
-  // The operands are as for `Plan::add_reduction`.
+  // The operands are as for `Plan::add_reduction`. `head` has the result's reducer and options.
 
-  /// Consecutive reductions with one name, reducer and domain become one result.
-  void add_reduction(std::string_view name, Reducer reducer, std::uint32_t replicas,
-                     const Operands& operands);
+  /// Consecutive reductions with one name, head and domain become one result.
+  void add_reduction(std::string_view name, const proto::Partial& head, const Operands& operands,
+                     std::uint64_t position = 0);
   /// There is nothing to reduce, so the operands are copied out and the host makes the cells.
-  void add_elementwise(std::string_view name, Reducer reducer, std::uint32_t replicas,
-                       const Operands& operands);
+  void add_elementwise(std::string_view name, const proto::Partial& head, const Operands& operands);
   /// Makes `values()` these elements and nothing else.
   void add_copy(const TensorView& view, std::int64_t first, std::int64_t count);
+  /// Makes `values()` one use of a timer.
+  void time(std::string_view name, std::shared_ptr<Interval> interval);
+  /// Makes `values()` what the replays of `source` have added up.
+  void take_from(std::shared_ptr<ReplayedCall> source);
 
   [[nodiscard]] int device() const { return device_; }
   [[nodiscard]] void* stream() const { return stream_; }
-  [[nodiscard]] std::size_t value_count() const { return values_.size(); }
-  [[nodiscard]] std::string_view first_name() const { return name_of(values_.front()); }
-  Plan& plan() { return plan_; }
+  [[nodiscard]] std::size_t value_count() const { return work_.values.size(); }
+  [[nodiscard]] std::string_view first_name() const { return name_of(work_.values.front()); }
+  Plan& plan() { return work_.plan; }
+  [[nodiscard]] const Plan& plan() const { return work_.plan; }
+  [[nodiscard]] bool is_for_graph() const { return plan().replayed() && !source_; }
+  // Null unless the call is of that kind.
+  [[nodiscard]] const Interval* interval() const { return interval_.get(); }
+  [[nodiscard]] const ReplayedCall* source() const { return source_.get(); }
 
   /// Reads the results out of the slot's host memory.
   void complete(const char* host);
+  void complete_timer(double seconds);
   void fail(std::string reason);
 
   [[nodiscard]] bool ready() const { return ready_.load(std::memory_order_acquire); }
@@ -48,11 +65,9 @@ class DeviceCall {
   struct Wanted {
     std::size_t name_offset;
     std::size_t name_size;
-    Reducer reducer;
-    Domain domain;
-    std::uint32_t replicas;
+    proto::Partial head;
     bool elementwise;
-    /// Into the plan's outputs, or into `elementwise_`.
+    /// Into the plan's outputs, or into `elementwise`.
     std::size_t index;
   };
 
@@ -63,20 +78,29 @@ class DeviceCall {
     std::uint64_t constant = 0;
   };
 
-  Wanted& add_wanted(std::string_view name, Reducer reducer, std::uint32_t replicas, DType dtype);
+  struct Description {
+    Plan plan;
+    std::string names;
+    std::vector<Wanted> values;
+    /// In a plan that is replayed, the value's offset is that of its cells.
+    std::vector<std::array<Packed, operand_count>> elementwise;
+  };
+
+  Wanted& add_wanted(std::string_view name, const proto::Partial& head, Domain domain);
   [[nodiscard]] std::string_view name_of(const Wanted& wanted) const {
-    return std::string_view(names_).substr(wanted.name_offset, wanted.name_size);
+    return std::string_view(work_.names).substr(wanted.name_offset, wanted.name_size);
   }
-  [[nodiscard]] proto::Partial reduced(const Wanted& wanted, const char* host) const;
-  [[nodiscard]] proto::Partial elementwise(const Wanted& wanted, const char* host) const;
+  [[nodiscard]] proto::Partial::State reduced(const Wanted& wanted, const char* host) const;
+  [[nodiscard]] proto::Partial::State elementwise(const Wanted& wanted, const char* host) const;
+  void add_result(const Wanted& wanted, proto::Partial::State state);
+  void become_ready();
 
   int device_ = 0;
   void* stream_ = nullptr;
-  Plan plan_;
-  std::string names_;
-  std::vector<Wanted> values_;
-  std::vector<std::array<Packed, operand_count>> elementwise_;
+  Description work_;
   std::size_t copied_bytes_ = 0;
+  std::shared_ptr<Interval> interval_;
+  std::shared_ptr<ReplayedCall> source_;
   proto::Writer results_;
   std::string failure_;
   std::atomic<bool> ready_ = false;

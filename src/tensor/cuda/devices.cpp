@@ -12,11 +12,19 @@ namespace {
 
 constexpr int most_devices = 64;
 
+struct Opening {
+  Capacity capacity = default_capacity;
+  /// Kept from a try that ran out of memory.
+  std::shared_ptr<Driver> driver{};
+  std::string problem{};
+  core::Time next_try{};
+};
+
 /// Never destroyed, since other threads may use it while the process exits.
 struct Registry {
   std::mutex mutex;
   std::array<std::atomic<DeviceQueue*>, most_devices> queues{};
-  std::array<std::string, most_devices> problems;
+  std::array<Opening, most_devices> openings;
   std::uint64_t generation = os::fork_generation();
 
   [[nodiscard]] bool forked() const { return generation != os::fork_generation(); }
@@ -57,23 +65,28 @@ DeviceQueue& queue_for(int device) {
   if (registry.forked()) throw Unavailable("CUDA cannot be used in a forked child");
   if (DeviceQueue* queue = registry.queues[index].load()) return *queue;
   const std::lock_guard lock(registry.mutex);
-  std::string& problem = registry.problems[index];
-  if (registry.queues[index].load() == nullptr && problem.empty()) {
-    try {
-      registry.queues[index] =
-          new DeviceQueue(open_cuda_driver(device, default_capacity), default_capacity);
-      static_cast<void>(std::atexit(drain_at_exit));
-    } catch (const Unavailable& error) {
-      problem = error.what();
-    }
-  }
   if (DeviceQueue* queue = registry.queues[index].load()) return *queue;
-  throw Unavailable(problem);
+  Opening& opening = registry.openings[index];
+  if (os::now() < opening.next_try) throw Unavailable(opening.problem);
+  try {
+    if (!opening.driver) opening.driver = open_cuda_driver(device);
+    auto* queue = new DeviceQueue(device, opening.driver, opening.capacity);
+    registry.queues[index] = queue;
+    static_cast<void>(std::atexit(drain_at_exit));
+    return *queue;
+  } catch (const Unavailable& error) {
+    const bool may_pass = dynamic_cast<const OutOfMemory*>(&error) != nullptr;
+    opening.problem = error.what();
+    opening.next_try = may_pass ? os::now() + std::chrono::seconds(1) : core::Time::max();
+    throw;
+  }
 }
 
-void install_driver(int device, std::unique_ptr<Driver> driver, const Capacity& capacity) {
-  auto* queue = driver ? new DeviceQueue(std::move(driver), capacity) : nullptr;
-  delete Registry::get().queues[checked(device)].exchange(queue);
+void close_device(int device, const Capacity& next_capacity) {
+  Registry& registry = Registry::get();
+  const std::lock_guard lock(registry.mutex);
+  delete registry.queues[checked(device)].exchange(nullptr);
+  registry.openings[checked(device)] = {next_capacity};
 }
 
 void pack_from_device(const TensorView& view, char* out, const KeepWaiting& keep_waiting) {
@@ -82,7 +95,7 @@ void pack_from_device(const TensorView& view, char* out, const KeepWaiting& keep
   const auto piece = static_cast<std::int64_t>(piece_bytes / size_of(view.dtype));
   const std::int64_t count = view.shape.element_count().value_or(0);
   for (std::int64_t first = 0; first < count; first += piece) {
-    const auto call = queue.new_call(view.device.index, view.stream);
+    const auto call = queue.new_call(view.stream);
     call->add_copy(view, first, std::min(piece, count - first));
     queue.submit(call, keep_waiting);
     queue.wait(*call, keep_waiting);

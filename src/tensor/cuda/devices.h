@@ -6,14 +6,14 @@
 namespace gatherd::tensor::gpu {
 
 inline constexpr Capacity default_capacity{
-    .slots = 2048, .host_bytes = std::size_t{32} << 20U, .device_bytes = std::size_t{8} << 20U};
+    .slots = 1024, .host_bytes = std::size_t{32} << 20U, .device_bytes = std::size_t{32} << 20U};
 
-/// Opens the device on first use. Throws `Unavailable`, also in a child forked after that.
+/// Opens the device on first use. Throws `Unavailable`, also in a child forked after that. If it
+/// was out of memory, it tries again a second later.
 DeviceQueue& queue_for(int device);
 
-/// Puts a driver of the caller's, such as a simulated one, in the place of CUDA for one device.
-/// Nothing may be using that device.
-void install_driver(int device, std::unique_ptr<Driver> driver, const Capacity& capacity);
+/// Forgets a device, so that its next use opens it with that capacity. Nothing may be using it.
+void close_device(int device, const Capacity& next_capacity = default_capacity);
 
 /// Writes the elements of a valid device tensor to `out` in row-major order, and waits for that.
 void pack_from_device(const TensorView& view, char* out, const KeepWaiting& keep_waiting);

@@ -8,9 +8,7 @@ constexpr const char* reason = "gatherd was built without the CUDA Toolkit";
 
 }  // namespace
 
-std::unique_ptr<Driver> open_cuda_driver(int /*device*/, const Capacity& /*capacity*/) {
-  throw Unavailable(reason);
-}
+std::unique_ptr<Driver> open_cuda_driver(int /*device*/) { throw Unavailable(reason); }
 
 int device_holding(const void* /*address*/) { throw Unavailable(reason); }
 

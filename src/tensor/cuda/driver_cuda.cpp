@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
-#include <vector>
+#include <mutex>
 
 #include "tensor/cuda/driver.h"
 #include "tensor/cuda/kernels.h"
@@ -14,8 +14,9 @@ namespace {
 template <class Failure = Error>
 void check(cudaError_t status, std::string_view action) {
   if (status == cudaSuccess) return;
-  cudaGetLastError();
-  throw Failure(fmt::format("CUDA could not {}: {}", action, cudaGetErrorString(status)));
+  const std::string text = fmt::format("CUDA could not {}: {}", action, cudaGetErrorString(status));
+  if (status == cudaErrorMemoryAllocation) throw OutOfMemory(text);
+  throw Failure(text);
 }
 
 /// The driver is loaded by name, so that one binary runs with and without it.
@@ -46,9 +47,24 @@ struct DriverApi {
   }
 };
 
+/// A C++ program shares the runtime's last error with us. This clears one that we caused, and
+/// leaves one that was waiting for the program to see.
+class ErrorScope {
+ public:
+  ErrorScope() = default;
+  ErrorScope(const ErrorScope&) = delete;
+  ErrorScope& operator=(const ErrorScope&) = delete;
+  ~ErrorScope() {
+    if (was_clear_) cudaGetLastError();
+  }
+
+ private:
+  bool was_clear_ = cudaPeekAtLastError() == cudaSuccess;
+};
+
 /// Makes a device current, and leaves the thread as it found it. It restores the context and not
 /// the device, since setting "device 0" on a thread that had none would create a context there.
-/// Relaxed capture mode keeps our calls from breaking a graph that another thread captures.
+/// Relaxed capture mode keeps our calls from breaking a graph that any thread captures.
 class DeviceScope {
  public:
   explicit DeviceScope(int device) : api_(DriverApi::get()) {
@@ -65,75 +81,156 @@ class DeviceScope {
 
  private:
   const DriverApi& api_;
+  ErrorScope errors_;
   CUcontext previous_context_ = nullptr;
   cudaStreamCaptureMode capture_mode_ = cudaStreamCaptureModeRelaxed;
 };
 
-/// Lives as long as the process and frees nothing: freeing would wait for the device.
+bool captures(cudaStream_t stream) {
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  const cudaError_t status = cudaStreamIsCapturing(stream, &capture);
+  if (status == cudaErrorStreamCaptureImplicit) {
+    throw InvalidData(
+        "a CUDA graph is being captured, which work on the default stream would break");
+  }
+  check(status, "use the tensor's stream");
+  return capture != cudaStreamCaptureStatusNone;
+}
+
+void give_to_graph(cudaStream_t stream, const std::shared_ptr<void>& kept) {
+  using Kept = std::shared_ptr<void>;
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  cudaGraph_t graph = nullptr;
+  check(cudaStreamGetCaptureInfo(stream, &capture, nullptr, &graph), "find the graph");
+  if (capture != cudaStreamCaptureStatusActive) throw Error("the CUDA graph's capture has failed");
+  auto copy = std::make_unique<Kept>(kept);
+  cudaUserObject_t object = nullptr;
+  check(cudaUserObjectCreate(
+            &object, copy.get(), [](void* held) { delete static_cast<Kept*>(held); }, 1,
+            cudaUserObjectNoDestructorSync),
+        "tie memory to the graph");
+  std::ignore = copy.release();
+  const cudaError_t status = cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove);
+  if (status != cudaSuccess) cudaUserObjectRelease(object, 1);
+  check(status, "tie memory to the graph");
+}
+
 class CudaDriver final : public Driver {
  public:
-  CudaDriver(int device, const Capacity& capacity) : device_(device), events_(capacity.slots) {
+  explicit CudaDriver(int device) : device_(device) {
     const DeviceScope scope(device);
     // Loading a kernel can wait for the device, so none is left to be loaded on first use.
-    for (const Kernel kernel : {Kernel::copy_table, Kernel::reduce_tiles, Kernel::fold_outputs}) {
+    for (const Kernel kernel : all_kernels) {
       cudaFuncAttributes attributes{};
       check<Unavailable>(cudaFuncGetAttributes(&attributes, entry_point(kernel)), "load a kernel");
     }
-    check<Unavailable>(cudaMalloc(&device_memory_, capacity.device_bytes), "allocate memory");
-    check<Unavailable>(cudaHostAlloc(&host_memory_, capacity.host_bytes, cudaHostAllocMapped),
-                       "pin memory");
-    for (cudaEvent_t& event : events_) {
-      check<Unavailable>(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "make an event");
-    }
+    check<Unavailable>(cudaStreamCreateWithFlags(&own_stream_, cudaStreamNonBlocking),
+                       "make a stream");
   }
 
-  char* host_memory() override { return static_cast<char*>(host_memory_); }
-  char* device_memory() override { return static_cast<char*>(device_memory_); }
-
-  void enqueue(void* stream_handle, std::span<const KernelCall> kernels, const Launch& launch,
-               std::size_t slot) override {
+  Memory allocate(std::size_t host_bytes, std::size_t device_bytes) override {
     const DeviceScope scope(device_);
-    auto* stream = static_cast<cudaStream_t>(stream_handle);
-    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-    const cudaError_t status = cudaStreamIsCapturing(stream, &capture);
-    if (status == cudaErrorStreamCaptureImplicit || capture != cudaStreamCaptureStatusNone) {
-      cudaGetLastError();
+    const std::lock_guard lock(mutex_);
+    if (spare_bytes_ < device_bytes) {
+      void* allocated = nullptr;
+      check<Unavailable>(cudaMalloc(&allocated, device_bytes), "allocate memory");
+      spare_ = static_cast<char*>(allocated);
+      spare_bytes_ = device_bytes;
+    }
+    void* host = nullptr;
+    check<Unavailable>(cudaHostAlloc(&host, host_bytes, cudaHostAllocMapped), "pin memory");
+    spare_bytes_ = 0;
+    return {static_cast<char*>(host), spare_};
+  }
+
+  Event make_event(bool timed) override {
+    const DeviceScope scope(device_);
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreateWithFlags(&event, timed ? cudaEventDefault : cudaEventDisableTiming),
+          "make an event");
+    return event;
+  }
+
+  void* own_stream() override { return own_stream_; }
+
+  bool is_capturing(void* stream) override {
+    const DeviceScope scope(device_);
+    return captures(static_cast<cudaStream_t>(stream));
+  }
+
+  void enqueue(const Submission& work) override {
+    const DeviceScope scope(device_);
+    auto* stream = static_cast<cudaStream_t>(work.stream);
+    const bool in_graph = work.kept_by_graph != nullptr;
+    if (in_graph) {
+      give_to_graph(stream, work.kept_by_graph);
+    } else if (captures(stream)) {
       throw InvalidData(
-          "a CUDA graph is being captured; pass its outputs after the replay instead");
+          "a CUDA graph is being captured; add to an Accumulator there, and log that afterwards");
     }
-    check(status, "use the tensor's stream");
-    Launch argument = launch;
-    std::array<void*, 1> arguments = {&argument};
-    for (const auto& [kernel, blocks] : kernels) {
-      check(cudaLaunchKernel(entry_point(kernel), dim3(blocks), dim3(block_threads),
-                             arguments.data(), 0, stream),
-            "launch a kernel");
+    if (work.wait_for != nullptr) {
+      check(cudaStreamWaitEvent(stream, static_cast<cudaEvent_t>(work.wait_for),
+                                in_graph ? cudaEventWaitExternal : cudaEventWaitDefault),
+            "wait for an event");
     }
-    check(cudaEventRecord(events_[slot], stream), "record an event");
+    bool has_launched = false;
+    try {
+      Launch argument = work.launch;
+      std::array<void*, 1> arguments = {&argument};
+      for (const auto& [kernel, blocks] : work.kernels) {
+        check(cudaLaunchKernel(entry_point(kernel), dim3(blocks), dim3(block_threads),
+                               arguments.data(), 0, stream),
+              "launch a kernel");
+        has_launched = true;
+      }
+      for (const Event event : work.record) {
+        if (event == nullptr) continue;
+        check(cudaEventRecordWithFlags(static_cast<cudaEvent_t>(event), stream,
+                                       in_graph ? cudaEventRecordExternal : cudaEventRecordDefault),
+              "record an event");
+      }
+    } catch (const Error& error) {
+      if (has_launched) throw PartlyQueued(error.what());
+      throw;
+    }
   }
 
-  bool has_finished(std::size_t slot) override {
+  bool has_happened(Event event) override {
     const DeviceScope scope(device_);
-    const cudaError_t status = cudaEventQuery(events_[slot]);
+    const cudaError_t status = cudaEventQuery(static_cast<cudaEvent_t>(event));
     if (status != cudaErrorNotReady) check(status, "finish the work on the tensor's stream");
     return status == cudaSuccess;
   }
 
+  double seconds_between(Event start, Event end) override {
+    const DeviceScope scope(device_);
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, static_cast<cudaEvent_t>(start),
+                               static_cast<cudaEvent_t>(end)),
+          "read a timer");
+    return static_cast<double>(milliseconds) / 1000;
+  }
+
  private:
   int device_;
-  void* host_memory_ = nullptr;
-  void* device_memory_ = nullptr;
-  std::vector<cudaEvent_t> events_;
+  cudaStream_t own_stream_ = nullptr;
+  std::mutex mutex_;
+  /// Device memory of an allocation whose pinned half failed.
+  char* spare_ = nullptr;
+  std::size_t spare_bytes_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Driver> open_cuda_driver(int device, const Capacity& capacity) {
+std::unique_ptr<Driver> open_cuda_driver(int device) {
   DriverApi::get();
   int count = 0;
-  check<Unavailable>(cudaGetDeviceCount(&count), "start");
+  {
+    const ErrorScope errors;
+    check<Unavailable>(cudaGetDeviceCount(&count), "start");
+  }
   if (device >= count) throw Unavailable(fmt::format("there is no CUDA device {}", device));
-  return std::make_unique<CudaDriver>(device, capacity);
+  return std::make_unique<CudaDriver>(device);
 }
 
 int device_holding(const void* address) {

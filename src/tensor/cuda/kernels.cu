@@ -1,4 +1,4 @@
-#include "tensor/cuda/block_work.h"
+#include "tensor/cuda/kernel_bodies.h"
 #include "tensor/cuda/kernels.h"
 
 namespace gatherd::tensor::gpu {
@@ -7,10 +7,11 @@ namespace {
 struct DeviceBlock {
   __device__ unsigned index() const { return blockIdx.x; }
 
-  __device__ SharedMemory& shared() const {
+  template <class Memory>
+  __device__ Memory& shared() const {
     // Raw bytes, because a __shared__ variable cannot have member initialisers.
-    __shared__ __align__(16) char bytes[sizeof(SharedMemory)];
-    return *reinterpret_cast<SharedMemory*>(bytes);
+    __shared__ __align__(16) char bytes[sizeof(Memory)];
+    return *reinterpret_cast<Memory*>(bytes);
   }
 
   template <class Function>
@@ -20,28 +21,19 @@ struct DeviceBlock {
   }
 };
 
-__global__ void __launch_bounds__(block_threads) copy_table_kernel(const Launch launch) {
+// Three blocks per multiprocessor leave 80 registers per thread; with 64 the kernels spill.
+template <Kernel kernel>
+__global__ void __launch_bounds__(block_threads, 3) gatherd_kernel(const Launch launch) {
   DeviceBlock block;
-  copy_table(block, launch);
-}
-
-// Three blocks per multiprocessor leave 80 registers per thread; with 64 the kernel spills.
-__global__ void __launch_bounds__(block_threads, 3) reduce_tiles_kernel(const Launch launch) {
-  DeviceBlock block;
-  reduce_tiles(block, launch);
-}
-
-__global__ void __launch_bounds__(block_threads) fold_outputs_kernel(const Launch launch) {
-  DeviceBlock block;
-  fold_outputs(block, launch);
+  run_kernel<kernel>(block, launch);
 }
 
 }  // namespace
 
 const void* entry_point(Kernel kernel) {
-  if (kernel == Kernel::copy_table) return reinterpret_cast<const void*>(copy_table_kernel);
-  if (kernel == Kernel::reduce_tiles) return reinterpret_cast<const void*>(reduce_tiles_kernel);
-  return reinterpret_cast<const void*>(fold_outputs_kernel);
+  return with_kernel(kernel, []<Kernel chosen>(std::integral_constant<Kernel, chosen>) {
+    return reinterpret_cast<const void*>(gatherd_kernel<chosen>);
+  });
 }
 
 }  // namespace gatherd::tensor::gpu

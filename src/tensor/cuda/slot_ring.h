@@ -4,9 +4,13 @@
 #include <optional>
 #include <vector>
 
-#include "tensor/cuda/driver.h"
-
 namespace gatherd::tensor::gpu {
+
+struct Capacity {
+  std::size_t slots;
+  std::size_t host_bytes;
+  std::size_t device_bytes;
+};
 
 /// Hands out slots, each with a piece of host and of device memory, and allocates nothing. Slots
 /// may be released in any order, but their room returns in the order they were taken.

@@ -1,187 +1,214 @@
 #pragma once
 
-#include <bit>
+#include "tensor/cuda/dense_reading.h"
 
-#include "tensor/cuda/accumulators.h"
-
-/// One thread's share of a tile. Neighbouring threads read neighbouring addresses.
+/// One thread's share of a tile, whatever its layout.
 namespace gatherd::tensor::gpu {
-
-/// The elements of a task that one block works on.
-struct Tile {
-  std::int64_t first;
-  std::int64_t count;
-};
-
-struct alignas(vector_bytes) Vector {
-  std::uint32_t x, y, z, w;
-};
-
-template <class T>
-GATHERD_KERNEL_CODE T load_aligned(const char* address) {
-#ifdef __CUDACC__
-  // Telling the compiler that the memory is global gives one 16-byte load, not four generic ones.
-  if constexpr (std::is_same_v<T, Vector>) {
-    const uint4 loaded = __ldg(reinterpret_cast<const uint4*>(address));
-    return {loaded.x, loaded.y, loaded.z, loaded.w};
-  }
-#endif
-  return *reinterpret_cast<const T*>(address);
-}
-
-/// Takes elements out of 64 bits by shifts, since indexing would force them into local memory.
-template <class T>
-GATHERD_KERNEL_CODE T element_in(std::uint64_t bits, unsigned index) {
-  using Small = std::conditional_t<sizeof(T) == 1, std::uint8_t, std::uint16_t>;
-  using Large = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
-  using Bits = std::conditional_t<sizeof(T) <= 2, Small, Large>;
-  return std::bit_cast<T>(static_cast<Bits>(bits >> (8 * sizeof(T) * index)));
-}
-
-template <class T>
-GATHERD_KERNEL_CODE auto element_in(const Vector& vector, unsigned index) {
-  constexpr unsigned per_half = 8 / sizeof(T);
-  const std::uint64_t half = index < per_half ? vector.x | (std::uint64_t{vector.y} << 32U)
-                                              : vector.z | (std::uint64_t{vector.w} << 32U);
-  return core::widen(element_in<T>(half, index % per_half));
-}
-
-template <class T, class Accumulator>
-GATHERD_KERNEL_CODE void add_vector(Accumulator& accumulator, const Vector& vector) {
-  constexpr unsigned lanes = vector_bytes / sizeof(T);
-  if constexpr (requires { accumulator.has_pivot; }) {
-    bool ordinary = accumulator.has_pivot;
-    GATHERD_UNROLL
-    for (unsigned i = 0; i < lanes; ++i) ordinary &= is_finite_element(element_in<T>(vector, i));
-    if (ordinary) {
-      GATHERD_UNROLL
-      for (unsigned i = 0; i < lanes; ++i) accumulator.add_finite(element_in<T>(vector, i));
-      return;
-    }
-  }
-  GATHERD_UNROLL
-  for (unsigned i = 0; i < lanes; ++i) accumulator.add(element_in<T>(vector, i));
-}
-
-/// Reads single elements up to the first aligned address and after the last, and vectors between.
-template <class T, class Accumulator>
-GATHERD_KERNEL_CODE State read_dense(Accumulator accumulator, const char* first, std::int64_t count,
-                                     unsigned thread) {
-  constexpr std::int64_t size = sizeof(T);
-  constexpr std::int64_t lanes = vector_bytes / size;
-  constexpr std::int64_t threads = block_threads;
-  constexpr std::int64_t step = threads * lanes * size;
-  const auto misalignment =
-      static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(first) % vector_bytes) / size;
-  const std::int64_t to_boundary = (lanes - misalignment) % lanes;
-  const std::int64_t head = to_boundary < count ? to_boundary : count;
-  const std::int64_t vectors = (count - head) / lanes;
-
-  std::int64_t left = (vectors + threads - 1 - thread) / threads;
-  auto taken = static_cast<std::uint64_t>(left * lanes);
-  if (thread < count - (vectors * lanes)) {
-    const std::int64_t index = thread < head ? thread : thread + (vectors * lanes);
-    accumulator.add(core::widen(load_aligned<T>(first + (index * size))));
-    ++taken;
-  }
-  std::int64_t offset = (head + (thread * lanes)) * size;
-  // Floats are what is large. Four loads in flight per thread keep the memory system busy.
-  if constexpr (!core::is_exact<T>) {
-    for (; left >= 4; left -= 4, offset += 4 * step) {
-      const auto a = load_aligned<Vector>(first + offset);
-      const auto b = load_aligned<Vector>(first + offset + step);
-      const auto c = load_aligned<Vector>(first + offset + (2 * step));
-      const auto d = load_aligned<Vector>(first + offset + (3 * step));
-      add_vector<T>(accumulator, a);
-      add_vector<T>(accumulator, b);
-      add_vector<T>(accumulator, c);
-      add_vector<T>(accumulator, d);
-    }
-  }
-  for (; left > 0; --left, offset += step) {
-    add_vector<T>(accumulator, load_aligned<Vector>(first + offset));
-  }
-  return std::bit_cast<State>(accumulator.result(taken));
-}
 
 /// One element of an operand, converted to `X`.
 template <class X>
 GATHERD_KERNEL_CODE X operand_at(const Task& task, Operand operand, const ByteOffsets& offsets) {
   return core::with_type(task.dtype[operand], [&]<class T>(T) GATHERD_INLINE {
     const T element = task.source[operand] == Source::constant
-                          ? element_in<T>(task.constant[operand], 0)
+                          ? std::bit_cast<T>(static_cast<core::BitsOf<T>>(task.constant[operand]))
                           : load_aligned<T>(task.base[operand] + offsets[operand]);
-    return static_cast<X>(+core::widen(element));
+    return static_cast<X>(+widened(element));
   });
 }
 
+/// Calls `visit(offsets, index)`.
 template <class Visit>
 GATHERD_KERNEL_CODE void for_each_selected(const Task& task, const Axis* axes, Tile tile,
                                            unsigned thread, Visit visit) {
-  for (std::int64_t i = thread; i < tile.count; i += block_threads) {
-    const ByteOffsets offsets = offsets_of(axes, task.axis_count, tile.first + i);
+  GATHERD_DO_NOT_UNROLL
+  for (std::int64_t i = tile.first + thread; i < tile.first + tile.count; i += block_threads) {
+    const ByteOffsets offsets = offsets_of(axes, task.axis_count, i);
     if (task.source[where_operand] == Source::absent ||
         operand_at<double>(task, where_operand, offsets) != 0) {
-      visit(offsets);
+      visit(offsets, i);
     }
   }
 }
 
-/// Calls `read` with the accumulator that the task's reducer needs for elements of type `X`.
-template <class X, class Read>
-GATHERD_KERNEL_CODE State with_accumulator(const Task& task, Read read) {
-  if (task.reducer == Reducer::stats) return read(Spread<X>{});
-  if (task.reducer == Reducer::norm) return read(RealTotal<X, true>{});
-  if (task.reducer == Reducer::min || task.reducer == Reducer::max) {
-    return read(Extremes<X>{.wants_min = task.reducer == Reducer::min});
+using Chunk = std::array<double, chunk_elements>;
+
+/// In one load, or two for 64-bit elements. An absent operand is all ones.
+GATHERD_KERNEL_CODE Chunk chunk_at(const Task& task, Operand operand, std::int64_t index) {
+  Chunk chunk = {1, 1, 1, 1};
+  if (task.source[operand] == Source::absent) return chunk;
+  const auto size = static_cast<std::int64_t>(size_of(task.dtype[operand]));
+  const char* address = task.base[operand] + (index * size);
+  Vector first{};
+  Vector second{};
+  if (size == 1) first.words[0] = load_aligned<std::uint32_t>(address);
+  if (size == 2) {
+    const auto both = load_aligned<std::uint64_t>(address);
+    first = {{static_cast<std::uint32_t>(both), static_cast<std::uint32_t>(both >> 32U)}};
   }
-  if constexpr (std::is_integral_v<X>) {
-    if (task.domain != Domain::real) return read(ExactTotal<X>{});
-  }
-  return read(RealTotal<X, false>{});
+  if (size >= 4) first = load_aligned<Vector>(address);
+  if (size == 8) second = load_aligned<Vector>(address + vector_bytes);
+  core::with_type(task.dtype[operand], [&]<class T>(T) GATHERD_INLINE {
+    constexpr unsigned lanes = vector_bytes / sizeof(T);
+    GATHERD_UNROLL
+    for (unsigned i = 0; i < chunk_elements; ++i) {
+      chunk[i] = static_cast<double>(widened(element_in<T>(i < lanes ? first : second, i % lanes)));
+    }
+  });
+  return chunk;
 }
 
-template <class X>
-GATHERD_KERNEL_CODE State read_strided(const Task& task, const Axis* axes, Tile tile,
+/// Calls `visit(value, weight)` for each selected element, and returns their number.
+template <class Visit>
+GATHERD_KERNEL_CODE std::uint64_t for_each_real(const Task& task, const Axis* axes, Tile tile,
+                                                unsigned thread, Visit visit) {
+  std::uint64_t taken = 0;
+  if (task.work == Work::reduce_chunks) {
+    const std::int64_t whole = tile.count - (tile.count % chunk_elements);
+    GATHERD_DO_NOT_UNROLL
+    for (std::int64_t i = std::int64_t{thread} * chunk_elements; i < whole;
+         i += std::int64_t{block_threads} * chunk_elements) {
+      const Chunk where = chunk_at(task, where_operand, tile.first + i);
+      const Chunk values = chunk_at(task, value_operand, tile.first + i);
+      const Chunk weights = chunk_at(task, weight_operand, tile.first + i);
+      GATHERD_UNROLL
+      for (unsigned lane = 0; lane < chunk_elements; ++lane) {
+        if (where[lane] == 0) continue;
+        visit(values[lane], weights[lane]);
+        ++taken;
+      }
+    }
+    tile = {tile.first + whole, tile.count - whole};
+  }
+  for_each_selected(task, axes, tile, thread,
+                    [&](const ByteOffsets& at, std::int64_t) GATHERD_INLINE {
+                      const bool weighted = task.source[weight_operand] != Source::absent;
+                      visit(operand_at<double>(task, value_operand, at),
+                            weighted ? operand_at<double>(task, weight_operand, at) : 1);
+                      ++taken;
+                    });
+  return taken;
+}
+
+/// Calls `read` with the accumulator that a sum of elements of type `X`, or their moments, needs.
+template <class X, class Read>
+GATHERD_KERNEL_CODE State with_sums(const Task& task, Read read) {
+  if (task.fold == Fold::moments) return read(Spread<X>{});
+  return task.fold == Fold::squares ? read(RealTotal<X, true>{}) : read(RealTotal<X, false>{});
+}
+
+/// The same for the folds that keep integers exact.
+template <class X, class Read>
+GATHERD_KERNEL_CODE State with_exact(const Task& task, Read read) {
+  if constexpr (std::is_integral_v<X>) {
+    if (task.fold == Fold::total) return read(ExactTotal<X>{});
+  }
+  return read(Extremes<X>{.wants_min = task.fold == Fold::least});
+}
+
+GATHERD_KERNEL_CODE bool keeps_sums(const Task& task) {
+  return task.domain == Domain::real && task.fold != Fold::least && task.fold != Fold::greatest;
+}
+
+/// Sums of integers that are not exact go by chunks instead.
+template <class T>
+GATHERD_KERNEL_CODE State reduce_dense(const Task& task, Tile tile, unsigned thread) {
+  using X = decltype(core::widen(T{}));
+  const DenseShare<T> share(task, tile, thread);
+  if constexpr (is_summed_in_batches<T>) {
+    if (task.work == Work::reduce_masked) {
+      return with_sums<X>(task, [&](auto accumulator) GATHERD_INLINE {
+        return read_masked(accumulator, share, task.base[where_operand] + tile.first);
+      });
+    }
+  }
+  const auto read = [&](auto accumulator) GATHERD_INLINE { return read_dense(accumulator, share); };
+  if constexpr (!core::is_exact<T>) {
+    if (keeps_sums(task)) return with_sums<X>(task, read);
+  }
+  return with_exact<X>(task, read);
+}
+
+/// One loop serves every fold, since each copy of it has the conversions of all types.
+GATHERD_KERNEL_CODE State reduce_reals(const Task& task, const Axis* axes, Tile tile,
                                        unsigned thread) {
-  return with_accumulator<X>(task, [&](auto accumulator) GATHERD_INLINE {
-    std::uint64_t taken = 0;
-    for_each_selected(task, axes, tile, thread, [&](const ByteOffsets& offsets) GATHERD_INLINE {
-      accumulator.add(operand_at<X>(task, value_operand, offsets));
-      ++taken;
-    });
-    return std::bit_cast<State>(accumulator.result(taken));
+  Spread<double> spread;
+  Cell cell;
+  const std::uint64_t taken =
+      for_each_real(task, axes, tile, thread, [&](double x, double weight) GATHERD_INLINE {
+        if (task.fold == Fold::moments) {
+          spread.add(x);
+        } else {
+          add_weighted(cell, task.fold, x, weight);
+        }
+      });
+  return task.fold == Fold::moments ? state_of(spread.result(taken)) : state_of(cell);
+}
+
+/// The cell of one selected element.
+GATHERD_KERNEL_CODE Cell cell_at(const Task& task, const ByteOffsets& at) {
+  Cell cell;
+  if (task.domain == Domain::real) {
+    const bool weighted = task.source[weight_operand] != Source::absent;
+    add_weighted(cell, task.fold, operand_at<double>(task, value_operand, at),
+                 weighted ? operand_at<double>(task, weight_operand, at) : 1);
+    return cell;
+  }
+  const auto bits = operand_at<std::int64_t>(task, value_operand, at);
+  const bool is_unsigned = task.dtype[value_operand] == DType::u64;
+  return {.weight = 1,
+          .integer = is_unsigned ? core::Int128{static_cast<std::uint64_t>(bits)} : bits};
+}
+
+GATHERD_KERNEL_CODE State checksum_share(const Task& task, const Axis* axes, Tile tile,
+                                         unsigned thread) {
+  return core::with_bits(task.dtype[value_operand], [&]<class T>(T) GATHERD_INLINE {
+    if (task.work == Work::reduce_dense) {
+      return checksum_dense(DenseShare<T>(task, tile, thread),
+                            task.position + static_cast<std::uint32_t>(tile.first));
+    }
+    Checksum checksum;
+    GATHERD_DO_NOT_UNROLL
+    for (std::int64_t i = tile.first + thread; i < tile.first + tile.count; i += block_threads) {
+      const std::int64_t offset = offsets_of(axes, task.axis_count, i)[value_operand];
+      core::add_to_checksum(checksum, load_aligned<T>(task.base[value_operand] + offset),
+                            task.position + static_cast<std::uint32_t>(i));
+      checksum.bytes += sizeof(T);
+    }
+    return state_of(checksum);
   });
 }
 
 GATHERD_KERNEL_CODE State reduce_share(const Task& task, const Axis* axes, Tile tile,
                                        unsigned thread) {
-  if (task.work == Work::reduce_dense) {
+  if (task.fold == Fold::checksum) return checksum_share(task, axes, tile, thread);
+  if (task.work == Work::reduce_dense || task.work == Work::reduce_masked) {
     return core::with_type(task.dtype[value_operand], [&]<class T>(T) GATHERD_INLINE {
-      const char* first = task.base[value_operand] + (tile.first * std::int64_t{sizeof(T)});
-      return with_accumulator<decltype(core::widen(T{}))>(
-          task, [&](auto accumulator) GATHERD_INLINE {
-            return read_dense<T>(accumulator, first, tile.count, thread);
-          });
+      return reduce_dense<T>(task, tile, thread);
     });
   }
-  if (task.source[weight_operand] != Source::absent) {
-    WeightedTotal total;
-    for_each_selected(task, axes, tile, thread, [&](const ByteOffsets& offsets) GATHERD_INLINE {
-      total.add(operand_at<double>(task, value_operand, offsets),
-                operand_at<double>(task, weight_operand, offsets));
-    });
-    return std::bit_cast<State>(total.cell);
-  }
-  if (task.domain == Domain::real) return read_strided<double>(task, axes, tile, thread);
-  return task.dtype[value_operand] == DType::u64
-             ? read_strided<std::uint64_t>(task, axes, tile, thread)
-             : read_strided<std::int64_t>(task, axes, tile, thread);
+  if (task.domain == Domain::real) return reduce_reals(task, axes, tile, thread);
+  Cell cell;
+  for_each_selected(task, axes, tile, thread,
+                    [&](const ByteOffsets& at, std::int64_t) GATHERD_INLINE {
+                      core::fold(cell, cell_at(task, at), task.fold, task.domain);
+                    });
+  return state_of(cell);
+}
+
+GATHERD_KERNEL_CODE void add_share_to_cells(const Task& task, const Axis* axes, Tile tile,
+                                            unsigned thread, Cell* cells) {
+  for_each_selected(task, axes, tile, thread,
+                    [&](const ByteOffsets& at, std::int64_t i) GATHERD_INLINE {
+                      Cell cell = cells[i];
+                      core::fold(cell, cell_at(task, at), task.fold, task.domain);
+                      cells[i] = cell;
+                    });
 }
 
 GATHERD_KERNEL_CODE void pack_share(const Task& task, const Axis* axes, Tile tile, unsigned thread,
                                     char* out) {
-  core::with_type(task.dtype[value_operand], [&]<class T>(T) GATHERD_INLINE {
+  core::with_bits(task.dtype[value_operand], [&]<class T>(T) GATHERD_INLINE {
+    GATHERD_DO_NOT_UNROLL
     for (std::int64_t i = tile.first + thread; i < tile.first + tile.count; i += block_threads) {
       const std::int64_t offset = offsets_of(axes, task.axis_count, i)[value_operand];
       reinterpret_cast<T*>(out)[i - task.first_element] =

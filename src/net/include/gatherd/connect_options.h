@@ -6,6 +6,7 @@
 #include <string>
 
 #include "gatherd/error.h"
+#include "gatherd/value.h"
 
 namespace gatherd {
 
@@ -24,6 +25,8 @@ struct ConnectOptions {
   Seconds connect_timeout{300};
   /// Makes `log` wait for room instead of dropping, and throw instead of warning.
   bool strict = false;
+  /// For `run.json`, which takes that of the lowest rank that has one.
+  Dict config{};
 };
 
 }  // namespace gatherd

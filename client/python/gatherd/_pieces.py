@@ -1,0 +1,149 @@
+"""Takes lists and distributed tensors apart for the native module. Imported on first use."""
+
+import hashlib
+import struct
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ._arrays import is_dtensor, is_jax, is_torch
+
+_DEEPEST = 16
+_NUMBERS = (int, float, np.generic)
+
+
+class Group(NamedTuple):
+    """Tensors that are read where they lie, and all belong to one share."""
+
+    share: bytes | None
+    values: Sequence[Any]
+    weight: Any = None
+    where: Any = None
+
+
+class Groups(list[Group]):
+    """A value that is taken apart already."""
+
+
+class Request(NamedTuple):
+    reducer: str
+    replicas: int = 1
+    elementwise: bool = False
+
+
+UNKNOWN_SHARDS = 0
+
+
+def share(
+    layout: object, shard: int = 0, shards: int = 1, summed: int = 1, averaged: int = 1
+) -> bytes:
+    """As on the wire. Ranks give one `layout` exactly if their shards make up the same tensors."""
+    digest = hashlib.blake2b(repr(layout).encode(), digest_size=8).digest()
+    return struct.pack(
+        "<Q4I", int.from_bytes(digest, "little") | 1, shard, shards, summed, averaged
+    )
+
+
+def split(
+    reducer: str, value: Any, weight: Any, where: Any, replicas: int, elementwise: bool
+) -> list[Group]:
+    if isinstance(value, Groups):
+        return value
+    request = Request(reducer, replicas, elementwise)
+    has_options = weight is not None or where is not None
+    if not isinstance(value, (list, tuple)):
+        return _split_tensor(request, value, weight, where)
+    if not _has_tensors(value) and (reducer != "norm" or has_options):
+        return [Group(None, [value], weight, where)]
+    if elementwise:
+        return _split_tensor(request, *map(_stacked, (value, weight, where)))
+    if not has_options:
+        return _split_list(request, value)
+    options = (_for_each(value, weight, "weight"), _for_each(value, where, "where"))
+    return [
+        group
+        for item, *its_options in zip(value, *options, strict=True)
+        if item is not None
+        for group in _split_tensor(request, item, *its_options)
+    ]
+
+
+def _has_tensors(items: Sequence[Any], depth: int = 0) -> bool:
+    if depth == _DEEPEST:
+        raise TypeError(f"lists are nested more than {_DEEPEST} deep")
+    kinds = {kind for kind in set(map(type, items)) if not issubclass(kind, _NUMBERS)}
+    if any(hasattr(kind, "shape") or hasattr(kind, "__dlpack__") for kind in kinds):
+        return True
+    if any(hasattr(kind, "__cuda_array_interface__") for kind in kinds):
+        return True
+    return bool(kinds) and any(
+        _has_tensors(item, depth + 1) for item in items if isinstance(item, (list, tuple))
+    )
+
+
+def _leaves(items: Sequence[Any], depth: int = 0) -> Iterator[Any]:
+    for item in items:
+        if isinstance(item, (list, tuple)) and _has_tensors(item, depth + 1):
+            yield from _leaves(item, depth + 1)
+        elif item is not None:
+            yield item
+
+
+def _stacked(items: Any) -> Any:
+    if not isinstance(items, (list, tuple)) or not items:
+        return items
+    if any(is_dtensor(type(item)) for item in items):
+        raise TypeError("elementwise takes one DTensor, not a list; pass their torch.stack()")
+    if not all(is_torch(type(item)) for item in items):
+        return items
+    import torch
+
+    return torch.stack([item.detach() for item in items])
+
+
+def _for_each(items: Sequence[Any], option: Any, name: str) -> Sequence[Any]:
+    """The weight or mask of each item of a list."""
+    if not isinstance(option, (list, tuple)):
+        shape = tuple(getattr(option, "shape", ()))
+        fits_only_item = len(items) == 1 and shape == tuple(getattr(items[0], "shape", ()))
+        if option is None or fits_only_item or (not shape and (name == "where" or len(items) == 1)):
+            return [option] * len(items)
+        option = list(option) if shape else []
+    if len(option) != len(items):
+        raise TypeError(f"{name} must be a list of {len(items)}, one for each tensor of the value")
+    return option  # type: ignore[no-any-return]
+
+
+def _split_list(request: Request, items: Sequence[Any]) -> list[Group]:
+    kinds = set(map(type, items))
+    if any(issubclass(kind, (list, tuple)) for kind in kinds):
+        items = list(_leaves(items))
+        kinds = set(map(type, items))
+    sharded_kinds = set(filter(is_dtensor, kinds))
+    groups = []
+    if sharded_kinds:
+        from .integrations import _dtensor
+
+        others = [item for item in items if item is not None and type(item) not in sharded_kinds]
+        sharded = [item for item in items if type(item) in sharded_kinds]
+        groups, items = _dtensor.split_list(request, sharded, has_others=bool(others)), others
+    if any(map(is_jax, kinds)):
+        present = (item for item in items if item is not None)
+        return groups + [group for item in present for group in _split_tensor(request, item)]
+    return [*groups, Group(None, [item for item in items if item is not None])]
+
+
+def _split_tensor(
+    request: Request, value: Any, weight: Any = None, where: Any = None
+) -> list[Group]:
+    kinds = type(value), type(weight), type(where)
+    if any(map(is_dtensor, kinds)):
+        from .integrations import _dtensor
+
+        return _dtensor.split(request, value, weight, where)
+    if any(map(is_jax, kinds)):
+        from .integrations import _jax
+
+        return _jax.split(request, value, weight, where)
+    return [Group(None, [value], weight, where)]

@@ -1,0 +1,287 @@
+"""Per-layer statistics of a PyTorch model, as `Worker.watch` starts them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+import torch
+import torch._dynamo
+from torch import nn
+from torch.utils.hooks import RemovableHandle
+
+from .. import _native
+from .._errors import InvalidArgument, UnsupportedType
+from .._metrics import Accumulator, histogram, layer, same
+from .._pieces import Group, Groups, share
+from ._activations import Tap
+from ._model_layout import Holdings, Place, activation_share, parameters_of, places_in
+
+_STATISTICS = ("norm", "mean", "std", "absmax")
+_ALL_OMITTED = 2 ** len(_STATISTICS) - 1
+# A device has room for only so many sketches at once.
+_TENSORS_PER_BATCH = {False: 1024, True: 16}
+
+
+class _Selection:
+    """Which keys are wanted."""
+
+    def __init__(self, globs: Sequence[str] | None, histograms: bool) -> None:
+        self._globs = globs
+        self._histograms = histograms
+        self._known: dict[str, tuple[int, bool]] = {}
+
+    def has(self, key: str) -> bool:
+        return self._globs is None or any(fnmatchcase(key, glob) for glob in self._globs)
+
+    def _choice(self, stem: str) -> tuple[int, bool]:
+        if stem not in self._known:
+            unwanted = [
+                not self.has(stem) and not self.has(f"{stem}/{name}") for name in _STATISTICS
+            ]
+            has_histogram = self._histograms and (self.has(stem) or self.has(f"{stem}/counts"))
+            self._known[stem] = sum(bit << i for i, bit in enumerate(unwanted)), has_histogram
+        return self._known[stem]
+
+    def wants(self, stem: str) -> bool:
+        return self._choice(stem) != (_ALL_OMITTED, False)
+
+    def metrics(self, stem: str, tensor: torch.Tensor, its_share: bytes | None) -> dict[str, Any]:
+        omitted, has_histogram = self._choice(stem)
+        if tensor.layout is not torch.strided:
+            tensor = tensor.to_dense()
+        if tensor.is_complex():
+            tensor = tensor.abs()
+        value = tensor if its_share is None else Groups([Group(its_share, [tensor])])
+        metrics = {} if omitted == _ALL_OMITTED else {f"{stem}/norm": layer(value, omitted)}
+        if has_histogram:
+            metrics[stem] = histogram(value)
+        return metrics
+
+
+class _Passes:
+    """The activations of one optimizer step's forward passes, in batches of layers."""
+
+    def __init__(self) -> None:
+        # By whether the model was in training mode, and by batch.
+        self._before_backward: dict[tuple[bool, int], Accumulator] = {}
+        self._in_gradients: dict[tuple[bool, int], Accumulator] = {}
+
+    def add(self, training: bool, batch: int, metrics: dict[str, Any]) -> None:
+        if (accumulator := self._before_backward.get((training, batch))) is None:
+            accumulator = self._before_backward[training, batch] = Accumulator()
+        accumulator.add(metrics)
+
+    def note_backward(self) -> None:
+        for key, accumulator in self._before_backward.items():
+            if self._in_gradients.setdefault(key, accumulator) is not accumulator:
+                self._in_gradients[key].add(accumulator)
+        self._before_backward = {}
+
+    def note_gradients_cleared(self) -> None:
+        """As when a loss scaler skips a step, which no hook tells of."""
+        self._in_gradients = {}
+
+    def take(self) -> list[Accumulator]:
+        self.note_backward()
+        taken, self._in_gradients = self._in_gradients, {}
+        # Passes in evaluation mode count only for a model that is trained in it.
+        mode = any(training for training, _ in taken)
+        return [accumulator for (training, _), accumulator in taken.items() if training == mode]
+
+
+class Watch:
+    def __init__(
+        self,
+        carry: Callable[[object, list[Accumulator]], None],
+        model: nn.Module,
+        optimizer: torch.optim.Optimizer,
+        every: int,
+        keys: Iterable[str] | None,
+        histograms: bool,
+    ) -> None:
+        if not isinstance(model, nn.Module) or not hasattr(optimizer, "register_step_pre_hook"):
+            raise UnsupportedType("watch takes a torch.nn.Module and a torch.optim.Optimizer")
+        if not hasattr(every, "__index__") or every < 1:
+            raise InvalidArgument(f"every is {every!r}, and must be a whole number, 1 or more")
+        globs = None if keys is None else [keys] if isinstance(keys, str) else list(keys)
+        if not all(isinstance(glob, str) for glob in globs or ()):
+            raise UnsupportedType("keys must be a list of globs, such as ['grad/*']")
+        self._places = list(places_in(Place("", model), set()))
+        if any(place.fsdp1 for place in self._places):
+            raise UnsupportedType(
+                "watch cannot tell the shards of FullyShardedDataParallel apart; use fully_shard"
+            )
+        self._carry = carry
+        self._every = operator.index(every)
+        self._selection = _Selection(globs, histograms)
+        self._batch_size = _TENSORS_PER_BATCH[bool(histograms)]
+        self._holdings = Holdings()
+        self._steps = 0
+        self._warnings: set[str] = set()
+
+        leaves = {
+            place.name or type(place.module).__name__: place.module
+            for place in self._places
+            if next(place.module.children(), None) is None
+        }
+        leaves = {
+            name: leaf for name, leaf in leaves.items() if self._selection.wants(f"act/{name}")
+        }
+        self._batch_of = {name: i // self._batch_size for i, name in enumerate(leaves)}
+        self._activation_share = activation_share(self._places)
+        self._passes = _Passes()
+        self._tap = Tap(leaves, self._observe)
+        # Its gradient shows when a backward pass has run, and when the gradients are cleared.
+        self._witness = next(
+            (p for place in self._places for _, p in parameters_of(place) if p.requires_grad), None
+        )
+        self._witness_hooks: list[RemovableHandle] = []
+        # Accelerate's and Lightning's optimizers hand the step to the one that they wrap.
+        while isinstance(inner := getattr(optimizer, "optimizer", None), torch.optim.Optimizer):
+            optimizer = inner
+        self._step_hook = optimizer.register_step_pre_hook(
+            torch.compiler.disable(self._before_step)
+        )
+        self._open()
+
+    def remove(self) -> None:
+        """Stops watching. What was already taken still goes with the next `log`."""
+        self._step_hook.remove()
+        self._close()
+        self._tap.remove()
+
+    def _open(self) -> None:
+        self._tap.open()
+        witness = self._witness
+        if self._batch_of and witness is not None and witness.requires_grad:
+            # A hook that is pickled with the model would warn.
+            note = torch.utils.hooks.unserializable_hook(lambda _: self._check_gradients())
+            self._witness_hooks = [
+                witness.register_hook(note),  # type: ignore[no-untyped-call]
+                witness.register_post_accumulate_grad_hook(lambda _: self._note_backward()),  # type: ignore[no-untyped-call]
+            ]
+
+    def _close(self) -> None:
+        self._tap.close()
+        while self._witness_hooks:
+            self._witness_hooks.pop().remove()
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warnings and len(self._warnings) < 8:
+            self._warnings.add(text)
+            _native.warn(f"watch {text}")
+
+    def _or_skip(self, work: Callable[..., None], *arguments: Any) -> None:
+        """Nothing that goes wrong here may end the training."""
+        try:
+            work(*arguments)
+        except Exception as error:
+            self._warn_once(f"skipped {error}".encode(errors="backslashreplace").decode())
+
+    def _note_backward(self) -> None:
+        self._or_skip(self._passes.note_backward)
+
+    def _check_gradients(self) -> None:
+        if self._witness is not None and self._witness.grad is None:
+            self._passes.note_gradients_cleared()
+
+    def _observe(self, name: str, output: torch.Tensor) -> None:
+        self._check_gradients()
+        self._or_skip(self._add_activation, name, output)
+
+    def _add_activation(self, name: str, output: torch.Tensor) -> None:
+        metrics = self._selection.metrics(f"act/{name}", output, self._activation_share)
+        self._passes.add(self._places[0].module.training, self._batch_of[name], metrics)
+
+    def _before_step(
+        self, optimizer: torch.optim.Optimizer, arguments: tuple[Any, ...], options: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+        closure = options.get("closure", arguments[1] if len(arguments) > 1 else None)
+        if not callable(closure):
+            self._step(optimizer)
+            return None
+        # The passes of such a step are still to come. L-BFGS calls its closure several times.
+        pending = [optimizer]
+
+        def watched_closure() -> Any:
+            loss = closure()
+            if pending:
+                self._step(pending.pop())
+            return loss
+
+        if "closure" in options:
+            return arguments, {**options, "closure": watched_closure}
+        return (arguments[0], watched_closure, *arguments[2:]), options
+
+    def _step(self, optimizer: torch.optim.Optimizer) -> None:
+        if self._steps % self._every == 0:
+            self._close()
+            self._or_skip(self._fire, optimizer)
+        self._steps += 1
+        if self._steps % self._every == 0:
+            self._open()
+
+    @torch.no_grad()
+    def _fire(self, optimizer: torch.optim.Optimizer) -> None:
+        activations = self._passes.take()
+        if self._batch_of and not activations:
+            self._warn_once("saw no activations; call it before the model is first compiled")
+        # A loss scaler leaves it to a fused optimizer to unscale the gradients.
+        scale = getattr(optimizer, "grad_scale", None)
+        tensors: list[tuple[str, torch.Tensor, bytes, Any]] = []
+        copies: dict[object, dict[str, torch.Tensor]] = {}
+        seen = set()
+        for place in self._places:
+            for name, parameter in parameters_of(place):
+                if id(parameter) in seen:
+                    continue
+                seen.add(id(parameter))
+                for kind, tensor, divisor in (
+                    ("weight", parameter, None),
+                    ("grad", parameter.grad, scale),
+                ):
+                    holding = None if tensor is None else self._holdings.of(tensor, place)
+                    if holding is None:
+                        if tensor is not None:
+                            self._warn_once(
+                                f"skipped {kind}/{name}: it is Partial, or on another mesh"
+                            )
+                        continue
+                    if self._selection.wants(f"{kind}/{name}"):
+                        tensors.append((f"{kind}/{name}", holding.local, holding.share, divisor))
+                    if kind == "weight" and holding.copies is not None:
+                        copies.setdefault(holding.copies, {})[name] = holding.local
+        size = self._batch_size if scale is None else 1
+        batches = []
+        for start in range(0, len(tensors), size):
+            if start % self._batch_size == 0:
+                batches.append(Accumulator())
+            self._add_tensors(batches[-1], tensors[start : start + size])
+        if copies and self._selection.has("replicas_agree"):
+            groups = Groups(
+                Group(share((holders, list(weights))), list(weights.values()))
+                for holders, weights in copies.items()
+            )
+            batches.insert(0, Accumulator())
+            self._or_skip(batches[0].add, {"replicas_agree": same(groups)})
+        self._carry(self, [*batches, *activations])
+
+    def _add_tensors(
+        self, batch: Accumulator, tensors: list[tuple[str, torch.Tensor, bytes, Any]]
+    ) -> None:
+        def add(some: list[tuple[str, torch.Tensor, bytes, Any]]) -> None:
+            metrics = {}
+            for stem, tensor, its_share, divisor in some:
+                unscaled = tensor if divisor is None else tensor / divisor.to(tensor.device)
+                metrics.update(self._selection.metrics(stem, unscaled, its_share))
+            batch.add(metrics)
+
+        try:
+            add(tensors)
+        except Exception:
+            # None was added, so each gets a try of its own.
+            for one in tensors:
+                self._or_skip(add, [one])

@@ -1,0 +1,14 @@
+#pragma once
+
+// The part of CUDA's driver API that the shim uses, for the test double. The names are NVIDIA's.
+// NOLINTBEGIN(readability-identifier-naming, performance-enum-size)
+enum CUresult { CUDA_SUCCESS = 0, CUDA_ERROR_INVALID_VALUE = 1 };
+enum CUpointer_attribute { CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9 };
+using CUcontext = struct CUctx_st*;
+using CUdeviceptr = unsigned long long;
+
+CUresult cuInit(unsigned flags);
+CUresult cuCtxGetCurrent(CUcontext* context);
+CUresult cuCtxSetCurrent(CUcontext context);
+CUresult cuPointerGetAttribute(void* out, CUpointer_attribute attribute, CUdeviceptr address);
+// NOLINTEND(readability-identifier-naming, performance-enum-size)

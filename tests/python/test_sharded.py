@@ -1,0 +1,16 @@
+"""Runs the scripts whose ranks check distributed tensors and `watch`."""
+
+import pytest
+
+from harness import checks_on_ranks
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize(
+    ("script", "ranks", "checks"),
+    [("dtensor_rank.py", 4, 11), ("watch_rank.py", 4, 9), ("jax_rank.py", 2, 4)],
+)
+def test_on_ranks(tmp_path, script, ranks, checks):
+    failures = checks_on_ranks(tmp_path, script, ranks)
+    assert len(failures) == checks
+    assert not any(failures.values()), "".join(failures.values())
