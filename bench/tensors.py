@@ -123,7 +123,7 @@ def gpu_host_time(worker: gatherd.Worker) -> None:
     keep_gpu_busy(1)
     # Fewer calls than a strict worker may have in flight without waiting.
     [ours] = medians(partial(seconds_of, lambda: worker.log(scalars, next(STEPS))), repeats=150)
-    if torch.cuda.current_stream().query():  # type: ignore[no-untyped-call]
+    if torch.cuda.current_stream().query():
         raise SystemExit("the GPU was not busy throughout")
     torch.cuda.synchronize()
     report("GPU busy, host time of `log` with 20 scalars", ours, "a fixed budget", 30e-6, 1.0)

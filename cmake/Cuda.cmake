@@ -36,7 +36,7 @@ endif()
 enable_language(CUDA)
 
 # Fused multiply-adds would undo the compensated sums. A spill or a stack frame is a warning.
-set(GATHERD_CUDA_FLAGS -std=c++20 --expt-relaxed-constexpr --fmad=false
+set(GATHERD_CUDA_FLAGS -std=c++20 --expt-relaxed-constexpr --fmad=false --threads=0
   -Xptxas=--warn-on-spills,--warn-on-local-memory-usage)
 if(GATHERD_WERROR)
   list(APPEND GATHERD_CUDA_FLAGS --Werror=all-warnings)

@@ -38,6 +38,30 @@ install_missing() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# Installs packages of conda-forge into a directory, once.
+from_conda_forge() {
+  local prefix=$1 tool
+  [[ ! -e $prefix/installed ]] || return 0
+  for tool in micromamba mamba conda; do
+    command -v $tool >/dev/null || continue
+    say "Installing ${*:2} into $prefix"
+    rm -rf "$prefix"
+    $tool create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "${@:2}" >/dev/null
+    touch "$prefix/installed"
+    return
+  done
+  echo "This needs micromamba, mamba or conda on the PATH, to install ${*:2}." >&2
+  return 1
+}
+
+# What CUDA 12 builds runs on drivers from 525 on, and 12.9 knows the cards up to sm_120.
+use_cuda_12() {
+  export CUDAToolkit_ROOT=$PWD/build/cuda-12.9
+  export CUDACXX=$CUDAToolkit_ROOT/bin/nvcc
+  from_conda_forge "$CUDAToolkit_ROOT" cuda-version=12.9 \
+    cuda-nvcc-impl cuda-cudart-dev cuda-cudart-static cuda-driver-dev cuda-cccl
+}
+
 install_build_packages() {
   if ! command -v apt-get >/dev/null; then
     echo "This is not Debian or Ubuntu. Install the equivalents of: ${build_packages[*]} cppzmq-dev"

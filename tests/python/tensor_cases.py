@@ -87,12 +87,12 @@ def unweighted(values, as_sum):
     }
 
 
-def assert_close(results, expected):
+def assert_close(results, expected, tolerance=1e-12):
     assert results.keys() == expected.keys()
     for key, want in expected.items():
         got = results[key]
         assert type(got) is type(want), (key, got, want)
         if isinstance(want, float):
-            assert math.isclose(got, want, rel_tol=1e-12), (key, got, want)
+            assert math.isclose(got, want, rel_tol=tolerance), (key, got, want)
         else:
             assert np.array_equal(got, want), (key, got, want)

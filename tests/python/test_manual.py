@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import gatherd
 import snippet_prelude
@@ -46,8 +47,10 @@ def earlier_run():
 
 @pytest.mark.parametrize("code", snippets("python"))
 def test_python(earlier_run, code):
+    if "torch.cuda" in code and not torch.cuda.is_available():
+        pytest.skip("it needs a GPU")
     try:
-        exec(code, snippet_prelude.for_snippet(code))
+        exec(code, {"torch": torch} | snippet_prelude.for_snippet(code))
     finally:
         for worker in open_workers():
             worker.close()

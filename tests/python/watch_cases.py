@@ -1,8 +1,8 @@
 """A small model, its training, and the statistics that one process gets from it by plain hooks."""
 
 import collections
+import math
 
-import pytest
 import torch
 from torch import nn
 
@@ -35,7 +35,7 @@ class Net(nn.Module):
 
 def loss_of(model, step, microbatch, data_rank):
     generator = torch.Generator().manual_seed(100 * step + 10 * microbatch + data_rank)
-    tokens = torch.randint(7, (3, 5), generator=generator)
+    tokens = torch.randint(7, (3, 5), generator=generator).to(next(model.parameters()).device)
     return nn.functional.cross_entropy(model(tokens[:, 1:]).transpose(1, 2), tokens[:, :-1])
 
 
@@ -104,6 +104,6 @@ def assert_rows(rows, expected):
         far = {
             key: (row[key], want[key])
             for key in want
-            if row[key] != pytest.approx(want[key], rel=1e-4, abs=2e-6)
+            if not math.isclose(row[key], want[key], rel_tol=1e-4, abs_tol=2e-6)
         }
         assert not far, far

@@ -178,9 +178,9 @@ def _unwrapped(tensor: Any) -> Any:
     name = type(tensor).__name__
     remedy = "pass a plain tensor with its values"
     collectives = sys.modules.get("torch.distributed._functional_collectives")
-    if isinstance(tensor, getattr(collectives, "AsyncCollectiveTensor", ())):
+    if collectives and isinstance(tensor, collectives.AsyncCollectiveTensor):
         return plain_tensor(tensor.trigger_wait())
-    inner = tensor.__tensor_flatten__()[0] if hasattr(tensor, "__tensor_flatten__") else ()
+    inner = tensor.__tensor_flatten__()[0] if hasattr(tensor, "__tensor_flatten__") else []
     if len(inner) != 1 or is_dtensor(type(getattr(tensor, inner[0]))):
         raise TypeError(
             f"{name} is a tensor subclass that does not wrap one plain tensor; {remedy}"

@@ -19,7 +19,7 @@ class Timer:
     def __enter__(self) -> None:
         place = _HOST if self._device is None else _device_and_stream(self._device)
         if place is None:
-            reason = f"only the CPU and CUDA devices can be timed, not {self._device}"
+            reason = f"only the CPU and CUDA streams can be timed, not {self._device}"
             self._session.skip_timer(self._name, reason)
         self._sections.append(place and self._session.begin_section(self._name, *place))
 
@@ -30,6 +30,9 @@ class Timer:
 
 def _device_and_stream(device: Any) -> tuple[int, int] | None:
     """The index of a CUDA device and its current stream. None for one that cannot be timed."""
+    if hasattr(device, "platform"):
+        # JAX does not show its streams.
+        return _HOST if device.platform == "cpu" else None
     kind, _, number = (f"cuda:{device}" if isinstance(device, int) else str(device)).partition(":")
     if not kind.isalpha() or not (number or "0").isdecimal() or len(number) > 4:
         raise InvalidArgument(f'device is {device!r}, and must be like "cpu", "cuda" or "cuda:1"')

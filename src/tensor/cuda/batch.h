@@ -78,7 +78,7 @@ template <class T, bool wants_min>
 GATHERD_KERNEL_CODE float extreme_of(const Batch& batch) {
   const auto pick = [](float a, float b)
                         GATHERD_INLINE { return wants_min ? std::fmin(a, b) : std::fmax(a, b); };
-  if constexpr (sizeof(T) == 2) {
+  if constexpr (sizeof(T) == 2 && compares_pairs) {
     Vector pair = batch[0];
     GATHERD_UNROLL
     for (unsigned i = 1; i < 16; ++i) {

@@ -49,6 +49,12 @@ GATHERD_KERNEL_CODE auto widened(T element) {
   }
 }
 
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+inline constexpr bool compares_pairs = false;
+#else
+inline constexpr bool compares_pairs = true;
+#endif
+
 /// The lesser or the greater of each of two pairs of 16-bit floats. A NaN may be lost.
 template <class T, bool wants_min>
 GATHERD_KERNEL_CODE std::uint32_t extreme_of_pairs(std::uint32_t a, std::uint32_t b) {

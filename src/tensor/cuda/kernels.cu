@@ -21,9 +21,17 @@ struct DeviceBlock {
   }
 };
 
-// Three blocks per multiprocessor leave 80 registers per thread; with 64 the kernels spill.
+// Three blocks per multiprocessor leave 80 registers per thread; with 64 the kernels spill. From
+// sm_120 on they need a few more.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1200
+constexpr int resident_blocks = 2;
+#else
+constexpr int resident_blocks = 3;
+#endif
+
 template <Kernel kernel>
-__global__ void __launch_bounds__(block_threads, 3) gatherd_kernel(const Launch launch) {
+__global__ void __launch_bounds__(block_threads, resident_blocks)
+    gatherd_kernel(const Launch launch) {
   DeviceBlock block;
   run_kernel<kernel>(block, launch);
 }

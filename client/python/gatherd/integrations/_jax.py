@@ -47,7 +47,7 @@ def _bounds(index: Any, shape: tuple[int, ...]) -> Bounds:
     return tuple(part.indices(extent)[:2] for part, extent in zip(index, shape, strict=True))
 
 
-def _shares(array: jax.Array) -> dict[Bounds, bytes]:
+def _shares(array: Any) -> dict[Bounds, bytes]:
     held = {
         (_bounds(index, array.shape), device.process_index)
         for device, index in array.sharding.devices_indices_map(array.shape).items()

@@ -142,9 +142,8 @@ class Watch:
         # Accelerate's and Lightning's optimizers hand the step to the one that they wrap.
         while isinstance(inner := getattr(optimizer, "optimizer", None), torch.optim.Optimizer):
             optimizer = inner
-        self._step_hook = optimizer.register_step_pre_hook(
-            torch.compiler.disable(self._before_step)
-        )
+        before_step = torch.compiler.disable(self._before_step)  # type: ignore[no-untyped-call]
+        self._step_hook = optimizer.register_step_pre_hook(before_step)
         self._open()
 
     def remove(self) -> None:
@@ -155,13 +154,13 @@ class Watch:
 
     def _open(self) -> None:
         self._tap.open()
-        witness = self._witness
+        witness: Any = self._witness
         if self._batch_of and witness is not None and witness.requires_grad:
-            # A hook that is pickled with the model would warn.
-            note = torch.utils.hooks.unserializable_hook(lambda _: self._check_gradients())
+            # Without this mark, pickling the model would warn of the hook.
+            unsaved: Any = torch.utils.hooks.unserializable_hook
             self._witness_hooks = [
-                witness.register_hook(note),  # type: ignore[no-untyped-call]
-                witness.register_post_accumulate_grad_hook(lambda _: self._note_backward()),  # type: ignore[no-untyped-call]
+                witness.register_hook(unsaved(lambda _: self._check_gradients())),
+                witness.register_post_accumulate_grad_hook(lambda _: self._note_backward()),
             ]
 
     def _close(self) -> None:
@@ -177,6 +176,8 @@ class Watch:
     def _or_skip(self, work: Callable[..., None], *arguments: Any) -> None:
         """Nothing that goes wrong here may end the training."""
         try:
+            if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():  # type: ignore[no-untyped-call]
+                return self._warn_once("skips what a CUDA graph captures")
             work(*arguments)
         except Exception as error:
             self._warn_once(f"skipped {error}".encode(errors="backslashreplace").decode())
