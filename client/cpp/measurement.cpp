@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <charconv>
 
 #include "core/reduce/finish.h"
 #include "proto/text.h"
@@ -11,6 +12,15 @@
 
 namespace gatherd::client {
 namespace {
+
+/// A 0.9 that was kept in float32 is still named, and compared, as 0.9.
+double as_written(double level) {
+  const auto narrow = static_cast<float>(level);
+  if (static_cast<double>(narrow) != level) return level;
+  const std::string digits = fmt::format("{}", narrow);
+  std::from_chars(digits.data(), digits.data() + digits.size(), level);
+  return level;
+}
 
 std::vector<double> rising_levels(std::span<const double> q) {
   if (q.empty() || q.size() > limits::quantiles) {
@@ -22,7 +32,7 @@ std::vector<double> rising_levels(std::span<const double> q) {
     if (core::is_nan(level) || level < 0 || level > 1) {
       throw InvalidData(fmt::format("q has {}, and must be from 0 to 1", level));
     }
-    levels.push_back(level + 0.0);
+    levels.push_back(as_written(level + 0.0));
   }
   std::ranges::sort(levels);
   levels.erase(std::ranges::unique(levels, {}, core::suffix_of_quantile).begin(), levels.end());

@@ -83,6 +83,11 @@ def test_any_split_over_ranks_calls_and_lists_gives_the_same_result(job):
     assert job.run_threads(3, body)[0] == [row["metrics"] for row in job.rows()]
 
 
+def test_q_may_be_a_tensor(solo):
+    result = solo.reduce({"x": gatherd.quantiles(range(1, 11), torch.tensor([0.1, 0.9]))})
+    assert result == {"x/p10": 1, "x/p90": 9}
+
+
 def test_nonfinite_masked_and_absent_elements(job):
     x = np.array([math.nan, 3, math.inf, 1, 2, 900])
     with job.connect() as w:

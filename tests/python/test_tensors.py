@@ -1,6 +1,7 @@
 """Tensors of each library, type and layout, against exact arithmetic."""
 
 import array
+import collections
 import math
 import sys
 import tracemalloc
@@ -182,6 +183,8 @@ def test_a_list_of_tensors_is_all_their_elements(solo):
             (reducer(parts[:3], where=masks[:3]), reducer(whole, where=whole < 9)),
         ]:
             assert solo.reduce({"x": ours}) == pytest.approx(solo.reduce({"x": theirs}), rel=1e-14)
+    for collection in (iter, collections.deque, torch.nn.ParameterList):
+        assert solo.reduce({"x": collection(scalars[:2])}) == {"x": 1.5}
     assert "a list of 4" in str(error_of(solo.reduce, {"x": gatherd.sum(parts, where=whole > 1)}))
 
 

@@ -4,6 +4,8 @@ import array
 import importlib
 import importlib.util
 import sys
+from collections import deque
+from collections.abc import Iterator, ValuesView
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,8 +59,14 @@ def is_jax(cls: type) -> bool:
     return jax is not None and issubclass(cls, jax.Array)
 
 
-def is_distributed(cls: type) -> bool:
-    return is_dtensor(cls) or is_jax(cls)
+def is_collection(cls: type) -> bool:
+    torch = sys.modules.get("torch")
+    is_parameter_list = torch is not None and issubclass(cls, torch.nn.ParameterList)
+    return is_parameter_list or issubclass(cls, (Iterator, ValuesView, deque))
+
+
+def has_parts(cls: type) -> bool:
+    return is_dtensor(cls) or is_jax(cls) or is_collection(cls)
 
 
 def _dispatches(cls: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._arrays import is_dtensor, is_jax, is_torch
+from ._arrays import is_collection, is_dtensor, is_jax, is_torch
 
 _DEEPEST = 16
 _NUMBERS = (int, float, np.generic)
@@ -52,6 +52,8 @@ def split(
         return value
     request = Request(reducer, replicas, elementwise)
     has_options = weight is not None or where is not None
+    if is_collection(type(value)):
+        value = list(value)
     if not isinstance(value, (list, tuple)):
         return _split_tensor(request, value, weight, where)
     if not _has_tensors(value) and (reducer != "norm" or has_options):

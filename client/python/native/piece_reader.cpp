@@ -96,8 +96,8 @@ PieceReader::PieceReader(TensorReader& tensors, const Metric& metric) try
       return;
     }
   }
-  if (is_list || TensorReader::is_distributed(value) ||
-      TensorReader::is_distributed(metric.weight) || TensorReader::is_distributed(metric.where)) {
+  if (is_list || TensorReader::has_parts(value) || TensorReader::has_parts(metric.weight) ||
+      TensorReader::has_parts(metric.where)) {
     read_groups(tensors_.hold(
         helper(Helpers::pieces, "split")(to_str(name_of(metric.reducer)), value, metric.weight,
                                          metric.where, metric.replicas, metric.elementwise)));

@@ -77,7 +77,7 @@ struct FastPaths {
   bool buffer;
   /// Its table needs more checks than it makes itself.
   bool is_torch;
-  bool is_distributed;
+  bool has_parts;
 };
 
 FastPaths fast_paths_of(nb::handle type) {
@@ -92,7 +92,7 @@ FastPaths fast_paths_of(nb::handle type) {
   const FastPaths paths{table_in(array_helper("exchange_table")(type)),
                         array_helper("has_plain_buffer")(type).is(nb::handle(Py_True)),
                         nb::hasattr(type, "is_neg"),
-                        array_helper("is_distributed")(type).is(nb::handle(Py_True))};
+                        array_helper("has_parts")(type).is(nb::handle(Py_True))};
   // The type is kept alive, so that its address is never another's.
   if (known.size() < most_types) known.emplace(type.inc_ref().ptr(), paths);
   return paths;
@@ -181,9 +181,9 @@ bool TensorReader::is_plain_tensor(nb::handle object) {
   return fast_paths_of(object.type()).table != nullptr;
 }
 
-bool TensorReader::is_distributed(nb::handle object) {
+bool TensorReader::has_parts(nb::handle object) {
   return !object.is_none() && !PyFloat_Check(object.ptr()) && !PyLong_Check(object.ptr()) &&
-         fast_paths_of(object.type()).is_distributed;
+         fast_paths_of(object.type()).has_parts;
 }
 
 bool TensorReader::read(nb::handle object, Viewed& out, bool may_copy) {

@@ -26,8 +26,8 @@ class TensorReader {
 
   /// By its type alone: a PyTorch tensor that wraps no other, or the like.
   static bool is_plain_tensor(nb::handle object);
-  /// By its type alone: it may lie on several devices, as a DTensor or a JAX array may.
-  static bool is_distributed(nb::handle object);
+  /// By its type alone: a DTensor, a JAX array, or a collection other than a list or a tuple.
+  static bool has_parts(nb::handle object);
 
   /// A short cut for a tensor that is one float on the host. Empty for anything else.
   static std::optional<double> read_host_float(nb::handle object);
