@@ -53,8 +53,8 @@ class Block(nn.Module):
         )
         attended = nn.functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         x = x + self.mix(attended.transpose(1, 2).flatten(2))
-        x = x + self.down(self.gelu(self.up(self.mlp_norm(x))))
-        return x
+        output: torch.Tensor = x + self.down(self.gelu(self.up(self.mlp_norm(x))))
+        return output
 
 
 class Model(nn.Module):
