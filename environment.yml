@@ -15,9 +15,11 @@ dependencies:
   - cli11
   - cppzmq
   - fmt
+  - isa-l
   - libhwy
   - libsodium
   - nlohmann_json
   - prometheus-cpp
   - spdlog>=1.12
+  - utfcpp
   - zeromq

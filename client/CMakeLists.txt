@@ -1,9 +1,11 @@
 gatherd_library(gatherd_client
-  cpp/accumulation.cpp cpp/activity.cpp cpp/capture.cpp cpp/collectives.cpp cpp/config.cpp
-  cpp/inbox.cpp cpp/measurement.cpp cpp/metric.cpp cpp/process_exit.cpp cpp/request.cpp cpp/sections.cpp cpp/session.cpp
-  cpp/worker.cpp cpp/worker_collectives.cpp
-  cpp/join/column_summary.cpp cpp/join/concat.cpp cpp/join/merge.cpp cpp/join/row_ids.cpp
-  cpp/join/sparse.cpp)
+  cpp/config.cpp cpp/process_exit.cpp cpp/session.cpp cpp/worker.cpp
+  cpp/collectives/operations.cpp cpp/collectives/request.cpp cpp/collectives/worker_methods.cpp
+  cpp/collectives/join/column_summary.cpp cpp/collectives/join/concat.cpp
+  cpp/collectives/join/merge.cpp cpp/collectives/join/row_ids.cpp cpp/collectives/join/sparse.cpp
+  cpp/logging/activity.cpp cpp/logging/log_buffer.cpp cpp/logging/sections.cpp
+  cpp/values/accumulation.cpp cpp/values/capture.cpp cpp/values/measurement.cpp
+  cpp/values/metric.cpp)
 add_library(gatherd::client ALIAS gatherd_client)
 gatherd_public_headers(gatherd_client)
-target_link_libraries(gatherd_client PUBLIC gatherd_net gatherd_tensor)
+target_link_libraries(gatherd_client PUBLIC gatherd_record gatherd_server gatherd_tensor gatherd_worker)

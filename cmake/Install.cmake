@@ -2,7 +2,7 @@
 include(CMakePackageConfigHelpers)
 set(config_dir "${CMAKE_INSTALL_LIBDIR}/cmake/gatherd")
 
-foreach(name client tensor net os core proto)
+foreach(name client tensor worker server launch transport record os core proto base)
   set_target_properties(gatherd_${name} PROPERTIES EXPORT_NAME ${name})
   install(TARGETS gatherd_${name} EXPORT gatherd INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
 endforeach()

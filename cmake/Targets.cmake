@@ -7,6 +7,7 @@ function(gatherd_configure target)
     CXX_VISIBILITY_PRESET hidden
     POSITION_INDEPENDENT_CODE ON
     UNITY_BUILD ${GATHERD_UNITY}
+    UNITY_BUILD_BATCH_SIZE 12
     VISIBILITY_INLINES_HIDDEN ON)
   target_include_directories(${target} PRIVATE "${gatherd_SOURCE_DIR}" "${gatherd_SOURCE_DIR}/src")
   target_link_libraries(${target} PRIVATE fmt::fmt)

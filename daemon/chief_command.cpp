@@ -67,7 +67,7 @@ int execute(const ChiefCommand& command) {
   chief::Options options = chief::load_options(command.flags);
   for (const std::string& warning : chief::misspelt_variables()) report("warning", warning);
   if (!options.bind && !command.default_bind.empty())
-    options.bind = net::Address::parse(command.default_bind);
+    options.bind = transport::Address::parse(command.default_bind);
   options.settings.exit_when_done = command.exit_when_done || command.detach;
   return command.detach ? serve_detached(options) : serve_until_signal(options, {});
 }

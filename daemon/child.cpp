@@ -14,7 +14,7 @@
 namespace gatherd::cli {
 namespace {
 
-constexpr std::size_t longest_line = 65536;
+constexpr std::size_t block_bytes = 65536;
 
 [[noreturn]] void become(ChildSpec& spec, pid_t parent, int output, int errors, int exec_errors) {
   setpgid(0, 0);
@@ -44,7 +44,7 @@ PrefixedStream::PrefixedStream(os::Descriptor source, int destination, std::stri
 
 bool PrefixedStream::copy() {
   if (!source_) return false;
-  std::array<char, longest_line> buffer{};
+  std::array<char, block_bytes> buffer{};
   const ssize_t got = read(source_.get(), buffer.data(), buffer.size());
   if (got > 0) unwritten_.append(buffer.data(), static_cast<std::size_t>(got));
   if (got == 0) source_ = {};
@@ -69,7 +69,7 @@ void PrefixedStream::write_lines(bool to_the_end) {
     out.append(prefix_).append(rest.substr(0, end + 1));
     rest.remove_prefix(end + 1);
   }
-  if (!rest.empty() && (to_the_end || rest.size() >= 16 * longest_line)) {
+  if (!rest.empty() && (to_the_end || rest.size() >= 16 * block_bytes)) {
     out.append(prefix_).append(std::exchange(rest, {})).append("\n");
   }
   unwritten_.erase(0, unwritten_.size() - rest.size());

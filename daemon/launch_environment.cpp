@@ -3,8 +3,8 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
-#include "net/secret.h"
 #include "os/process.h"
+#include "transport/secret.h"
 
 namespace gatherd::cli {
 namespace {
@@ -45,7 +45,7 @@ LaunchEnvironment::LaunchEnvironment(const std::string& dir, int ranks) {
     variables_.erase(outer);
   }
   variables_["GATHERD_DIR"] = dir;
-  variables_["GATHERD_JOB"] = "run-" + net::random_hex(6);
+  variables_["GATHERD_JOB"] = "run-" + transport::random_hex(6);
   for (const char* size : {"WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"}) {
     variables_[size] = std::to_string(ranks);
   }

@@ -5,11 +5,12 @@
 #include <algorithm>
 #include <csignal>
 
+#include "base/text.h"
 #include "daemon/commands.h"
 #include "daemon/view/terminal.h"
-#include "net/secret.h"
 #include "os/file.h"
-#include "proto/text.h"
+#include "proto/wire_limits.h"
+#include "transport/secret.h"
 
 namespace gatherd::cli {
 namespace {
@@ -216,7 +217,7 @@ int run(int argc, char** argv) {
   if (chief->parsed()) return execute(chief_command);
   if (worker->parsed()) return execute(worker_command);
   if (token->parsed()) {
-    os::write_fully(STDOUT_FILENO, net::make_token() + "\n");
+    os::write_fully(STDOUT_FILENO, transport::make_token() + "\n");
     return 0;
   }
   os::write_fully(STDERR_FILENO, app.help());

@@ -6,12 +6,12 @@
 #include <array>
 #include <cmath>
 
+#include "base/json.h"
+#include "base/text.h"
 #include "client/cpp/access.h"
 #include "proto/call.h"
-#include "proto/json.h"
 #include "proto/reader.h"
-#include "proto/text.h"
-#include "record/row_reader.h"
+#include "record/curves.h"
 
 namespace gatherd::cli {
 namespace {
@@ -64,6 +64,7 @@ std::string with_nonfinite_quoted(std::string_view line) {
 
 double real_of(const Value& value) {
   if (const auto number = record::scalar_of(value)) return *number;
+  if (const auto number = nonfinite_named(value)) return *number;
   throw InvalidData(fmt::format("{} is not a number", clip(to_string(value), 60)));
 }
 
@@ -114,7 +115,7 @@ std::int64_t whole_number(const Value& object, std::string_view key, std::int64_
       *real < 0x1p53) {
     return static_cast<std::int64_t>(*real);
   }
-  return proto::JsonFields(object).integer(key, min);
+  return JsonFields(object).integer(key, min);
 }
 
 std::vector<double> levels_in(const Value* q) {
@@ -134,7 +135,7 @@ Metric metric_of(const Value& object, Reducer reducer, MetricLine& line) {
       throw InvalidData(fmt::format("\"{}\" has no option {}", spec.name, quote(name)));
     }
   }
-  const proto::JsonFields fields(object);
+  const JsonFields fields(object);
   if (spec.fold == proto::Fold::text) return text(fields.text(spec.name));
   return detail::Access::metric(
       {.reducer = static_cast<std::uint8_t>(reducer),
@@ -171,7 +172,7 @@ void add_metrics(const Dict& metrics, const std::string& prefix, MetricLine& lin
 }
 
 void read_object(const Value& object, MetricLine& line) {
-  const proto::JsonFields fields(object);
+  const JsonFields fields(object);
   if (!fields.has("metrics")) throw InvalidData("there is no \"metrics\" object");
   const std::int64_t step = whole_number(object, "step", 0);
   if (fields.has("phase")) line.phase = fields.text("phase");
@@ -196,7 +197,7 @@ MetricLine parse_metric_line(std::string_view line) {
   if (start == std::string_view::npos || (line[start] != '{' && line[start] != '[')) return parsed;
   bool meant_for_us = line.find("\"metrics\"") != std::string_view::npos;
   try {
-    const Value object = proto::parse_json(with_nonfinite_quoted(line));
+    const Value object = parse_json(with_nonfinite_quoted(line));
     meant_for_us = true;
     read_object(object, parsed);
   } catch (const Error& error) {

@@ -7,13 +7,13 @@
 #include <csignal>
 #include <set>
 
-#include "core/chief/admission.h"
+#include "core/chief/membership/admission.h"
 #include "daemon/child.h"
 #include "daemon/commands.h"
 #include "daemon/launch_environment.h"
 #include "daemon/signals.h"
-#include "net/chief_file.h"
-#include "net/default_directory.h"
+#include "launch/chief_file.h"
+#include "launch/default_directory.h"
 #include "os/chief_lock.h"
 #include "os/process.h"
 #include "record/run_file.h"
@@ -63,7 +63,7 @@ class Launch {
     if (os::has_chief(dir_)) return 0;
     start_chief();
     const auto is_ready = [&] {
-      const auto file = os::has_chief(dir_) ? net::ChiefFile::read(dir_) : std::nullopt;
+      const auto file = os::has_chief(dir_) ? launch::ChiefFile::read(dir_) : std::nullopt;
       return file && file->process.pid == chief_;
     };
     while (chief_ != 0 && stop_signal_ == 0 && !is_ready()) wait(2ms);
@@ -228,7 +228,7 @@ int execute(const RunCommand& command) {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   // If that is inherited as ignored, children are reaped before their exit codes can be read.
   static_cast<void>(std::signal(SIGCHLD, SIG_DFL));
-  return Launch(command, os::absolute_path(options.dir.empty() ? net::timestamped_run_directory()
+  return Launch(command, os::absolute_path(options.dir.empty() ? launch::timestamped_run_directory()
                                                                : options.dir))
       .run();
 }

@@ -1,11 +1,11 @@
 #include <thread>
 
+#include "base/json.h"
 #include "daemon/commands.h"
 #include "daemon/view/feed.h"
 #include "daemon/view/sparklines.h"
 #include "daemon/view/status_text.h"
 #include "os/process.h"
-#include "proto/json.h"
 
 namespace gatherd::cli {
 namespace {
@@ -39,12 +39,12 @@ int watch(const StatusCommand& command, ViewedRun& run) {
   Value status;
   for (core::Time next_frame;; std::this_thread::sleep_for(2 * core::tick)) {
     while (auto item = feed.next()) {
-      if (command.keys.narrow(item->row)) curves.add(item->row.as<Dict>());
+      if (auto& row = item->row; row && command.keys.narrow(*row)) curves.add(*row);
       if (!status.is<None>() && os::now() >= next_frame) break;
     }
     if (os::now() < next_frame && !feed.finished()) continue;
     status = run.status(false);
-    output.print(command.json ? proto::to_json(status) + "\n" : frame_of(status, curves));
+    output.print(command.json ? to_json(status) + "\n" : frame_of(status, curves));
     output.flush();
     if (feed.finished()) return verdict_on(status);
     next_frame = os::now() + 1s;
@@ -58,8 +58,7 @@ int execute(const StatusCommand& command) {
   if (command.watch) return watch(command, run);
   const Value status = run.status(command.stacks);
   Output output;
-  output.print(command.json ? proto::to_json(status) + "\n"
-                            : status_text(status, Terminal::of_output()));
+  output.print(command.json ? to_json(status) + "\n" : status_text(status, Terminal::of_output()));
   output.flush();
   if (command.stacks && status.as<Dict>().find("stacks") == nullptr)
     report("note", "there are no stacks without a chief that answers");

@@ -1,16 +1,16 @@
 #include <thread>
 
+#include "base/json.h"
+#include "base/row_format.h"
 #include "daemon/commands.h"
 #include "daemon/view/feed_text.h"
-#include "proto/json.h"
 
 namespace gatherd::cli {
 namespace {
 
 std::string json_line_of(const FeedItem& item) {
-  if (!item.row.is<None>()) return proto::to_json(item.row) + "\n";
-  return proto::to_json(
-             Dict{{"time", item.time}, {"level", item.level}, {"message", item.message}}) +
+  if (item.row) return line_of(*item.row);
+  return to_json(Dict{{"time", item.time}, {"level", item.level}, {"message", item.message}}) +
          "\n";
 }
 
@@ -30,7 +30,7 @@ int execute(const TailCommand& command) {
   Output output;
   while (!feed.finished()) {
     while (auto item = feed.next()) {
-      if (!item->row.is<None>() && !command.keys.narrow(item->row)) continue;
+      if (item->row && !command.keys.narrow(*item->row)) continue;
       output.print(command.json ? json_line_of(*item) : text.line_of(*item, terminal));
     }
     output.flush();

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "proto/text.h"
+#include "base/text.h"
 #include "proto/wire_limits.h"
 #include "proto/writer.h"
 

@@ -4,8 +4,8 @@
 
 #include <cmath>
 
+#include "base/text.h"
 #include "proto/control_codec.h"
-#include "proto/text.h"
 #include "proto/wire_limits.h"
 #include "proto/writer.h"
 
@@ -25,7 +25,13 @@ void write(Writer& out, const Ranks& ranks) {
   for (const Rank rank : ranks) out.put<Rank>(rank);
 }
 
-void write(Writer& out, const Contribution& message) {
+void write_header(Writer& out, const Message& message) {
+  out.raw(magic);
+  out.put<std::uint8_t>(wire_version);
+  out.put<std::uint8_t>(static_cast<std::uint8_t>(message.index()));
+}
+
+void write_head(Writer& out, const Contribution& message) {
   write(out, message.id);
   out.text(message.group.name);
   write(out, message.group.ranks);
@@ -40,6 +46,10 @@ void write(Writer& out, const Contribution& message) {
   out.text(clip(message.site, limits::name_bytes));
   out.text(clip(message.problem, limits::name_bytes));
   out.put<std::uint64_t>(message.size);
+}
+
+void write(Writer& out, const Contribution& message) {
+  write_head(out, message);
   out.blob(message.payload.view());
 }
 
@@ -266,10 +276,20 @@ class Decoder {
 
 Bytes encode(const Message& message) {
   Writer out;
-  out.raw(magic);
-  out.put<std::uint8_t>(wire_version);
-  out.put<std::uint8_t>(static_cast<std::uint8_t>(message.index()));
+  write_header(out, message);
   std::visit([&](const auto& body) { write(out, body); }, message);
+  return std::move(out).finish();
+}
+
+Bytes encode(Contribution head, std::initializer_list<std::string_view> pieces) {
+  constexpr std::size_t usual_head_bytes = 128;
+  head.size = 0;
+  for (const std::string_view piece : pieces) head.size += piece.size();
+  Writer out(usual_head_bytes + head.size);
+  write_header(out, Contribution{});
+  write_head(out, head);
+  out.put<std::uint64_t>(head.size);
+  for (const std::string_view piece : pieces) out.raw(piece);
   return std::move(out).finish();
 }
 

@@ -12,6 +12,9 @@ struct WrongVersion : Malformed {
 
 Bytes encode(const Message& message);
 
+/// The frame of `head`, whose payload is `pieces` in a row. Each is copied once.
+Bytes encode(Contribution head, std::initializer_list<std::string_view> pieces);
+
 /// Throws `Malformed`. Payloads share the frame's memory.
 Message decode(const Bytes& frame);
 

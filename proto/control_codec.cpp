@@ -4,8 +4,8 @@
 
 #include <charconv>
 
+#include "base/text.h"
 #include "proto/reader.h"
-#include "proto/text.h"
 #include "proto/wire_limits.h"
 
 namespace gatherd::proto {

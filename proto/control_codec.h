@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "proto/json.h"
+#include "base/json.h"
 #include "proto/messages.h"
 
 namespace gatherd::proto {

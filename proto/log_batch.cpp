@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "proto/codec.h"
 #include "proto/wire_limits.h"
 
 namespace gatherd::proto {
@@ -19,29 +20,16 @@ std::uint32_t read_name_index(Reader& in, const LogBatch& batch) {
 
 }  // namespace
 
-Bytes encode_log_batch(std::uint64_t follows, std::string_view body) {
-  Writer out(sizeof(follows) + body.size());
-  out.put<std::uint64_t>(follows);
-  out.raw(body);
-  return std::move(out).finish();
+Bytes encode_log_frame(RoundId id, std::uint64_t follows, std::string_view names,
+                       std::string_view calls) {
+  Writer lead;
+  lead.put<std::uint64_t>(follows);
+  return encode({.id = id, .call = {.kind = CallKind::log}}, {lead.view(), names, calls});
 }
 
-Bytes encode_log_body(const std::vector<std::string_view>& names, std::string_view calls) {
-  std::size_t size = 4 + calls.size();
-  for (const std::string_view name : names) size += 4 + name.size();
-  Writer out(size);
+void write_log_names(Writer& out, const std::vector<std::string_view>& names) {
   out.count(names.size());
   for (const std::string_view name : names) out.text(name);
-  out.raw(calls);
-  return std::move(out).finish();
-}
-
-void write_logged_call(Writer& out, const LoggedCall& call) {
-  out.put<std::uint32_t>(call.phase);
-  out.put<std::int64_t>(call.step);
-  out.put<double>(call.time);
-  out.put<bool>(call.commit);
-  out.blob(call.values);
 }
 
 LogBatch decode_log_batch(Bytes encoded) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "gatherd/bytes.h"
+#include "proto/messages.h"
 #include "proto/partial.h"
 
 namespace gatherd::proto {
@@ -38,10 +39,24 @@ struct LogBatch {
   }
 };
 
-/// `follows` comes first and apart, as it changes when a batch goes to a restarted chief.
-Bytes encode_log_batch(std::uint64_t follows, std::string_view body);
-Bytes encode_log_body(const std::vector<std::string_view>& names, std::string_view calls);
-void write_logged_call(Writer& out, const LoggedCall& call);
+/// The frame of a batch. Its *body* is `names` and then `calls`, and ends the frame, so that it can
+/// go into another frame when `follows` changes for a restarted chief.
+Bytes encode_log_frame(RoundId id, std::uint64_t follows, std::string_view names,
+                       std::string_view calls);
+void write_log_names(Writer& out, const std::vector<std::string_view>& names);
+
+/// `write_values` appends the call's values to `out`, which saves a copy of them.
+template <class WriteValues>
+void write_logged_call(Writer& out, const LoggedCall& call, WriteValues write_values) {
+  out.put<std::uint32_t>(call.phase);
+  out.put<std::int64_t>(call.step);
+  out.put<double>(call.time);
+  out.put<bool>(call.commit);
+  out.put<std::uint64_t>(0);
+  const std::size_t start = out.size();
+  write_values();
+  out.overwrite<std::uint64_t>(start - sizeof(std::uint64_t), out.size() - start);
+}
 
 /// Checks every value, so that `for_each_value` cannot fail.
 LogBatch decode_log_batch(Bytes encoded);

@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "proto/overloaded.h"
-#include "proto/text.h"
+#include "base/overloaded.h"
+#include "base/text.h"
 #include "proto/wire_limits.h"
 
 namespace gatherd::proto {

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "proto/text.h"
+#include "base/text.h"
 
 namespace gatherd::proto {
 

@@ -6,15 +6,10 @@
 #include <string_view>
 #include <type_traits>
 
-#include "gatherd/error.h"
+#include "base/malformed.h"
 #include "gatherd/shape.h"
 
 namespace gatherd::proto {
-
-/// Bytes that break the protocol.
-struct Malformed : InvalidData {
-  using InvalidData::InvalidData;
-};
 
 /// Takes the wire's primitives from the front of a buffer. Throws `Malformed`, never reads past
 /// the end, and needs no alignment.

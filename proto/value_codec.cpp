@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "proto/overloaded.h"
-#include "proto/storage.h"
-#include "proto/text.h"
+#include "base/overloaded.h"
+#include "base/storage.h"
+#include "base/text.h"
 #include "proto/wire_limits.h"
 
 namespace gatherd::proto {
@@ -132,9 +132,9 @@ void write(Out& out, const Value& value, std::size_t depth) {
   });
 }
 
-class Decoder {
+class ValueDecoder {
  public:
-  Decoder(const Bytes& encoded, Arrays arrays)
+  ValueDecoder(const Bytes& encoded, Arrays arrays)
       : encoded_(encoded), in_(encoded.view()), arrays_(arrays) {}
 
   Value whole() {
@@ -247,7 +247,9 @@ Bytes encode_value(const Value& value) {
   return std::move(out).finish();
 }
 
-Value decode_value(const Bytes& encoded, Arrays arrays) { return Decoder(encoded, arrays).whole(); }
+Value decode_value(const Bytes& encoded, Arrays arrays) {
+  return ValueDecoder(encoded, arrays).whole();
+}
 
 Bytes encode_metrics_info(const MetricsInfo& info) {
   Writer out;

@@ -39,6 +39,11 @@ class Writer {
     std::memcpy(extend(sizeof(T)), &value, sizeof(T));
   }
 
+  template <class T>
+  void overwrite(std::size_t offset, std::type_identity_t<T> value) {
+    std::memcpy(memory_.get() + offset, &value, sizeof(T));
+  }
+
   void count(std::size_t count) { put<std::uint32_t>(static_cast<std::uint32_t>(count)); }
 
   /// Seven bits in a byte, the lowest first. The top bit says that more follow.

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "client/cpp/accumulation.h"
-#include "client/cpp/request.h"
+#include "client/cpp/collectives/request.h"
+#include "client/cpp/values/accumulation.h"
 #include "gatherd/worker.h"
 
 namespace gatherd::detail {

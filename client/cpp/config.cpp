@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "base/json.h"
+#include "base/overloaded.h"
+#include "base/text.h"
 #include "core/name_index.h"
-#include "proto/json.h"
-#include "proto/overloaded.h"
-#include "proto/text.h"
 #include "proto/wire_limits.h"
 
 namespace gatherd::client {
@@ -54,7 +54,7 @@ std::vector<std::string> merge_config(Dict& config, const Dict& additions) {
       const std::size_t place = keys.intern(name);
       if (place == entries.size()) entries.emplace_back();
       entries[place].value = fit_for_json(value, 1);
-      entries[place].bytes = proto::to_json(Dict{{name, entries[place].value}}).size();
+      entries[place].bytes = to_json(Dict{{name, entries[place].value}}).size();
     }
   }
   std::vector<Entry*> smallest_first;

@@ -16,7 +16,7 @@ using namespace std::chrono_literals;
 
 struct Registry {
   std::mutex mutex;
-  std::vector<std::weak_ptr<net::Link>> links;
+  std::vector<std::weak_ptr<worker::Runtime>> runtimes;
   std::vector<proto::Welcome> own_chiefs;
 };
 
@@ -51,13 +51,13 @@ void at_exit(int status, void* /*argument*/) noexcept {
 
 }  // namespace
 
-void close_at_exit(const std::shared_ptr<net::Link>& link) {
+void close_at_exit(const std::shared_ptr<worker::Runtime>& runtime) {
   [[maybe_unused]] static const int registered = on_exit(at_exit, nullptr);
-  const auto own_chief = link->own_chief();
+  const auto own_chief = runtime->own_chief();
   Registry& all = registry();
   const std::lock_guard lock(all.mutex);
-  std::erase_if(all.links, [](const auto& known) { return known.expired(); });
-  all.links.push_back(link);
+  std::erase_if(all.runtimes, [](const auto& known) { return known.expired(); });
+  all.runtimes.push_back(runtime);
   if (!own_chief) return;
   std::erase_if(all.own_chiefs, [](const auto& chief) { return os::has_ended(chief.process); });
   all.own_chiefs.push_back(*own_chief);
@@ -65,10 +65,10 @@ void close_at_exit(const std::shared_ptr<net::Link>& link) {
 
 void close_all(const std::string& error) {
   std::unique_lock lock(registry().mutex);
-  const auto links = registry().links;
+  const auto runtimes = registry().runtimes;
   lock.unlock();
-  for (const auto& known : links) {
-    if (const auto link = known.lock()) link->close(error);
+  for (const auto& known : runtimes) {
+    if (const auto runtime = known.lock()) runtime->close(error);
   }
 }
 

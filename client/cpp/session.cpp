@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/text.h"
 #include "client/cpp/config.h"
 #include "client/cpp/process_exit.h"
 #include "core/wording.h"
 #include "os/process.h"
-#include "proto/text.h"
 #include "proto/value_codec.h"
 
 namespace gatherd::client {
@@ -17,11 +17,11 @@ namespace {
 
 using namespace std::chrono_literals;
 using os::now;
-using Receipt = Inbox::Receipt;
+using Receipt = LogBuffer::Receipt;
 
-net::Host with_source(net::Host host, std::shared_ptr<Inbox> inbox) {
-  host.log_source = std::move(inbox);
-  return host;
+worker::LanguageHooks with_source(worker::LanguageHooks hooks, std::shared_ptr<LogBuffer> buffer) {
+  hooks.log_source = std::move(buffer);
+  return hooks;
 }
 
 std::shared_ptr<const Members> all_of(std::int32_t world_size) {
@@ -32,32 +32,33 @@ std::shared_ptr<const Members> all_of(std::int32_t world_size) {
 
 }  // namespace
 
-std::shared_ptr<Session> Session::connect(const ConnectOptions& options, net::Host host) {
+std::shared_ptr<Session> Session::connect(const ConnectOptions& options,
+                                          worker::LanguageHooks hooks) {
   // A forked child must not touch what another thread may have been changing at the fork.
-  return {new Session(options, std::move(host)), [](Session* session) {
-            if (!session->link().in_forked_child()) delete session;
+  return {new Session(options, std::move(hooks)), [](Session* session) {
+            if (!session->runtime().in_forked_child()) delete session;
           }};
 }
 
-Session::Session(const ConnectOptions& options, net::Host host)
+Session::Session(const ConnectOptions& options, worker::LanguageHooks hooks)
     : strict_(options.strict),
       timeout_(options.timeout),
-      inbox_(std::make_shared<Inbox>(options.strict)),
-      link_(net::Link::open(options, with_source(std::move(host), inbox_))),
+      log_buffer_(std::make_shared<LogBuffer>(options.strict)),
+      runtime_(worker::Runtime::open(options, with_source(std::move(hooks), log_buffer_))),
       everyone_(all_of(world_size())) {
-  close_at_exit(link_);
+  close_at_exit(runtime_);
   if (!options.config.empty()) add_config(options.config);
 }
 
 bool Session::begin_log(std::int64_t step, const LogOptions& options) {
   proto::validate_step(step);
   proto::validate_name("the phase", options.phase);
-  if (!link_->in_forked_child() && !link_->closed()) return true;
-  if (strict_) link_->require_chief();
-  if (!link_->in_forked_child()) {
+  if (!runtime_->in_forked_child() && !runtime_->closed()) return true;
+  if (strict_) runtime_->require_chief();
+  if (!runtime_->in_forked_child()) {
     lose({.dropped_calls = 1}, "log was called after close");
   } else if (!warned_of_fork_.exchange(true)) {
-    link_->warn("log does nothing in a forked child; the worker belongs to the parent process");
+    runtime_->warn("log does nothing in a forked child; the worker belongs to the parent process");
   }
   return false;
 }
@@ -77,7 +78,7 @@ void Session::finish_log(Capture& capture, std::int64_t step, const LogOptions& 
     }
   }
   const core::CapturedCall head{step, os::wall_time(), now(), options.commit, options.phase, {}};
-  const Receipt receipt = inbox_->offer(head, capture.values(), site);
+  const Receipt receipt = log_buffer_->offer(head, capture.values(), site);
   if (receipt == Receipt::full && strict_) return wait_for_room(head, capture.values(), site);
   take_receipt(receipt, head);
 }
@@ -85,10 +86,10 @@ void Session::finish_log(Capture& capture, std::int64_t step, const LogOptions& 
 void Session::wait_for_room(const core::CapturedCall& head, CapturedValues& values, CallSite site) {
   const KeepWaiting keep_waiting = wait_at_most(timeout_, "room for log");
   Receipt receipt = Receipt::full;
-  for (; receipt == Receipt::full; receipt = inbox_->offer(head, values, site)) {
-    link_->require_chief();
+  for (; receipt == Receipt::full; receipt = log_buffer_->offer(head, values, site)) {
+    runtime_->require_chief();
     keep_waiting();
-    link_->hurry();
+    runtime_->hurry();
     std::this_thread::sleep_for(2ms);
   }
   take_receipt(receipt, head);
@@ -96,7 +97,7 @@ void Session::wait_for_room(const core::CapturedCall& head, CapturedValues& valu
 
 void Session::take_receipt(Receipt receipt, const core::CapturedCall& head) {
   if (receipt == Receipt::taken) return;
-  if (receipt == Receipt::taken_drain_now) return link_->hurry();
+  if (receipt == Receipt::taken_drain_now) return runtime_->hurry();
   std::string reason = "dropped a call of log: the GPU is far behind, and the buffer is full";
   if (receipt == Receipt::too_many_phases) {
     reason = fmt::format("dropped a call of log: a rank may use at most {} phases", limits::phases);
@@ -110,7 +111,7 @@ void Session::take_receipt(Receipt receipt, const core::CapturedCall& head) {
 
 void Session::lose(proto::Losses losses, const std::string& reason) {
   constexpr std::size_t most_reasons_told = 32;
-  const proto::Losses total = inbox_->note_loss(losses, reason);
+  const proto::Losses total = log_buffer_->note_loss(losses, reason);
   std::string warning;
   {
     const std::lock_guard lock(mutex_);
@@ -125,13 +126,13 @@ void Session::lose(proto::Losses losses, const std::string& reason) {
     }
     next_loss_summary_ = now() + 60s;
   }
-  link_->warn(warning);
+  runtime_->warn(warning);
 }
 
 Section Session::begin_section(std::string_view name, const TimerOptions& options, CallSite site) {
   Sections::validate(name);
-  if (link_->in_forked_child()) return {};
-  inbox_->begin_section(now(), name, site);
+  if (runtime_->in_forked_child()) return {};
+  log_buffer_->begin_section(now(), name, site);
   if (options.device == cpu) return {.start = now()};
   try {
     auto& queue = tensor::gpu::queue_for(options.device.index);
@@ -145,11 +146,11 @@ Section Session::begin_section(std::string_view name, const TimerOptions& option
 void Session::skip_timer(std::string_view name, std::string_view reason) {
   const std::string text = fmt::format("timer {}: {}", quote(name), reason);
   if (strict_) throw InvalidData(text, {rank()});
-  if (!link_->in_forked_child()) lose({.skipped_values = 1}, "skipped " + text);
+  if (!runtime_->in_forked_child()) lose({.skipped_values = 1}, "skipped " + text);
 }
 
 void Session::end_section(std::string_view name, Section section) noexcept try {
-  if (link_->in_forked_child()) return;
+  if (runtime_->in_forked_child()) return;
   try {
     if (const auto& call = section.on_device)
       tensor::gpu::queue_for(call->device()).submit(call, {});
@@ -157,7 +158,7 @@ void Session::end_section(std::string_view name, Section section) noexcept try {
     section = {};
     skip_timer(name, error.what());
   }
-  if (inbox_->end_section(now(), name, std::move(section))) return;
+  if (log_buffer_->end_section(now(), name, std::move(section))) return;
   lose({.skipped_values = 1},
        fmt::format("skipped a timer: at most {} names may be timed between two calls of log",
                    limits::timers));
@@ -166,13 +167,13 @@ void Session::end_section(std::string_view name, Section section) noexcept try {
 }
 
 void Session::add_config(const Dict& additions) {
-  if (link_->in_forked_child() || link_->closed()) {
-    if (strict_) link_->require_usable();
-    return link_->warn("add_config does nothing after close, or in a forked child");
+  if (runtime_->in_forked_child() || runtime_->closed()) {
+    if (strict_) runtime_->require_usable();
+    return runtime_->warn("add_config does nothing after close, or in a forked child");
   }
   const std::lock_guard lock(config_mutex_);
   const std::vector<std::string> left_out = merge_config(config_, additions);
-  link_->set_config(config_);
+  runtime_->set_config(config_);
   if (left_out.empty()) return;
   const std::string text =
       fmt::format("the config may have at most {}, so {} left out, first {}",
@@ -180,11 +181,11 @@ void Session::add_config(const Dict& additions) {
                   core::counted(left_out.size(), "key") + (left_out.size() == 1 ? " is" : " are"),
                   quote(left_out.front()));
   if (strict_) throw TooLarge(text, {rank()});
-  link_->warn(text);
+  runtime_->warn(text);
 }
 
 std::optional<Value> Session::latest(std::string_view phase) {
-  const Bytes row = link_->latest(phase);
+  const Bytes row = runtime_->latest(phase);
   if (row.empty()) return std::nullopt;
   return proto::decode_value(row);
 }
@@ -206,17 +207,17 @@ std::shared_ptr<const Members> Session::group(Ranks ranks, const std::string& na
 }
 
 std::shared_ptr<const Members> Session::local_group(std::optional<Seconds> timeout, CallSite site) {
-  link_->require_usable();
+  runtime_->require_usable();
   if (const std::lock_guard lock(mutex_); local_group_) return local_group_;
-  // A gather of this rank alone, which the chief answers once it knows every rank's host.
+  // A gather of this rank alone, which the chief answers once it knows every rank's hooks.
   const proto::GroupSpec alone{"local_group", {rank()}};
   const auto round =
-      link_->start({.id = {.group = alone.id()},
-                    .group = alone,
-                    .call = {.kind = proto::CallKind::local_group},
-                    .timeout = net::checked_timeout("timeout", timeout.value_or(timeout_)),
-                    .site = site_text(site)});
-  const Value neighbours = proto::decode_value(link_->wait(*round));
+      runtime_->start({.id = {.group = alone.id()},
+                       .group = alone,
+                       .call = {.kind = proto::CallKind::local_group},
+                       .timeout = worker::checked_timeout("timeout", timeout.value_or(timeout_)),
+                       .site = site_text(site)});
+  const Value neighbours = proto::decode_value(runtime_->wait(*round));
   Ranks ranks;
   for (const Value& neighbour : neighbours.as<List>()) {
     ranks.push_back(static_cast<Rank>(neighbour.as<std::int64_t>()));
@@ -235,7 +236,7 @@ void Session::claim(const Members& group) {
 }
 
 void Session::release(proto::GroupId group) {
-  if (link_->in_forked_child()) return;
+  if (runtime_->in_forked_child()) return;
   const std::lock_guard lock(mutex_);
   std::erase(claimed_, group);
 }
@@ -256,7 +257,7 @@ Bytes Session::with_timed_rates(std::string_view values, proto::GroupId group,
 KeepWaiting Session::wait_at_most(Seconds timeout, const char* awaited) const {
   const core::Duration limit = core::to_duration(timeout);
   return [this, limit, awaited, deadline = now() + limit] {
-    link_->check_interrupt();
+    runtime_->check_interrupt();
     if (now() < deadline) return;
     throw Timeout(
         fmt::format("rank {} waited {} for {}", rank(), core::duration_text(limit), awaited),

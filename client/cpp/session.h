@@ -4,9 +4,10 @@
 #include <mutex>
 #include <set>
 
-#include "client/cpp/inbox.h"
+#include "client/cpp/logging/log_buffer.h"
 #include "gatherd/timer.h"
 #include "gatherd/value.h"
+#include "worker/runtime.h"
 
 namespace gatherd::client {
 
@@ -20,19 +21,20 @@ struct Members {
 /// What stands behind a `Worker` in either language. Thread-safe.
 class Session {
  public:
-  static std::shared_ptr<Session> connect(const ConnectOptions& options, net::Host host);
+  static std::shared_ptr<Session> connect(const ConnectOptions& options,
+                                          worker::LanguageHooks hooks);
 
-  Session(const ConnectOptions& options, net::Host host);
+  Session(const ConnectOptions& options, worker::LanguageHooks hooks);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session() = default;
 
-  [[nodiscard]] net::Link& link() const { return *link_; }
-  [[nodiscard]] Rank rank() const { return link_->placement().rank; }
-  [[nodiscard]] std::int32_t world_size() const { return link_->placement().world_size; }
+  [[nodiscard]] worker::Runtime& runtime() const { return *runtime_; }
+  [[nodiscard]] Rank rank() const { return runtime_->placement().rank; }
+  [[nodiscard]] std::int32_t world_size() const { return runtime_->placement().world_size; }
   [[nodiscard]] bool strict() const { return strict_; }
   [[nodiscard]] Seconds timeout() const { return timeout_; }
-  Inbox& inbox() { return *inbox_; }
+  LogBuffer& log_buffer() { return *log_buffer_; }
 
   /// Throws for arguments that no call could have. False if the values are not even to be read,
   /// as this worker is closed or the parent process's.
@@ -69,12 +71,12 @@ class Session {
  private:
   void lose(proto::Losses losses, const std::string& reason);
   void wait_for_room(const core::CapturedCall& head, CapturedValues& values, CallSite site);
-  void take_receipt(Inbox::Receipt receipt, const core::CapturedCall& head);
+  void take_receipt(LogBuffer::Receipt receipt, const core::CapturedCall& head);
 
   const bool strict_;
   const Seconds timeout_;
-  const std::shared_ptr<Inbox> inbox_;
-  const std::shared_ptr<net::Link> link_;
+  const std::shared_ptr<LogBuffer> log_buffer_;
+  const std::shared_ptr<worker::Runtime> runtime_;
   const std::shared_ptr<const Members> everyone_;
   std::atomic<bool> warned_of_fork_ = false;
 

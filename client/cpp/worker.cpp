@@ -1,7 +1,7 @@
 #include "gatherd/worker.h"
 
 #include "client/cpp/access.h"
-#include "client/cpp/collectives.h"
+#include "client/cpp/collectives/operations.h"
 
 namespace gatherd {
 
@@ -25,9 +25,9 @@ Worker::~Worker() {
   if (!session_) return;
   const bool unwinding = std::uncaught_exceptions() > exceptions_at_start_;
   try {
-    session_->link().close(unwinding ? "a C++ exception destroyed its worker" : "");
+    session_->runtime().close(unwinding ? "a C++ exception destroyed its worker" : "");
   } catch (const std::exception& error) {
-    session_->link().warn(error.what());
+    session_->runtime().warn(error.what());
   }
 }
 
@@ -38,9 +38,9 @@ const std::shared_ptr<client::Session>& Worker::session() const {
 
 Rank Worker::rank() const { return session()->rank(); }
 std::int32_t Worker::world_size() const { return session()->world_size(); }
-const std::string& Worker::dir() const { return session()->link().dir(); }
-bool Worker::flush() { return session()->link().flush(); }
-void Worker::close(const std::string& error) { session()->link().close(error); }
+const std::string& Worker::dir() const { return session()->runtime().dir(); }
+bool Worker::flush() { return session()->runtime().flush(); }
+void Worker::close(const std::string& error) { session()->runtime().close(error); }
 
 void Worker::log(MetricsView metrics, std::int64_t step, const LogOptions& options, CallSite site) {
   if (!session()->begin_log(step, options)) return;
@@ -108,7 +108,7 @@ Array to_array(const TensorView& view) {
 const Value& detail::wait_for(client::PendingRound& round) {
   const Value& result = round.wait();
   if (const std::string warning = round.take_warning(); !warning.empty()) {
-    round.session().link().warn(warning);
+    round.session().runtime().warn(warning);
   }
   return result;
 }

@@ -13,7 +13,7 @@ nanobind_add_module(_native NOMINSIZE NB_STATIC NB_SUPPRESS_WARNINGS
   native/python.cpp native/stacks.cpp  native/tensor_reader.cpp)
 gatherd_configure(_native)
 target_compile_definitions(_native PRIVATE GATHERD_VERSION="${gatherd_VERSION}")
-target_link_libraries(_native PRIVATE gatherd::client gatherd_record)
+target_link_libraries(_native PRIVATE gatherd::client)
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
 
 if(SKBUILD)

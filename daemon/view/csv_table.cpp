@@ -2,12 +2,13 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
 #include <set>
 
-#include "proto/json.h"
-#include "proto/text.h"
+#include "base/json.h"
+#include "base/text.h"
 #include "proto/wire_limits.h"
-#include "record/row_reader.h"
+#include "record/curves.h"
 
 namespace gatherd::cli {
 namespace {
@@ -32,9 +33,11 @@ std::string quoted_cell(std::string_view text) {
 
 std::string cell_of(const Value& value) {
   if (value.is<None>()) return {};
-  const auto* text = value.get_if<std::string>();
-  if (text != nullptr) return record::scalar_of(value) ? *text : quoted_cell(inert(*text));
-  return quoted_cell(proto::to_json(value));
+  if (value.is<double>() && !std::isfinite(value.as<double>()))
+    return std::string(nonfinite_name(value.as<double>()));
+  if (const auto* text = value.get_if<std::string>())
+    return nonfinite_named(value) ? *text : quoted_cell(inert(*text));
+  return quoted_cell(to_json(value));
 }
 
 }  // namespace
@@ -61,13 +64,12 @@ std::string CsvTable::header() const {
   return line + "\n";
 }
 
-std::string CsvTable::line_of(const Dict& row) {
-  std::string line =
-      fmt::format("{},{},{},{}", cell_of(row.at("time")), cell_of(row.at("attempt")),
-                  quoted_cell(inert(row.at("phase").as<std::string>())), cell_of(row.at("step")));
+std::string CsvTable::line_of(const Row& row) {
+  std::string line = fmt::format("{},{},{},{}", cell_of(row.time), cell_of(row.attempt),
+                                 quoted_cell(inert(row.phase)), cell_of(row.step));
   if (has_groups_) line += "," + quoted_cell(inert(record::group_label(row)));
   std::vector<const Value*> values(keys_.size());
-  for (const Dict* field : {&record::texts_of(row), &row.at("metrics").as<Dict>()}) {
+  for (const Dict* field : {&row.text, &row.metrics}) {
     for (const auto& [key, value] : *field) values.at(keys_.intern(key.as<std::string>())) = &value;
   }
   for (const Value* value : values)

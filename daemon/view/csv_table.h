@@ -3,7 +3,7 @@
 #include <string>
 
 #include "core/name_index.h"
-#include "gatherd/value.h"
+#include "gatherd/row.h"
 
 namespace gatherd::cli {
 
@@ -15,7 +15,7 @@ class CsvTable {
   void add_group_column() { has_groups_ = true; }
 
   [[nodiscard]] std::string header() const;
-  std::string line_of(const Dict& row);
+  std::string line_of(const Row& row);
 
  private:
   core::NameIndex keys_;

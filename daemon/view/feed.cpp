@@ -3,9 +3,9 @@
 #include <cstdlib>
 #include <ctime>
 
+#include "base/row_format.h"
+#include "base/text.h"
 #include "daemon/view/terminal.h"
-#include "proto/text.h"
-#include "record/row_reader.h"
 
 namespace gatherd::cli {
 namespace {
@@ -69,9 +69,9 @@ void Feed::fill(Source& source) {
       if (line.empty()) continue;
       if (source.query.of_log) {
         add_log_line(line);
-      } else if (auto row = record::parse_row(line)) {
-        const double time = row->at("time").number();
-        source.items.push_back({time, std::move(*row)});
+      } else if (auto row = parse_row(line)) {
+        const double time = row->time;
+        source.items.push_back({time, std::move(row)});
       }
     }
   }

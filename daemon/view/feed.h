@@ -3,14 +3,15 @@
 #include <deque>
 
 #include "daemon/view/viewed_run.h"
+#include "gatherd/row.h"
 
 namespace gatherd::cli {
 
 /// A row, or an entry of the chief's log.
 struct FeedItem {
   double time = 0;
-  /// None for an entry.
-  Value row{};
+  /// Empty for an entry.
+  std::optional<Row> row{};
   std::string level{};
   /// May have several lines.
   std::string message{};

@@ -5,9 +5,9 @@
 #include <cmath>
 #include <ctime>
 
-#include "proto/json.h"
-#include "proto/text.h"
-#include "record/row_reader.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "record/curves.h"
 
 namespace gatherd::cli {
 namespace {
@@ -22,33 +22,34 @@ std::string clock_of(double time) {
 }
 
 /// What sets a row apart, such as "(late)", each after two spaces.
-std::string remarks_on(const Value& row) {
-  const proto::JsonFields fields(row);
+std::string remarks_on(const Row& row) {
   std::string text;
-  if (fields.integer("attempt") > 0)
-    text += fmt::format("  (attempt {})", fields.integer("attempt"));
-  if (fields.has("late")) text += "  (late)";
-  if (fields.has("group"))
-    text += fmt::format("  (group: {})", printable(record::group_label(row.as<Dict>())));
-  for (const char* note : {"missing", "differs", "nonfinite", "errors"}) {
-    if (fields.has(note)) text += fmt::format("  ({}: {})", note, brief(row.at(note)));
+  if (row.attempt > 0) text += fmt::format("  (attempt {})", row.attempt);
+  if (row.late) text += "  (late)";
+  if (row.group) text += fmt::format("  (group: {})", printable(record::group_label(row)));
+  if (!row.missing.empty())
+    text += fmt::format("  (missing: {})", brief(List(row.missing.begin(), row.missing.end())));
+  for (const auto& [name, note] : {std::pair("differs", &row.differs),
+                                   {"nonfinite", &row.nonfinite},
+                                   {"errors", &row.errors}}) {
+    if (!note->empty()) text += fmt::format("  ({}: {})", name, brief(*note));
   }
   return text;
 }
 
-std::string plain_row(const Value& row) {
-  std::string text = fmt::format("{} step {}", brief(row.at("phase")), brief(row.at("step")));
-  for (const auto& [key, value] : row.at("metrics").as<Dict>())
+std::string plain_row(const Row& row) {
+  std::string text = fmt::format("{} step {}", brief(row.phase), brief(row.step));
+  for (const auto& [key, value] : row.metrics)
     text += fmt::format("  {}={}", brief(key), brief(value));
-  for (const auto& [key, value] : record::texts_of(row.as<Dict>()))
-    text += fmt::format("  {}={}", brief(key), proto::to_json(value));
+  for (const auto& [key, value] : row.text)
+    text += fmt::format("  {}={}", brief(key), to_json(value));
   return text + remarks_on(row);
 }
 
 /// A line for each, as far as it fits.
-std::string text_lines(const Value& row, const Terminal& terminal) {
+std::string text_lines(const Row& row, const Terminal& terminal) {
   std::string lines;
-  for (const auto& [key, value] : record::texts_of(row.as<Dict>())) {
+  for (const auto& [key, value] : row.text) {
     lines += cut_to(fmt::format("{:{}}{}: {}", "", clock_width, brief(key), brief(value)),
                     terminal.columns) +
              "\n";
@@ -73,10 +74,13 @@ std::string entry_text(const FeedItem& item, const Terminal& terminal) {
 }  // namespace
 
 std::string brief(const Value& value, int digits) {
-  if (const auto* real = value.get_if<double>()) return fmt::format("{:.{}g}", *real, digits);
+  if (const auto* real = value.get_if<double>()) {
+    const std::string_view name = nonfinite_name(*real);
+    return name.empty() ? fmt::format("{:.{}g}", *real, digits) : std::string(name);
+  }
   if (const auto* text = value.get_if<std::string>()) return printable(*text);
   const auto* list = value.get_if<List>();
-  if (list == nullptr) return proto::to_json(value);
+  if (list == nullptr) return to_json(value);
   std::string text;
   for (const Value& item : *list) text += (text.empty() ? "" : ",") + brief(item, digits);
   return "[" + clip(text, 120) + "]";
@@ -89,16 +93,16 @@ std::size_t FeedText::column_width(const std::string& name, std::size_t needed) 
   return width = std::max(width, needed);
 }
 
-std::string FeedText::aligned_row(const Value& row, const Terminal& terminal) {
+std::string FeedText::aligned_row(const Row& row, const Terminal& terminal) {
   constexpr std::size_t room_for_count = 5;
-  const std::string phase = cut_to(brief(row.at("phase")), 12);
-  const std::string step = brief(row.at("step"));
+  const std::string phase = cut_to(brief(row.phase), 12);
+  const std::string step = brief(row.step);
   const std::string head =
       padded(phase, column_width("phase", std::max<std::size_t>(width_of(phase), 5))) + " " +
       right_aligned(step, column_width("step", std::max<std::size_t>(step.size(), 4)));
   std::string text = terminal.paint(Colour::bold, head);
   std::size_t used = clock_width + width_of(head);
-  const auto& metrics = row.at("metrics").as<Dict>();
+  const auto& metrics = row.metrics;
   std::size_t left = metrics.size();
   for (const auto& [key, value] : metrics) {
     const std::string name = cut_to(brief(key), 24);
@@ -124,11 +128,11 @@ std::string FeedText::aligned_row(const Value& row, const Terminal& terminal) {
 }
 
 std::string FeedText::line_of(const FeedItem& item, const Terminal& terminal) {
-  if (item.row.is<None>()) return entry_text(item, terminal);
+  if (!item.row) return entry_text(item, terminal);
   return terminal.paint(Colour::faint, clock_of(item.time)) +
          (terminal.is_interactive
-              ? aligned_row(item.row, terminal) + "\n" + text_lines(item.row, terminal)
-              : plain_row(item.row) + "\n");
+              ? aligned_row(*item.row, terminal) + "\n" + text_lines(*item.row, terminal)
+              : plain_row(*item.row) + "\n");
 }
 
 }  // namespace gatherd::cli

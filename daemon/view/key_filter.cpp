@@ -4,7 +4,8 @@
 
 #include <algorithm>
 
-#include "proto/text.h"
+#include "base/row_format.h"
+#include "base/text.h"
 
 namespace gatherd::cli {
 
@@ -18,23 +19,17 @@ bool KeyFilter::passes(const std::string& key) const {
          });
 }
 
-bool KeyFilter::narrow(Value& row) const {
+bool KeyFilter::narrow(Row& row) const {
   if (globs.empty()) return true;
-  Dict narrowed;
   bool has_key = false;
-  for (const auto& [field, content] : row.as<Dict>()) {
-    if (field == "group" || !content.is<Dict>()) {
-      narrowed.append(field, content);
-      continue;
-    }
+  for (const auto& [name, field] : keyed_fields) {
     Dict kept;
-    for (const auto& [key, value] : content.as<Dict>()) {
+    for (const auto& [key, value] : row.*field) {
       if (passes(key.as<std::string>())) kept.append(key, value);
     }
     has_key = has_key || !kept.empty();
-    if (field == "metrics" || !kept.empty()) narrowed.append(field, std::move(kept));
+    row.*field = std::move(kept);
   }
-  row = std::move(narrowed);
   return has_key;
 }
 

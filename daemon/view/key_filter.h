@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "gatherd/value.h"
+#include "gatherd/row.h"
 
 namespace gatherd::cli {
 
@@ -17,7 +17,7 @@ struct KeyFilter {
 
   [[nodiscard]] bool passes(const std::string& key) const;
   /// False if no key of the row is left.
-  bool narrow(Value& row) const;
+  bool narrow(Row& row) const;
 };
 
 }  // namespace gatherd::cli

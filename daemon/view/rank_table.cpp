@@ -7,10 +7,10 @@
 #include <map>
 #include <set>
 
+#include "base/json.h"
+#include "base/text.h"
 #include "core/rarest_first.h"
 #include "core/wording.h"
-#include "proto/json.h"
-#include "proto/text.h"
 
 namespace gatherd::cli {
 namespace {
@@ -35,7 +35,7 @@ using Alike = std::vector<const RankFacts*>;
 using Cells = std::array<std::string, 8>;
 
 RankFacts facts_of(const Value& object) {
-  const proto::JsonFields fields(object);
+  const JsonFields fields(object);
   std::int64_t step = -1;
   for (const auto& [phase, last] : fields.dict("last_steps"))
     step = std::max(step, last.as<std::int64_t>());

@@ -5,8 +5,8 @@
 #include <array>
 #include <cmath>
 
-#include "proto/text.h"
-#include "record/row_reader.h"
+#include "base/text.h"
+#include "record/curves.h"
 
 namespace gatherd::cli {
 namespace {
@@ -31,11 +31,11 @@ std::string sparkline_of(const std::vector<double>& values) {
 
 }  // namespace
 
-void Sparklines::add(const Dict& row) {
+void Sparklines::add(const Row& row) {
   constexpr std::size_t most_curves = 500;
-  if (row.find("late") != nullptr) return;
+  if (row.late) return;
   const std::string prefix = record::series_prefix(row);
-  for (const auto& [key, metric] : row.at("metrics").as<Dict>()) {
+  for (const auto& [key, metric] : row.metrics) {
     const auto value = record::scalar_of(metric);
     const std::string name = prefix + key.as<std::string>();
     if (!value || (curves_.size() == most_curves && !places_.contains(name))) continue;

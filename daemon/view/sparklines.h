@@ -4,6 +4,7 @@
 
 #include "core/name_index.h"
 #include "daemon/view/terminal.h"
+#include "gatherd/row.h"
 #include "gatherd/value.h"
 
 namespace gatherd::cli {
@@ -13,7 +14,7 @@ class Sparklines {
  public:
   static constexpr std::size_t points = 120;
 
-  void add(const Dict& row);
+  void add(const Row& row);
   /// A line per metric, or as many of them as fit in `most_lines`.
   [[nodiscard]] std::string text(const Terminal& terminal, std::size_t most_lines) const;
 

@@ -2,10 +2,10 @@
 
 #include <fmt/format.h>
 
+#include "base/json.h"
+#include "base/text.h"
 #include "core/wording.h"
 #include "daemon/view/rank_table.h"
-#include "proto/json.h"
-#include "proto/text.h"
 
 namespace gatherd::cli {
 namespace {
@@ -20,7 +20,7 @@ std::string indented(std::string_view text, std::size_t indent, const Terminal& 
   return out;
 }
 
-std::string diagnosis_text(const proto::JsonFields& status, const Terminal& terminal) {
+std::string diagnosis_text(const JsonFields& status, const Terminal& terminal) {
   const bool healthy = status.flag("healthy");
   const std::string verdict = healthy ? "healthy:" : "unhealthy:";
   std::string findings = verdict + " ";
@@ -31,7 +31,7 @@ std::string diagnosis_text(const proto::JsonFields& status, const Terminal& term
 }
 
 std::string run_text(const Value& status) {
-  const proto::JsonFields fields(status);
+  const JsonFields fields(status);
   std::string text = printable(fields.text("dir"));
   if (fields.has("attempt")) {
     text += fmt::format("{}attempt {}, {}, {}", text.empty() ? "" : ": ", fields.integer("attempt"),
@@ -39,7 +39,7 @@ std::string run_text(const Value& status) {
                         printable(fields.text("outcome")));
   }
   if (fields.has("chief")) {
-    const proto::JsonFields chief(status.at("chief"));
+    const JsonFields chief(status.at("chief"));
     text +=
         fmt::format("; chief on {}, pid {}", printable(chief.text("host")), chief.integer("pid"));
   }
@@ -51,7 +51,7 @@ std::string run_text(const Value& status) {
 std::string stacks_text(const List& stacks, const Terminal& terminal) {
   std::string text;
   for (const Value& answer : stacks) {
-    const proto::JsonFields fields(answer);
+    const JsonFields fields(answer);
     Ranks ranks;
     for (const Value& rank : fields.list("ranks"))
       ranks.push_back(static_cast<Rank>(rank.as<std::int64_t>()));
@@ -67,7 +67,7 @@ std::string stacks_text(const List& stacks, const Terminal& terminal) {
 }  // namespace
 
 std::string status_text(const Value& status, const Terminal& terminal) {
-  const proto::JsonFields fields(status);
+  const JsonFields fields(status);
   return diagnosis_text(fields, terminal) + "\n" +
          terminal.paint(Colour::faint, terminal.wrap(run_text(status), 2)) + "\n" +
          rank_table(fields.list("ranks"), terminal) + stacks_text(fields.list("stacks"), terminal);

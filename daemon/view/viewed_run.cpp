@@ -4,12 +4,12 @@
 
 #include <filesystem>
 
+#include "base/text.h"
 #include "daemon/commands.h"
-#include "net/default_directory.h"
+#include "launch/default_directory.h"
 #include "os/chief_lock.h"
 #include "os/process.h"
-#include "proto/text.h"
-#include "record/recorded_status.h"
+#include "record/reading/recorded_status.h"
 #include "record/run_file.h"
 
 namespace gatherd::cli {
@@ -21,7 +21,7 @@ std::optional<std::string> chosen_directory(const std::string& dir) {
   if (auto named = os::variable("GATHERD_DIR")) return named;
   std::optional<std::pair<std::filesystem::file_time_type, std::string>> newest;
   std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator(net::runs_root, error)) {
+  for (const auto& entry : std::filesystem::directory_iterator(launch::runs_root, error)) {
     const std::pair run(std::filesystem::last_write_time(record::rows_path(entry.path()), error),
                         entry.path().string());
     if (!error && (!newest || run > *newest)) newest = run;
@@ -31,19 +31,19 @@ std::optional<std::string> chosen_directory(const std::string& dir) {
 
 std::string required_directory(const std::string& dir) {
   if (auto chosen = chosen_directory(dir)) return *chosen;
-  throw Error(fmt::format("there is no run in {}/; name its directory", net::runs_root));
+  throw Error(fmt::format("there is no run in {}/; name its directory", launch::runs_root));
 }
 
 ViewedRun::ViewedRun(const RunChoice& choice, bool follow) {
   std::string address = choice.address;
   if (address.empty() && choice.dir.empty()) address = os::variable("GATHERD_ADDRESS").value_or("");
   if (!address.empty()) {
-    viewer_ = net::Viewer::at_address(address);
+    viewer_ = launch::Viewer::at_address(address);
     for (bool told = false; follow;) {
       try {
         viewer_.ask(proto::StatusQuery{}, 2s);
         return;
-      } catch (const net::NoAnswer& error) {
+      } catch (const launch::NoAnswer& error) {
         if (!std::exchange(told, true))
           report("note", fmt::format("{}; still waiting", error.what()));
       }
@@ -54,7 +54,7 @@ ViewedRun::ViewedRun(const RunChoice& choice, bool follow) {
   dir_ = required_directory(choice.dir);
   record::require_run(dir_);
   end_.emplace(dir_);
-  viewer_ = net::Viewer::of_directory(dir_);
+  viewer_ = launch::Viewer::of_directory(dir_);
 }
 
 void ViewedRun::wait_for_beginning(const RunChoice& choice) {
@@ -63,7 +63,7 @@ void ViewedRun::wait_for_beginning(const RunChoice& choice) {
     if (dir && os::open_if_present(record::rows_path(*dir))) return;
     if (!std::exchange(told, true))
       report("note", fmt::format("waiting for a run to begin in \"{}\"",
-                                 printable(dir.value_or(net::runs_root))));
+                                 printable(dir.value_or(launch::runs_root))));
   }
 }
 

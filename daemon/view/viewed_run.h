@@ -3,9 +3,9 @@
 #include <optional>
 #include <string>
 
-#include "net/viewer.h"
-#include "record/excerpt.h"
-#include "record/run_end.h"
+#include "launch/viewer.h"
+#include "record/reading/excerpt.h"
+#include "record/reading/run_end.h"
 
 namespace gatherd::cli {
 
@@ -38,7 +38,7 @@ class ViewedRun {
   /// Empty for a remote run.
   std::string dir_;
   std::optional<record::RunEnd> end_;
-  net::Viewer viewer_;
+  launch::Viewer viewer_;
   bool remote_has_ended_ = false;
 };
 

@@ -1,7 +1,13 @@
+# The SDK has this, for `BroadcastServer`.
+gatherd_library(gatherd_server broadcast_server.cpp server.cpp)
+gatherd_public_headers(gatherd_server)
+target_link_libraries(gatherd_server PUBLIC gatherd_launch)
+
 gatherd_library(gatherd_chief
-  chief.cpp chief_log.cpp excerpt_service.cpp options.cpp row_echo.cpp settings_table.cpp)
+  chief.cpp chief_log.cpp excerpt_service.cpp main_loop.cpp options.cpp row_echo.cpp
+  settings_table.cpp)
 target_compile_definitions(gatherd_chief PUBLIC GATHERD_VERSION="${gatherd_VERSION}")
-target_link_libraries(gatherd_chief PUBLIC gatherd_net gatherd_record PRIVATE spdlog::spdlog)
+target_link_libraries(gatherd_chief PUBLIC gatherd_server gatherd_record_writer PRIVATE spdlog::spdlog)
 
 if(GATHERD_prometheus_pull_LIBRARY AND GATHERD_prometheus_core_LIBRARY AND GATHERD_prometheus_INCLUDE_DIR)
   target_sources(gatherd_chief PRIVATE prometheus/exporter.cpp prometheus/series.cpp)

@@ -5,8 +5,8 @@
 #include <spdlog/sinks/rotating_file_sink.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 
+#include "base/text.h"
 #include "os/process.h"
-#include "proto/text.h"
 #include "record/paths.h"
 
 namespace gatherd::chief {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "core/chief/effects.h"
+#include "core/chief/shared/effects.h"
 
 namespace gatherd::chief {
 

@@ -2,7 +2,7 @@
 
 #include "os/process.h"
 #include "proto/value_codec.h"
-#include "record/excerpt.h"
+#include "record/reading/excerpt.h"
 
 namespace gatherd::chief {
 

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <thread>
 
-#include "core/chief/effects.h"
+#include "core/chief/shared/effects.h"
 #include "os/file.h"
 
 namespace gatherd::chief {

@@ -8,11 +8,11 @@
 #include <numeric>
 #include <set>
 
-#include "net/secret.h"
+#include "base/json.h"
+#include "base/text.h"
 #include "os/file.h"
 #include "os/process.h"
-#include "proto/json.h"
-#include "proto/text.h"
+#include "transport/secret.h"
 
 namespace gatherd::chief {
 namespace {
@@ -58,8 +58,8 @@ void apply_file(const std::string& path, Options& options) {
   if (!text) throw InvalidArgument(fmt::format("there is no config file \"{}\"", printable(path)));
   Value content;
   try {
-    content = proto::parse_json(*text, {.max_depth = 8, .allow_comments = true});
-  } catch (const proto::Malformed& error) {
+    content = parse_json(*text, {.max_depth = 8, .allow_comments = true});
+  } catch (const Malformed& error) {
     throw InvalidArgument(fmt::format("{}: {}", where, error.what()));
   }
   if (!content.is<Dict>()) throw InvalidArgument(where + ": the settings must be a JSON object");
@@ -107,7 +107,8 @@ Options load_options(const Flags& flags) {
       apply(setting, value_from(*text, setting.type), setting.variable(), options);
     }
   }
-  if (const auto token = os::variable("GATHERD_TOKEN")) options.token = net::checked_token(*token);
+  if (const auto token = os::variable("GATHERD_TOKEN"))
+    options.token = transport::checked_token(*token);
   return options;
 }
 

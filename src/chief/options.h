@@ -6,18 +6,19 @@
 #include <string>
 #include <string_view>
 
-#include "core/chief/effects.h"
-#include "net/address.h"
+#include "core/chief/shared/effects.h"
+#include "core/chief/shared/settings.h"
+#include "transport/address.h"
 
 namespace gatherd::chief {
 
 struct Options {
   std::string dir{};
-  std::optional<net::Address> bind{};
+  std::optional<transport::Address> bind{};
   bool insecure = false;
   bool tensorboard = true;
   bool rows_to_stdout = false;
-  std::optional<net::Address> prometheus{};
+  std::optional<transport::Address> prometheus{};
   core::Severity log_level = core::Severity::info;
   core::ChiefSettings settings{};
   std::string token{};

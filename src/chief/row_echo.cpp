@@ -7,7 +7,7 @@
 
 #include "os/file.h"
 #include "os/process.h"
-#include "record/excerpt.h"
+#include "record/reading/excerpt.h"
 
 namespace gatherd::chief {
 

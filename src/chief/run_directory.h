@@ -6,13 +6,13 @@
 #include "chief/excerpt_service.h"
 #include "chief/options.h"
 #include "chief/prometheus/exporter.h"
-#include "net/server.h"
-#include "record/record_writer.h"
+#include "chief/recorder.h"
+#include "record/writing/record_writer.h"
 
 namespace gatherd::chief {
 
 /// Connects a server to the threads that write and read its run directory.
-class RunDirectory final : public net::Recorder {
+class RunDirectory final : public Recorder {
  public:
   /// `exporter` may be null, and must outlive this.
   RunDirectory(const std::string& dir, const Options& options, bool log_to_terminal,
@@ -21,7 +21,7 @@ class RunDirectory final : public net::Recorder {
         writer_(dir, {.tensorboard = options.tensorboard,
                       .complain = [this](const std::string& text) { complain(text); },
                       .on_row =
-                          [exporter](const Dict& row) {
+                          [exporter](const Row& row) {
                             if (exporter != nullptr) exporter->publish(row);
                           }}),
         excerpts_(dir, writer_.doorbell()) {}

@@ -42,9 +42,9 @@ bool set_world_size(const Value& value, Options& options) {
   return true;
 }
 
-bool set_address(const Value& value, std::optional<net::Address>& setting) {
+bool set_address(const Value& value, std::optional<transport::Address>& setting) {
   try {
-    setting = net::Address::parse(value.as<std::string>());
+    setting = transport::Address::parse(value.as<std::string>());
     return true;
   } catch (const InvalidArgument&) {
     return false;
@@ -124,7 +124,7 @@ constexpr std::array<Setting, 14> settings = {{
     {"prometheus", Type::text, "HOST:PORT", "Serve /metrics here, to anyone who asks", "HOST:PORT",
      [](const Value& value, Options& options) {
        return set_address(value, options.prometheus) &&
-              options.prometheus.value_or(net::Address{}).is_tcp;
+              options.prometheus.value_or(transport::Address{}).is_tcp;
      }},
     {"log_level", Type::text, "LEVEL", "What the terminal shows: info (default), warning, error",
      R"("info", "warning" or "error")", set_log_level},

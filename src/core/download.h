@@ -3,10 +3,10 @@
 #include <cstdint>
 #include <optional>
 
+#include "base/storage.h"
 #include "core/clock.h"
 #include "proto/messages.h"
 #include "proto/parts.h"
-#include "proto/storage.h"
 
 namespace gatherd::core {
 

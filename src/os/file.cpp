@@ -11,9 +11,9 @@
 #include <cerrno>
 #include <filesystem>
 
+#include "base/text.h"
 #include "gatherd/error.h"
 #include "os/process.h"
-#include "proto/text.h"
 
 namespace gatherd::os {
 namespace {
@@ -22,6 +22,18 @@ struct stat examine(const Descriptor& file) {
   struct stat status{};
   if (fstat(file.get(), &status) != 0) throw_failure("examine a file", "");
   return status;
+}
+
+void write_and_rename(const std::string& path, std::string_view content, mode_t mode, bool synced) {
+  const std::string temporary = path + ".new";
+  ::unlink(temporary.c_str());
+  const Descriptor file = open_file(temporary, O_WRONLY | O_CREAT | O_EXCL, mode);
+  if (write_fully(file.get(), content) != content.size() || (synced && !sync(file)) ||
+      ::rename(temporary.c_str(), path.c_str()) != 0) {
+    const std::string failure = failure_text("write", path);
+    ::unlink(temporary.c_str());
+    throw Error(failure);
+  }
 }
 
 }  // namespace
@@ -136,15 +148,18 @@ std::size_t write_fully(int descriptor, std::string_view bytes) {
 }
 
 void replace_file(const std::string& path, std::string_view content, mode_t mode) {
-  const std::string temporary = path + ".new";
-  ::unlink(temporary.c_str());
-  const Descriptor file = open_file(temporary, O_WRONLY | O_CREAT | O_EXCL, mode);
-  if (write_fully(file.get(), content) != content.size() ||
-      ::rename(temporary.c_str(), path.c_str()) != 0) {
-    const std::string failure = failure_text("write", path);
-    ::unlink(temporary.c_str());
-    throw Error(failure);
-  }
+  write_and_rename(path, content, mode, false);
+}
+
+void replace_file_for_good(const std::string& path, std::string_view content) {
+  write_and_rename(path, content, 0666, true);
+  const std::string parent = std::filesystem::path(absolute_path(path)).parent_path();
+  const Descriptor directory(::open(parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (directory && !sync(directory)) throw_failure("sync", parent);
+}
+
+bool sync(const Descriptor& file) {
+  return fdatasync(file.get()) == 0 || errno == EINVAL || errno == ENOTSUP || errno == ENOSYS;
 }
 
 void make_directories(const std::string& path) {

@@ -82,6 +82,13 @@ std::size_t write_fully(int descriptor, std::string_view bytes);
 /// Readers see the old content or the new, never a part.
 void replace_file(const std::string& path, std::string_view content, mode_t mode = 0666);
 
+/// The same, and the new content outlasts a loss of power.
+void replace_file_for_good(const std::string& path, std::string_view content);
+
+/// False, and `errno` says why, if the disk may lack some of the file. True where the file system
+/// has no way to tell.
+bool sync(const Descriptor& file);
+
 void make_directories(const std::string& path);
 /// With no links in it. Unchanged if it leads nowhere.
 std::string real_path(const std::string& path);

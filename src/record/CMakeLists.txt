@@ -1,4 +1,12 @@
+# The SDK has this, and only the chief's program the rest.
 gatherd_library(gatherd_record
-  event_format.cpp excerpt.cpp joined_rows.cpp journal.cpp record_writer.cpp recorded_status.cpp
-  row_index.cpp row_reader.cpp run_end.cpp run_file.cpp run_store.cpp tensorboard.cpp)
+  curves.cpp disk.cpp run_file.cpp reading/excerpt.cpp reading/joined_rows.cpp
+  reading/line_reader.cpp reading/recorded_status.cpp reading/row_index.cpp reading/run_end.cpp
+  reading/run_reader.cpp)
+gatherd_public_headers(gatherd_record)
 target_link_libraries(gatherd_record PUBLIC gatherd_core gatherd_os)
+
+gatherd_library(gatherd_record_writer
+  writing/event_format.cpp writing/journal.cpp writing/record_writer.cpp writing/run_store.cpp
+  writing/tensorboard.cpp)
+target_link_libraries(gatherd_record_writer PUBLIC gatherd_record PRIVATE gatherd_isal)

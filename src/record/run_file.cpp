@@ -6,17 +6,15 @@
 #include <array>
 #include <cmath>
 
-#include "os/file.h"
+#include "base/text.h"
 #include "proto/control_codec.h"
 #include "proto/reader.h"
-#include "proto/text.h"
 #include "proto/wire_limits.h"
 
 namespace gatherd::record {
 namespace {
 
 using core::outcome_names;
-using proto::JsonFields;
 using Names = std::array<std::string_view, 5>;
 
 constexpr Names state_names = {"never_seen", "connected", "closed", "failed", "lost"};
@@ -24,7 +22,7 @@ constexpr Names state_names = {"never_seen", "connected", "closed", "failed", "l
 template <class Enum>
 Enum read_choice(const JsonFields& fields, std::string_view key, const Names& names) {
   const auto* found = std::ranges::find(names, fields.text(key));
-  if (found == names.end()) throw proto::Malformed(fmt::format("\"{}\" is not known", key));
+  if (found == names.end()) throw Malformed(fmt::format("\"{}\" is not known", key));
   return static_cast<Enum>(found - names.begin());
 }
 
@@ -106,10 +104,10 @@ void read_attempt(const JsonFields& fields, RunFile& into) {
 
 }  // namespace
 
-std::optional<RunFile> RunFile::read(const std::string& dir) {
-  const auto text = os::read_file(run_file_path(dir), 1024 * limits::mib);
+std::optional<RunFile> RunFile::read(const std::string& dir, Disk& disk) {
+  const auto text = disk.read(run_file_path(dir));
   if (!text) return std::nullopt;
-  const Value content = proto::parse_json(*text);
+  const Value content = parse_json(*text);
   const JsonFields fields(content);
   if (const std::int64_t format = fields.integer("format", 1); format > format_version) {
     throw Error(
@@ -124,28 +122,27 @@ std::optional<RunFile> RunFile::read(const std::string& dir) {
 std::optional<RunFile> RunFile::read_unless_damaged(const std::string& dir) {
   try {
     return read(dir);
-  } catch (const proto::Malformed&) {
+  } catch (const Malformed&) {
     return std::nullopt;
   }
 }
 
 // A line for each attempt and each rank, so that the file can be read and searched by eye.
-std::size_t RunFile::write(const std::string& dir) const {
+std::string RunFile::text() const {
   std::string text = fmt::format(R"({{"format":{},"attempts":[)", format_version);
   for (const auto& [number, attempt] : history.attempts) {
     text += text.ends_with('[') ? "\n " : ",\n ";
-    proto::append_json(text, describe(attempt.header, periods.at(number)));
+    append_json(text, describe(attempt.header, periods.at(number)));
     text.back() = ',';
     text += "\"ranks\":[";
     for (std::size_t rank = 0; rank < attempt.seats.size(); ++rank) {
       text += rank == 0 ? "\n  " : ",\n  ";
-      proto::append_json(text, describe(rank, attempt.seats[rank]));
+      append_json(text, describe(rank, attempt.seats[rank]));
     }
     text += "]}";
   }
   text += "]}\n";
-  os::replace_file(run_file_path(dir), text);
-  return text.size();
+  return text;
 }
 
 void RunFile::apply(const core::RecordUpdate& update, double now) {

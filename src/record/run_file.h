@@ -4,7 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "core/chief/history.h"
+#include "core/chief/shared/history.h"
+#include "record/disk.h"
 #include "record/paths.h"
 
 namespace gatherd::record {
@@ -25,10 +26,9 @@ struct RunFile {
 
   /// Empty if there is none. Throws `Malformed` if it is damaged, and another `Error` if it cannot
   /// be read or is of a later format.
-  static std::optional<RunFile> read(const std::string& dir);
+  static std::optional<RunFile> read(const std::string& dir, Disk& disk = Disk::real());
   static std::optional<RunFile> read_unless_damaged(const std::string& dir);
-  /// Returns its size.
-  [[nodiscard]] std::size_t write(const std::string& dir) const;
+  [[nodiscard]] std::string text() const;
 
   /// `now` is in seconds since the Unix epoch.
   void apply(const core::RecordUpdate& update, double now);

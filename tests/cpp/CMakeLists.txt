@@ -16,8 +16,12 @@ function(gatherd_test target)
 endfunction()
 
 gatherd_test(core_tests
-  alerts_test.cpp codec_test.cpp fuzz_inputs_test.cpp planted_bugs.cpp random_faults_test.cpp
-  record_test.cpp reducer_test.cpp scenario_test.cpp simulation.cpp worker_test.cpp)
+  codec_test.cpp fuzz_inputs_test.cpp record_test.cpp reducer_test.cpp worker_test.cpp
+  simulation/alerts_test.cpp simulation/faulty_job.cpp simulation/invariants.cpp
+  simulation/planted_bugs.cpp simulation/random_faults_test.cpp simulation/reducer_samples.cpp
+  simulation/scenario_test.cpp simulation/simulated_disk.cpp simulation/simulated_network.cpp
+  simulation/simulation.cpp)
+set_target_properties(core_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 8)
 target_compile_definitions(core_tests PRIVATE GATHERD_SOURCE_DIR="${gatherd_SOURCE_DIR}")
 target_link_libraries(core_tests PRIVATE fuzz_targets)
 

@@ -6,11 +6,11 @@
 #include <random>
 #include <sstream>
 
+#include "base/json.h"
+#include "base/text.h"
 #include "os/file.h"
-#include "proto/json.h"
 #include "proto/log_batch.h"
 #include "proto/parts.h"
-#include "proto/text.h"
 #include "proto/value_codec.h"
 #include "tests/cpp/catch.h"
 
@@ -36,8 +36,11 @@ Bytes log_batch() {
   add({.state = Grid{{1}, {Cell{.weight = 2, .value = 4}}}});
   add({.state = Spoiled{"bad"}});
   Writer calls;
-  write_logged_call(calls, {0, 7, 1.5, true, values.view()});
-  return encode_log_batch(3, encode_log_body({"train", "loss"}, calls.view()).view());
+  write_logged_call(calls, {0, 7, 1.5, true, {}}, [&] { calls.raw(values.view()); });
+  Writer names;
+  write_log_names(names, {"train", "loss"});
+  const Bytes frame = encode_log_frame({.group = log_group}, 3, names.view(), calls.view());
+  return std::get<Contribution>(decode(frame)).payload;
 }
 
 /// The payload of a `reduce`, with the forms that `log_batch` lacks.

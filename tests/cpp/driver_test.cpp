@@ -33,10 +33,10 @@ TEST_CASE("the double notices what would harm a trainer") {
                    cudaMalloc(&memory, 1);
                  }),
                  "breaks a capture"));
-  CHECK(contains(violation_of([] {
-                   for (int kernel = 0; kernel < 1100; ++kernel) gpu_work_for(nullptr, 0);
-                 }),
-                 "blocks the host"));
+  const auto overfill_the_queue = [] {
+    for (int kernel = 0; kernel < 1100; ++kernel) gpu_work_for(nullptr, 0);
+  };
+  CHECK(contains(violation_of(overfill_the_queue), "blocks the host"));
 }
 
 TEST_CASE("only the tensor's device is touched, and the thread is left as it was") {

@@ -1,4 +1,4 @@
-// The C++ snippet of docs/sdk.md, with what it takes for granted.
+// The C++ snippets of docs/sdk.md and docs/record.md, with what they take for granted.
 #include <array>
 
 #include "gatherd/gatherd.h"
@@ -24,7 +24,11 @@ int main() try {
   double acc = worker.reduce({{"acc", 0.9}}, {.step = step, .phase = "val"}).at("acc").number();
   auto pending = worker.allgather(gatherd::async_op, gatherd::List{1, "a"});
 
-  return acc == 0.9 && pending.wait().size() == 1 ? 0 : 1;
+  std::int64_t last_step = -1;
+  gatherd::RunReader reader("runs/exp1");
+  while (const auto row = reader.next()) last_step = row->step;
+
+  return acc == 0.9 && pending.wait().size() == 1 && last_step == step ? 0 : 1;
 } catch (const std::exception&) {
   return 1;
 }

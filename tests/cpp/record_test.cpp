@@ -1,9 +1,13 @@
+#include <cmath>
 #include <filesystem>
 #include <random>
 
-#include "record/excerpt.h"
-#include "record/row_index.h"
-#include "record/run_store.h"
+#include "base/row_format.h"
+#include "gatherd/run_reader.h"
+#include "os/file.h"
+#include "record/reading/excerpt.h"
+#include "record/reading/row_index.h"
+#include "record/writing/run_store.h"
 #include "tests/cpp/catch.h"
 #include "tests/cpp/scratch_directory.h"
 
@@ -14,11 +18,11 @@ TEST_CASE("an append that a crash cut short at any byte is finished by the next 
   const test::ScratchDirectory scratch;
   const std::string& dir = scratch.path();
   const Complain fail = [](const std::string& text) { FAIL(text); };
-  const auto row = [](int step) { return std::make_shared<const Dict>(Dict{{"step", step}}); };
-  const std::string first = "{\"step\":0}\n";
-  const std::string all = first + "{\"step\":1}\n{\"step\":2}\n";
+  const auto row = [](int step) { return std::make_shared<const Row>(Row{.step = step}); };
+  const std::string first = line_of(*row(0));
+  const std::string all = first + line_of(*row(1)) + line_of(*row(2));
 
-  for (std::size_t size = first.size(); size <= all.size(); ++size) {
+  for (std::size_t size = 0; size <= all.size(); size += size < first.size() ? 20 : 1) {
     std::filesystem::remove_all(dir);
     os::make_directories(dir);
     {
@@ -34,6 +38,35 @@ TEST_CASE("an append that a crash cut short at any byte is finished by the next 
     CHECK(next.history().attempts.at(0).marks.at(0).batches.at(0) == 5);
     CHECK(next.history().attempts.at(0).marks.at(0).steps.at("train") == 2);
   }
+}
+
+TEST_CASE("a row has the same line after it was read, also with fields that are not known") {
+  for (
+      const std::string line : {
+          R"({"time":1.5,"attempt":2,"source":"log","phase":"a\"b","step":3,"ranks":4,)"
+          R"("metrics":{"x":"NaN","y":[1,"-Infinity"],"z":null},"text":{"t":"NaN"},)"
+          R"("differs":{"d":[1]},"missing":[5,6],"nonfinite":{"x":[0]},"errors":{"e":"why"},)"
+          R"("contributors":{"y":1},"group":{"name":"g","ranks":[0,1]},"late":true,)"
+          R"("per_rank":{"x":["Infinity"]},"of_a_later_release":{"a":1}})",
+          R"({"time":0.0,"attempt":0,"phase":"","step":0,"metrics":{},"ranks":"all","missing":[-1]})",
+      }) {
+    CHECK(line_of(parse_row(line).value_or(Row{})) == line + "\n");
+  }
+}
+
+TEST_CASE("the reader gives the rows of a released run, with non-finite numbers as doubles") {
+  RunReader reader(GATHERD_SOURCE_DIR "/tests/runs/format-1");
+  std::size_t rows = 0;
+  std::size_t nonfinite = 0;
+  while (const auto row = reader.next()) {
+    ++rows;
+    CHECK(row->other.empty());
+    for (const auto& [key, ranks] : row->nonfinite)
+      nonfinite += std::isfinite(row->metrics.at(key).as<double>()) ? 0 : 1;
+  }
+  CHECK(reader.finished());
+  CHECK(rows == 6);
+  CHECK(nonfinite > 0);
 }
 
 TEST_CASE("the row index sorts more entries than it keeps in memory") {

@@ -7,7 +7,7 @@
 #include "core/reduce/element.h"
 #include "tensor/cpu/reduce.h"
 #include "tests/cpp/catch.h"
-#include "tests/cpp/simulation.h"
+#include "tests/cpp/simulation/simulation.h"
 
 namespace gatherd::core {
 namespace {

@@ -1,4 +1,4 @@
-#include "net/viewer.h"
+#include "launch/viewer.h"
 #include "tests/cpp/catch.h"
 #include "tests/cpp/hosted_chief.h"
 
@@ -82,7 +82,7 @@ TEST_CASE("a viewer gets a hosted chief's status, and is told why a C++ rank has
   using Stacks = proto::StatusQuery::Stacks;
   const HostedChief chief;
   const Worker worker = connect(chief.options());
-  net::Viewer viewer = net::Viewer::at_address(chief.options().address);
+  launch::Viewer viewer = launch::Viewer::at_address(chief.options().address);
   const std::chrono::seconds timeout(60);
   Value status = viewer.ask(proto::StatusQuery{.stacks = Stacks::ask_anew}, timeout);
   while (status.as<Dict>().find("stacks") == nullptr)

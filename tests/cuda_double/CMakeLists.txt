@@ -9,9 +9,9 @@ target_link_libraries(cuda_double PUBLIC gatherd::client ${CMAKE_DL_LIBS})
 target_link_options(cuda_double INTERFACE LINKER:--wrap=dlopen,--wrap=dlsym)
 
 if(GATHERD_PYTHON)
-  # The Python module once more, which tests/python/cuda_double.py loads in place of the real one.
+  # The Python module once more, which tests/python/support/cuda_double.py loads in place of the real one.
   add_library(native_on_double MODULE $<TARGET_OBJECTS:_native>)
   set_target_properties(native_on_double PROPERTIES
     PREFIX "" LIBRARY_OUTPUT_DIRECTORY "${gatherd_BINARY_DIR}/bin")
-  target_link_libraries(native_on_double PRIVATE cuda_double gatherd_record nanobind-static)
+  target_link_libraries(native_on_double PRIVATE cuda_double nanobind-static)
 endif()

@@ -117,7 +117,7 @@ class Machine {
   std::map<void*, std::shared_ptr<Graph>> graphs;
 
  private:
-  bool run_next(Stream& stream, bool all);
+  static bool run_next(Stream& stream, bool all);
 
   std::mutex mutex_;
 };

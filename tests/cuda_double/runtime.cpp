@@ -262,8 +262,7 @@ CUresult cuPointerGetAttribute(void* out, CUpointer_attribute /*attribute*/, CUd
 }
 
 // The linker sends the shim's search for libcuda here.
-// NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp,
-// misc-use-internal-linkage)
+// NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl*, misc-use-internal-linkage)
 extern "C" void* __real_dlopen(const char* name, int flags);
 extern "C" void* __real_dlsym(void* library, const char* name);
 
@@ -281,5 +280,5 @@ extern "C" void* __wrap_dlsym(void* library, const char* name) {
       {"cuPointerGetAttribute", reinterpret_cast<void*>(cuPointerGetAttribute)}};
   return functions.at(name);
 }
-// NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp, misc-use-internal-linkage)
+// NOLINTEND(bugprone-reserved-identifier, cert-dcl*, misc-use-internal-linkage)
 // NOLINTEND(readability-identifier-naming)

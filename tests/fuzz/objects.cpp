@@ -9,7 +9,7 @@ void objects(std::string_view input) {
     Value object;
     try {
       object = proto::decode_value(encoded, arrays);
-    } catch (const proto::Malformed&) {
+    } catch (const Malformed&) {
       return;
     }
     require(proto::encode_value(object).view() == input, "an object has two encodings");

@@ -1,12 +1,12 @@
 // Every reader of a run directory, on one in which each file holds the input.
+#include "base/row_format.h"
 #include "daemon/view/csv_table.h"
 #include "daemon/view/feed_text.h"
 #include "daemon/view/sparklines.h"
 #include "daemon/view/status_text.h"
-#include "proto/json.h"
-#include "record/joined_rows.h"
-#include "record/journal.h"
+#include "record/reading/joined_rows.h"
 #include "record/run_file.h"
+#include "record/writing/journal.h"
 #include "tests/cpp/scratch_directory.h"
 #include "tests/fuzz/targets.h"
 
@@ -20,14 +20,15 @@ void require_inert(const std::string& text) {
 void export_rows(const std::string& dir) {
   cli::CsvTable table;
   table.add_group_column();
-  record::JoinedRows rows(dir, [&](const Dict& row) {
-    for (const auto& [key, value] : row.at("metrics").as<Dict>())
-      table.add_key(key.as<std::string>());
+  record::JoinedRows rows(dir, [&](const Row& row) {
+    for (const Dict* values : {&row.metrics, &row.text}) {
+      for (const auto& [key, value] : *values) table.add_key(key.as<std::string>());
+    }
   });
   require_inert(table.header());
   while (const auto row = rows.next()) {
     require_inert(table.line_of(*row));
-    proto::parse_json(proto::to_json(*row));
+    require(parse_row(line_of(*row)).has_value(), "a row that was written does not read");
   }
 }
 
@@ -40,7 +41,7 @@ void view(const std::string& dir) {
   cli::Sparklines curves;
   while (const auto item = feed.next()) {
     require_inert(text.line_of(*item, terminal) + text.line_of(*item, {}));
-    if (item->row.is<Dict>()) curves.add(item->row.as<Dict>());
+    if (const auto& row = item->row) curves.add(*row);
   }
   require_inert(curves.text(terminal, 10));
 }
@@ -52,7 +53,7 @@ void record_files(std::string_view input) {
   const std::string& dir = scratch.path();
   for (const char* name : {"/metrics.jsonl", "/chief.log", "/run.json", "/chief.journal"})
     os::replace_file(dir + name, input);
-  static_cast<void>(record::Journal(dir).read());
+  static_cast<void>(record::Journal(record::Disk::real(), dir).read());
   try {
     record::require_run(dir);
   } catch (const Error&) {

@@ -1,7 +1,9 @@
 // The decoder, and behind it a chief and a worker that are in the middle of a job.
+#include "base/json.h"
+#include "base/row_format.h"
 #include "core/chief/chief_machine.h"
+#include "core/chief/rounds/combine.h"
 #include "core/worker/worker_machine.h"
-#include "proto/json.h"
 #include "tests/fuzz/targets.h"
 
 namespace gatherd::fuzz {
@@ -30,18 +32,20 @@ class ChiefUnderFire {
   void finish() {
     chief_.stop(now_);
     serve();
-    proto::parse_json(proto::to_json(chief_.status(now_).to_dict()));
+    parse_json(to_json(chief_.status(now_).to_dict()));
   }
 
  private:
   void serve() {
+    chief_.combine_steps();
     core::Effects& effects = chief_.effects();
     for (; !effects.gathers.empty(); effects.gathers.pop_front())
-      chief_.broadcast(effects.gathers.front(), core::combine(effects.gathers.front()));
+      chief_.decide(effects.gathers.front(), core::combine(effects.gathers.front()));
     if (const auto update = chief_.take_update()) {
-      for (const core::Row& row : update->rows) proto::parse_json(proto::to_json(*row));
+      for (const core::SharedRow& row : update->rows) parse_json(line_of(*row));
       chief_.confirm(now_, update->ticket, update->ticket);
     }
+    chief_.acknowledge_batches();
     for (const auto& [peer, frame] : std::exchange(effects.sends, {})) proto::decode(frame);
     for (const core::Event& event : std::exchange(effects.events, {})) {
       require(event.text.find_first_of("\x1b\r") == std::string::npos,
@@ -71,7 +75,7 @@ void as_frames(std::string_view input) {
     proto::Message message;
     try {
       message = proto::decode(frame);
-    } catch (const proto::Malformed&) {
+    } catch (const Malformed&) {
       continue;
     }
     const Bytes again = proto::encode(message);

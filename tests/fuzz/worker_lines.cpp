@@ -1,6 +1,6 @@
+#include "base/text.h"
 #include "daemon/metric_line.h"
 #include "gatherd/accumulator.h"
-#include "proto/text.h"
 #include "tests/fuzz/targets.h"
 
 namespace gatherd::fuzz {

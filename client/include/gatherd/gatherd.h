@@ -2,4 +2,5 @@
 
 #include "gatherd/broadcast_client.h"
 #include "gatherd/broadcast_server.h"
+#include "gatherd/run_reader.h"
 #include "gatherd/worker.h"

@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
-#include "client/cpp/collectives.h"
-#include "client/cpp/join/sparse.h"
+#include "client/cpp/collectives/join/sparse.h"
+#include "client/cpp/collectives/operations.h"
 #include "client/python/native/bindings.h"
 #include "client/python/native/metric_reader.h"
 #include "client/python/native/objects.h"

@@ -3,12 +3,12 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/text.h"
 #include "client/cpp/process_exit.h"
 #include "client/python/native/bindings.h"
 #include "client/python/native/metric_reader.h"
 #include "client/python/native/objects.h"
 #include "client/python/native/stacks.h"
-#include "proto/text.h"
 
 namespace gatherd::python {
 namespace {
@@ -17,9 +17,9 @@ using FrameworkPlace = std::optional<std::pair<Rank, std::int32_t>>;
 
 std::string from_bytes(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
-std::optional<net::Placement> framework_placement(const FrameworkPlace& place) {
+std::optional<launch::Placement> framework_placement(const FrameworkPlace& place) {
   if (!place) return std::nullopt;
-  return net::Placement{place->first, place->second, "torch.distributed"};
+  return launch::Placement{place->first, place->second, "torch.distributed"};
 }
 
 SessionHandle connect(const nb::bytes& dir, const std::string& address, nb::handle rank,
@@ -35,13 +35,13 @@ SessionHandle connect(const nb::bytes& dir, const std::string& address, nb::hand
       .connect_timeout =
           seconds_of(connect_timeout, "connect_timeout").value_or(ConnectOptions{}.connect_timeout),
       .strict = strict};
-  net::Host host{.framework = framework_placement(framework),
-                 .installed_program = from_bytes(program),
-                 .meeting_point = meeting_point,
-                 .check_interrupt = check_signals,
-                 .describe_stack = stack_describer()};
+  worker::LanguageHooks hooks{.framework = framework_placement(framework),
+                              .installed_program = from_bytes(program),
+                              .meeting_point = meeting_point,
+                              .check_interrupt = check_signals,
+                              .describe_stack = stack_describer()};
   const Unlocked unlocked;
-  return SessionHandle(client::Session::connect(options, std::move(host)));
+  return SessionHandle(client::Session::connect(options, std::move(hooks)));
 }
 
 void log(const SessionHandle& self, nb::handle metrics, nb::handle step_object, nb::handle phase,
@@ -58,7 +58,7 @@ void log(const SessionHandle& self, nb::handle metrics, nb::handle step_object, 
   session.finish_log(*capture, step, options, site);
 }
 
-/// `device` is the index of a CUDA device, or -1 for the host.
+/// `device` is the index of a CUDA device, or -1 for the hooks.
 client::Section begin_section(const SessionHandle& self, nb::handle name, int device,
                               std::uintptr_t stream) {
   const std::string_view text = text_of(name, "a timer's name");
@@ -99,8 +99,9 @@ GroupHandle local_group(const SessionHandle& self, nb::handle timeout) {
   return {self.session->local_group(seconds, site)};
 }
 
-nb::tuple as_tuple(const net::Placement& placement) {
-  return nb::make_tuple(placement.rank, placement.world_size, placement.source != net::no_launcher);
+nb::tuple as_tuple(const launch::Placement& placement) {
+  return nb::make_tuple(placement.rank, placement.world_size,
+                        placement.source != launch::no_launcher);
 }
 
 }  // namespace
@@ -121,7 +122,7 @@ nb::class_<SessionHandle> bind_session(nb::module_& module) {
   module.def(
       "placement",
       [](const FrameworkPlace& framework) {
-        return as_tuple(net::find_placement({}, framework_placement(framework)));
+        return as_tuple(launch::find_placement({}, framework_placement(framework)));
       },
       nb::arg().none());
   module.def("close_all", [](const nb::bytes& error) {
@@ -137,16 +138,16 @@ nb::class_<SessionHandle> bind_session(nb::module_& module) {
   return nb::class_<SessionHandle>(module, "Session")
       .def_prop_ro(
           "placement",
-          [](const SessionHandle& self) { return as_tuple(self.session->link().placement()); })
+          [](const SessionHandle& self) { return as_tuple(self.session->runtime().placement()); })
       .def_prop_ro("dir",
                    [](const SessionHandle& self) {
-                     const std::string& dir = self.session->link().dir();
+                     const std::string& dir = self.session->runtime().dir();
                      return nb::bytes(dir.data(), dir.size());
                    })
       .def_prop_ro("usable",
                    [](const SessionHandle& self) {
-                     return !self.session->link().closed() &&
-                            !self.session->link().in_forked_child();
+                     return !self.session->runtime().closed() &&
+                            !self.session->runtime().in_forked_child();
                    })
       .def("log", log, any, any, any, any, any)
       .def("begin_section", begin_section, any, nb::arg(), nb::arg())
@@ -164,12 +165,12 @@ nb::class_<SessionHandle> bind_session(nb::module_& module) {
       .def("flush",
            [](const SessionHandle& self) {
              const Unlocked unlocked;
-             return self.session->link().flush();
+             return self.session->runtime().flush();
            })
       .def("close", [](const SessionHandle& self, const nb::bytes& error) {
         const std::string text = from_bytes(error);
         const Unlocked unlocked;
-        self.session->link().close(text);
+        self.session->runtime().close(text);
       });
 }
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "proto/text.h"
+#include "base/text.h"
 
 namespace gatherd::python {
 namespace {

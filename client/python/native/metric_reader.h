@@ -1,7 +1,7 @@
 #pragma once
 
-#include "client/cpp/accumulation.h"
 #include "client/cpp/session.h"
+#include "client/cpp/values/accumulation.h"
 #include "client/python/native/piece_reader.h"
 
 namespace gatherd::python {

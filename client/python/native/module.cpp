@@ -2,8 +2,9 @@
 
 #include "client/python/native/bindings.h"
 #include "client/python/native/metric_reader.h"
+#include "client/python/native/objects.h"
+#include "gatherd/run_reader.h"
 #include "os/process.h"
-#include "record/row_reader.h"
 
 namespace gatherd::python {
 namespace {
@@ -55,18 +56,17 @@ void bind_metrics(nb::module_& module) {
 }
 
 void bind_record(nb::module_& module) {
-  nb::class_<record::RowReader>(module, "RowReader")
+  nb::class_<RunReader>(module, "RunReader")
       .def("__init__",
-           [](record::RowReader* self, const nb::bytes& dir, bool follow) {
-             new (self) record::RowReader({dir.c_str(), dir.size()}, follow);
+           [](RunReader* self, const nb::bytes& dir, bool follow) {
+             new (self) RunReader({dir.c_str(), dir.size()}, {.follow = follow});
            })
       .def("next",
-           [](record::RowReader& self) -> nb::object {
-             const auto line = self.next();
-             if (!line) return nb::none();
-             return nb::bytes(line->data(), line->size());
+           [](RunReader& self) {
+             const auto row = self.next();
+             return row ? to_python(row->to_dict()) : nb::none();
            })
-      .def_prop_ro("finished", &record::RowReader::finished);
+      .def_prop_ro("finished", &RunReader::finished);
 }
 
 void bind_devices(nb::module_& module) {

@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 #include <nanobind/ndarray.h>
 
-#include "client/cpp/collectives.h"
+#include "base/overloaded.h"
+#include "base/storage.h"
+#include "client/cpp/collectives/operations.h"
 #include "client/python/native/tensor_reader.h"
-#include "proto/overloaded.h"
-#include "proto/storage.h"
 
 namespace gatherd::python {
 namespace {

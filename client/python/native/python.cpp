@@ -7,7 +7,7 @@
 #include <cmath>
 #include <typeinfo>
 
-#include "proto/text.h"
+#include "base/text.h"
 
 namespace gatherd::python {
 namespace {

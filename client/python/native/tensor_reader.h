@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "client/cpp/capture.h"
+#include "client/cpp/values/capture.h"
 #include "client/python/native/dlpack_abi.h"
 #include "client/python/native/python.h"
 

@@ -5,8 +5,8 @@
 
 #include <mutex>
 
+#include "base/text.h"
 #include "chief/prometheus/series.h"
-#include "proto/text.h"
 
 namespace gatherd::chief {
 namespace {
@@ -33,7 +33,7 @@ struct Published final : prometheus::Collectable {
 
 class HttpExporter final : public Exporter {
  public:
-  HttpExporter(net::Address address, const net::Address& numeric)
+  HttpExporter(transport::Address address, const transport::Address& numeric)
       : address_(std::move(address)),
         exposer_(std::vector<std::string>{"listening_ports", host_and_port(numeric), "num_threads",
                                           "4", "request_timeout_ms", "10000"}) {
@@ -51,24 +51,24 @@ class HttpExporter final : public Exporter {
     published_->status.swap(newest);
   }
 
-  void publish(const Dict& row) override {
+  void publish(const Row& row) override {
     const std::lock_guard lock(published_->values_mutex);
     published_->values.add(row);
   }
 
  private:
-  static std::string host_and_port(const net::Address& address) {
+  static std::string host_and_port(const transport::Address& address) {
     return address.text().substr(std::string_view("tcp://").size());
   }
 
-  net::Address address_;
+  transport::Address address_;
   std::shared_ptr<Published> published_ = std::make_shared<Published>();
   prometheus::Exposer exposer_;
 };
 
 }  // namespace
 
-std::unique_ptr<Exporter> Exporter::start(const net::Address& address) {
+std::unique_ptr<Exporter> Exporter::start(const transport::Address& address) {
   const std::string failure = "cannot serve Prometheus at " + printable(address.text());
   const auto numeric = address.resolved();
   if (!numeric) throw Error(failure + ": no host has that name");

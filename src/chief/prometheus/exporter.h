@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "core/chief/status.h"
-#include "net/address.h"
+#include "core/chief/diagnosis/status.h"
+#include "transport/address.h"
 
 namespace gatherd::chief {
 
@@ -12,7 +12,7 @@ namespace gatherd::chief {
 class Exporter {
  public:
   /// Throws `Error` if it cannot listen, or was built without prometheus-cpp.
-  static std::unique_ptr<Exporter> start(const net::Address& address);
+  static std::unique_ptr<Exporter> start(const transport::Address& address);
 
   Exporter() = default;
   Exporter(const Exporter&) = delete;
@@ -22,7 +22,7 @@ class Exporter {
   /// With the port that it got.
   [[nodiscard]] virtual std::string url() const = 0;
   virtual void publish(core::JobStatus status) = 0;
-  virtual void publish(const Dict& row) = 0;
+  virtual void publish(const Row& row) = 0;
 };
 
 }  // namespace gatherd::chief

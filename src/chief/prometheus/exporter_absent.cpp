@@ -2,7 +2,7 @@
 
 namespace gatherd::chief {
 
-std::unique_ptr<Exporter> Exporter::start(const net::Address& /*address*/) {
+std::unique_ptr<Exporter> Exporter::start(const transport::Address& /*address*/) {
   throw Error(
       "this gatherd was built without Prometheus; install prometheus-cpp-dev and build it again");
 }

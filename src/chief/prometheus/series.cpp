@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "record/row_reader.h"
+#include "record/curves.h"
 
 namespace gatherd::chief {
 namespace {
@@ -90,16 +90,16 @@ void add_job_series(const core::JobStatus& status, Families& out) {
   add_round_series(status.counters, out);
 }
 
-void LatestValues::add(const Dict& row) {
+void LatestValues::add(const Row& row) {
   ++rows_;
-  const auto attempt = row.at("attempt").as<std::int64_t>();
-  if (attempt < attempt_ || row.find("late") != nullptr) return;
+  const std::int64_t attempt = row.attempt;
+  if (attempt < attempt_ || row.late) return;
   if (std::exchange(attempt_, attempt) != attempt) {
     phases_.clear();
     series_ = 0;
   }
-  const auto& metrics = row.at("metrics").as<Dict>();
-  const std::pair name(row.at("phase").as<std::string>(), record::group_label(row));
+  const auto& metrics = row.metrics;
+  const std::pair name(row.phase, record::group_label(row));
   if (!phases_.contains(name)) {
     if (series_ == most_series) {
       values_left_out_ += metrics.size();
@@ -108,7 +108,7 @@ void LatestValues::add(const Dict& row) {
     ++series_;
   }
   Phase& phase = phases_[name];
-  phase.step = row.at("step").as<std::int64_t>();
+  phase.step = row.step;
   for (const auto& [key, metric] : metrics) {
     const auto value = record::scalar_of(metric);
     if (!value) continue;

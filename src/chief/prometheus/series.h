@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "core/chief/status.h"
+#include "core/chief/diagnosis/status.h"
 
 /// What a scrape holds. Users' names are label values, which keep any text apart and intact.
 namespace gatherd::chief {
@@ -18,7 +18,7 @@ class LatestValues {
  public:
   static constexpr std::size_t most_series = 10'000;
 
-  void add(const Dict& row);
+  void add(const Row& row);
   void add_series(Families& out) const;
 
  private:

@@ -1,21 +1,23 @@
 #pragma once
 
-#include "core/chief/logged_steps.h"
-#include "core/chief/rounds.h"
+#include "core/chief/chief_context.h"
+#include "core/chief/diagnosis/row_alerts.h"
+#include "core/chief/diagnosis/stall_watch.h"
+#include "core/chief/latest_rows.h"
+#include "core/chief/rounds/rounds.h"
+#include "core/chief/steps/logged_steps.h"
 
 namespace gatherd::core {
 
-/// One launch of a job's ranks: who has joined and left, and how it ended.
-class Attempt {
+/// One launch of a job's ranks: it moves them between the states of its roster, and passes on
+/// what its rounds and steps report to the diagnosis and the record.
+class Attempt final : private AttemptListener {
  public:
   /// `history` has no seats for an attempt that is new to the record.
   Attempt(Time now, ChiefContext& chief, const AttemptHistory& history, bool resumed);
-  Attempt(const Attempt&) = delete;
-  Attempt& operator=(const Attempt&) = delete;
-  ~Attempt() = default;
 
   [[nodiscard]] const AttemptHeader& header() const { return header_; }
-  [[nodiscard]] const Roster& roster() const { return context_.roster; }
+  [[nodiscard]] const Roster& roster() const { return roster_; }
   [[nodiscard]] bool running() const { return header_.outcome == AttemptOutcome::running; }
   Rounds& rounds() { return rounds_; }
   LoggedSteps& steps() { return steps_; }
@@ -34,11 +36,21 @@ class Attempt {
   void probe_everyone(Time now, const ProcessProbe& has_ended);
   void excuse_silence(Duration pause);
 
-  void seal() { context_.roster.sealed = true; }
+  void seal() { roster_.sealed = true; }
   /// The chief stops.
   void stop(Time now);
 
  private:
+  void note_advance(Time now) override { stall_.note_advance(now); }
+  void note_refusal(Time now, const std::string& what) override { chief_.note_refusal(now, what); }
+  Ticket publish(Time now, SharedRow row, const std::vector<SectionTimes>& timers) override;
+  void share_latest_rows(Rank rank, std::size_t max_bytes) override;
+
+  AttemptView view_with(Budget& memory);
+  void send(Rank rank, const proto::Message& message) {
+    chief_.out.send(roster_[rank].peer, message);
+  }
+  void say(Severity severity, std::string text) { chief_.out.say(severity, std::move(text)); }
   void reopen();
   void hear(Time now, Rank rank);
   void take(Time now, Rank from, const proto::Ping& ping);
@@ -55,8 +67,12 @@ class Attempt {
   /// Keeps the record near enough to tell where each rank was if the chief dies with the job.
   void record_connected_seats(Time now);
 
-  AttemptContext context_;
+  ChiefContext& chief_;
   AttemptHeader header_;
+  Roster roster_;
+  LatestRows latest_;
+  RowAlerts alerts_;
+  StallWatch stall_;
   Rounds rounds_;
   LoggedSteps steps_;
   StackSurvey stacks_;

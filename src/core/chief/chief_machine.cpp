@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "base/text.h"
 #include "core/wording.h"
-#include "proto/text.h"
 #include "proto/value_codec.h"
 
 namespace gatherd::core {
@@ -12,6 +12,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::size_t most_kept_attempts = 16;
+/// What a row's other fields count for.
+constexpr std::size_t values_per_row = 7;
 constexpr std::size_t most_unwritten_values = 500'000;
 
 }  // namespace
@@ -22,7 +24,8 @@ ChiefMachine::ChiefMachine(Time now, ChiefSettings settings, proto::Welcome iden
       identity_(std::move(identity)),
       has_ended_(std::move(has_ended)),
       pauses_(now),
-      started_(now) {
+      started_(now),
+      now_(now) {
   identity_.heartbeat_timeout =
       std::chrono::ceil<proto::Milliseconds>(context_.settings.heartbeat_timeout);
   identity_.patience = std::chrono::ceil<proto::Milliseconds>(context_.settings.patience);
@@ -39,10 +42,10 @@ ChiefMachine::ChiefMachine(Time now, ChiefSettings settings, proto::Welcome iden
 }
 
 void ChiefMachine::receive(Time now, const Peer& from, const Bytes& frame) {
-  notice_pause(now);
+  move_to(now);
   try {
     dispatch(now, from, proto::decode(frame));
-  } catch (const proto::Malformed& error) {
+  } catch (const Malformed& error) {
     const auto place = places_.find(from);
     if (place != places_.end()) {
       note_refusal(now,
@@ -79,7 +82,6 @@ void ChiefMachine::dispatch(Time now, const Peer& from, proto::Message message) 
     decide_on_waiting(now);
   } else {
     attempt.receive(now, rank, std::move(message));
-    keep_log_memory_in_bounds(now);
   }
 }
 
@@ -118,7 +120,7 @@ void ChiefMachine::greet(Time now, const Peer& from, proto::Hello hello) {
   if (const auto place = places_.find(from); place != places_.end()) {
     const Seat& seat = attempts_.at(place->second.attempt).roster()[place->second.rank];
     if (place->second.rank != hello.rank || seat.incarnation != hello.incarnation) {
-      throw proto::Malformed("a connection cannot speak for another worker");
+      throw Malformed("a connection cannot speak for another worker");
     }
   }
   // A relaunch must not land in the attempt of ranks that died a moment ago.
@@ -139,33 +141,36 @@ void ChiefMachine::greet(Time now, const Peer& from, proto::Hello hello) {
 
 bool ChiefMachine::decide_on(Time now, Newcomer& newcomer) {
   const proto::Hello& hello = newcomer.hello;
-  const Verdict verdict =
-      judge(now, hello, newcomer.since, attempts_, next_attempt_, context_.settings);
+  Memberships memberships;
+  for (const auto& [number, attempt] : attempts_)
+    memberships.emplace(number, Membership{attempt.header(), attempt.roster()});
+  const Admission admission =
+      judge(now, hello, newcomer.since, memberships, next_attempt_, context_.settings);
   const auto who = [&] {
     return fmt::format("rank {} ({}, pid {})", hello.rank, printable(hello.process.host),
                        hello.process.pid);
   };
-  switch (verdict.kind) {
-    case Verdict::Kind::wait:
+  switch (admission.kind) {
+    case Admission::Kind::wait:
       if (now - newcomer.since > 2s && !std::exchange(newcomer.told_why, true)) {
         context_.out.say(Severity::warning,
-                         fmt::format("a new {} waits: {}", who(), verdict.reason));
-        context_.out.send(newcomer.peer, proto::Notice{"waiting to join: " + verdict.reason});
+                         fmt::format("a new {} waits: {}", who(), admission.reason));
+        context_.out.send(newcomer.peer, proto::Notice{"waiting to join: " + admission.reason});
       }
       return false;
-    case Verdict::Kind::refuse:
-      note_refusal(now, fmt::format("{}: {}", who(), verdict.reason));
-      context_.out.send(newcomer.peer, proto::Refusal{verdict.reason});
+    case Admission::Kind::refuse:
+      note_refusal(now, fmt::format("{}: {}", who(), admission.reason));
+      context_.out.send(newcomer.peer, proto::Refusal{admission.reason});
       break;
-    case Verdict::Kind::open_next:
+    case Admission::Kind::open_next:
       open_attempt(now, next_attempt_, hello, false);
       seat(now, next_attempt_ - 1, newcomer);
       break;
-    case Verdict::Kind::resume_unknown:
-      open_attempt(now, verdict.attempt, hello, true);
+    case Admission::Kind::resume_unknown:
+      open_attempt(now, admission.attempt, hello, true);
       [[fallthrough]];
-    case Verdict::Kind::join:
-      seat(now, verdict.attempt, newcomer);
+    case Admission::Kind::join:
+      seat(now, admission.attempt, newcomer);
   }
   return true;
 }
@@ -204,6 +209,15 @@ void ChiefMachine::seat(Time now, AttemptNumber number, const Newcomer& newcomer
   attempt.admit(now, newcomer.peer, newcomer.hello);
 }
 
+void ChiefMachine::combine_steps() {
+  for (auto& [number, attempt] : attempts_) attempt.steps().combine(now_);
+  keep_log_memory_in_bounds(now_);
+}
+
+void ChiefMachine::acknowledge_batches() {
+  for (auto& [number, attempt] : attempts_) attempt.steps().acknowledge();
+}
+
 void ChiefMachine::keep_log_memory_in_bounds(Time now) {
   std::uint64_t written = 0;
   for (auto& [number, attempt] : attempts_) {
@@ -222,19 +236,20 @@ void ChiefMachine::keep_log_memory_in_bounds(Time now) {
       context_.out);
 }
 
-void ChiefMachine::notice_pause(Time now) {
+void ChiefMachine::move_to(Time now) {
+  now_ = now;
   if (const Duration pause = pauses_.pause_before(now); pause > Duration::zero()) {
     for (auto& [number, attempt] : attempts_) attempt.excuse_silence(pause);
   }
 }
 
 void ChiefMachine::advance(Time now) {
-  notice_pause(now);
+  move_to(now);
   for (auto& [number, attempt] : attempts_) attempt.advance(now, has_ended_);
   decide_on_waiting(now);
 }
 
-void ChiefMachine::broadcast(const GatheredRound& round, Outcome outcome) {
+void ChiefMachine::decide(const GatheredRound& round, Outcome outcome) {
   const auto attempt = attempts_.find(round.id.attempt);
   if (attempt == attempts_.end()) return;
   if (auto* group = attempt->second.rounds().group_of(round.ranks.front(), round.id.group)) {
@@ -243,15 +258,15 @@ void ChiefMachine::broadcast(const GatheredRound& round, Outcome outcome) {
 }
 
 std::optional<RecordUpdate> ChiefMachine::take_update() {
-  for (auto& [number, attempt] : attempts_) attempt.steps().collect_marks();
   RecordUpdate& update = context_.update;
+  for (auto& [number, attempt] : attempts_) attempt.steps().collect_marks(update);
   const bool awaited = !farewells_.empty() && farewells_.back().first == update.ticket;
   if (update.rows.empty() && update.marks.empty() && update.attempts.empty() &&
       update.seats.empty() && !awaited) {
     return std::nullopt;
   }
   std::size_t values = 1;
-  for (const Row& row : update.rows) values += row->size() + row->at("metrics").as<Dict>().size();
+  for (const SharedRow& row : update.rows) values += values_per_row + row->metrics.size();
   unwritten_.emplace_back(update.ticket, values);
   unwritten_values_ += values;
   update_record_lag();

@@ -4,14 +4,15 @@
 #include <optional>
 #include <unordered_map>
 
-#include "core/chief/admission.h"
+#include "core/chief/attempt.h"
+#include "core/chief/membership/admission.h"
 
 namespace gatherd::core {
 
 /// The whole chief but for its socket, clock and disk. Not thread-safe.
 ///
-/// The owner feeds it frames, calls `advance` every `tick`, and after each call carries out
-/// `effects()` and hands `take_update()` to the record.
+/// The owner calls `receive` for a frame or `advance` every `tick`, and then goes through a turn:
+/// `combine_steps`, `decide`, `take_update`, `confirm`, `acknowledge_batches` and `effects`.
 class ChiefMachine {
  public:
   /// `identity` gives the `chief_id`, `process` and `dir` that workers are told.
@@ -26,8 +27,12 @@ class ChiefMachine {
   void note_refusal(Time now, const std::string& what) { context_.note_refusal(now, what); }
   void advance(Time now);
 
+  /// Makes rows of the steps that are ready, and of more if they fill `max_log_bytes`.
+  void combine_steps();
+  void acknowledge_batches();
+
   /// Decides a round from `effects().gathers`. Does nothing if it has failed in the meantime.
-  void broadcast(const GatheredRound& round, Outcome outcome);
+  void decide(const GatheredRound& round, Outcome outcome);
 
   Effects& effects() { return context_.out; }
 
@@ -74,13 +79,13 @@ class ChiefMachine {
   void open_attempt(Time now, AttemptNumber number, const proto::Hello& hello, bool resumed);
   void seat(Time now, AttemptNumber number, const Newcomer& newcomer);
   void keep_log_memory_in_bounds(Time now);
-  void notice_pause(Time now);
+  void move_to(Time now);
   void update_record_lag();
 
   ChiefContext context_;
   proto::Welcome identity_;
   ProcessProbe has_ended_;
-  Attempts attempts_;
+  std::map<AttemptNumber, Attempt> attempts_;
   AttemptNumber next_attempt_ = 0;
   std::unordered_map<Peer, Place> places_;
   /// By incarnation.
@@ -94,6 +99,8 @@ class ChiefMachine {
   std::string last_complaint_;
   PauseDetector pauses_;
   Time started_;
+  /// As of the last `receive` or `advance`.
+  Time now_;
   std::optional<Time> last_full_probe_;
   bool has_admitted_ = false;
   /// Before this, a query is ignored, and its viewer asks again.

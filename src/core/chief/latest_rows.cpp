@@ -4,13 +4,13 @@
 
 namespace gatherd::core {
 
-void LatestRows::set(std::string_view phase, Row row) {
-  auto found = phases_.find(phase);
+void LatestRows::set(const SharedRow& row) {
+  auto found = phases_.find(row->phase);
   if (found == phases_.end()) {
     if (phases_.size() == limits::phases) return;
-    found = phases_.emplace(phase, Entry{}).first;
+    found = phases_.emplace(row->phase, Entry{}).first;
   }
-  found->second = {.version = ++version_, .row = std::move(row), .frame = {}};
+  found->second = {.version = ++version_, .row = row, .frame = {}};
 }
 
 void LatestRows::share(Rank rank, const Peer& peer, std::size_t max_bytes, Effects& out) {
@@ -19,7 +19,7 @@ void LatestRows::share(Rank rank, const Peer& peer, std::size_t max_bytes, Effec
   for (auto& [phase, entry] : phases_) {
     if (entry.version <= seen) continue;
     if (entry.frame.empty()) {
-      entry.frame = proto::encode(proto::Latest{phase, proto::encode_dict(*entry.row)});
+      entry.frame = proto::encode(proto::Latest{phase, proto::encode_dict(entry.row->to_dict())});
     }
     if (entry.frame.size() > max_bytes && entry.frame.size() <= limits::latest_row_bytes) return;
   }

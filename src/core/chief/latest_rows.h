@@ -4,7 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "core/chief/effects.h"
+#include "core/chief/shared/effects.h"
+#include "proto/wire_limits.h"
 
 namespace gatherd::core {
 
@@ -13,7 +14,7 @@ class LatestRows {
  public:
   explicit LatestRows(std::int32_t world_size) : seen_(static_cast<std::size_t>(world_size)) {}
 
-  void set(std::string_view phase, Row row);
+  void set(const SharedRow& row);
 
   /// Sends the rows that `rank` has not seen, unless one of them is over `max_bytes`.
   void share(Rank rank, const Peer& peer, std::size_t max_bytes, Effects& out);
@@ -23,7 +24,7 @@ class LatestRows {
  private:
   struct Entry {
     std::uint64_t version = 0;
-    Row row;
+    SharedRow row;
     /// Encoded on first use, as most rows are replaced before anyone is sent them.
     Bytes frame;
   };

@@ -29,7 +29,7 @@ constexpr std::uint32_t scrambled(std::uint32_t word, std::uint32_t odd_factor) 
 /// Leaves `bytes` to the caller. Positions count from 1 inside, so the first multiplier is not 0.
 template <class T>
 constexpr void add_to_checksum(Checksum& checksum, T element, std::uint32_t position) {
-  std::uint64_t bits = std::bit_cast<BitsOf<T>>(element);
+  auto bits = std::uint64_t{std::bit_cast<BitsOf<T>>(element)};
   if constexpr (std::is_same_v<T, Flag>) bits = widen(element);
   const std::uint64_t multiplier = scrambled(position + 1, position_factor);
   const std::uint32_t low = scrambled(static_cast<std::uint32_t>(bits), word_factor);

@@ -91,7 +91,7 @@ void Combiner::close_rank(Key& key) {
     return;
   }
   const bool has_plain = !std::holds_alternative<Absent>(plain.state);
-  if (!shares.empty() && has_plain) shares.push_back(std::move(plain));
+  if (!shares.empty() && has_plain) shares.push_back(std::exchange(plain, {}));
   const auto partials = shares.empty() ? std::span(&plain, has_plain ? 1 : 0) : std::span(shares);
   if (partials.empty()) return;
   if (!shares.empty() && std::holds_alternative<Absent>(key.total.state)) {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/storage.h"
 #include "core/reduce/sketch.h"
-#include "proto/storage.h"
 
 namespace gatherd::core {
 namespace {

@@ -7,9 +7,9 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/overloaded.h"
 #include "core/reduce/checksum.h"
 #include "core/reduce/sketch.h"
-#include "proto/overloaded.h"
 #include "proto/wire_limits.h"
 
 namespace gatherd::core {

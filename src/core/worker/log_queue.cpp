@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/storage.h"
 #include "core/name_index.h"
 #include "core/worker/captured_call.h"
 #include "proto/log_batch.h"
@@ -32,9 +33,21 @@ bool LogQueue::Batch::is_within(const proto::Pong& marks) const {
              });
 }
 
-std::uint64_t LogQueue::push(Bytes calls, std::uint64_t count) {
+std::uint64_t LogQueue::push(std::string_view calls, std::uint64_t count) {
+  const bool was_idle = !has_outgoing();
   unsent_bytes_ += calls.size();
-  unsent_.push_back({std::move(calls), std::exchange(pushed_, pushed_ + count), count});
+  unsent_.push_back({Bytes(nullptr, calls), std::exchange(pushed_, pushed_ + count), count});
+  // Only calls that must wait for the batch in flight are copied as they are.
+  try {
+    if (was_idle) batches_.push_back(make_batch());
+    if (!unsent_.empty()) unsent_.back().calls = copy_of(unsent_.back().calls.view());
+  } catch (const std::bad_alloc&) {
+    if (!unsent_.empty()) {
+      unsent_bytes_ -= unsent_.back().calls.size();
+      unsent_.pop_back();
+    }
+    return count;
+  }
   while (bytes() > max_bytes_ && next_ > 0) forget_oldest();
   std::uint64_t dropped = 0;
   for (; may_drop_ && bytes() > max_bytes_ && unsent_.size() > 1; unsent_.pop_front()) {
@@ -59,39 +72,50 @@ void LogQueue::forget_oldest() {
 LogQueue::Batch LogQueue::make_batch() {
   Batch batch{.round = next_round_++, .first_call = unsent_.front().first_call};
   NameIndex names;
-  proto::Writer calls;
-  proto::Writer values;
+  numbered_.clear();
   std::size_t captured_bytes = 0;
   while (!unsent_.empty() && captured_bytes < full_batch_bytes) {
     Unsent& oldest = unsent_.front();
     proto::Reader in(oldest.calls.view());
     const CapturedCall call = read_captured_call(in);
     const std::uint32_t phase = names.intern(call.phase);
-    values.clear();
-    for (proto::Reader pairs(call.values); !pairs.done();) {
-      const std::string_view name = pairs.trusted_text();
-      values.put<std::uint32_t>(names.intern(name));
-      rates_.copy_timed(values, proto::skip_partial(pairs), call.phase, name, call.step, call.when);
-    }
-    proto::write_logged_call(calls, {phase, call.step, call.time, call.commit, values.view()});
+    proto::write_logged_call(numbered_, {phase, call.step, call.time, call.commit, {}}, [&] {
+      for (proto::Reader pairs(call.values); !pairs.done();) {
+        const std::string_view name = pairs.trusted_text();
+        numbered_.put<std::uint32_t>(names.intern(name));
+        rates_.copy_timed(numbered_, proto::skip_partial(pairs), call.phase, name, call.step,
+                          call.when);
+      }
+    });
     raise_step(batch.last_steps, call.phase, call.step);
     ++batch.count;
 
     captured_bytes += oldest.calls.size() - in.rest().size();
+    unsent_bytes_ -= oldest.calls.size() - in.rest().size();
     oldest = {oldest.calls.share(in.rest()), oldest.first_call + 1, oldest.count - 1};
     if (oldest.count == 0) unsent_.pop_front();
   }
-  unsent_bytes_ -= captured_bytes;
-  batch.body = proto::encode_log_body(names.names(), calls.view());
+  proto::Writer table;
+  proto::write_log_names(table, names.names());
+  frame(batch, table.view(), numbered_.view());
   batch_bytes_ += batch.bytes();
+  if (numbered_.capacity() > 4 * full_batch_bytes) numbered_ = {};
   return batch;
 }
 
-std::optional<LogQueue::Outgoing> LogQueue::outgoing() {
-  if (!has_outgoing()) return std::nullopt;
+void LogQueue::frame(Batch& batch, std::string_view names, std::string_view calls) const {
+  batch.body_bytes = names.size() + calls.size();
+  batch.framed_for = {attempt_, follows_};
+  batch.frame =
+      proto::encode_log_frame({attempt_, proto::log_group, batch.round}, follows_, names, calls);
+}
+
+Bytes LogQueue::outgoing() {
   if (next_ == batches_.size()) batches_.push_back(make_batch());
-  const Batch& batch = batches_[next_];
-  return Outgoing{batch.round, proto::encode_log_batch(follows_, batch.body.view())};
+  Batch& batch = batches_[next_];
+  if (batch.framed_for != std::pair(attempt_, follows_))
+    frame(batch, batch.frame.view().substr(batch.frame.size() - batch.body_bytes), {});
+  return batch.frame;
 }
 
 bool LogQueue::acknowledge(std::uint64_t round) {

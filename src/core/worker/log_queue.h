@@ -15,19 +15,16 @@ namespace gatherd::core {
 /// When the two exceed the limit, kept batches are forgotten, and then the oldest calls dropped.
 class LogQueue {
  public:
-  struct Outgoing {
-    std::uint64_t round;
-    Bytes payload;
-  };
-
   /// Unless it `may_drop`, the caller must keep `unsent_bytes()` within bounds.
   LogQueue(std::size_t max_bytes, bool may_drop) : max_bytes_(max_bytes), may_drop_(may_drop) {}
 
-  /// Takes `count` captured calls. Returns how many older ones it dropped to make room.
-  std::uint64_t push(Bytes calls, std::uint64_t count);
+  void set_attempt(std::uint32_t attempt) { attempt_ = attempt; }
 
-  /// The batch in flight, which is made now if there is none. Empty if there is nothing to send.
-  std::optional<Outgoing> outgoing();
+  /// Takes `count` captured calls. Returns how many older ones it dropped to make room.
+  std::uint64_t push(std::string_view calls, std::uint64_t count);
+
+  /// The frame of the batch in flight, which is made now if there is none. Only if `has_outgoing`.
+  Bytes outgoing();
   [[nodiscard]] bool has_outgoing() const { return next_ < batches_.size() || !unsent_.empty(); }
 
   /// False if `round` is not in flight.
@@ -57,14 +54,18 @@ class LogQueue {
     std::uint64_t first_call = 0;
     std::uint64_t count = 0;
     proto::StepsByPhase last_steps{};
-    Bytes body{};
+    Bytes frame{};
+    std::size_t body_bytes = 0;
+    /// The attempt and the `follows` that the frame has.
+    std::pair<std::uint32_t, std::uint64_t> framed_for{};
     bool ever_acknowledged = false;
 
     [[nodiscard]] bool is_within(const proto::Pong& marks) const;
-    [[nodiscard]] std::size_t bytes() const { return body.size() + 256; }
+    [[nodiscard]] std::size_t bytes() const { return body_bytes + 256; }
   };
 
   Batch make_batch();
+  void frame(Batch& batch, std::string_view names, std::string_view calls) const;
   void forget_oldest();
 
   std::size_t max_bytes_;
@@ -80,7 +81,10 @@ class LogQueue {
   std::uint64_t pushed_ = 0;
   std::size_t unsent_bytes_ = 0;
   std::size_t batch_bytes_ = 0;
+  std::uint32_t attempt_ = 0;
   RateClock rates_;
+  /// Where a batch's calls are put together. It keeps its memory.
+  proto::Writer numbered_;
 };
 
 }  // namespace gatherd::core

@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "base/overloaded.h"
+#include "base/text.h"
 #include "core/wording.h"
-#include "proto/overloaded.h"
-#include "proto/text.h"
 
 namespace gatherd::core {
 
@@ -48,7 +48,7 @@ void WorkerMachine::receive(Time now, const Bytes& frame) {
   proto::Message message;
   try {
     message = proto::decode(frame);
-  } catch (const proto::Malformed& error) {
+  } catch (const Malformed& error) {
     if (!welcome_) refuse(now, fmt::format("its answer is not understood: {}", error.what()));
     return;
   }
@@ -90,6 +90,7 @@ void WorkerMachine::take(Time now, const proto::Welcome& welcome) {
   lost_since_.reset();
   welcome_ = welcome;
   options_.hello.attempt = welcome.attempt;
+  log_.set_attempt(welcome.attempt);
   seated_ = true;
   batch_in_flight_ = goodbye_sent_ = config_sent_ = false;
   next_ping_ = now;
@@ -187,12 +188,7 @@ void WorkerMachine::send_what_is_due(Time now) {
   }
   if (config_ && !std::exchange(config_sent_, true)) out_.send(*config_);
   if (batch_in_flight_ ? batch_retry_.take_if_due(now) : log_.has_outgoing()) {
-    if (auto batch = log_.outgoing()) {
-      out_.send(proto::Contribution{.id = {welcome_->attempt, proto::log_group, batch->round},
-                                    .call = {.kind = proto::CallKind::log},
-                                    .size = batch->payload.size(),
-                                    .payload = batch->payload});
-    }
+    out_.frames.push_back(log_.outgoing());
     if (!std::exchange(batch_in_flight_, true)) batch_retry_.start(now);
   }
   const bool may_leave = goodbye_ && !log_.has_outgoing();
@@ -217,9 +213,9 @@ void WorkerMachine::answer_stack_request(bool is_known, std::string text) {
     out_.send(proto::Stack{*survey, is_known, std::move(text)});
 }
 
-void WorkerMachine::log(Time now, Bytes calls, std::uint64_t count) {
+void WorkerMachine::log(Time now, std::string_view calls, std::uint64_t count) {
   last_logged_ = now;
-  note_drop(now, log_.push(std::move(calls), count),
+  note_drop(now, log_.push(calls, count),
             "the chief is away or too slow, and this rank's buffer is full");
 }
 

@@ -38,7 +38,7 @@ class WorkerMachine {
   Outbox& outbox() { return out_; }
 
   /// Takes `count` captured calls.
-  void log(Time now, Bytes calls, std::uint64_t count);
+  void log(Time now, std::string_view calls, std::uint64_t count);
   /// Counts calls as lost, and warns at most once a minute.
   void note_drop(Time now, std::uint64_t calls, std::string_view why);
   /// The group must have no round outstanding.

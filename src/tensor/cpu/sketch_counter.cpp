@@ -47,8 +47,9 @@ proto::Sketch SketchCounter::finish() {
   if (table_) {
     sketch.nonfinite = std::exchange(table_[simd::nonfinite_bin], 0);
     const unsigned last = has_finite ? core::bin_of(range_.high) : 0;
-    for (std::uint16_t bin = core::bin_of(range_.low); bin <= last; ++bin) {
-      if (table_[bin] != 0) sketch.entries.push_back({bin, std::exchange(table_[bin], 0)});
+    for (unsigned bin = core::bin_of(range_.low); bin <= last; ++bin) {
+      if (table_[bin] != 0)
+        sketch.entries.push_back({static_cast<std::uint16_t>(bin), std::exchange(table_[bin], 0)});
     }
     spare_table = std::move(table_);
   }

@@ -111,7 +111,7 @@ GATHERD_KERNEL_CODE State read_masked(Accumulator accumulator, DenseShare<T> sha
     if (load_aligned<std::uint8_t>(mask + index) == 0) return;
     const T element = share.template load<T>(index);
     if constexpr (has_pivot) {
-      const std::uint32_t bits = std::bit_cast<core::BitsOf<T>>(element);
+      const auto bits = std::uint32_t{std::bit_cast<core::BitsOf<T>>(element)};
       if (!accumulator.has_pivot) neutral = sizeof(T) == 4 ? bits : bits * 0x10001U;
     }
     accumulator.add(widened(element));

@@ -183,7 +183,7 @@ class CudaDriver final : public Driver {
               "launch a kernel");
         has_launched = true;
       }
-      for (const Event event : work.record) {
+      for (Event event : work.record) {
         if (event == nullptr) continue;
         check(cudaEventRecordWithFlags(static_cast<cudaEvent_t>(event), stream,
                                        in_graph ? cudaEventRecordExternal : cudaEventRecordDefault),

@@ -1,0 +1,98 @@
+#include "client/cpp/collectives/request.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "core/wording.h"
+
+namespace gatherd::client {
+
+PendingRound::PendingRound(std::shared_ptr<Session> session,
+                           std::shared_ptr<const core::Completion> round, Finish finish)
+    : session_(std::move(session)), round_(std::move(round)), finish_(std::move(finish)) {}
+
+const Value& PendingRound::wait() {
+  if (session_->runtime().in_forked_child()) session_->runtime().require_usable();
+  std::unique_lock lock(mutex_);
+  if (const auto round = round_) {
+    lock.unlock();
+    const Bytes reply = session_->runtime().wait(*round);
+    lock.lock();
+    if (round_) result_ = finish_(reply);
+    round_.reset();
+  }
+  return result_.value;
+}
+
+bool PendingRound::done() {
+  if (session_->runtime().in_forked_child()) return true;
+  const std::lock_guard lock(mutex_);
+  return !round_ || session_->runtime().is_done(*round_);
+}
+
+std::string PendingRound::take_warning() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(result_.warning, {});
+}
+
+Request::Request(std::shared_ptr<Session> session, proto::CallKind kind,
+                 std::shared_ptr<const Members> group, CallSite site)
+    : session_(std::move(session)),
+      group_(group ? std::move(group) : session_->everyone()),
+      site_(site),
+      call_{.kind = kind},
+      timeout_(session_->timeout()) {
+  session_->runtime().require_usable();
+  const Ranks& ranks = group_->ranks;
+  if (!std::ranges::binary_search(ranks, session_->rank())) {
+    throw InvalidArgument(fmt::format("rank {} is not in the group of {}", session_->rank(),
+                                      core::ranks_text(ranks)));
+  }
+  if (group_->spec.ranks.empty() ? ranks.size() != session_->everyone()->ranks.size()
+                                 : ranks.back() >= session_->world_size()) {
+    throw InvalidArgument("the group was made for a job of another size");
+  }
+  session_->claim(*group_);
+}
+
+void Request::set_options(std::string tag, std::optional<Seconds> timeout) {
+  if (timeout) timeout_ = worker::checked_timeout("timeout", *timeout);
+  call_.tag = std::move(tag);
+}
+
+Rank Request::set_root(std::string_view name, std::optional<Rank> root) {
+  const Rank rank = root.value_or(group_->ranks.front());
+  if (!std::ranges::binary_search(group_->ranks, rank)) {
+    throw InvalidArgument(fmt::format("{} is {}, and must be one of {}", name, rank,
+                                      core::ranks_text(group_->ranks)));
+  }
+  call_.root = rank;
+  return rank;
+}
+
+std::shared_ptr<const core::Completion> Request::start(Bytes payload, std::string problem) {
+  round_used_ = true;
+  session_->log_buffer().note_collective(call_, site_);
+  return session_->runtime().start({.id = {.group = group_->id},
+                                    .group = group_->spec,
+                                    .call = call_,
+                                    .timeout = worker::checked_timeout("timeout", timeout_),
+                                    .site = site_text(site_),
+                                    .problem = std::move(problem),
+                                    .payload = std::move(payload)});
+}
+
+std::shared_ptr<PendingRound> Request::send(Bytes payload, Finish finish) {
+  proto::validate(call_);
+  return std::make_shared<PendingRound>(session_, start(std::move(payload), {}), std::move(finish));
+}
+
+void Request::give_up(std::string_view reason) {
+  if (round_used_ || session_->runtime().closed()) return;
+  call_ = {.kind = call_.kind, .tag = clip(call_.tag, limits::name_bytes)};
+  start({}, reason.empty() ? "unknown error" : std::string(reason));
+}
+
+}  // namespace gatherd::client

@@ -1,0 +1,6 @@
+gatherd_library(gatherd_base
+  array.cpp json_fields.cpp json_parse.cpp json_write.cpp row_format.cpp storage.cpp text.cpp
+  value.cpp)
+gatherd_public_headers(gatherd_base)
+target_include_directories(gatherd_base SYSTEM PRIVATE "${GATHERD_utfcpp_INCLUDE_DIR}")
+target_link_libraries(gatherd_base PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "gatherd/row.h"
+
+/// A row as a line of JSON, and back.
+namespace gatherd {
+
+/// The fields that say something about each key, with `metrics` first.
+inline constexpr std::array<std::pair<std::string_view, Dict Row::*>, 7> keyed_fields = {
+    {{"metrics", &Row::metrics},
+     {"text", &Row::text},
+     {"differs", &Row::differs},
+     {"nonfinite", &Row::nonfinite},
+     {"errors", &Row::errors},
+     {"contributors", &Row::contributors},
+     {"per_rank", &Row::per_rank}}};
+
+/// With its line break.
+void append_line(std::string& out, const Row& row);
+std::string line_of(const Row& row);
+
+/// Empty for a line that is not a row, such as one torn by a crash.
+std::optional<Row> parse_row(std::string_view line);
+
+}  // namespace gatherd

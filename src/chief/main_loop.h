@@ -1,0 +1,13 @@
+#pragma once
+
+#include "chief/server.h"
+
+namespace gatherd::chief {
+
+/// Gathers, combines, records and acks once. Never waits.
+void take_turn(Server& server);
+
+/// Takes turns until the job is done or `health_check` fails.
+void run_main_loop(Server& server, const std::function<bool()>& health_check);
+
+}  // namespace gatherd::chief

@@ -1,0 +1,126 @@
+#include "core/chief/diagnosis/status.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/text.h"
+
+namespace gatherd::core {
+namespace {
+
+RankState state_of(const Seat& seat, Time now) {
+  switch (seat.state) {
+    case SeatState::never_seen:
+      return RankState::never_seen;
+    case SeatState::lost:
+      return RankState::lost;
+    case SeatState::connected:
+      return seat.is_silent(now) ? RankState::silent : RankState::running;
+    default:
+      return RankState::left;
+  }
+}
+
+double to_milliseconds(double seconds) { return std::round(seconds * 1000) / 1000; }
+
+Value unless_empty(const std::string& text) {
+  constexpr std::size_t longest = 200;
+  return text.empty() ? Value() : clip(text, longest);
+}
+
+Dict rank_to_dict(std::size_t rank, RankState state, const SeatRecord& seat, double time) {
+  Dict object{{"rank", rank}, {"state", rank_state_names[static_cast<std::size_t>(state)]}};
+  const bool has_age = !seat.last_call.empty() && seat.last_call_time > 0;
+  object.append("host", unless_empty(seat.process.host));
+  object.append("pid", seat.process.pid > 0 ? Value(seat.process.pid) : Value());
+  object.append("last_call", unless_empty(seat.last_call));
+  object.append(
+      "last_call_age",
+      has_age ? Value(to_milliseconds(std::max(time - seat.last_call_time, 0.0))) : Value());
+  object.append("failure", unless_empty(seat.failure));
+  for (const auto& [key, value] : seat.progress()) object.append(key, value);
+  return object;
+}
+
+}  // namespace
+
+void JobStatus::describe(const AttemptHeader& header, const Roster& roster, Time now) {
+  attempt = header;
+  Ranks silent;
+  for (const Rank rank : roster.all()) {
+    ranks.emplace_back(state_of(roster[rank], now), roster[rank]);
+    if (chief && ranks.back().first == RankState::silent) silent.push_back(rank);
+  }
+  for (const Wait& wait : waits) {
+    for (const Rank rank : wait.waiting) {
+      if (ranks[rank].first == RankState::running) ranks[rank].first = RankState::waiting;
+    }
+  }
+  if (header.failed_rank)
+    findings.insert(findings.begin(), {true, "the first failure: " + printable(header.failure)});
+  if (!silent.empty())
+    findings.push_back({true, "no heartbeat comes from " + ranks_text(silent) + ":" +
+                                  roster.whereabouts(silent, now)});
+  if (header.outcome == AttemptOutcome::interrupted)
+    findings.push_back({true, "the chief was stopped while ranks were connected"});
+  if (const Ranks absent = roster.ranks_that_are(SeatState::never_seen);
+      !absent.empty() && waits.empty()) {
+    findings.push_back(
+        {header.outcome != AttemptOutcome::running, ranks_text(absent) + " never connected"});
+  }
+  if (findings.empty()) {
+    findings.push_back({false, header.outcome == AttemptOutcome::running
+                                   ? "no rank waits for another"
+                                   : "every rank has finished and closed"});
+  }
+}
+
+bool JobStatus::is_healthy() const { return std::ranges::none_of(findings, &Finding::is_fault); }
+
+Dict JobStatus::to_dict() const {
+  const auto each = [](const auto& items, auto convert) {
+    List list;
+    for (const auto& item : items) list.emplace_back(convert(item));
+    return list;
+  };
+  const auto list_of = [](const Ranks& some) { return List(some.begin(), some.end()); };
+  Dict object{
+      {"healthy", is_healthy()},
+      {"diagnosis", each(findings, [](const Finding& finding) { return finding.text; })},
+      {"time", to_milliseconds(time)},
+      {"dir", clip(dir, SIZE_MAX)},
+      {"chief",
+       chief ? Value(Dict{{"host", clip(chief->host, SIZE_MAX)}, {"pid", chief->pid}}) : Value()},
+      {"attempt", attempt ? Value(attempt->number) : Value()},
+      {"outcome",
+       attempt ? Value(outcome_names[static_cast<std::size_t>(attempt->outcome)]) : Value()},
+      {"world_size", ranks.size()},
+      {"refusals", counters.refusals}};
+  object.append("waits", each(waits, [&](const Wait& wait) {
+                  return Dict{{"call", wait.call},
+                              {"waiting", list_of(wait.waiting)},
+                              {"awaited", list_of(wait.awaited)},
+                              {"seconds", to_milliseconds(wait.seconds)}};
+                }));
+  object.append("stragglers", each(stragglers, [](const Stragglers::Straggler& slow) {
+                  return Dict{{"rank", slow.rank},
+                              {"section", slow.section},
+                              {"seconds", slow.own},
+                              {"peers_seconds", slow.peers}};
+                }));
+  std::size_t rank = 0;
+  object.append("ranks", each(ranks, [&](const auto& entry) {
+                  return rank_to_dict(rank++, entry.first, entry.second, time);
+                }));
+  if (stacks) {
+    object.append("stacks", each(*stacks, [&](const StackSurvey::Answer& answer) {
+                    return Dict{{"ranks", list_of(answer.ranks)},
+                                {answer.is_known ? "stack" : "problem", answer.text}};
+                  }));
+  }
+  return object;
+}
+
+}  // namespace gatherd::core

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "core/chief/diagnosis/stack_survey.h"
+#include "core/chief/diagnosis/stragglers.h"
+#include "core/chief/shared/counters.h"
+
+namespace gatherd::core {
+
+enum class RankState : std::uint8_t { running, waiting, silent, lost, left, never_seen };
+
+inline constexpr std::array<std::string_view, 6> rank_state_names = {
+    "running", "waiting", "silent", "lost", "left", "never seen"};
+
+/// What viewers are told of a run's newest attempt, by its chief or from its record.
+struct JobStatus {
+  struct Finding {
+    /// A fault makes the job unhealthy.
+    bool is_fault;
+    std::string text;
+  };
+
+  struct Wait {
+    std::string call;
+    Ranks waiting;
+    Ranks awaited;
+    double seconds;
+  };
+
+  /// In seconds since the Unix epoch.
+  double time = 0;
+  std::string dir{};
+  /// Empty if no chief answers.
+  std::optional<proto::Process> chief{};
+  std::optional<AttemptHeader> attempt{};
+  std::vector<std::pair<RankState, SeatRecord>> ranks{};
+  std::vector<Finding> findings{};
+  std::vector<Wait> waits{};
+  std::vector<Stragglers::Straggler> stragglers{};
+  /// Since any rank's last call.
+  double standstill_seconds = 0;
+  Counters counters{};
+  /// Empty unless they were asked for, and the survey is over.
+  std::optional<std::vector<StackSurvey::Answer>> stacks{};
+
+  /// Fills in the attempt and its ranks, and adds the findings that follow from those alone.
+  /// `waits` must be filled in already.
+  void describe(const AttemptHeader& header, const Roster& roster, Time now);
+
+  [[nodiscard]] bool is_healthy() const;
+
+  /// As `gatherd status --json` prints it.
+  [[nodiscard]] Dict to_dict() const;
+};
+
+}  // namespace gatherd::core

@@ -1,0 +1,104 @@
+#include "core/chief/membership/admission.h"
+
+#include <fmt/format.h>
+
+#include "base/text.h"
+#include "core/wording.h"
+
+namespace gatherd::core {
+namespace {
+
+using Kind = Admission::Kind;
+
+Admission refuse(std::string reason) { return {.kind = Kind::refuse, .reason = std::move(reason)}; }
+
+const Seat* seat_for(const Membership& attempt, const proto::Hello& hello) {
+  return hello.rank < attempt.roster.size() ? &attempt.roster[hello.rank] : nullptr;
+}
+
+/// The worker names an attempt in which no seat is its own: the last chief died before it
+/// recorded the admission, or this is another run's chief.
+Admission judge_returning(const proto::Hello& hello, AttemptNumber number,
+                          const Memberships& attempts, AttemptNumber next_attempt) {
+  if (number >= next_attempt) return {.kind = Kind::resume_unknown, .attempt = number};
+  if (const auto found = attempts.find(number); found != attempts.end()) {
+    const AttemptHeader& header = found->second.header;
+    if (header.world_size == hello.world_size && header.job == hello.job &&
+        found->second.roster[hello.rank].state == SeatState::never_seen) {
+      return {.kind = Kind::join, .attempt = number};
+    }
+  }
+  return refuse(fmt::format("attempt {} of this run has no place for this rank {}; start it anew",
+                            number, hello.rank));
+}
+
+std::optional<Admission> judge_obstacle(Time now, const proto::Hello& hello, Time since,
+                                        const Membership& attempt, const ChiefSettings& settings) {
+  const Roster& roster = attempt.roster;
+  if (attempt.header.job != hello.job) {
+    const Ranks alive = roster.ranks_that_are(SeatState::connected);
+    if (alive.empty()) return std::nullopt;
+    const std::string obstacle = fmt::format("another launch, {}, still has live ranks here: {}",
+                                             quote(attempt.header.job), roster.name(alive[0]));
+    const bool proven =
+        std::ranges::any_of(alive, [&](Rank rank) { return roster[rank].last_heard > since; });
+    if (!proven) return Admission{.kind = Kind::wait, .reason = obstacle};
+    return refuse(obstacle + ". Stop that launch, or give this one a directory of its own");
+  }
+  const Seat* seat = seat_for(attempt, hello);
+  if (seat == nullptr || seat->state != SeatState::connected) return std::nullopt;
+  const std::string obstacle = roster.name(hello.rank) + " is still connected";
+  if (now - since <= settings.heartbeat_timeout) {
+    return Admission{.kind = Kind::wait, .reason = obstacle};
+  }
+  return refuse(obstacle + ". Give each process its own rank, or stop the one that holds this");
+}
+
+}  // namespace
+
+std::string descriptor_shortage(std::int32_t world_size, std::int64_t connection_limit) {
+  if (world_size <= connection_limit) return {};
+  return fmt::format(
+      "the chief needs an open-file limit of {} for {} ranks, and cannot raise its own beyond {}; "
+      "raise the hard limit (ulimit -Hn)",
+      world_size + spare_descriptors, world_size, connection_limit + spare_descriptors);
+}
+
+Admission judge(Time now, const proto::Hello& hello, Time since, const Memberships& attempts,
+                AttemptNumber next_attempt, const ChiefSettings& settings) {
+  for (const auto& [number, attempt] : attempts) {
+    const Seat* seat = seat_for(attempt, hello);
+    if (seat != nullptr && seat->incarnation == hello.incarnation) {
+      return {.kind = Kind::join, .attempt = number};
+    }
+  }
+  if (settings.world_size && *settings.world_size != hello.world_size) {
+    return refuse(fmt::format(
+        "the world size is {} on this rank and {} on the chief; change one of them (--world-size)",
+        hello.world_size, *settings.world_size));
+  }
+  if (std::string shortage = descriptor_shortage(hello.world_size, settings.connection_limit);
+      !shortage.empty()) {
+    return refuse(std::move(shortage));
+  }
+  if (hello.attempt) return judge_returning(hello, *hello.attempt, attempts, next_attempt);
+
+  for (const auto& [number, attempt] : attempts) {
+    if (auto admission = judge_obstacle(now, hello, since, attempt, settings)) return *admission;
+  }
+  if (attempts.empty()) return {.kind = Kind::open_next};
+  const auto& [number, newest] = *attempts.rbegin();
+  const Roster& roster = newest.roster;
+  const Seat* seat = seat_for(newest, hello);
+  if (roster.sealed || newest.header.job != hello.job ||
+      (seat != nullptr && seat->state != SeatState::never_seen)) {
+    return {.kind = Kind::open_next};
+  }
+  if (roster.size() == hello.world_size) return {.kind = Kind::join, .attempt = number};
+  const Ranks alive = roster.ranks_that_are(SeatState::connected);
+  if (alive.empty()) return {.kind = Kind::open_next};
+  return refuse(fmt::format("the world size is {} on this rank and {} on {}; all must agree",
+                            hello.world_size, roster.size(), roster.name(alive[0])));
+}
+
+}  // namespace gatherd::core

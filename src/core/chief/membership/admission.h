@@ -1,0 +1,40 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "core/chief/membership/roster.h"
+#include "core/chief/shared/settings.h"
+
+namespace gatherd::core {
+
+/// What admission needs to know of an attempt.
+struct Membership {
+  const AttemptHeader& header;
+  const Roster& roster;
+};
+
+using Memberships = std::map<AttemptNumber, Membership>;
+
+struct Admission {
+  enum class Kind : std::uint8_t { join, open_next, resume_unknown, wait, refuse };
+
+  Kind kind = Kind::refuse;
+  /// For `join` and `resume_unknown`.
+  AttemptNumber attempt = 0;
+  /// For `wait` and `refuse`.
+  std::string reason{};
+};
+
+/// Decides where a worker belongs. It has been asking `since` then; `next_attempt` is the number
+/// that a new attempt would get.
+Admission judge(Time now, const proto::Hello& hello, Time since, const Memberships& attempts,
+                AttemptNumber next_attempt, const ChiefSettings& settings);
+
+/// Empty if a process that may open `connection_limit` sockets can serve `world_size` ranks.
+std::string descriptor_shortage(std::int32_t world_size, std::int64_t connection_limit);
+
+/// Descriptors that the chief needs besides one per rank.
+inline constexpr std::int64_t spare_descriptors = 48;
+
+}  // namespace gatherd::core

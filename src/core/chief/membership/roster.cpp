@@ -1,0 +1,104 @@
+#include "core/chief/membership/roster.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "base/text.h"
+#include "core/rarest_first.h"
+#include "core/wording.h"
+
+namespace gatherd::core {
+
+Roster::Roster(std::int32_t world_size)
+    : seats_(static_cast<std::size_t>(world_size)), all_(seats_.size()) {
+  std::iota(all_.begin(), all_.end(), 0);
+}
+
+void Roster::restore(const std::vector<SeatRecord>& records, Time now, double wall_time) {
+  for (std::size_t i = 0; i < records.size(); ++i) {
+    const double age = records[i].last_call_time > 0 ? wall_time - records[i].last_call_time : 0;
+    seats_[i] = {records[i], {}, now, now - to_duration(Seconds(std::max(age, 0.0)))};
+  }
+}
+
+bool Roster::any(SeatState state) const {
+  return std::ranges::find(seats_, state, &Seat::state) != seats_.end();
+}
+
+Ranks Roster::ranks_that_are(SeatState state) const {
+  Ranks ranks;
+  for (const Rank rank : all_) {
+    if ((*this)[rank].state == state) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+std::string Roster::name(Rank rank) const {
+  const proto::Process& process = (*this)[rank].process;
+  if (process.pid == 0) return fmt::format("rank {}", rank);
+  return fmt::format("rank {} ({}, pid {})", rank, printable(process.host), process.pid);
+}
+
+std::string Roster::condition(Rank rank, Time now) const {
+  const Seat& seat = (*this)[rank];
+  if (!seat.failure.empty()) return printable(seat.failure);
+  if (seat.state == SeatState::closed) return "has closed";
+  return seat.is_silent(now) ? "has been silent for " + duration_text(now - seat.last_heard)
+                             : "is alive";
+}
+
+std::string Roster::whereabouts(Rank rank, Time now) const {
+  const Seat& seat = (*this)[rank];
+  if (seat.state == SeatState::never_seen) return name(rank) + " never connected";
+  std::string text = name(rank) + " " + condition(rank, now);
+  if (seat.state == SeatState::lost) {
+    // Batches are fresher than the heartbeats that tell of the last call.
+    for (const auto& [phase, step] : seat.last_steps) {
+      text += fmt::format("; it had logged step {} of {}", step, quote(phase));
+    }
+    if (seat.last_call.empty()) return text;
+  }
+  if (seat.last_call.empty()) return text + "; it has made no call that the chief knows of";
+  return fmt::format("{}; its last call was {}, {} ago", text, printable(seat.last_call),
+                     duration_text(now - seat.last_call_at));
+}
+
+std::string Roster::whereabouts(const Ranks& ranks, Time now) const {
+  constexpr std::size_t most_lines = 8;
+  Ranks never_seen;
+  std::map<std::string, Ranks> by_likeness;
+  for (const Rank rank : ranks) {
+    const Seat& seat = (*this)[rank];
+    if (seat.state == SeatState::never_seen) {
+      never_seen.push_back(rank);
+    } else {
+      by_likeness[ranks.size() <= most_lines / 2
+                      ? std::to_string(rank)
+                      : fmt::format("{} {} {} {}", static_cast<int>(seat.state),
+                                    seat.is_silent(now), seat.failure, seat.last_call)]
+          .push_back(rank);
+    }
+  }
+  const std::vector<Ranks> groups = rarest_first(std::move(by_likeness));
+
+  std::string text;
+  Ranks unlisted;
+  for (std::size_t i = 0; i < groups.size(); ++i) {
+    const Ranks others(groups[i].begin() + 1, groups[i].end());
+    if (i < most_lines) {
+      text += "\n  " + whereabouts(groups[i][0], now);
+      if (!others.empty()) text += "; likewise " + ranks_text(others);
+    } else {
+      unlisted.insert(unlisted.end(), groups[i].begin(), groups[i].end());
+    }
+  }
+  std::ranges::sort(unlisted);
+  if (!unlisted.empty()) text += "\n  and " + ranks_text(unlisted);
+  if (!never_seen.empty()) text += "\n  " + ranks_text(never_seen) + " never connected";
+  return text;
+}
+
+}  // namespace gatherd::core

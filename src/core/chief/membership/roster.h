@@ -1,0 +1,64 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/chief/shared/effects.h"
+
+namespace gatherd::core {
+
+/// One rank's place in an attempt.
+struct Seat : SeatRecord {
+  Peer peer{};
+  Time last_heard{};
+  Time last_call_at{};
+  std::optional<proto::RoundId> last_round{};
+
+  [[nodiscard]] bool is_silent(Time now) const {
+    return now - last_heard > std::chrono::seconds(3);
+  }
+
+  /// A rank that was lost may come back and log, but its collectives stay ended.
+  [[nodiscard]] bool out_of_collectives() const {
+    return !failure.empty() || state == SeatState::closed;
+  }
+};
+
+/// The seats of an attempt, and what to tell people about them.
+class Roster {
+ public:
+  explicit Roster(std::int32_t world_size);
+
+  /// Takes over the seats of the record. `now` is `wall_time` seconds after the Unix epoch.
+  void restore(const std::vector<SeatRecord>& records, Time now, double wall_time);
+
+  [[nodiscard]] std::int32_t size() const { return static_cast<std::int32_t>(seats_.size()); }
+  [[nodiscard]] const Ranks& all() const { return all_; }
+  Seat& operator[](Rank rank) { return seats_[static_cast<std::size_t>(rank)]; }
+  const Seat& operator[](Rank rank) const { return seats_[static_cast<std::size_t>(rank)]; }
+
+  [[nodiscard]] bool any(SeatState state) const;
+  [[nodiscard]] Ranks ranks_that_are(SeatState state) const;
+
+  /// Such as "rank 3 (gpu-02, pid 4411)".
+  [[nodiscard]] std::string name(Rank rank) const;
+
+  /// The name, and what became of the rank or where it is.
+  [[nodiscard]] std::string whereabouts(Rank rank, Time now) const;
+
+  /// A few indented lines, each after a line break. Of many ranks, those that are alike share a
+  /// line, and the odd ones come first.
+  [[nodiscard]] std::string whereabouts(const Ranks& ranks, Time now) const;
+
+  /// Once sealed, the attempt admits no newcomer.
+  bool sealed = false;
+
+ private:
+  /// Such as "is alive" or "has closed".
+  [[nodiscard]] std::string condition(Rank rank, Time now) const;
+
+  std::vector<Seat> seats_;
+  Ranks all_;
+};
+
+}  // namespace gatherd::core

@@ -1,0 +1,188 @@
+#include "core/chief/rounds/group_rounds.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace gatherd::core {
+namespace {
+
+using proto::FailureKind;
+
+constexpr std::size_t most_kept_outcomes = 1024;
+
+bool is_large(const Outcome& outcome) {
+  return outcome.payload.size() > limits::inline_payload_bytes;
+}
+
+Bytes ack_frame(proto::RoundId id, const Outcome& outcome, const proto::Rope& payload) {
+  proto::Ack ack{.id = id, .failure = outcome.failure, .size = payload.size()};
+  if (ack.size <= limits::inline_payload_bytes) ack.payload = payload.slice(0, ack.size);
+  return proto::encode(ack);
+}
+
+}  // namespace
+
+GroupRounds::GroupRounds(const RoundsView& attempt, proto::GroupSpec spec,
+                         std::uint64_t first_round)
+    : attempt_(attempt),
+      spec_(std::move(spec)),
+      id_(spec_.id()),
+      ranks_(spec_.ranks.empty() ? attempt.roster.all() : spec_.ranks),
+      members_(ranks_.size(), {.next_round = first_round, .rounds_done = first_round}),
+      first_round_(first_round),
+      round_(first_round) {}
+
+bool GroupRounds::has_member(Rank rank) const { return std::ranges::binary_search(ranks_, rank); }
+
+std::size_t GroupRounds::position_of(Rank rank) const {
+  return static_cast<std::size_t>(std::ranges::lower_bound(ranks_, rank) - ranks_.begin());
+}
+
+proto::RoundId GroupRounds::id_of(std::uint64_t round) const {
+  return {attempt_.number, id_, round};
+}
+
+GroupRounds::Decided* GroupRounds::find_decided(std::uint64_t round) {
+  if (round >= round_ || round_ - round > decided_.size()) return nullptr;
+  return &decided_[decided_.size() - (round_ - round)];
+}
+
+void GroupRounds::receive(Time now, Rank from, proto::Contribution contribution) {
+  now_ = now;
+  const std::size_t position = position_of(from);
+  Member& member = members_[position];
+  const std::uint64_t round = contribution.id.round;
+  if (!std::exchange(member.heard, true) && attempt_.resumed && round != first_round_) {
+    end({FailureKind::chief_lost, {}, "the chief was restarted while this group was in a round"});
+  }
+  if (ended_ && find_decided(round) == nullptr) {
+    attempt_.send(from, proto::Ack{.id = contribution.id, .failure = ended_});
+  } else if (round > member.next_round) {
+    const std::string reason = fmt::format(
+        "round {} from rank {}, which has no ack for round {} yet", round, from, member.next_round);
+    attempt_.listener.note_refusal(now, reason);
+    attempt_.send(from,
+                  proto::Ack{.id = contribution.id,
+                             .failure = {{FailureKind::refused, {from}, "refused " + reason}}});
+  } else if (round < round_) {
+    acknowledge(position, round);
+  } else {
+    member.rounds_done = round;
+    if (!decided_.empty() && is_large(decided_.front().outcome)) forget_delivered();
+    if (!open_) open_.emplace(now, attempt_, id_of(round_), spec_, ranks_);
+    open_->arrive(now, position, std::move(contribution));
+    settle();
+  }
+}
+
+void GroupRounds::receive(Time now, Rank from, const proto::Chunk& chunk) {
+  now_ = now;
+  if (open_ && chunk.id.round == round_) open_->receive(now, position_of(from), chunk);
+}
+
+void GroupRounds::receive(Rank from, const proto::Fetch& fetch) {
+  if (const Decided* decided = find_decided(fetch.id.round)) {
+    attempt_.send(from, answer(fetch, decided->outcome.payload_for(from)));
+  } else if (fetch.id.round < round_) {
+    acknowledge(position_of(from), fetch.id.round);
+  }
+}
+
+void GroupRounds::note_rounds_done(Rank from, std::uint64_t rounds) {
+  Member& member = members_[position_of(from)];
+  if (std::min(rounds, member.next_round) <= member.rounds_done) return;
+  member.rounds_done = std::min(rounds, member.next_round);
+  forget_delivered();
+}
+
+void GroupRounds::take_combined(std::uint64_t round, Outcome outcome) {
+  if (!open_ || round != round_) return;
+  open_->take_combined(now_, std::move(outcome));
+  settle();
+}
+
+void GroupRounds::advance(Time now) {
+  now_ = now;
+  if (!decided_.empty() && is_large(decided_.front().outcome)) forget_delivered();
+  if (!open_) return;
+  open_->advance(now);
+  settle();
+}
+
+void GroupRounds::add_to(JobStatus& status, Time now) const {
+  constexpr std::size_t most_findings = 32;
+  if (status.findings.size() >= most_findings) return;
+  if (open_) open_->add_to(status, now);
+  if (!timeout_.empty()) status.findings.push_back({true, timeout_});
+}
+
+void GroupRounds::end(proto::Failure failure) {
+  if (ended_) return;
+  if (open_) decide({.failure = failure}, {});
+  ended_ = std::move(failure);
+}
+
+void GroupRounds::settle() {
+  if (!open_ || open_->outcome() == nullptr) return;
+  Outcome& outcome = *open_->outcome();
+  Budget::Lease lease = open_->take_lease();
+  if (!is_large(outcome)) lease.reset();
+  decide(std::move(outcome), std::move(lease));
+}
+
+void GroupRounds::decide(Outcome outcome, Budget::Lease lease) {
+  Counters& counters = attempt_.counters;
+  if (open_) counters.count_round(Seconds(now_ - open_->opened()).count());
+  timeout_.clear();
+  if (const auto& failure = outcome.failure) {
+    ++counters.failed_rounds;
+    if (failure->kind == FailureKind::timeout) timeout_ = failure->message;
+    failure_lines_.say(now_, Severity::error, failure->message, attempt_.out);
+    if (failure->ends_group()) ended_ = failure;
+  }
+  forget_delivered();
+  Decided decided{std::move(outcome), std::move(lease), {}, {}};
+  decided.frame = ack_frame(id_of(round_), decided.outcome, decided.outcome.payload);
+  if (decided.outcome.only_for) {
+    decided.frame_of_others =
+        ack_frame(id_of(round_), decided.outcome, decided.outcome.payload_of_others);
+  }
+  decided_.push_back(std::move(decided));
+  const std::uint64_t round = round_++;
+  for (std::size_t member = 0; member < members_.size(); ++member) {
+    if (open_ && open_->has_arrived(member)) acknowledge(member, round);
+  }
+  open_.reset();
+}
+
+void GroupRounds::acknowledge(std::size_t member, std::uint64_t round) {
+  const Rank rank = ranks_[member];
+  const Seat& seat = attempt_.roster[rank];
+  members_[member].next_round = std::max(members_[member].next_round, round + 1);
+  members_[member].rounds_done = std::max(members_[member].rounds_done, round);
+  if (const Decided* decided = find_decided(round)) {
+    const auto& only_for = decided->outcome.only_for;
+    attempt_.listener.share_latest_rows(rank, limits::inline_payload_bytes);
+    attempt_.out.send(seat.peer,
+                      only_for && *only_for != rank ? decided->frame_of_others : decided->frame);
+    return;
+  }
+  const FailureKind kind = seat.failure.empty() ? FailureKind::timeout : FailureKind::rank_lost;
+  const std::string message = fmt::format("round {} ended long before rank {} came", round, rank);
+  attempt_.send(rank, proto::Ack{.id = id_of(round), .failure = {{kind, {rank}, message}}});
+}
+
+void GroupRounds::forget_delivered() {
+  while (!decided_.empty()) {
+    const std::uint64_t oldest = round_ - decided_.size();
+    const bool large = is_large(decided_.front().outcome);
+    for (std::size_t i = 0; i < members_.size() && decided_.size() < most_kept_outcomes; ++i) {
+      const bool gone = attempt_.roster[ranks_[i]].state != SeatState::connected;
+      if (members_[i].rounds_done <= oldest && !(large && gone)) return;
+    }
+    decided_.pop_front();
+  }
+}
+
+}  // namespace gatherd::core

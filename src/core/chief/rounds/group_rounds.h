@@ -1,0 +1,78 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+
+#include "core/chief/rounds/open_round.h"
+
+namespace gatherd::core {
+
+/// One group's sequence of rounds. At most one is open. A member may enter round n + 1 only after
+/// it was sent the ack of round n, and each outcome is kept until every member is known to have it.
+class GroupRounds {
+ public:
+  GroupRounds(const RoundsView& attempt, proto::GroupSpec spec, std::uint64_t first_round);
+  GroupRounds(const GroupRounds&) = delete;
+  GroupRounds& operator=(const GroupRounds&) = delete;
+  ~GroupRounds() = default;
+
+  [[nodiscard]] const proto::GroupSpec& spec() const { return spec_; }
+  [[nodiscard]] bool has_member(Rank rank) const;
+
+  // In these, `from` must be a member.
+  void receive(Time now, Rank from, proto::Contribution contribution);
+  void receive(Time now, Rank from, const proto::Chunk& chunk);
+  void receive(Rank from, const proto::Fetch& fetch);
+  void note_rounds_done(Rank from, std::uint64_t rounds);
+
+  void take_combined(std::uint64_t round, Outcome outcome);
+  void advance(Time now);
+  /// Adds who waits for whom, or else a timeout that the group has not got past.
+  void add_to(JobStatus& status, Time now) const;
+
+  /// Fails the open round and all later ones.
+  void end(proto::Failure failure);
+
+ private:
+  struct Member {
+    /// The round it may enter: it has been sent the acks of all earlier ones.
+    std::uint64_t next_round = 0;
+    /// How many outcomes it is known to have received.
+    std::uint64_t rounds_done = 0;
+    bool heard = false;
+  };
+
+  struct Decided {
+    Outcome outcome;
+    Budget::Lease lease;
+    /// All members get the same frame, or `only_for` one and the others another.
+    Bytes frame;
+    Bytes frame_of_others;
+  };
+
+  [[nodiscard]] std::size_t position_of(Rank rank) const;
+  [[nodiscard]] proto::RoundId id_of(std::uint64_t round) const;
+  Decided* find_decided(std::uint64_t round);
+  void settle();
+  void decide(Outcome outcome, Budget::Lease lease);
+  void acknowledge(std::size_t member, std::uint64_t round);
+  void forget_delivered();
+
+  const RoundsView& attempt_;
+  proto::GroupSpec spec_;
+  proto::GroupId id_;
+  const Ranks& ranks_;
+  std::vector<Member> members_;
+  std::uint64_t first_round_;
+  /// The open round, or the next to open. `decided_` holds the rounds just before it.
+  std::uint64_t round_;
+  std::optional<OpenRound> open_;
+  std::deque<Decided> decided_;
+  std::optional<proto::Failure> ended_;
+  /// What the last round failed with, if it timed out.
+  std::string timeout_;
+  Throttle failure_lines_;
+  Time now_{};
+};
+
+}  // namespace gatherd::core

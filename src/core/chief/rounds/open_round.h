@@ -1,0 +1,89 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "core/chief/diagnosis/status.h"
+#include "core/chief/rounds/rounds_view.h"
+#include "core/chief/shared/throttle.h"
+#include "core/download.h"
+
+namespace gatherd::core {
+
+/// One round, from its first contribution to its outcome. It passes through these stages:
+/// the members arrive; large payloads wait for memory and are fetched; the round is handed out to
+/// be combined; its row, if it has one, is written. Each method may set `outcome()`.
+class OpenRound {
+ public:
+  /// The references must outlive this.
+  OpenRound(Time now, const RoundsView& attempt, proto::RoundId id, const proto::GroupSpec& group,
+            const Ranks& members);
+
+  /// `member` is a position in `members`. A repeat counts once.
+  void arrive(Time now, std::size_t member, proto::Contribution contribution);
+  void receive(Time now, std::size_t member, const proto::Chunk& chunk);
+  void take_combined(Time now, Outcome outcome);
+
+  /// Looks again at the members, the memory, the record and the deadline.
+  void advance(Time now);
+
+  /// Null until the round is decided.
+  Outcome* outcome() { return stage_ == Stage::decided ? &outcome_ : nullptr; }
+  [[nodiscard]] bool has_arrived(std::size_t member) const { return arrivals_[member].present; }
+  [[nodiscard]] Time opened() const { return opened_; }
+  void add_to(JobStatus& status, Time now) const;
+  Budget::Lease take_lease() { return std::move(lease_); }
+
+ private:
+  enum class Stage : std::uint8_t {
+    arriving,
+    awaiting_memory,
+    fetching,
+    combining,
+    recording,
+    decided
+  };
+
+  struct Arrival {
+    bool present = false;
+    proto::Contribution contribution;
+    std::unique_ptr<Download> download;
+
+    [[nodiscard]] bool complete() const {
+      return present && contribution.payload.size() == contribution.size;
+    }
+  };
+
+  void check_calls();
+  void answer_local_group();
+  void start_fetching(Time now);
+  void request_chunks(Time now, std::size_t member);
+  void hand_out();
+  void check_members(Time now);
+  void check_deadline(Time now);
+  void fail(proto::FailureKind kind, Ranks ranks, std::string message);
+
+  [[nodiscard]] Ranks awaited() const;
+  [[nodiscard]] std::string title() const;
+  [[nodiscard]] std::string what_it_waits_for(Time now) const;
+
+  const RoundsView& attempt_;
+  proto::RoundId id_;
+  const proto::GroupSpec& group_;
+  const Ranks& members_;
+  std::vector<Arrival> arrivals_;
+  std::size_t arrived_ = 0;
+  std::size_t complete_ = 0;
+  std::uint64_t total_bytes_ = 0;
+  proto::Call call_;
+  Stage stage_ = Stage::arriving;
+  Time opened_;
+  Time deadline_ = Time::max();
+  Duration timeout_{};
+  Time next_warning_;
+  Budget::Lease lease_;
+  Ticket row_ticket_ = 0;
+  Outcome outcome_;
+};
+
+}  // namespace gatherd::core

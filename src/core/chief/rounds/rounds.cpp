@@ -1,0 +1,87 @@
+#include "core/chief/rounds/rounds.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace gatherd::core {
+
+Rounds::Rounds(const RoundsView& attempt)
+    : attempt_(attempt), groups_made_by_(attempt.roster.all().size()) {}
+
+std::string Rounds::objection_to(Rank from, const proto::Contribution& contribution) const {
+  const proto::GroupSpec& spec = contribution.group;
+  const Ranks& members = spec.ranks.empty() ? attempt_.roster.all() : spec.ranks;
+  const auto known = groups_.find(contribution.id.group);
+  if (known != groups_.end() ? known->second.spec() != spec : spec.id() != contribution.id.group) {
+    return "the group's id does not match its name and ranks";
+  }
+  if (members.back() >= attempt_.roster.size()) return "the group has a rank beyond the job's size";
+  if (!std::ranges::binary_search(members, from)) return "the sender is not in the group";
+  const proto::Call& call = contribution.call;
+  if (call.root && !std::ranges::binary_search(members, *call.root)) {
+    return "the root is not in the group";
+  }
+  if (call.kind == proto::CallKind::log) return "log batches belong in group 0";
+  if (contribution.payload.size() > limits::inline_payload_bytes) {
+    return fmt::format("a payload over {} bytes must wait to be fetched",
+                       limits::inline_payload_bytes);
+  }
+  if (known == groups_.end() &&
+      groups_made_by_[static_cast<std::size_t>(from)] >= limits::groups_per_rank) {
+    return fmt::format("a rank may use at most {} groups", limits::groups_per_rank);
+  }
+  return {};
+}
+
+void Rounds::receive(Time now, Rank from, proto::Contribution contribution) {
+  const proto::RoundId id = contribution.id;
+  if (const std::string objection = objection_to(from, contribution); !objection.empty()) {
+    const std::string reason =
+        fmt::format("{} from rank {}: {}", to_string(contribution.call), from, objection);
+    attempt_.listener.note_refusal(now, reason);
+    attempt_.send(from,
+                  proto::Ack{.id = id, .failure = {{proto::FailureKind::refused, {from}, reason}}});
+    return;
+  }
+  auto group = groups_.find(id.group);
+  if (group == groups_.end()) {
+    const std::uint64_t first_round = attempt_.resumed ? id.round : 0;
+    group = groups_.try_emplace(id.group, attempt_, contribution.group, first_round).first;
+    ++groups_made_by_[static_cast<std::size_t>(from)];
+    if (auto ended = ended_early_.extract(id.group)) group->second.end(std::move(ended.mapped()));
+  }
+  group->second.receive(now, from, std::move(contribution));
+}
+
+void Rounds::advance(Time now) {
+  for (auto& [id, group] : groups_) group.advance(now);
+}
+
+void Rounds::add_to(JobStatus& status, Time now) const {
+  for (const auto& [id, group] : groups_) group.add_to(status, now);
+}
+
+GroupRounds* Rounds::group_of(Rank rank, proto::GroupId id) {
+  const auto found = groups_.find(id);
+  return found != groups_.end() && found->second.has_member(rank) ? &found->second : nullptr;
+}
+
+void Rounds::end_group(Time now, Rank from, proto::GroupId id) {
+  proto::Failure failure{
+      proto::FailureKind::chief_lost,
+      {},
+      fmt::format("{} lost touch with the chief, which ended this group's collectives",
+                  attempt_.roster.name(from))};
+  if (!attempt_.roster[from].failure.empty()) {
+    failure = {proto::FailureKind::rank_lost, {from}, attempt_.roster.whereabouts(from, now)};
+  }
+  if (GroupRounds* group = group_of(from, id)) {
+    group->end(std::move(failure));
+  } else if (std::size_t& made = groups_made_by_[static_cast<std::size_t>(from)];
+             !groups_.contains(id) && made < limits::groups_per_rank) {
+    if (ended_early_.emplace(id, std::move(failure)).second) ++made;
+  }
+}
+
+}  // namespace gatherd::core

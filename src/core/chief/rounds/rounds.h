@@ -1,0 +1,35 @@
+#pragma once
+
+#include <map>
+
+#include "core/chief/rounds/group_rounds.h"
+
+namespace gatherd::core {
+
+/// The collectives of one attempt: finds each message's group, and makes groups on first use.
+class Rounds {
+ public:
+  explicit Rounds(const RoundsView& attempt);
+
+  void receive(Time now, Rank from, proto::Contribution contribution);
+  void advance(Time now);
+  void add_to(JobStatus& status, Time now) const;
+
+  /// Null unless the group exists and `rank` is a member.
+  GroupRounds* group_of(Rank rank, proto::GroupId id);
+
+  /// A member has given up on the group, so the others must not wait for it.
+  void end_group(Time now, Rank from, proto::GroupId id);
+
+ private:
+  /// Empty if the contribution is acceptable.
+  [[nodiscard]] std::string objection_to(Rank from, const proto::Contribution& contribution) const;
+
+  const RoundsView attempt_;
+  std::map<proto::GroupId, GroupRounds> groups_;
+  /// Groups that a member ended before this chief heard of them.
+  std::map<proto::GroupId, proto::Failure> ended_early_;
+  std::vector<std::size_t> groups_made_by_;
+};
+
+}  // namespace gatherd::core

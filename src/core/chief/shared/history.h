@@ -1,0 +1,104 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "gatherd/row.h"
+#include "proto/messages.h"
+
+/// What the chief hands to the record, and gets back from it after a restart.
+namespace gatherd::core {
+
+using AttemptNumber = std::uint32_t;
+
+enum class SeatState : std::uint8_t { never_seen, connected, closed, failed, lost };
+
+struct SeatRecord {
+  SeatState state = SeatState::never_seen;
+  std::string incarnation{};
+  proto::Process process{};
+  /// How it failed or was lost, such as "left with an error: ...".
+  std::string failure{};
+  std::string last_call{};
+  /// In seconds since the Unix epoch, or 0 if it is not known.
+  double last_call_time = 0;
+  proto::StepsByPhase last_steps{};
+  proto::Losses losses{};
+
+  /// The JSON members `last_steps`, `dropped_calls` and `skipped_values`.
+  [[nodiscard]] Dict progress() const;
+};
+
+enum class AttemptOutcome : std::uint8_t { running, completed, incomplete, failed, interrupted };
+
+inline constexpr std::array<std::string_view, 5> outcome_names = {
+    "running", "completed", "incomplete", "failed", "interrupted"};
+
+struct AttemptHeader {
+  AttemptNumber number = 0;
+  std::string job{};
+  std::int32_t world_size = 0;
+  AttemptOutcome outcome = AttemptOutcome::running;
+  /// The first rank to fail, and how.
+  std::optional<Rank> failed_rank{};
+  std::string failure{};
+  /// That of the lowest rank that has sent one.
+  Dict config{};
+  std::optional<Rank> config_rank{};
+};
+
+/// What one chief has recorded of an attempt: each logged call whose batch's round is below its
+/// rank's entry in `batches`, and whose step is at most its phase's entry in `steps`. The marks of
+/// two chiefs cannot be merged, as the later one may write a step before a rank has sent it again.
+struct LogMarks {
+  /// Counts the attempt's chiefs.
+  std::uint32_t generation = 0;
+  std::map<Rank, std::uint64_t> batches{};
+  proto::StepsByPhase steps{};
+
+  void raise_to(const LogMarks& newer);
+  [[nodiscard]] bool covers(Rank rank, std::uint64_t round, std::string_view phase,
+                            std::int64_t step) const;
+};
+
+using SharedRow = std::shared_ptr<const Row>;
+
+/// Updates are numbered from 1, and the record confirms them in order.
+using Ticket = std::uint64_t;
+
+struct RecordUpdate {
+  struct SeatChange {
+    AttemptNumber attempt;
+    Rank rank;
+    SeatRecord seat;
+  };
+
+  Ticket ticket = 1;
+  std::vector<SharedRow> rows{};
+  /// Changes only. They must reach the disk together with `rows`, or not at all.
+  std::map<AttemptNumber, LogMarks> marks{};
+  std::vector<AttemptHeader> attempts{};
+  std::vector<SeatChange> seats{};
+};
+
+struct AttemptHistory {
+  AttemptHeader header{};
+  std::vector<SeatRecord> seats{};
+  /// The oldest first.
+  std::vector<LogMarks> marks{};
+
+  /// Whether one of its workers may still be alive, and come back.
+  [[nodiscard]] bool may_resume() const;
+};
+
+struct RunHistory {
+  std::map<AttemptNumber, AttemptHistory> attempts{};
+
+  void apply(const RecordUpdate& update);
+};
+
+}  // namespace gatherd::core

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "launch/chief_file.h"
+#include "transport/connection.h"
+
+namespace gatherd::launch {
+
+struct Search {
+  std::optional<transport::Endpoint> endpoint{};
+  /// What there is to wait for, such as "a chief at tcp://a:1 (Connection refused)".
+  std::string awaited = "its chief";
+  /// What a failed handshake would mean. Empty if it would only be worth another try.
+  std::string handshake_advice{};
+};
+
+/// Finds the endpoint of a running chief. It may wait for the file system, a name server or the
+/// network, and so remembers what has answered. Throws `Error` for a set-up that cannot work.
+class ChiefSearch {
+ public:
+  /// Reads the environment now, as other threads may be changing it later.
+  ChiefSearch();
+
+  Search at_address(const transport::Address& address);
+  Search in_directory(const std::string& dir);
+
+ private:
+  Search among_hosts(const ChiefFile& file);
+
+  std::string token_;
+  std::string master_host_;
+  std::optional<Search> answered_;
+  /// The chief that gave that answer, if it was found in a directory.
+  proto::Process answered_by_;
+  std::size_t tries_ = 0;
+  std::vector<std::string> failures_;
+};
+
+/// Throws `InvalidArgument` unless a worker could connect to it.
+transport::Address chief_address(std::string_view text);
+
+}  // namespace gatherd::launch

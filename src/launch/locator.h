@@ -1,0 +1,43 @@
+#pragma once
+
+#include <atomic>
+#include <optional>
+#include <string>
+
+#include "core/clock.h"
+#include "launch/chief_search.h"
+#include "launch/chief_starter.h"
+#include "launch/placement.h"
+
+namespace gatherd::launch {
+
+/// Decides where a worker meets its chief: at a given address; else, with a token, on rank 0's
+/// host; else in the run directory. Rank 0 starts a chief if there is none, and restarts it.
+class Locator {
+ public:
+  /// A `meeting_point` that is not empty takes the place of `MASTER_ADDR` and `GATHERD_PORT`.
+  Locator(const ConnectOptions& options, const Placement& placement,
+          const std::string& installed_program, const std::string& meeting_point);
+
+  /// May wait for the file system or the network. Throws `Error` for a set-up that cannot work.
+  Search search(bool was_admitted);
+
+  /// Empty if only the chief knows.
+  [[nodiscard]] const std::string& dir() const { return dir_; }
+  [[nodiscard]] bool started_chief() const { return started_chief_; }
+
+ private:
+  void start_chief_if_due(bool was_admitted);
+
+  ChiefSearch search_;
+  std::optional<transport::Address> address_;
+  std::string dir_;
+  /// A link to the run directory, and where it led when this rank was admitted.
+  std::string link_;
+  std::string linked_dir_;
+  std::optional<ChiefStarter> starter_;
+  std::atomic<bool> started_chief_ = false;
+  core::Time next_start_{};
+};
+
+}  // namespace gatherd::launch

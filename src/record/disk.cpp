@@ -1,0 +1,58 @@
+#include "record/disk.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "gatherd/error.h"
+#include "os/file.h"
+#include "proto/wire_limits.h"
+
+namespace gatherd::record {
+namespace {
+
+class RealFile final : public GrowingFile {
+ public:
+  explicit RealFile(std::string path)
+      : path_(std::move(path)), file_(os::open_file(path_, O_RDWR | O_CREAT | O_APPEND)) {}
+
+  [[nodiscard]] std::uint64_t size() const override { return os::size_of(file_); }
+  [[nodiscard]] std::string read(std::uint64_t offset, std::size_t size) const override {
+    return os::read_at(file_, offset, size);
+  }
+
+  void append(std::string& bytes) override {
+    bytes.erase(0, os::write_fully(file_.get(), bytes));
+    if (!bytes.empty()) os::throw_failure("write", path_);
+  }
+
+  void sync() override {
+    if (!os::sync(file_)) os::throw_failure("sync", path_);
+  }
+
+ private:
+  std::string path_;
+  os::Descriptor file_;
+};
+
+class RealDisk final : public Disk {
+ public:
+  std::unique_ptr<GrowingFile> open(const std::string& path) override {
+    return std::make_unique<RealFile>(path);
+  }
+  std::optional<std::string> read(const std::string& path) override {
+    return os::read_file(path, 1024 * limits::mib);
+  }
+  void replace(const std::string& path, std::string_view content) override {
+    os::replace_file_for_good(path, content);
+  }
+  void remove(const std::string& path) override { unlink(path.c_str()); }
+};
+
+}  // namespace
+
+Disk& Disk::real() {
+  static Disk& disk = *new RealDisk;  // Never destroyed: threads may still read during exit.
+  return disk;
+}
+
+}  // namespace gatherd::record

@@ -1,0 +1,60 @@
+#include "record/reading/line_reader.h"
+
+#include "base/text.h"
+#include "proto/wire_limits.h"
+
+namespace gatherd::record {
+
+LineReader::LineReader(std::string dir, bool follow)
+    : dir_(std::move(dir)), end_(dir_), ending_(!follow) {
+  if (!follow || os::open_if_present(rows_path(dir_))) require_run(dir_);
+}
+
+std::uint64_t LineReader::offset_of(std::string_view line) const {
+  return offset_ - buffer_.size() + static_cast<std::uint64_t>(line.data() - buffer_.data());
+}
+
+bool LineReader::read_more() {
+  constexpr std::size_t block_bytes = 256 * limits::kib;
+  constexpr std::size_t longest_line = 1024 * limits::mib;
+  if (!file_) {
+    file_ = os::open_if_present(rows_path(dir_));
+    if (!file_) return false;
+    require_run(dir_);
+  }
+  buffer_.erase(0, line_start_);
+  searched_ = buffer_.size();
+  line_start_ = 0;
+  if (buffer_.size() > longest_line) {
+    buffer_.clear();
+    searched_ = 0;
+  }
+  const std::string block = os::read_at(file_, offset_, block_bytes);
+  offset_ += block.size();
+  buffer_ += block;
+  return !block.empty();
+}
+
+std::optional<std::string_view> LineReader::next() {
+  while (!finished_) {
+    std::size_t end = buffer_.find('\n', searched_);
+    if (end == std::string::npos) {
+      if (read_more()) continue;
+      if (!ending_) {
+        // The last rows may have been written since the read, so it takes one more.
+        ending_ = end_.has_come();
+        if (!ending_) return std::nullopt;
+        continue;
+      }
+      finished_ = true;
+      end = buffer_.size();
+    }
+    std::string_view line = std::string_view(buffer_).substr(line_start_, end - line_start_);
+    line_start_ = searched_ = end + 1;
+    line = trimmed(without_byte_order_mark(line));
+    if (!line.empty()) return line;
+  }
+  return std::nullopt;
+}
+
+}  // namespace gatherd::record

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "os/file.h"
+#include "record/paths.h"
+#include "record/reading/run_end.h"
+
+namespace gatherd::record {
+
+/// Reads the lines of `metrics.jsonl` in bounded memory, while it is being written or later.
+class LineReader {
+ public:
+  /// To `follow` is to wait for a run that has not begun, and for new rows until it ends. Throws
+  /// `Error` for a run of a later format and, unless it follows, for no run at all.
+  explicit LineReader(std::string dir, bool follow = false);
+
+  /// A line that is valid until the next call, or nothing if there is none now. Never waits.
+  std::optional<std::string_view> next();
+  /// Where in the file a line from the last `next` starts.
+  [[nodiscard]] std::uint64_t offset_of(std::string_view line) const;
+
+  /// Whether `next` has returned the last line that there will be.
+  [[nodiscard]] bool finished() const { return finished_; }
+
+ private:
+  bool read_more();
+
+  std::string dir_;
+  RunEnd end_;
+  os::Descriptor file_;
+  std::uint64_t offset_ = 0;
+  std::string buffer_;
+  std::size_t line_start_ = 0;
+  std::size_t searched_ = 0;
+  bool ending_ = false;
+  bool finished_ = false;
+};
+
+}  // namespace gatherd::record

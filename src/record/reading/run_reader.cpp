@@ -1,0 +1,27 @@
+#include "gatherd/run_reader.h"
+
+#include "base/row_format.h"
+#include "record/reading/line_reader.h"
+
+namespace gatherd {
+
+struct RunReader::State {
+  record::LineReader lines;
+};
+
+RunReader::RunReader(std::string dir, const ReadOptions& options)
+    : state_(std::make_unique<State>(State{record::LineReader(std::move(dir), options.follow)})) {}
+RunReader::RunReader(RunReader&& other) noexcept = default;
+RunReader& RunReader::operator=(RunReader&& other) noexcept = default;
+RunReader::~RunReader() = default;
+
+std::optional<Row> RunReader::next() {
+  while (const auto line = state_->lines.next()) {
+    if (auto row = parse_row(*line)) return row;
+  }
+  return std::nullopt;
+}
+
+bool RunReader::finished() const { return state_->lines.finished(); }
+
+}  // namespace gatherd

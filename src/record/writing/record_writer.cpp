@@ -1,0 +1,73 @@
+#include "record/writing/record_writer.h"
+
+#include "os/process.h"
+
+namespace gatherd::record {
+
+using namespace std::chrono_literals;
+
+RecordWriter::RecordWriter(const std::string& dir, Options options)
+    : options_(std::move(options)), store_(dir, options_.complain), inherited_(store_.history()) {
+  if (options_.tensorboard) tensorboard_.emplace(dir, inherited_, options_.complain);
+  thread_ = os::start_thread("gatherd-record", [this] { run(); });
+}
+
+void RecordWriter::submit(core::RecordUpdate update) {
+  {
+    const std::lock_guard lock(mutex_);
+    queue_.push_back(std::move(update));
+  }
+  submitted_.notify_one();
+}
+
+void RecordWriter::close() {
+  {
+    const std::lock_guard lock(mutex_);
+    closing_ = true;
+  }
+  submitted_.notify_one();
+  if (thread_.joinable()) thread_.join();
+}
+
+void RecordWriter::add(const core::RecordUpdate& update) {
+  store_.add(update);
+  for (const core::SharedRow& row : update.rows) {
+    if (tensorboard_) tensorboard_->add(*row);
+    if (options_.on_row) options_.on_row(*row);
+  }
+}
+
+void RecordWriter::run() {
+  using Clock = std::chrono::steady_clock;
+  auto next_sync = Clock::now() + 5s;
+  Clock::time_point next_try;
+  for (bool last_turn = false; !last_turn;) {
+    std::vector<core::RecordUpdate> updates;
+    {
+      std::unique_lock lock(mutex_);
+      submitted_.wait_for(lock, 1s, [&] { return closing_ || !queue_.empty(); });
+      updates.swap(queue_);
+      last_turn = closing_;
+    }
+    const core::Ticket ticket = updates.empty() ? handled() : updates.back().ticket;
+    for (const core::RecordUpdate& update : updates) add(update);
+    if (Clock::now() >= next_try) {
+      // First, since after a crash a point that comes twice replaces itself, and a row never would.
+      if (tensorboard_) tensorboard_->write();
+      if (store_.write()) {
+        written_ = ticket;
+      } else {
+        next_try = Clock::now() + 1s;
+      }
+    }
+    if (handled_.exchange(ticket) != ticket) doorbell_.ring();
+    if (Clock::now() >= next_sync) {
+      store_.sync();
+      next_sync = Clock::now() + 5s;
+    }
+  }
+  store_.close();
+  if (tensorboard_) tensorboard_->write();
+}
+
+}  // namespace gatherd::record

@@ -1,0 +1,197 @@
+#include "record/writing/run_store.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/malformed.h"
+#include "base/row_format.h"
+#include "core/wording.h"
+#include "gatherd/run_reader.h"
+#include "os/file.h"
+#include "proto/wire_limits.h"
+
+namespace gatherd::record {
+namespace {
+
+constexpr std::size_t most_unwritten_bytes = 64 * limits::mib;
+
+/// The attempts that the rows name, which is all that can be known without `run.json`.
+RunFile reconstruct_from_rows(const std::string& dir) {
+  RunFile file;
+  RunReader reader(dir);
+  while (const auto row = reader.next()) {
+    file.history.attempts[row->attempt].header = {.number = row->attempt,
+                                                  .outcome = core::AttemptOutcome::interrupted};
+    file.periods.try_emplace(row->attempt, RunFile::Period{row->time});
+  }
+  return file;
+}
+
+}  // namespace
+
+RunStore::RunStore(std::string dir, Complain complain, Disk& disk, os::System system)
+    : dir_(std::move(dir)),
+      complain_(std::move(complain)),
+      disk_(disk),
+      system_(std::move(system)),
+      journal_(disk, dir_) {
+  const bool has_run_file = read_run_file();
+  rows_file_ = disk_.open(rows_path(dir_));
+  if (!has_run_file && rows_file_->size() > 0) run_file_ = reconstruct_from_rows(dir_);
+  recover_rows();
+  run_file_changed_ = true;
+  write();
+}
+
+bool RunStore::read_run_file() {
+  std::optional<RunFile> found;
+  try {
+    found = RunFile::read(dir_, disk_);
+  } catch (const Malformed& error) {
+    const std::string path = run_file_path(dir_);
+    if (std::rename(path.c_str(), (path + ".damaged").c_str()) != 0)
+      os::throw_failure("move", path);
+    complain_(
+        fmt::format("run.json is damaged, and is kept as run.json.damaged: {}", error.what()));
+  }
+  if (found) run_file_ = std::move(*found);
+  return found.has_value();
+}
+
+void RunStore::recover_rows() {
+  Journal::Content content = journal_.read();
+  for (auto& [number, marks] : content.marks) {
+    const auto attempt = run_file_.history.attempts.find(number);
+    if (attempt != run_file_.history.attempts.end())
+      attempt->second.marks.push_back(std::move(marks));
+  }
+  const std::uint64_t size = rows_file_->size();
+  for (const auto& [offset, rows] : content.appends) {
+    const std::uint64_t end = size + pending_.rows.size();
+    if (end < offset || end - offset >= rows.size()) continue;
+    const std::string appended = offset < size
+                                     ? rows_file_->read(offset, size - offset) + pending_.rows
+                                     : pending_.rows.substr(offset - size);
+    if (rows.starts_with(appended)) pending_.rows += rows.substr(appended.size());
+  }
+  // A line that cannot be completed is ended, so that readers skip it and not the next one too.
+  if (pending_.rows.empty() && size > 0 && rows_file_->read(size - 1, 1) != "\n") {
+    pending_.rows = "\n";
+  }
+}
+
+void RunStore::add(const core::RecordUpdate& update) {
+  run_file_changed_ = run_file_changed_ || !update.attempts.empty() ||
+                      std::ranges::any_of(update.seats, [&](const auto& change) {
+                        return change.seat.state !=
+                               history().attempts.at(change.attempt).seats.at(change.rank).state;
+                      });
+  run_file_outdated_ = run_file_outdated_ || !update.seats.empty();
+  const std::size_t known_attempts = history().attempts.size();
+  run_file_.apply(update, system_.wall_time());
+  if (history().attempts.size() > known_attempts) opening_ = run_file_;
+  for (const core::AttemptHeader& header : update.attempts) open_on_disk_.insert(header.number);
+  for (const auto& change : update.seats) open_on_disk_.insert(change.attempt);
+  marks_changed_ = marks_changed_ || !update.marks.empty();
+  for (const core::SharedRow& row : update.rows) {
+    if (failing_ && pending_.rows.size() > most_unwritten_bytes) {
+      if (dropped_rows_++ == 0)
+        complain_("the disk has been failing so long that rows are dropped");
+      continue;
+    }
+    append_line(pending_.rows, *row);
+  }
+}
+
+bool RunStore::write() {
+  std::string failure;
+  const auto attempt = [&](auto step) {
+    try {
+      step();
+    } catch (const Error& error) {
+      failure = error.what();
+    }
+  };
+  // The journal's marks mean nothing without their attempt, so that comes first.
+  attempt([&] {
+    if (opening_) write_run_file(*opening_);
+    opening_.reset();
+    if (marks_changed_ || !pending_.rows.empty()) append_rows();
+  });
+  // And its end comes last, as the next chief would turn away the workers that have these rows.
+  attempt([&] {
+    if (!run_file_changed_ && (!run_file_outdated_ || system_.now() < next_renewal_)) return;
+    write_run_file(run_file_);
+    run_file_changed_ = run_file_outdated_ = false;
+    opening_.reset();
+    open_on_disk_.clear();
+  });
+  if (std::exchange(failing_, !failure.empty()) != failing_) {
+    complain_(failing_ ? failure + "; training goes on, and rows are kept for another try"
+                       : fmt::format("the disk takes rows again; {} dropped",
+                                     core::counted(std::exchange(dropped_rows_, 0), "row")));
+  }
+  return !failing_;
+}
+
+void RunStore::write_run_file(const RunFile& content) {
+  constexpr double renewed_bytes_per_second = 100'000;
+  const std::string text = content.text();
+  disk_.replace(run_file_path(dir_), text);
+  const core::Seconds rest(static_cast<double>(text.size()) / renewed_bytes_per_second);
+  next_renewal_ = system_.now() + core::to_duration(rest);
+}
+
+void RunStore::append_rows() {
+  pending_.marks.clear();
+  for (const auto& [number, attempt] : history().attempts) {
+    if (!attempt.may_resume() && !open_on_disk_.contains(number)) continue;
+    for (const core::LogMarks& marks : attempt.marks) pending_.marks.emplace(number, marks);
+  }
+  pending_.offset = rows_file_->size();
+  if (journal_.is_spent()) {
+    sync_rows();
+    journal_.replace_with(pending_);
+  } else {
+    // No worker sends a row of `reduce` again, so only new marks are worth the wait for the disk.
+    journal_.append(pending_, marks_changed_);
+  }
+  marks_changed_ = false;
+  unsynced_ = true;
+  rows_file_->append(pending_.rows);
+}
+
+void RunStore::sync_rows() {
+  if (unsynced_ && rows_file_->size() > 0) rows_file_->sync();
+  unsynced_ = false;
+}
+
+void RunStore::sync() {
+  try {
+    sync_rows();
+    sync_fails_ = false;
+  } catch (const Error& error) {
+    if (!std::exchange(sync_fails_, true)) complain_(error.what());
+  }
+}
+
+void RunStore::close() {
+  next_renewal_ = {};
+  if (!write()) {
+    const auto kept = static_cast<std::uint64_t>(std::ranges::count(pending_.rows, '\n'));
+    complain_(core::counted(dropped_rows_ + kept, "row") + " could not be written");
+    return;
+  }
+  sync();
+  if (unsynced_) return;
+  const auto may_resume = [](const auto& entry) { return entry.second.may_resume(); };
+  if (std::ranges::none_of(history().attempts, may_resume)) return journal_.remove();
+  try {
+    if (!pending_.marks.empty()) journal_.replace_with(pending_);
+  } catch (const Error& error) {
+    complain_(error.what());
+  }
+}
+
+}  // namespace gatherd::record

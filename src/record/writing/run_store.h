@@ -1,0 +1,71 @@
+#pragma once
+
+#include <functional>
+#include <set>
+#include <string>
+
+#include "core/clock.h"
+#include "os/system.h"
+#include "record/run_file.h"
+#include "record/writing/journal.h"
+
+namespace gatherd::record {
+
+/// Reports trouble with the disk. The text is safe to print.
+using Complain = std::function<void(const std::string&)>;
+
+/// The files of a run directory, as its chief writes them. What the disk does not take is kept,
+/// up to a limit, for the next try. Not thread-safe.
+class RunStore {
+ public:
+  /// Takes over from whatever wrote here before. Throws `Error` if the directory cannot be used.
+  RunStore(std::string dir, Complain complain, Disk& disk = Disk::real(), os::System system = {});
+
+  [[nodiscard]] const core::RunHistory& history() const { return run_file_.history; }
+
+  void add(const core::RecordUpdate& update);
+
+  /// True if all that was added is now in the files, and its logged rows would outlast a loss of
+  /// power.
+  bool write();
+
+  /// Asks the disk to make the rows permanent, if there are new ones.
+  void sync();
+
+  /// Writes for the last time.
+  void close();
+
+ private:
+  /// False if there is none, or it is damaged.
+  bool read_run_file();
+  void recover_rows();
+  void write_run_file(const RunFile& content);
+  void append_rows();
+  void sync_rows();
+
+  std::string dir_;
+  Complain complain_;
+  Disk& disk_;
+  os::System system_;
+  std::unique_ptr<GrowingFile> rows_file_;
+  RunFile run_file_;
+  /// `run.json` as it was when the newest attempt began, until the disk has that attempt.
+  std::optional<RunFile> opening_;
+  /// Attempts that `run.json` may show as going on, whatever has become of them since.
+  std::set<core::AttemptNumber> open_on_disk_;
+  Journal journal_;
+  /// Its `rows` are those not yet appended.
+  Journal::Entry pending_;
+  bool marks_changed_ = false;
+  bool run_file_changed_ = false;
+  /// Only how far its ranks have come, which can wait if the file is large.
+  bool run_file_outdated_ = false;
+  core::Time next_renewal_{};
+  /// An earlier chief may have left rows unsynced too.
+  bool unsynced_ = true;
+  bool sync_fails_ = false;
+  bool failing_ = false;
+  std::uint64_t dropped_rows_ = 0;
+};
+
+}  // namespace gatherd::record

@@ -1,0 +1,99 @@
+#include "worker/link.h"
+
+namespace gatherd::worker {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr core::Duration first_search_interval = 2ms;
+
+}  // namespace
+
+Link::Link(Options options)
+    : options_(std::move(options)),
+      machine_(options_.system.now(),
+               {.hello = options_.hello,
+                .log_bytes = options_.log_bytes,
+                .may_drop = options_.may_drop,
+                .has_ended = options_.system.has_ended,
+                .describe_activity =
+                    [source = options_.log_source](core::Time time, proto::Ping& ping) {
+                      if (source) source->describe_activity(time, ping);
+                    }}),
+      stack_(options_.describe_stack),
+      search_interval_(first_search_interval) {}
+
+void Link::send() {
+  auto& frames = machine_.outbox().frames;
+  for (const Bytes& frame : frames) {
+    if (connection_) connection_->send(frame);
+  }
+  frames.clear();
+}
+
+bool Link::receive_one() {
+  const auto frame = connection_ ? connection_->receive() : std::nullopt;
+  if (frame) machine_.receive(options_.system.now(), *frame);
+  return frame.has_value();
+}
+
+std::uint64_t Link::take_logged_calls() {
+  if (!options_.log_source) return 0;
+  options_.log_source->drain_into(options_.system.now(), machine_);
+  return options_.log_source->calls_held_back();
+}
+
+void Link::tick() {
+  take_logged_calls();
+  const core::Time now = options_.system.now();
+  machine_.advance(now);
+  if (connection_ && connection_->take_handshake_failure() && !machine_.welcome() &&
+      !search_.handshake_advice.empty()) {
+    machine_.refuse(now, search_.handshake_advice);
+  }
+  if (auto stack = machine_.stack_request() ? stack_.poll(now) : std::nullopt) {
+    machine_.answer_stack_request(stack->is_known, std::move(stack->text));
+  }
+}
+
+core::Duration Link::rest(bool in_a_hurry) const {
+  if (in_a_hurry || !connection_) return std::min<core::Duration>(search_interval_, core::tick);
+  return machine_.rest(options_.system.now());
+}
+
+void Link::close(const std::string& error) {
+  const std::uint64_t held_back = take_logged_calls();
+  machine_.note_drop(options_.system.now(), held_back, "the GPU had not finished at close");
+  machine_.close(options_.system.now(), error);
+}
+
+bool Link::take_search_due() {
+  const core::Time now = options_.system.now();
+  if (machine_.welcome() && !machine_.chief_lost_since() &&
+      machine_.silence(now) < 2 * core::heartbeat_overdue(machine_.heartbeat_timeout())) {
+    search_interval_ = first_search_interval;
+    return false;
+  }
+  if (now < next_search_ || machine_.refusal() || machine_.farewell()) return false;
+  next_search_ = now + search_interval_;
+  search_interval_ = std::min<core::Duration>(search_interval_ * 3 / 2, 250ms);
+  return true;
+}
+
+void Link::found(const launch::Search& search) {
+  const core::Time now = options_.system.now();
+  search_ = search;
+  // After a protocol error libzmq never reconnects, yet takes messages as before.
+  const core::Duration silence = std::min(machine_.silence(now), now - connected_);
+  if (!search.endpoint ||
+      (search.endpoint == endpoint_ && silence <= machine_.heartbeat_timeout() / 3)) {
+    return;
+  }
+  connection_ = options_.connect(*search.endpoint);
+  endpoint_ = search.endpoint;
+  connected_ = now;
+  machine_.outbox().frames.clear();
+  machine_.connect(now);
+}
+
+}  // namespace gatherd::worker

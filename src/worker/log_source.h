@@ -1,0 +1,21 @@
+#pragma once
+
+#include "core/worker/worker_machine.h"
+
+namespace gatherd::worker {
+
+/// Where a link takes logged calls from. Only one thread at a time calls these.
+class LogSource {
+ public:
+  LogSource() = default;
+  LogSource(const LogSource&) = delete;
+  LogSource& operator=(const LogSource&) = delete;
+  virtual ~LogSource() = default;
+
+  virtual void drain_into(core::Time now, core::WorkerMachine& machine) = 0;
+  /// Calls that are not ready to be drained, as the GPU has yet to produce their values.
+  virtual std::uint64_t calls_held_back() = 0;
+  virtual void describe_activity(core::Time now, proto::Ping& ping) = 0;
+};
+
+}  // namespace gatherd::worker

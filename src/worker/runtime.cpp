@@ -1,0 +1,257 @@
+#include "worker/runtime.h"
+
+#include <fmt/format.h>
+
+#include "base/text.h"
+#include "core/wording.h"
+#include "os/process.h"
+#include "transport/secret.h"
+
+namespace gatherd::worker {
+namespace {
+
+using namespace std::chrono_literals;
+using os::now;
+
+Link::Options link_options(const launch::Placement& placement, bool strict,
+                           const LanguageHooks& hooks) {
+  return {.hello = {.rank = placement.rank,
+                    .world_size = placement.world_size,
+                    .incarnation = transport::random_hex(12),
+                    .job = placement.job,
+                    .rank_source = placement.source,
+                    .process = os::this_process()},
+          .may_drop = !strict,
+          .log_source = hooks.log_source,
+          .describe_stack = hooks.describe_stack};
+}
+
+}  // namespace
+
+proto::Milliseconds checked_timeout(std::string_view what, Seconds seconds) {
+  if (!(seconds.count() > 0)) {
+    throw InvalidArgument(
+        fmt::format("{} is {}, and must be above 0 seconds", what, seconds.count()));
+  }
+  return std::chrono::ceil<proto::Milliseconds>(core::to_duration(seconds));
+}
+
+std::shared_ptr<Runtime> Runtime::open(const ConnectOptions& options, const LanguageHooks& hooks) {
+  checked_timeout("timeout", options.timeout);
+  const auto connect_timeout = checked_timeout("connect_timeout", options.connect_timeout);
+  std::shared_ptr<Runtime> runtime(new Runtime(options, hooks), [](Runtime* ending) {
+    if (!ending->in_forked_child()) delete ending;
+  });
+  runtime->await_admission(connect_timeout);
+  return runtime;
+}
+
+Runtime::Runtime(const ConnectOptions& options, const LanguageHooks& hooks)
+    : check_interrupt_(hooks.check_interrupt),
+      placement_(launch::find_placement(options, hooks.framework)),
+      fork_generation_(os::fork_generation()),
+      locator_(options, placement_, hooks.installed_program, hooks.meeting_point),
+      shared_(link_options(placement_, options.strict, hooks), check_interrupt_),
+      machine_(shared_.machine()),
+      thread_(shared_, locator_, [this](const std::string& text) { warn(text); }) {}
+
+Runtime::~Runtime() {
+  try {
+    close({});
+  } catch (...) {
+    // Only an interrupt gets here, and the thread has stopped all the same.
+    os::warn("close was interrupted");
+  }
+}
+
+bool Runtime::in_forked_child() const { return os::fork_generation() != fork_generation_; }
+
+void Runtime::check_interrupt() const {
+  if (check_interrupt_ != nullptr) check_interrupt_();
+}
+
+void Runtime::warn(const std::string& text) const {
+  os::warn(fmt::format("rank {}: {}", placement_.rank, text));
+}
+
+void Runtime::require_usable() const {
+  if (in_forked_child()) {
+    throw Error("this worker belongs to the parent process; a forked child cannot use it");
+  }
+  if (closing_) throw Error("this worker is closed");
+}
+
+template <class Condition>
+bool Runtime::wait_for_chief(Lock& lock, core::Time since, Condition condition) {
+  shared_.receive_until(lock, [&] {
+    core::Time deadline = since + machine_.heartbeat_timeout();
+    if (const auto lost = machine_.chief_lost_since()) {
+      deadline = std::min(deadline, std::max(*lost + 2900ms, since + 500ms));
+    }
+    return condition() || stopped_ || now() >= deadline;
+  });
+  return condition();
+}
+
+void Runtime::await_admission(core::Duration timeout) {
+  const core::Time start = now();
+  core::Time next_warning = start + 3s;
+  Lock lock = shared_.lock();
+  const auto settled = [&] {
+    return machine_.welcome() || machine_.refusal() || thread_.set_up_error();
+  };
+  while (!settled()) {
+    shared_.wait_until(
+        lock, [&] { return settled() || now() >= std::min(next_warning, start + timeout); });
+    if (settled()) break;
+    const std::string waited =
+        fmt::format("{} for {}", core::duration_text(now() - start), shared_.link().awaited());
+    if (now() >= start + timeout) {
+      throw Timeout(
+          fmt::format("rank {} could not connect: it waited {}", placement_.rank, waited));
+    }
+    warn("has waited " + waited);
+    next_warning += 60s;
+  }
+  if (const auto& welcome = machine_.welcome()) {
+    dir_ = locator_.dir().empty() ? welcome->dir : locator_.dir();
+  } else if (const auto& refusal = machine_.refusal()) {
+    throw Refused(fmt::format("rank {} was refused: {}", placement_.rank, *refusal),
+                  {placement_.rank});
+  } else {
+    std::rethrow_exception(thread_.set_up_error());
+  }
+}
+
+std::shared_ptr<const core::Completion> Runtime::start(proto::Contribution contribution) {
+  require_usable();
+  proto::validate(contribution.call);
+  contribution.time = os::wall_time();
+  Lock lock = shared_.lock();
+  try {
+    shared_.receive_until(
+        lock, [&] { return stopped_ || !machine_.rounds().outstanding(contribution.id.group); });
+  } catch (...) {
+    // The other members make this call, so it must take its round, or all later ones would be off.
+    if (!lock.owns_lock()) lock.lock();
+    contribution.payload = {};
+    contribution.problem = "it was interrupted while it waited for the group's earlier call";
+    machine_.fail_next_round(now(), std::move(contribution));
+    hurry();
+    throw;
+  }
+  require_usable();
+  // The chief will fetch it, perhaps while no caller waits.
+  if (contribution.payload.size() > limits::inline_payload_bytes) hurry();
+  auto round = machine_.start_round(now(), std::move(contribution));
+  shared_.pump_until([] { return true; });
+  return round;
+}
+
+Bytes Runtime::wait(const core::Completion& round) {
+  if (in_forked_child()) require_usable();
+  Lock lock = shared_.lock();
+  shared_.receive_until(lock, [&] { return round.done || stopped_; });
+  if (!round.done) throw Error("this worker was closed before the round ended");
+  if (round.failure) round.failure->raise();
+  return round.payload;
+}
+
+bool Runtime::is_done(const core::Completion& round) {
+  if (in_forked_child()) return true;
+  const Lock lock = shared_.lock();
+  if (!round.done) shared_.pump();
+  return round.done || stopped_;
+}
+
+void Runtime::require_chief() {
+  require_usable();
+  const Lock lock = shared_.lock();
+  const auto lost = machine_.chief_lost_since();
+  if (lost && now() - *lost > machine_.heartbeat_timeout()) machine_.chief_lost().raise();
+}
+
+bool Runtime::flush() {
+  if (in_forked_child()) return true;
+  Lock lock = shared_.lock();
+  const core::LogQueue& queue = machine_.log_queue();
+  std::uint64_t logged = 0;
+  if (!stopped_) {
+    logged = shared_.link().take_logged_calls();
+    machine_.advance(now());
+    shared_.pump();
+  }
+  logged += queue.pushed();
+  return wait_for_chief(lock, now(), [&] { return queue.delivered_through() >= logged; });
+}
+
+void Runtime::set_config(Dict config) {
+  const Lock lock = shared_.lock();
+  machine_.set_config(std::move(config));
+}
+
+Bytes Runtime::latest(std::string_view phase) {
+  if (in_forked_child()) return {};
+  const Lock lock = shared_.lock();
+  return machine_.latest(phase);
+}
+
+void Runtime::close(const std::string& error) {
+  if (in_forked_child()) return;
+  const core::Time start = now();
+  Lock lock = shared_.lock();
+  if (closing_.exchange(true)) {
+    // The first may be further down this very stack, if a signal handler calls.
+    wait_for_chief(lock, start, [&] { return stopped_ || machine_.farewell(); });
+    return;
+  }
+  std::exception_ptr interrupt;
+  try {
+    if (machine_.welcome()) say_goodbye(lock, start, error);
+  } catch (...) {
+    interrupt = std::current_exception();
+    if (!lock.owns_lock()) lock.lock();
+  }
+  if (machine_.welcome()) machine_.abandon(now());
+  shared_.pump();
+  lock.unlock();
+  stop();
+  if (interrupt) std::rethrow_exception(interrupt);
+}
+
+void Runtime::say_goodbye(Lock& lock, core::Time since, const std::string& error) {
+  thread_.hurry();
+  // A rank that fails may have a GPU that never finishes, and the others must hear of it soon.
+  const core::Time gpu_deadline = since + (error.empty() ? machine_.heartbeat_timeout() / 2 : 1s);
+  shared_.wait_until(
+      lock, [&] { return shared_.link().take_logged_calls() == 0 || now() >= gpu_deadline; });
+  shared_.link().close(error);
+  shared_.pump();
+  wait_for_chief(lock, since, [&] { return machine_.farewell() || machine_.refusal(); });
+}
+
+void Runtime::stop() {
+  thread_.stop();
+  const Lock lock = shared_.lock();
+  shared_.link().disconnect();
+  for (const std::string& warning : std::exchange(machine_.outbox().warnings, {})) warn(warning);
+  // The last rank leaves a finished directory behind, not a chief that is still writing its log.
+  const auto& welcome = machine_.welcome();
+  if (welcome && machine_.farewell().value_or(proto::Farewell{}).chief_stops &&
+      !welcome->dir.empty()) {
+    for (const core::Time limit = now() + 2s;
+         now() < limit && os::is_known_to_run(welcome->process);) {
+      std::this_thread::sleep_for(1ms);
+    }
+  }
+  stopped_ = true;
+  shared_.wake_callers();
+}
+
+std::optional<proto::Welcome> Runtime::own_chief() {
+  if (in_forked_child() || !locator_.started_chief()) return std::nullopt;
+  const Lock lock = shared_.lock();
+  return machine_.welcome();
+}
+
+}  // namespace gatherd::worker

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "worker/link_thread.h"
+
+namespace gatherd::worker {
+
+/// What the language that a worker is used from adds to its runtime.
+struct LanguageHooks {
+  std::optional<launch::Placement> framework{};
+  std::string installed_program{};
+  /// If set, the ranks meet at this TCP address, where rank 0 starts the chief.
+  std::string meeting_point{};
+  /// Called about 20 times a second during every wait, with no lock held. Ends it by throwing.
+  void (*check_interrupt)() = nullptr;
+  /// The training thread's stack. Called on a thread of its own, and only when a viewer asks.
+  std::function<std::string()> describe_stack{};
+  std::shared_ptr<LogSource> log_source{};
+};
+
+/// Throws `InvalidArgument`, naming `what`, unless `seconds` is above 0.
+proto::Milliseconds checked_timeout(std::string_view what, Seconds seconds);
+
+/// What a rank can ask of its chief, as calls that wait. Any thread may call it.
+class Runtime {
+ public:
+  /// Returns once the chief has admitted the rank. The last owner closes it, unless that is a
+  /// forked child.
+  static std::shared_ptr<Runtime> open(const ConnectOptions& options, const LanguageHooks& hooks);
+
+  Runtime(const Runtime&) = delete;
+  Runtime& operator=(const Runtime&) = delete;
+
+  [[nodiscard]] const launch::Placement& placement() const { return placement_; }
+  [[nodiscard]] const std::string& dir() const { return dir_; }
+  [[nodiscard]] bool in_forked_child() const;
+  [[nodiscard]] bool closed() const { return closing_; }
+  /// Throws if either of those is so.
+  void require_usable() const;
+  void check_interrupt() const;
+  void warn(const std::string& text) const;
+
+  /// Waits for the ack of the group's previous round, and then sends.
+  std::shared_ptr<const core::Completion> start(proto::Contribution contribution);
+  /// Returns the reply, or throws the round's error.
+  Bytes wait(const core::Completion& round);
+  bool is_done(const core::Completion& round);
+
+  /// Has the link's thread drain the log source now.
+  void hurry() const { thread_.tick_now(); }
+  /// Throws `ChiefLost` if no chief is there to take logged calls.
+  void require_chief();
+  /// False if calls are still unsent at the deadline.
+  bool flush();
+  void set_config(Dict config);
+  Bytes latest(std::string_view phase);
+
+  /// `error` is empty for a clean close. Later calls return when the first has ended.
+  void close(const std::string& error);
+  /// What the chief said of itself, if this process started it.
+  std::optional<proto::Welcome> own_chief();
+
+ private:
+  Runtime(const ConnectOptions& options, const LanguageHooks& hooks);
+  ~Runtime();
+
+  using Lock = SharedLink::Lock;
+
+  void await_admission(core::Duration timeout);
+  /// Gives up after `heartbeat_timeout`, or sooner if the chief is known to be gone.
+  template <class Condition>
+  bool wait_for_chief(Lock& lock, core::Time since, Condition condition);
+  void say_goodbye(Lock& lock, core::Time since, const std::string& error);
+  void stop();
+
+  void (*const check_interrupt_)();
+  const launch::Placement placement_;
+  const std::uint64_t fork_generation_;
+  launch::Locator locator_;
+  std::string dir_;
+  SharedLink shared_;
+  /// This and `stopped_` need the link's lock.
+  core::WorkerMachine& machine_;
+  bool stopped_ = false;
+  std::atomic<bool> closing_ = false;
+  LinkThread thread_;
+};
+
+}  // namespace gatherd::worker

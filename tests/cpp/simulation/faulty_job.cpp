@@ -1,0 +1,190 @@
+#include "tests/cpp/simulation/faulty_job.h"
+
+#include "tests/cpp/simulation/reducer_samples.h"
+
+namespace gatherd::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// What a round holds while it waits for its row to be written.
+constexpr std::uint64_t round_bytes_per_rank = 1024;
+
+Simulation::Options options_for(std::uint64_t seed, Bug bug) {
+  std::mt19937_64 random(~seed);
+  std::uint64_t most_ranks = 4;
+  if (seed % 8 == 7) most_ranks = seed % 64 == 63 ? 64 : 12;
+  return {.world_size = static_cast<std::int32_t>(
+              most_ranks - (random() % std::min<std::uint64_t>(most_ranks, 16))),
+          .settings = {.patience = random() % 2 == 0 ? 1s : 20s,
+                       .heartbeat_timeout = 4s,
+                       .max_log_bytes = random() % 4 == 0 ? 4096U : limits::mib},
+          .worker_log_bytes = random() % 4 == 0 ? 1024U : limits::mib,
+          .seed = seed,
+          .longest_delay = std::chrono::milliseconds(random() % 150),
+          .chief_moves = random() % 2 == 0,
+          .bug = bug};
+}
+
+class FaultyJob {
+ public:
+  FaultyJob(std::uint64_t seed, Bug bug) : job_(options_for(seed, bug)), trainers_(size()) {}
+
+  std::string run() {
+    job_.network.faults = {.loss = chance(2) ? 0.1 : 0, .duplication = chance(2) ? 0.1 : 0};
+    job_.disk.faults.failure = chance(3) ? 0.2 : 0;
+    job_.on_chiefs_death = [this] { excuse_those_who_left(); };
+    for (const Time end = job_.now() + 20s; job_.now() < end && !all_finished();
+         job_.run_for(core::tick)) {
+      if (chance(25)) cause_fault();
+      train();
+    }
+    heal();
+    require(job_.run_until([&] { return train(), all_finished(); }), "the job does not finish");
+    job_.run_for(5s);
+    check_rounds(trainers_);
+    check_rows(trainers_, job_);
+    return job_.chief_log();
+  }
+
+ private:
+  [[nodiscard]] Rank size() const { return job_.options().world_size; }
+  bool chance(std::uint64_t one_in) { return job_.random() % one_in == 0; }
+
+  /// A rank whose farewell was lost is refused by a chief that finds the attempt complete.
+  bool finished(Rank rank) {
+    const SimulatedWorker& worker = job_.worker(rank);
+    return worker.dead || worker.machine.farewell() ||
+           (trainers_[rank].closing && worker.machine.refusal());
+  }
+
+  bool all_finished() {
+    for (Rank rank = 0; rank < size(); ++rank) {
+      if (!finished(rank)) return false;
+    }
+    return true;
+  }
+
+  void excuse_those_who_left() {
+    const core::RunHistory history = job_.history();
+    const core::AttemptHistory* attempt =
+        history.attempts.empty() ? nullptr : &history.attempts.begin()->second;
+    // A run that says it is complete has no open row, unless the disk has refused some.
+    if (attempt != nullptr && attempt->header.outcome == core::AttemptOutcome::completed &&
+        job_.disk.faults.failure == 0) {
+      return;
+    }
+    for (Rank rank = 0; rank < size(); ++rank) {
+      trainers_[rank].left_before_a_crash |=
+          finished(rank) ||
+          (attempt != nullptr && attempt->seats.at(rank).state == core::SeatState::closed);
+    }
+  }
+
+  void cause_fault() {
+    SimulatedWorker& victim = job_.worker(static_cast<Rank>(job_.random() % size()));
+    const Time a_while = job_.now() + std::chrono::milliseconds(job_.random() % 6000);
+    const std::uint64_t fault = job_.random() % 24;
+    if (job_.chief() == nullptr) {
+      job_.start_chief();
+    } else if (fault < 5) {
+      victim.reconnect();
+    } else if (fault < 9) {
+      victim.isolated = !victim.isolated;
+    } else if (fault < 11) {
+      victim.paused_until = a_while;
+    } else if (fault < 12) {
+      job_.faults.chief_paused_until = a_while;
+    } else if (fault < 15) {
+      job_.faults.disk_hangs = !job_.faults.disk_hangs;
+    } else if (fault < 16) {
+      victim.dead = true;
+    } else if (fault < 20) {
+      job_.kill_chief();
+      if (chance(2)) job_.disk.lose_power();
+    } else {
+      job_.disk.faults.steps_until_crash = 1 + (job_.random() % 40);
+      job_.faults.crash_cuts_power = chance(2);
+    }
+  }
+
+  void heal() {
+    job_.faults = {};
+    job_.network.faults = {};
+    job_.disk.faults = {};
+    if (job_.chief() == nullptr) job_.start_chief();
+    for (Rank rank = 0; rank < size(); ++rank) job_.worker(rank).isolated = false;
+  }
+
+  void train() {
+    for (Rank rank = 0; rank < size(); ++rank) {
+      const SimulatedWorker& worker = job_.worker(rank);
+      if (!finished(rank) && job_.now() >= worker.paused_until && !chance(3)) take_turn(rank);
+      require(worker.machine.log_queue().bytes() <= job_.options().worker_log_bytes + 2048,
+              "a worker outgrows its limit");
+      check_nobody_is_ahead(trainers_, rank);
+    }
+    require(job_.chief() == nullptr ||
+                job_.chief()->held_bytes() <=
+                    job_.options().settings.max_log_bytes + (size() * round_bytes_per_rank) + 1024,
+            "the chief outgrows its limit");
+  }
+
+  void take_turn(Rank rank) {
+    Trainer& trainer = trainers_[rank];
+    if (trainer.closing || (!trainer.rounds.empty() && !trainer.rounds.back()->done)) return;
+    if (std::ssize(trainer.rounds) < trainer.calls / Trainer::calls_per_round) {
+      reduce(rank);
+    } else if (trainer.calls < Trainer::all_calls) {
+      log(rank);
+    } else {
+      trainer.closing = true;
+      job_.worker(rank).close();
+    }
+  }
+
+  void reduce(Rank rank) {
+    auto& rounds = trainers_[rank].rounds;
+    const std::int64_t round = std::ssize(rounds);
+    NamedPartials values;
+    for (const proto::Reducer reducer : sampled_reducers())
+      values.push_back(sample(reducer, value_of(rank, round)));
+    proto::Call call{.kind = proto::CallKind::reduce};
+    if (round % 2 == 1) call = {.kind = call.kind, .step = round, .phase = "eval"};
+    const proto::GroupSpec group =
+        round % 3 == 0 ? proto::GroupSpec{}
+                       : proto::GroupSpec{"some", members_of(rounds.size(), rank, size())};
+    rounds.push_back(job_.worker(rank).start(call, encoded(values), chance(3) ? 1s : 60s, group));
+  }
+
+  void log(Rank rank) {
+    Trainer& trainer = trainers_[rank];
+    trainer.step += chance(2) ? 1 : 0;
+    const std::int64_t step = chance(15) ? trainer.step / 2 : trainer.step;
+    const std::int64_t call = trainer.calls++;
+    const proto::Partial bit{proto::Reducer::sum, proto::Domain::integer, 1,
+                             proto::Cell{.weight = 1, .integer = std::int64_t{1} << call}};
+    const proto::Reducer reducer = sampled_reducers()[call % sampled_reducers().size()];
+    const bool commit = chance(4);
+    job_.worker(rank).log({{std::to_string(rank), bit}, sample(reducer, value_of(rank, call))},
+                          step, commit, chance(6) ? "val" : "train");
+  }
+
+  Simulation job_;
+  std::vector<Trainer> trainers_;
+};
+
+}  // namespace
+
+Ranks members_of(std::size_t round, Rank rank, std::int32_t world_size) {
+  Ranks members;
+  for (Rank other = 0; other < world_size; ++other) {
+    if (round % 3 == 0 || (round % 3 == 1 ? other % 2 == rank % 2 : other / 3 == rank / 3))
+      members.push_back(other);
+  }
+  return members;
+}
+
+std::string run_faulty_job(std::uint64_t seed, Bug bug) { return FaultyJob(seed, bug).run(); }
+
+}  // namespace gatherd::test

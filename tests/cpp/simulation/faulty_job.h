@@ -1,0 +1,47 @@
+#pragma once
+
+#include <stdexcept>
+
+#include "tests/cpp/simulation/simulation.h"
+
+namespace gatherd::test {
+
+struct Violation : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+inline void require(bool condition, std::string_view what) {
+  if (!condition) throw Violation(std::string(what));
+}
+
+/// What a rank has done. Its call n adds 2^n to a key of its own, so the rows tell which calls they
+/// hold, and with that what each of their other keys must be.
+struct Trainer {
+  static constexpr std::int64_t all_calls = 60;
+  static constexpr std::int64_t calls_per_round = 10;
+
+  std::int64_t calls = 0;
+  std::int64_t step = 0;
+  std::vector<std::shared_ptr<const core::Completion>> rounds;
+  bool closing = false;
+  /// What a rank that has gone left in open rows is lost if the chief dies too.
+  bool left_before_a_crash = false;
+};
+
+/// What a rank reports in a call or a round with that number.
+inline std::int64_t value_of(Rank rank, std::int64_t number) {
+  return 1 + (((37 * std::int64_t{rank}) + (11 * number)) % 97);
+}
+
+/// The whole job, the even or the odd ranks, and groups of up to three neighbours take turns.
+Ranks members_of(std::size_t round, Rank rank, std::int32_t world_size);
+
+/// Runs a job under the seed's faults, and returns the chief's log. Throws `Violation`.
+std::string run_faulty_job(std::uint64_t seed, Bug bug);
+
+// What must hold whatever has happened. These throw `Violation`.
+void check_nobody_is_ahead(const std::vector<Trainer>& trainers, Rank rank);
+void check_rounds(const std::vector<Trainer>& trainers);
+void check_rows(const std::vector<Trainer>& trainers, Simulation& job);
+
+}  // namespace gatherd::test

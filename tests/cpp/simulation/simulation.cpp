@@ -1,0 +1,205 @@
+#include "tests/cpp/simulation/simulation.h"
+
+#include <algorithm>
+#include <sstream>
+
+#include "base/row_format.h"
+#include "chief/main_loop.h"
+
+namespace gatherd::test {
+
+Bytes encoded(const NamedPartials& values) {
+  proto::Writer pairs;
+  for (const auto& [name, partial] : values) {
+    pairs.text(name);
+    proto::write_partial(pairs, partial);
+  }
+  return std::move(pairs).finish();
+}
+
+SimulatedWorker::SimulatedWorker(Simulation& job, Rank own_rank, std::int64_t own_pid)
+    : rank(own_rank),
+      pid(own_pid),
+      job_(job),
+      link_({.hello = {.rank = rank,
+                       .world_size = job.options().world_size,
+                       .incarnation = std::to_string(pid),
+                       .process = {.host = "host", .pid = pid}},
+             .log_bytes = job.options().bug == Bug::worker_ignores_its_limit
+                              ? SIZE_MAX
+                              : job.options().worker_log_bytes,
+             .log_source = buffer_,
+             .connect =
+                 [this](const transport::Endpoint& endpoint) {
+                   return job_.network.connect(endpoint, rank, isolated);
+                 },
+             .system = job.system()}) {}
+
+void SimulatedWorker::reconnect() { job_.network.break_connections(rank); }
+
+void SimulatedWorker::log(const NamedPartials& values, std::int64_t step, bool commit,
+                          std::string_view phase) {
+  if (job_.options().bug == Bug::link_loses_calls_while_the_chief_is_away &&
+      machine.chief_lost_since())
+    return;
+  client::CapturedValues captured;
+  captured.bytes.raw(encoded(values).view());
+  buffer_->offer({step, 0, job_.now(), commit, phase, {}}, captured, {});
+}
+
+std::shared_ptr<const core::Completion> SimulatedWorker::start(proto::Call call, Bytes payload,
+                                                               Duration timeout,
+                                                               const proto::GroupSpec& group) {
+  return machine.start_round(job_.now(),
+                             {.id = {.group = group.id()},
+                              .group = group,
+                              .call = std::move(call),
+                              .timeout = std::chrono::ceil<proto::Milliseconds>(timeout),
+                              .payload = std::move(payload)});
+}
+
+bool SimulatedWorker::runs() const { return !dead && job_.now() >= paused_until; }
+
+void SimulatedWorker::tick() {
+  link_.tick();
+  if (link_.take_search_due()) {
+    link_.found(job_.chief() != nullptr ? launch::Search{job_.network.chiefs_endpoint}
+                                        : launch::Search{});
+  }
+  link_.send();
+  machine.outbox().warnings.clear();
+}
+
+bool SimulatedWorker::receive_one() {
+  const bool received = link_.receive_one();
+  link_.send();
+  return received;
+}
+
+Simulation::Simulation(Options options)
+    : random(options.seed),
+      network(now_, random, options.longest_delay, options.bug),
+      options_(std::move(options)) {
+  if (options_.bug == Bug::journal_is_not_synced)
+    disk.never_synced = std::string(simulated_dir) + "/chief.journal";
+  if (options_.bug == Bug::journal_is_replaced_before_the_rows_are_synced)
+    disk.never_synced = record::rows_path(simulated_dir);
+  start_chief();
+  for (Rank rank = 0; rank < options_.world_size; ++rank) add_worker(rank);
+  run_until([&] {
+    return std::ranges::all_of(
+        workers_, [](const auto& worker) { return worker.machine.welcome().has_value(); });
+  });
+}
+
+SimulatedWorker& Simulation::add_worker(Rank rank) {
+  return *(newest_[rank] = &workers_.emplace_back(*this, rank, next_pid_++));
+}
+
+os::System Simulation::system() {
+  return {.now = [this] { return now_; },
+          .wall_time = [this] { return core::Seconds(now_.time_since_epoch()).count(); },
+          .has_ended =
+              [this](const proto::Process& process) {
+                const auto worker = std::ranges::find(workers_, process.pid, &SimulatedWorker::pid);
+                return worker != workers_.end() ? worker->dead
+                                                : !chief_ || process.pid != chief_pid_;
+              }};
+}
+
+void Simulation::kill_chief() {
+  chief_.reset();
+  record_.reset();
+  network.break_connections(std::nullopt);
+  if (on_chiefs_death) on_chiefs_death();
+}
+
+void Simulation::crash() {
+  kill_chief();
+  if (faults.crash_cuts_power) disk.lose_power();
+}
+
+void Simulation::start_chief() try {
+  chief_pid_ = next_pid_++;
+  record_ = std::make_unique<SimulatedRecord>(disk, system(), chief_log_, options_.bug);
+  chief::ServerConfig config{
+      options_.settings,
+      {.chief_id = std::to_string(chief_pid_), .process = {"host", chief_pid_}},
+      record_->history(),
+      system()};
+  for (auto& [number, attempt] : config.history.attempts) {
+    if (options_.bug == Bug::restarted_chief_forgets_marks) attempt.marks = {};
+  }
+  if (options_.bug == Bug::chief_ignores_its_limit) config.settings.max_log_bytes = limits::mib;
+  if (options_.chief_moves) network.chiefs_endpoint.address.host = config.identity.chief_id;
+  chief_ = std::make_unique<chief::Server>(config, network, *record_);
+} catch (const Crash&) {
+  crash();
+}
+
+std::vector<Row> Simulation::typed_rows() {
+  std::vector<Row> rows;
+  std::istringstream lines(disk.read(record::rows_path(simulated_dir)).value_or(""));
+  for (std::string line; std::getline(lines, line);) {
+    if (auto row = parse_row(line)) rows.push_back(std::move(*row));
+  }
+  return rows;
+}
+
+const std::vector<Dict>& Simulation::rows() {
+  rows_.clear();
+  for (const Row& row : typed_rows()) rows_.push_back(row.to_dict());
+  return rows_;
+}
+
+core::RunHistory Simulation::history() {
+  return record::RunFile::read(simulated_dir, disk).value_or(record::RunFile{}).history;
+}
+
+void Simulation::run_for(Duration duration) {
+  for (const Time end = now_ + duration; now_ < end;) step();
+}
+
+bool Simulation::run_until(const std::function<bool()>& condition) {
+  for (const Time end = now_ + std::chrono::minutes(10); !condition(); step()) {
+    if (now_ >= end) return false;
+  }
+  return true;
+}
+
+void Simulation::close_all() {
+  for (SimulatedWorker& worker : workers_) worker.close();
+  run_until([&] {
+    return std::ranges::all_of(
+        workers_, [](const auto& worker) { return worker.dead || worker.machine.farewell(); });
+  });
+}
+
+void Simulation::take_turns() {
+  if (!chief_runs()) return;
+  chief::take_turn(*chief_);
+  while (!chief_->is_idle()) chief::take_turn(*chief_);
+}
+
+void Simulation::step() {
+  using namespace std::chrono_literals;
+  now_ += core::tick;
+  for (SimulatedWorker& worker : workers_) {
+    if (worker.runs()) worker.tick();
+  }
+  for (bool delivered = true; std::exchange(delivered, false);) {
+    take_turns();
+    for (SimulatedWorker& worker : workers_) delivered |= worker.runs() && worker.receive_one();
+  }
+  if (!chief_runs()) return;
+  chief_->goes_on([] { return true; });
+  take_turns();
+  try {
+    if (!faults.disk_hangs) record_->work(now_.time_since_epoch() % 5s == 0s);
+  } catch (const Crash&) {
+    crash();
+  }
+  take_turns();
+}
+
+}  // namespace gatherd::test
