@@ -30,7 +30,7 @@ class FaultyJob {
  public:
   FaultyJob(std::uint64_t seed, Bug bug) : job_(options_for(seed, bug)), trainers_(size()) {}
 
-  std::string run() {
+  std::string run() try {
     job_.network.faults = {.loss = chance(2) ? 0.1 : 0, .duplication = chance(2) ? 0.1 : 0};
     job_.disk.faults.failure = chance(3) ? 0.2 : 0;
     job_.on_chiefs_death = [this] { excuse_those_who_left(); };
@@ -45,6 +45,9 @@ class FaultyJob {
     check_rounds(trainers_);
     check_rows(trainers_, job_);
     return job_.chief_log();
+  } catch (Violation& violation) {
+    violation.chief_log = job_.chief_log();
+    throw;
   }
 
  private:

@@ -8,6 +8,8 @@ namespace gatherd::test {
 
 struct Violation : std::runtime_error {
   using std::runtime_error::runtime_error;
+
+  std::string chief_log{};
 };
 
 inline void require(bool condition, std::string_view what) {
@@ -28,9 +30,9 @@ struct Trainer {
   bool left_before_a_crash = false;
 };
 
-/// What a rank reports in a call or a round with that number.
-inline std::int64_t value_of(Rank rank, std::int64_t number) {
-  return 1 + (((37 * std::int64_t{rank}) + (11 * number)) % 97);
+/// What a rank reports in its call or its round number `turn`.
+inline std::int64_t value_of(Rank rank, std::int64_t turn) {
+  return 1 + (((37 * std::int64_t{rank}) + (11 * turn)) % 97);
 }
 
 /// The whole job, the even or the odd ranks, and groups of up to three neighbours take turns.

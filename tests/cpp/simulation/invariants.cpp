@@ -29,9 +29,9 @@ void check_round(const std::vector<Trainer>& trainers, std::size_t round, const 
     const auto& rounds = trainers[member].rounds;
     if (round >= rounds.size() || !rounds[round]->done) continue;
     const core::Completion& own = *rounds[round];
-    require(!own.failure || own.failure->kind == proto::FailureKind::timeout ||
-                own.failure->ends_group(),
-            "a round fails for no reason");
+    if (own.failure && own.failure->kind != proto::FailureKind::timeout &&
+        !own.failure->ends_group())
+      throw Violation("a round fails for no reason: " + own.failure->message);
     // A rank that has lost its chief cannot learn the outcome, and says so.
     if (own.failure && own.failure->ends_group()) continue;
     if (first == nullptr) first = &own;

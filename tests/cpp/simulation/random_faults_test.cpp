@@ -1,5 +1,6 @@
 // Runs jobs under seeded faults, and checks what must hold whatever happens. GATHERD_SEEDS sets
-// how many seeds run, and GATHERD_FIRST_SEED where they start.
+// how many seeds run, and GATHERD_FIRST_SEED where they start. One seed alone shows the chief's
+// log.
 #include <fmt/format.h>
 
 #include "os/process.h"
@@ -9,7 +10,7 @@
 namespace gatherd::test {
 namespace {
 
-std::string violation_of(std::uint64_t seed, Bug bug = Bug::nothing) {
+std::string violation_of(std::uint64_t seed, Bug bug) {
   return error_text<Violation>([&] { run_faulty_job(seed, bug); });
 }
 
@@ -19,8 +20,12 @@ TEST_CASE(
   const std::uint64_t count = std::stoull(os::variable("GATHERD_SEEDS").value_or("2000"));
   std::string violations;
   for (std::uint64_t seed = first; seed < first + count && violations.size() < 1000; ++seed) {
-    if (const std::string what = violation_of(seed); !what.empty())
-      violations += fmt::format("seed {}: {}\n", seed, what);
+    try {
+      run_faulty_job(seed, Bug::nothing);
+    } catch (const Violation& violation) {
+      violations += fmt::format("seed {}: {}\n{}", seed, violation.what(),
+                                count == 1 ? violation.chief_log : "");
+    }
   }
   INFO(violations);
   CHECK(violations.empty());

@@ -79,6 +79,26 @@ TEST_CASE(
   }
 }
 
+TEST_CASE("a rank that the last chief let into the next round is not blamed for running ahead") {
+  Simulation job({});
+  const auto fail_alone = [&](Rank rank) {
+    const auto round = job.worker(rank).start({}, {}, 1s);
+    job.run_for(2s);
+    CHECK(failure_of(*round).kind == FailureKind::timeout);
+  };
+  fail_alone(1);
+  job.kill_chief();
+  job.start_chief();
+  job.run_for(3s);
+  fail_alone(0);
+  const auto first = job.worker(0).start({});
+  job.run_for(100ms);
+  const auto second = job.worker(1).start({});
+  job.run_for(100ms);
+  CHECK(failure_of(*first).kind == FailureKind::chief_lost);
+  CHECK(failure_of(*second).kind == FailureKind::chief_lost);
+}
+
 TEST_CASE("a chief that was paused does not blame its workers") {
   Simulation job({});
   job.faults.chief_paused_until = job.worker(0).paused_until = job.worker(1).paused_until =

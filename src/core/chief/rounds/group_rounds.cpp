@@ -56,7 +56,7 @@ void GroupRounds::receive(Time now, Rank from, proto::Contribution contribution)
   if (!std::exchange(member.heard, true) && attempt_.resumed && round != first_round_) {
     end({FailureKind::chief_lost, {}, "the chief was restarted while this group was in a round"});
   }
-  if (ended_ && find_decided(round) == nullptr) {
+  if (ended_ && (find_decided(round) == nullptr || round > member.next_round)) {
     attempt_.send(from, proto::Ack{.id = contribution.id, .failure = ended_});
   } else if (round > member.next_round) {
     const std::string reason = fmt::format(
