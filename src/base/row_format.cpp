@@ -127,8 +127,7 @@ std::string line_of(const Row& row) {
 }
 
 std::optional<Row> parse_row(std::string_view line) try {
-  // An elementwise value may have as many axes as an array, and lies in `per_rank`'s list.
-  const Value parsed = parse_json(line, {.max_depth = 72});
+  const Value parsed = parse_json(line);
   const JsonFields fields(parsed);
   if (!fields.has("phase") || !fields.has("metrics") || !parsed.at("metrics").is<Dict>() ||
       fields.number("time") < 0) {
