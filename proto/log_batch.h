@@ -30,12 +30,16 @@ struct LogBatch {
   std::vector<std::string_view> names;
   std::vector<LoggedCall> calls;
 
+  /// `visitor` gets a name and a reader, from which it must take one partial.
+  template <class Visitor>
+  void for_each_encoded(const LoggedCall& call, Visitor&& visitor) const {
+    for (Reader in(call.values); !in.done();) visitor(names[in.get<std::uint32_t>()], in);
+  }
+
   template <class Visitor>
   void for_each_value(const LoggedCall& call, Visitor&& visitor) const {
-    for (Reader in(call.values); !in.done();) {
-      const std::string_view name = names[in.get<std::uint32_t>()];
-      visitor(name, read_partial(in));
-    }
+    for_each_encoded(call,
+                     [&](std::string_view name, Reader& in) { visitor(name, read_partial(in)); });
   }
 };
 

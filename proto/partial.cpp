@@ -174,6 +174,11 @@ Sketch read_sketch(Reader& in) {
   return sketch;
 }
 
+bool starts_with_single(std::string_view bytes) {
+  return bytes.size() >= single_bytes && bytes[0] == static_cast<char>(PartialForm::single) &&
+         static_cast<Reducer>(bytes[1]) <= last_single;
+}
+
 }  // namespace
 
 Shape Grid::shape() const {
@@ -292,12 +297,23 @@ std::size_t heap_bytes(const Partial& partial) {
                     partial.state);
 }
 
+bool read_single(Reader& in, Partial& into) {
+  if (!starts_with_single(in.rest())) return false;
+  Reader single(in.raw(single_bytes).substr(1));
+  into.reducer = single.get<Reducer>();
+  into.domain = Domain::real;
+  into.replicas = 1;
+  into.state.emplace<Cell>(Cell{.weight = 1, .value = single.get<double>()});
+  into.then = Then::nothing;
+  into.omitted = 0;
+  into.q.clear();
+  into.share = {};
+  return true;
+}
+
 std::string_view skip_partial(Reader& in) {
   const std::string_view start = in.rest();
-  if (start.size() >= single_bytes && start[0] == static_cast<char>(PartialForm::single) &&
-      static_cast<Reducer>(start[1]) <= last_single) {
-    return in.raw(single_bytes);
-  }
+  if (starts_with_single(start)) return in.raw(single_bytes);
   read_partial(in);
   return start.substr(0, start.size() - in.rest().size());
 }

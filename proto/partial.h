@@ -165,6 +165,9 @@ inline void write_single(Writer& out, Reducer reducer, double value) {
 
 void write_partial(Writer& out, const Partial& partial);
 Partial read_partial(Reader& in);
+/// Reads the short form in place, as making and moving a `Partial` costs more than folding it.
+/// False, and nothing is read, for any other form.
+bool read_single(Reader& in, Partial& into);
 
 /// The memory of its state and options beyond `sizeof(Partial)`, and more than they add on the
 /// wire.

@@ -70,7 +70,7 @@ void Combiner::begin_rank(Rank rank) {
   if (ranks_.empty() || ranks_.back() != rank) ranks_.push_back(rank);
 }
 
-void Combiner::add(std::string_view name, Partial&& partial) {
+Combiner::Key& Combiner::key_of_this_rank(std::string_view name) {
   const std::uint32_t number = names_.intern(name);
   if (number == keys_.size()) keys_.emplace_back().per_rank = matches_any(per_rank_globs_, name);
   Key& key = keys_[number];
@@ -81,7 +81,17 @@ void Combiner::add(std::string_view name, Partial&& partial) {
     key.pending.plain.state = Absent{};
     key.pending.shares.clear();
   }
-  key.pending.add(std::move(partial));
+  return key;
+}
+
+void Combiner::add(std::string_view name, Partial&& partial) {
+  key_of_this_rank(name).pending.add(std::move(partial));
+}
+
+void Combiner::add(std::string_view name, proto::Reader& in) {
+  RankValue& pending = key_of_this_rank(name).pending;
+  if (std::holds_alternative<Absent>(pending.plain.state) && read_single(in, pending.plain)) return;
+  pending.add(read_partial(in));
 }
 
 void Combiner::close_rank(Key& key) {

@@ -51,6 +51,8 @@ class Combiner {
   /// Ranks must come in rising order. Naming the current rank again does nothing.
   void begin_rank(Rank rank);
   void add(std::string_view name, Partial&& partial);
+  /// Takes the next partial from `in`. Throws `Malformed`.
+  void add(std::string_view name, proto::Reader& in);
 
   [[nodiscard]] std::size_t key_count() const { return keys_.size(); }
   [[nodiscard]] Combined finish() &&;
@@ -82,6 +84,7 @@ class Combiner {
     Rare& rare();
   };
 
+  Key& key_of_this_rank(std::string_view name);
   void close_rank(Key& key);
   /// False, once it has noted who differs, if the rank's reducer is not that of the others.
   bool check_reducer(Key& key, const Partial& partial) const;

@@ -46,7 +46,7 @@ Outcome reduce(const GatheredRound& round) {
     combiner.begin_rank(round.ranks[member]);
     for (proto::Reader in(payload.view()); !in.done();) {
       const std::string_view name = in.text(limits::name_bytes);
-      combiner.add(name, proto::read_partial(in));
+      combiner.add(name, in);
       if (combiner.key_count() > limits::keys) {
         throw InvalidData(fmt::format("the ranks name more than {} keys", limits::keys),
                           round.ranks);

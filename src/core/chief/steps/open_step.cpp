@@ -77,9 +77,14 @@ std::vector<OpenStep::Part> OpenStep::combine(const Ranks& members,
          ++entry) {
       part.time = std::max(part.time, entry->time);
       combiner.begin_rank(entry->rank);
-      entry->for_each_value([&](std::string_view name, Partial&& partial) {
-        combiner.add(name, std::move(partial));
-      });
+      const auto add = [&](std::string_view name, auto&& value) {
+        combiner.add(name, std::forward<decltype(value)>(value));
+      };
+      if (entry->folded) {
+        entry->for_each_value(add);
+      } else {
+        entry->batch->batch.for_each_encoded(*entry->call, add);
+      }
     }
     if (combiner.key_count() == 0) continue;
     part.combined = std::move(combiner).finish();
