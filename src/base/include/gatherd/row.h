@@ -12,9 +12,9 @@ namespace gatherd {
 /// One line of a run's `metrics.jsonl`. The dicts are keyed by metric.
 struct Row {
   struct Group {
-    std::string name{};
+    std::string name;
     /// Empty if it has every rank.
-    Ranks ranks{};
+    Ranks ranks;
 
     friend bool operator==(const Group&, const Group&) = default;
   };
