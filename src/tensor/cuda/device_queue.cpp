@@ -68,11 +68,13 @@ std::shared_ptr<DeviceCall> DeviceQueue::start_timer(std::string_view name, void
     throw InvalidData("a CUDA graph is being captured; time its replay instead");
   auto interval = intervals_.lend(
       0, [&] { return Interval{driver_->make_event(true), driver_->make_event(true)}; });
-  {
-    // Its start takes a place in CUDA's queue too.
+  // Its start takes a place in CUDA's queue too. The count may be one poll out of date.
+  const auto is_full = [&] {
     const std::lock_guard lock(mutex_);
-    if (launches_ >= most_launches) throw_behind();
-  }
+    return launches_ >= most_launches;
+  };
+  if (is_full()) poll();
+  if (is_full()) throw_behind();
   driver_->enqueue({.stream = stream, .record = {interval->start}});
   auto call = new_call(stream);
   call->time(name, std::move(interval));
