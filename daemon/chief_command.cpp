@@ -24,11 +24,15 @@ void close_inherited_descriptors() {
   }
 }
 
-int serve_until_signal(const chief::Options& options, chief::Hooks hooks) {
+/// A batch system sends SIGTERM to every process of a job, and the ranks may still need their chief
+/// to agree on a last checkpoint.
+int serve_until_signal(const chief::Options& options, chief::Hooks hooks, bool outlasts_ranks) {
   const SignalQueue signals({SIGINT, SIGTERM, SIGHUP});
-  hooks.reason_to_stop = [&] {
-    const auto signal = signals.take();
-    return signal ? "got " + signal_name(*signal) : "";
+  std::optional<int> signal;
+  hooks.reason_to_stop = [&](bool has_ranks) {
+    if (const auto next = signals.take()) signal = next;
+    const bool goes_on = !signal || (signal == SIGTERM && outlasts_ranks && has_ranks);
+    return goes_on ? "" : "got " + signal_name(signal.value_or(0));
   };
   chief::serve(options, hooks);
   return 0;
@@ -55,7 +59,7 @@ int serve_detached(const chief::Options& options) {
     os::write_fully(ready.write_end.get(), "!");
   };
   try {
-    return serve_until_signal(options, {.log_to_terminal = false, .on_ready = let_go});
+    return serve_until_signal(options, {.log_to_terminal = false, .on_ready = let_go}, true);
   } catch (const chief::DirectoryInUse&) {
     return 0;
   }
@@ -69,7 +73,8 @@ int execute(const ChiefCommand& command) {
   if (!options.bind && !command.default_bind.empty())
     options.bind = transport::Address::parse(command.default_bind);
   options.settings.exit_when_done = command.exit_when_done || command.detach;
-  return command.detach ? serve_detached(options) : serve_until_signal(options, {});
+  return command.detach ? serve_detached(options)
+                        : serve_until_signal(options, {}, command.outlast_ranks);
 }
 
 }  // namespace gatherd::cli

@@ -16,6 +16,8 @@ struct ChiefCommand {
   chief::Flags flags;
   bool exit_when_done = false;
   bool detach = false;
+  /// For the chief of `gatherd run`. A detached one does so too.
+  bool outlast_ranks = false;
   /// From the rank that starts the chief, for a job that spans hosts.
   std::string default_bind;
 };
@@ -29,6 +31,8 @@ struct RunCommand {
 
 struct WorkerCommand {
   ConnectOptions options;
+  bool as_guest = false;
+  std::string name;
 };
 
 struct TailCommand {
@@ -52,6 +56,7 @@ struct ExportCommand {
   std::string dir;
   KeyFilter keys;
   std::string format = "csv";
+  bool all = false;
 };
 
 int execute(const ChiefCommand& command);

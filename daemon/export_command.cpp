@@ -1,29 +1,75 @@
+#include <fmt/format.h>
+
 #include "base/row_format.h"
+#include "core/wording.h"
 #include "daemon/commands.h"
 #include "daemon/view/csv_table.h"
 #include "daemon/view/terminal.h"
+#include "gatherd/run_reader.h"
 #include "record/reading/joined_rows.h"
 
 namespace gatherd::cli {
+namespace {
+
+class Export {
+ public:
+  explicit Export(const ExportCommand& command)
+      : keys_(command.keys),
+        as_csv_(command.format == "csv"),
+        dir_(required_directory(command.dir)) {}
+
+  void print_current_values() {
+    record::JoinedRows rows(
+        dir_, [&](Row& row) { return keys_.narrow(row); },
+        [&](const Row& row) { add_columns(row); });
+    print_header();
+    while (const auto row = rows.next()) print(*row);
+    output_.flush();
+    tell(rows.replaced(), "that a rewind or a later attempt replaced");
+    tell(rows.too_late(), "that came too late to amend a row");
+  }
+
+  void print_every_row() {
+    // The run may grow meanwhile, and a later row may have a key with no column.
+    std::uint64_t rows = as_csv_ ? 0 : UINT64_MAX;
+    for (RunReader reader(dir_); auto row = as_csv_ ? reader.next() : std::nullopt; ++rows) {
+      keys_.narrow(*row);
+      add_columns(*row);
+    }
+    print_header();
+    for (RunReader reader(dir_); auto row = rows > 0 ? reader.next() : std::nullopt; --rows) {
+      if (keys_.narrow(*row)) print(*row);
+    }
+    output_.flush();
+  }
+
+ private:
+  void add_columns(const Row& row) {
+    if (as_csv_) table_.add_columns(row);
+  }
+  void print_header() {
+    if (as_csv_) output_.print(table_.header());
+  }
+  void print(const Row& row) { output_.print(as_csv_ ? table_.line_of(row) : line_of(row)); }
+
+  static void tell(const record::JoinedRows::LeftOut& left_out, std::string_view why) {
+    if (left_out.count == 0) return;
+    report("note", fmt::format("left out {} {}, first {}; --all shows every row",
+                               core::counted(left_out.count, "value"), why, left_out.first));
+  }
+
+  const KeyFilter& keys_;
+  bool as_csv_;
+  std::string dir_;
+  CsvTable table_;
+  Output output_;
+};
+
+}  // namespace
 
 int execute(const ExportCommand& command) {
-  const bool as_csv = command.format == "csv";
-  CsvTable table;
-  record::JoinedRows rows(required_directory(command.dir), [&](const Row& row) {
-    if (!as_csv) return;
-    if (row.group) table.add_group_column();
-    for (const Dict* values : {&row.metrics, &row.text}) {
-      for (const auto& [key, value] : *values) {
-        if (command.keys.passes(key.as<std::string>())) table.add_key(key.as<std::string>());
-      }
-    }
-  });
-  Output output;
-  if (as_csv) output.print(table.header());
-  while (auto row = rows.next()) {
-    if (command.keys.narrow(*row)) output.print(as_csv ? table.line_of(*row) : line_of(*row));
-  }
-  output.flush();
+  Export run(command);
+  command.all ? run.print_every_row() : run.print_current_values();
   return 0;
 }
 

@@ -56,6 +56,9 @@ CLI::App* add_chief(CLI::App& app, ChiefCommand& command) {
   add_settings(*chief, command.flags, true);
   chief->add_flag("--exit-when-done", command.exit_when_done, "Stop when the last rank has gone");
   chief->add_flag("--detach", command.detach)->group("");
+  chief->add_flag("--outlast-ranks", command.outlast_ranks)->group("");
+  // Only for ranks that look for their chief among the host's processes.
+  chief->add_option("--launch")->expected(1)->group("");
   chief->add_option("--default-bind", command.default_bind)->group("");
   chief->footer(std::string(R"(Examples:
   gatherd chief --dir runs/exp1 --world-size 4
@@ -96,6 +99,13 @@ CLI::App* add_worker(CLI::App& app, WorkerCommand& command) {
       ->add_option("--world-size", options.world_size,
                    "The job's size (default: from the launcher)")
       ->type_name("N");
+  CLI::Option* guest =
+      worker->add_flag("--guest", command.as_guest, "Join a running job with no rank")
+          ->excludes("--rank", "--world-size")
+          ->option_text(" ");
+  worker->add_option("--name", command.name, "What the chief's log calls the guest")
+      ->needs(guest)
+      ->option_text("NAME");
   worker
       ->add_option_function<double>(
           "--connect-timeout",
@@ -104,6 +114,7 @@ CLI::App* add_worker(CLI::App& app, WorkerCommand& command) {
       ->type_name("SECONDS");
   worker->footer(R"(Examples:
   ./trainer | gatherd worker --dir runs/exp1 --rank 0 --world-size 4
+  ./evaluator | gatherd worker --dir runs/exp1 --guest --name eval
 
 It logs lines like this one, and passes all others through:
   {"step":3,"phase":"train","metrics":{"lr":0.1,"loss":{"mean":2.5,"weight":64}}})");
@@ -168,6 +179,7 @@ CLI::App* add_export(CLI::App& app, ExportCommand& command) {
   exported->add_option("--format", command.format, "csv (default) or jsonl")
       ->check(CLI::IsMember({"csv", "jsonl"}).description(""))
       ->type_name("FORMAT");
+  exported->add_flag("--all", command.all, "Every row as it was written, replaced ones too");
   exported->footer(R"(Examples:
   gatherd export runs/exp1 > exp1.csv
   gatherd export runs/exp1 --format jsonl --keys loss)");

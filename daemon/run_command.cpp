@@ -72,7 +72,8 @@ class Launch {
   }
 
   void start_chief() {
-    std::vector<std::string> arguments = {os::own_executable(), "chief", "--dir=" + dir_};
+    std::vector<std::string> arguments = {os::own_executable(), "chief", "--dir=" + dir_,
+                                          "--outlast-ranks"};
     if (!command_.flags.config.empty()) arguments.push_back("--config=" + command_.flags.config);
     for (const chief::Setting& setting : chief::all_settings()) {
       const auto given = command_.flags.values.find(std::string(setting.key));

@@ -4,12 +4,13 @@
 
 #include <array>
 #include <csignal>
+#include <functional>
 
 #include "core/wording.h"
 #include "daemon/commands.h"
 #include "daemon/metric_line.h"
 #include "daemon/signals.h"
-#include "gatherd/worker.h"
+#include "gatherd/guest.h"
 #include "proto/wire_limits.h"
 
 namespace gatherd::cli {
@@ -20,8 +21,10 @@ constexpr std::size_t longest_line = 16 * limits::mib;
 /// Logs the lines that are metrics, and passes on all that it does not log.
 class LineSorter {
  public:
-  /// With no worker, every line is passed on.
-  explicit LineSorter(Worker* worker) : worker_(worker) {}
+  using Log = std::function<void(const MetricLine&, CallSite)>;
+
+  /// With no `log`, every line is passed on.
+  explicit LineSorter(Log log) : log_(std::move(log)) {}
 
   void take(std::string_view bytes) {
     while (!bytes.empty()) {
@@ -44,7 +47,7 @@ class LineSorter {
   void finish() {
     if (!line_.empty()) end_line();
     os::write_fully(STDOUT_FILENO, std::exchange(output_, {}));
-    if (worker_ != nullptr && !has_logged_ && line_number_ > 1) {
+    if (log_ && !has_logged_ && line_number_ > 1) {
       report("warning", "no line was logged; each must be one whole JSON object, with a step");
     }
     if (warnings_ > most_warnings) report("warning", fmt::format("{} problems in all", warnings_));
@@ -58,7 +61,7 @@ class LineSorter {
     for (std::string_view rest = line_; !rest.empty();) {
       const std::size_t ending = rest.find_first_not_of("\r\n", rest.find('\r'));
       const std::string_view piece = rest.substr(0, ending);
-      if (worker_ == nullptr || passing_ || !log(piece)) output_ += piece;
+      if (!log_ || passing_ || !log(piece)) output_ += piece;
       rest.remove_prefix(piece.size());
     }
     line_.clear();
@@ -73,7 +76,7 @@ class LineSorter {
     has_logged_ = true;
     const CallSite site("standard input",
                         static_cast<int>(std::min<std::uint64_t>(line_number_, INT32_MAX)));
-    worker_->log(line.metrics, *line.step, {line.phase, line.commit}, site);
+    log_(line, site);
     return line.problems.empty();
   }
 
@@ -86,7 +89,7 @@ class LineSorter {
                                       : ""));
   }
 
-  Worker* worker_;
+  Log log_;
   std::string line_;
   std::string output_;
   std::uint64_t line_number_ = 1;
@@ -117,22 +120,35 @@ int read_input(LineSorter& sorter) {
   }
 }
 
+template <class Logger>
+LineSorter::Log logging_to(Logger& logger) {
+  return [&logger](const MetricLine& line, CallSite site) {
+    logger.log(line.metrics, line.step.value_or(0), {line.phase, line.commit}, site);
+  };
+}
+
 }  // namespace
 
 int execute(const WorkerCommand& command) {
+  const ConnectOptions& options = command.options;
   std::optional<Worker> worker;
+  std::optional<Guest> guest;
+  LineSorter::Log log;
   try {
-    worker = Worker::connect(command.options);
+    log = command.as_guest
+              ? logging_to(guest.emplace(Guest::connect(
+                    {options.dir, options.address, command.name, options.connect_timeout})))
+              : logging_to(worker.emplace(Worker::connect(options)));
   } catch (const Error& error) {
     if (isatty(STDIN_FILENO) != 0) throw;
     report("error", fmt::format("{}; passing all lines through unlogged", error.what()));
   }
-  LineSorter sorter(worker ? &*worker : nullptr);
+  LineSorter sorter(log);
   const int signal = read_input(sorter);
   sorter.finish();
   if (worker) worker->close(signal != 0 ? "got " + signal_name(signal) : "");
   if (signal != 0) return 128 + signal;
-  return worker ? 0 : 1;
+  return log ? 0 : 1;
 }
 
 }  // namespace gatherd::cli

@@ -62,24 +62,30 @@ Process read_process(const JsonFields& fields) {
 }
 
 std::string to_json_text(const Hello& message) {
-  Dict object{{"rank", message.rank},
-              {"world_size", message.world_size},
-              {"incarnation", message.incarnation},
-              {"job", name(message.job)},
-              {"rank_source", name(message.rank_source)}};
+  Dict object = message.guest ? Dict{{"guest", name(*message.guest)}}
+                              : Dict{{"rank", message.rank}, {"world_size", message.world_size}};
+  object.append("incarnation", message.incarnation);
+  object.append("job", name(message.job));
+  object.append("rank_source", name(message.rank_source));
   append_process(object, message.process);
   if (message.attempt) object.append("attempt", *message.attempt);
   List ended;
   for (const GroupId id : message.ended_groups) ended.emplace_back(fmt::format("{:x}", id));
   if (!ended.empty()) object.append("ended_groups", std::move(ended));
+  if (message.tells_passes) object.append("passes", true);
   return to_json(object);
 }
 
 void from_json_text(std::string_view text, Hello& message) {
   const Value object = parse(text);
   const JsonFields fields(object);
-  message.world_size = static_cast<Rank>(fields.integer("world_size", 1, limits::world_size));
-  message.rank = static_cast<Rank>(fields.integer("rank", 0, message.world_size - 1));
+  if (fields.has("guest")) {
+    message.guest = fields.text("guest", limits::name_bytes);
+  } else {
+    message.world_size = static_cast<Rank>(fields.integer("world_size", 1, limits::world_size));
+    message.rank = static_cast<Rank>(fields.integer("rank", 0, message.world_size - 1));
+  }
+  message.tells_passes = fields.flag("passes");
   message.incarnation = fields.text("incarnation", limits::name_bytes);
   if (message.incarnation.empty()) throw Malformed("\"incarnation\" must not be empty");
   message.job = fields.text("job", limits::name_bytes);
@@ -98,6 +104,7 @@ std::string to_json_text(const Welcome& message) {
               {"heartbeat_timeout_ms", message.heartbeat_timeout.count()},
               {"patience_ms", message.patience.count()}};
   append_process(object, message.process);
+  if (message.takes_passes) object.append("passes", true);
   return to_json(object);
 }
 
@@ -107,6 +114,7 @@ void from_json_text(std::string_view text, Welcome& message) {
   message.attempt = read_attempt(fields);
   message.chief_id = fields.text("chief_id", limits::name_bytes);
   message.process = read_process(fields);
+  message.takes_passes = fields.flag("passes");
   message.dir = fields.text("dir", limits::text_bytes);
   message.heartbeat_timeout =
       Milliseconds(fields.integer("heartbeat_timeout_ms", 1, longest_wait.count()));

@@ -10,6 +10,10 @@
 namespace gatherd::proto {
 namespace {
 
+constexpr std::uint8_t commits = 1;
+constexpr std::uint8_t has_pass = 2;
+constexpr std::uint8_t has_dropped = 4;
+
 std::uint32_t read_name_index(Reader& in, const LogBatch& batch) {
   const auto index = in.get<std::uint32_t>();
   if (index >= batch.names.size()) {
@@ -18,7 +22,47 @@ std::uint32_t read_name_index(Reader& in, const LogBatch& batch) {
   return index;
 }
 
+std::int64_t read_later_step(Reader& in, const LoggedCall& call) {
+  const auto step = in.get<std::int64_t>();
+  if (step != -1 && step < call.step)
+    throw Malformed(fmt::format("a range of steps is from {} to {}", call.step, step));
+  return step;
+}
+
+LoggedCall read_call(Reader& in, const LogBatch& batch) {
+  LoggedCall call{read_name_index(in, batch), in.get<std::int64_t>(), in.get<double>()};
+  if (call.step < 0) throw Malformed(fmt::format("a step is {}", call.step));
+  if (!std::isfinite(call.time)) throw Malformed(fmt::format("a time is {}", call.time));
+  const auto flags = in.choice<std::uint8_t>(commits | has_pass | has_dropped, "flag");
+  call.commit = (flags & commits) != 0;
+  if ((flags & has_pass) != 0)
+    call.pass = {in.get<std::uint32_t>(), read_later_step(in, call), read_later_step(in, call)};
+  if ((flags & has_dropped) != 0) call.dropped_through = read_later_step(in, call);
+  call.values = in.blob();
+  return call;
+}
+
 }  // namespace
+
+std::size_t begin_logged_call(Writer& out, const LoggedCall& call) {
+  out.put<std::uint32_t>(call.phase);
+  out.put<std::int64_t>(call.step);
+  out.put<double>(call.time);
+  out.put<std::uint8_t>((call.commit ? commits : 0) | (call.pass != Pass{} ? has_pass : 0) |
+                        (call.dropped_through >= 0 ? has_dropped : 0));
+  if (call.pass != Pass{}) {
+    out.put<std::uint32_t>(call.pass.number);
+    out.put<std::int64_t>(call.pass.until);
+    out.put<std::int64_t>(call.pass.rewinds_through);
+  }
+  if (call.dropped_through >= 0) out.put<std::int64_t>(call.dropped_through);
+  out.put<std::uint64_t>(0);
+  return out.size();
+}
+
+void end_logged_call(Writer& out, std::size_t values_start) {
+  out.overwrite<std::uint64_t>(values_start - sizeof(std::uint64_t), out.size() - values_start);
+}
 
 Bytes encode_log_frame(RoundId id, std::uint64_t follows, std::string_view names,
                        std::string_view calls) {
@@ -40,13 +84,7 @@ LogBatch decode_log_batch(Bytes encoded) {
   batch.names.resize(in.count(4, 2 * limits::keys));
   for (std::string_view& name : batch.names) name = in.text(limits::name_bytes);
   while (!in.done()) {
-    const LoggedCall call{.phase = read_name_index(in, batch),
-                          .step = in.get<std::int64_t>(),
-                          .time = in.get<double>(),
-                          .commit = in.flag(),
-                          .values = in.blob()};
-    if (call.step < 0) throw Malformed(fmt::format("a step is {}", call.step));
-    if (!std::isfinite(call.time)) throw Malformed(fmt::format("a time is {}", call.time));
+    const LoggedCall call = read_call(in, batch);
     for (Reader values(call.values); !values.done(); skip_partial(values)) {
       read_name_index(values, batch);
     }

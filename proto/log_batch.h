@@ -10,6 +10,18 @@
 
 namespace gatherd::proto {
 
+/// Where a call's keys stand on a rank that has gone back with them.
+struct Pass {
+  /// How often the rank has gone back with these keys.
+  std::uint32_t number = 0;
+  /// If not -1, the rank is going over the steps from this call's to this one again.
+  std::int64_t until = -1;
+  /// If not -1, this call rewinds its keys, whose older values reach to this step.
+  std::int64_t rewinds_through = -1;
+
+  friend bool operator==(const Pass&, const Pass&) = default;
+};
+
 /// One call of `log` within a batch.
 struct LoggedCall {
   /// An index into the batch's names.
@@ -19,7 +31,10 @@ struct LoggedCall {
   double time = 0;
   bool commit = false;
   /// Pairs of a name's index and a partial.
-  std::string_view values;
+  std::string_view values{};
+  Pass pass{};
+  /// If not -1, this stands for dropped calls, whose steps were from `step` to this.
+  std::int64_t dropped_through = -1;
 };
 
 /// The payload of a `log` round. The views point into `encoded`.
@@ -49,18 +64,9 @@ Bytes encode_log_frame(RoundId id, std::uint64_t follows, std::string_view names
                        std::string_view calls);
 void write_log_names(Writer& out, const std::vector<std::string_view>& names);
 
-/// `write_values` appends the call's values to `out`, which saves a copy of them.
-template <class WriteValues>
-void write_logged_call(Writer& out, const LoggedCall& call, WriteValues write_values) {
-  out.put<std::uint32_t>(call.phase);
-  out.put<std::int64_t>(call.step);
-  out.put<double>(call.time);
-  out.put<bool>(call.commit);
-  out.put<std::uint64_t>(0);
-  const std::size_t start = out.size();
-  write_values();
-  out.overwrite<std::uint64_t>(start - sizeof(std::uint64_t), out.size() - start);
-}
+/// Writes all but the values, which the caller appends. Returns what `end_logged_call` needs.
+std::size_t begin_logged_call(Writer& out, const LoggedCall& call);
+void end_logged_call(Writer& out, std::size_t values_start);
 
 /// Checks every value, so that `for_each_value` cannot fail.
 LogBatch decode_log_batch(Bytes encoded);

@@ -53,6 +53,10 @@ struct Hello {
   std::optional<std::uint32_t> attempt{};
   /// Groups in which this worker got `RankLost` or `ChiefLost`.
   std::vector<GroupId> ended_groups{};
+  /// Whether its logged calls say when it has gone back.
+  bool tells_passes = false;
+  /// The name of a guest, which has no rank and no size.
+  std::optional<std::string> guest{};
 };
 
 struct Welcome {
@@ -63,6 +67,8 @@ struct Welcome {
   std::string dir{};
   Milliseconds heartbeat_timeout{};
   Milliseconds patience{};
+  /// Whether logged calls may tell of passes and of dropped calls.
+  bool takes_passes = false;
 };
 
 struct Refusal {

@@ -31,6 +31,8 @@ inline constexpr std::size_t latest_row_bytes = 4 * mib;
 
 inline constexpr std::int32_t world_size = 65'536;
 inline constexpr std::size_t phases = 256;
+inline constexpr std::size_t phases_per_attempt = 4096;
+inline constexpr std::size_t guests = 65'536;
 inline constexpr std::size_t groups_per_rank = 1024;
 inline constexpr std::size_t timers = 256;
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "os/chief_lock.h"
+#include "os/directory.h"
 #include "os/per_process.h"
 #include "os/process.h"
 
@@ -14,19 +15,25 @@ namespace {
 
 using namespace std::chrono_literals;
 
+struct OwnChief {
+  /// It may be moved, and another job take its name.
+  os::PinnedDirectory directory;
+  core::Duration patience;
+};
+
 struct Registry {
   std::mutex mutex;
   std::vector<std::weak_ptr<worker::Runtime>> runtimes;
-  std::vector<proto::Welcome> own_chiefs;
+  std::vector<std::shared_ptr<const OwnChief>> own_chiefs;
 };
 
 Registry& registry() { return os::per_process<Registry>(); }
 
-void outlive(const proto::Welcome& chief) {
-  const auto start = std::chrono::steady_clock::now();
+void outlive(const OwnChief& chief) {
+  core::Stopwatch stopwatch(os::now());
   bool told = false;
-  while (os::has_chief(chief.dir)) {
-    const auto waited = std::chrono::steady_clock::now() - start;
+  while (os::has_chief(chief.directory.pin())) {
+    const core::Duration waited = stopwatch.elapsed(os::now());
     if (waited >= chief.patience) return;
     if (waited > 5s && !std::exchange(told, true)) {
       os::warn("rank 0 is waiting for the other ranks to close, so that the record is complete");
@@ -41,8 +48,8 @@ void at_exit(int status, void* /*argument*/) noexcept {
     std::unique_lock lock(registry().mutex);
     const auto chiefs = registry().own_chiefs;
     lock.unlock();
-    for (const proto::Welcome& chief : chiefs) {
-      if (status == 0) outlive(chief);
+    for (const auto& chief : chiefs) {
+      if (status == 0) outlive(*chief);
     }
   } catch (const std::exception& error) {
     os::warn(error.what());
@@ -59,8 +66,10 @@ void close_at_exit(const std::shared_ptr<worker::Runtime>& runtime) {
   std::erase_if(all.runtimes, [](const auto& known) { return known.expired(); });
   all.runtimes.push_back(runtime);
   if (!own_chief) return;
-  std::erase_if(all.own_chiefs, [](const auto& chief) { return os::has_ended(chief.process); });
-  all.own_chiefs.push_back(*own_chief);
+  std::erase_if(all.own_chiefs,
+                [](const auto& chief) { return !os::has_chief(chief->directory.pin()); });
+  all.own_chiefs.push_back(std::make_shared<const OwnChief>(
+      OwnChief{os::PinnedDirectory(own_chief->dir), own_chief->patience}));
 }
 
 void close_all(const std::string& error) {

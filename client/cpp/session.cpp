@@ -256,12 +256,12 @@ Bytes Session::with_timed_rates(std::string_view values, proto::GroupId group,
 
 KeepWaiting Session::wait_at_most(Seconds timeout, const char* awaited) const {
   const core::Duration limit = core::to_duration(timeout);
-  return [this, limit, awaited, deadline = now() + limit] {
+  return [this, limit, awaited, waited = core::Stopwatch(now())]() mutable {
     runtime_->check_interrupt();
-    if (now() < deadline) return;
-    throw Timeout(
-        fmt::format("rank {} waited {} for {}", rank(), core::duration_text(limit), awaited),
-        {rank()});
+    if (waited.elapsed(now()) < limit) return;
+    throw Timeout(fmt::format("{} waited {} for {}", runtime_->placement().title(),
+                              core::duration_text(limit), awaited),
+                  {rank()});
   };
 }
 

@@ -2,6 +2,7 @@
 
 #include "client/cpp/access.h"
 #include "client/cpp/collectives/operations.h"
+#include "gatherd/guest.h"
 
 namespace gatherd {
 
@@ -9,6 +10,12 @@ using detail::Access;
 
 Worker Worker::connect(const ConnectOptions& options) {
   return Worker(client::Session::connect(options, {}));
+}
+
+Guest Guest::connect(const GuestOptions& options) {
+  return Guest(Worker(client::Session::connect(
+      {.dir = options.dir, .address = options.address, .connect_timeout = options.connect_timeout},
+      {.guest = options.name})));
 }
 
 Worker::Worker(std::shared_ptr<client::Session> session)

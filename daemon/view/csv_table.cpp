@@ -42,8 +42,11 @@ std::string cell_of(const Value& value) {
 
 }  // namespace
 
-void CsvTable::add_key(const std::string& key) {
-  keys_.intern(key);
+void CsvTable::add_columns(const Row& row) {
+  has_groups_ = has_groups_ || row.group;
+  for (const Dict* values : {&row.metrics, &row.text}) {
+    for (const auto& [key, value] : *values) keys_.intern(key.as<std::string>());
+  }
   if (keys_.size() > limits::keys) {
     throw Error(fmt::format(
         "the run has over {} keys; choose some with --keys, or use --format jsonl", limits::keys));

@@ -10,9 +10,8 @@ namespace gatherd::cli {
 /// Rows as CSV, with a column per key. No text in it is a formula or has a control character.
 class CsvTable {
  public:
-  /// All keys must be known before the header. Throws `Error` for a column too many.
-  void add_key(const std::string& key);
-  void add_group_column() { has_groups_ = true; }
+  /// Every row must come here before the header. Throws `Error` for a column too many.
+  void add_columns(const Row& row);
 
   [[nodiscard]] std::string header() const;
   std::string line_of(const Row& row);

@@ -26,6 +26,10 @@ std::string remarks_on(const Row& row) {
   std::string text;
   if (row.attempt > 0) text += fmt::format("  (attempt {})", row.attempt);
   if (row.late) text += "  (late)";
+  if (row.amends) text += "  (amends)";
+  if (!row.rewinds.empty() && !row.amends) text += "  (rewinds)";
+  if (row.guests > 0) text += fmt::format("  (guests: {})", row.guests);
+  if (!row.dropped.empty()) text += "  (calls were dropped)";
   if (row.group) text += fmt::format("  (group: {})", printable(record::group_label(row)));
   if (!row.missing.empty())
     text += fmt::format("  (missing: {})", brief(List(row.missing.begin(), row.missing.end())));
@@ -37,10 +41,10 @@ std::string remarks_on(const Row& row) {
   return text;
 }
 
-std::string plain_row(const Row& row) {
+std::string plain_row(const Row& row, const Headlines& headlines) {
   std::string text = fmt::format("{} step {}", brief(row.phase), brief(row.step));
-  for (const auto& [key, value] : row.metrics)
-    text += fmt::format("  {}={}", brief(key), brief(value));
+  for (const Dict::Item* item : headlines.in_order(row))
+    text += fmt::format("  {}={}", brief(item->first), brief(item->second));
   for (const auto& [key, value] : row.text)
     text += fmt::format("  {}={}", brief(key), to_json(value));
   return text + remarks_on(row);
@@ -102,9 +106,9 @@ std::string FeedText::aligned_row(const Row& row, const Terminal& terminal) {
       right_aligned(step, column_width("step", std::max<std::size_t>(step.size(), 4)));
   std::string text = terminal.paint(Colour::bold, head);
   std::size_t used = clock_width + width_of(head);
-  const auto& metrics = row.metrics;
-  std::size_t left = metrics.size();
-  for (const auto& [key, value] : metrics) {
+  std::size_t left = row.metrics.size();
+  for (const Dict::Item* item : headlines_.in_order(row)) {
+    const auto& [key, value] = *item;
     const std::string name = cut_to(brief(key), 24);
     const std::string number = cut_to(brief(value, 5), 20);
     const std::size_t width = column_width(
@@ -129,10 +133,11 @@ std::string FeedText::aligned_row(const Row& row, const Terminal& terminal) {
 
 std::string FeedText::line_of(const FeedItem& item, const Terminal& terminal) {
   if (!item.row) return entry_text(item, terminal);
+  headlines_.learn_from(*item.row);
   return terminal.paint(Colour::faint, clock_of(item.time)) +
          (terminal.is_interactive
               ? aligned_row(*item.row, terminal) + "\n" + text_lines(*item.row, terminal)
-              : plain_row(*item.row) + "\n");
+              : plain_row(*item.row, headlines_) + "\n");
 }
 
 }  // namespace gatherd::cli

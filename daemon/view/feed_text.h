@@ -3,6 +3,7 @@
 #include <map>
 
 #include "daemon/view/feed.h"
+#include "daemon/view/headlines.h"
 #include "daemon/view/terminal.h"
 
 namespace gatherd::cli {
@@ -22,6 +23,7 @@ class FeedText {
   std::size_t column_width(const std::string& name, std::size_t needed);
 
   std::map<std::string, std::size_t> widths_;
+  Headlines headlines_;
 };
 
 }  // namespace gatherd::cli

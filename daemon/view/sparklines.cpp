@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cmath>
+#include <span>
 
 #include "base/text.h"
 #include "record/curves.h"
@@ -32,18 +33,24 @@ std::string sparkline_of(const std::vector<double>& values) {
 }  // namespace
 
 void Sparklines::add(const Row& row) {
-  constexpr std::size_t most_curves = 500;
-  if (row.late) return;
+  constexpr std::size_t most_lines = 500;
+  headlines_.learn_from(row);
   const std::string prefix = record::series_prefix(row);
-  for (const auto& [key, metric] : row.metrics) {
+  const record::RowOrigins origins(row, ++rows_);
+  for (const auto& [label, metric] : row.metrics) {
+    const auto& key = label.as<std::string>();
     const auto value = record::scalar_of(metric);
-    const std::string name = prefix + key.as<std::string>();
-    if (!value || (curves_.size() == most_curves && !places_.contains(name))) continue;
+    const std::string name = prefix + key;
+    const bool is_headline = headlines_.has(key);
+    if (!value || (lines_.size() >= (is_headline ? 2 : 1) * most_lines && !places_.contains(name)))
+      continue;
     const std::size_t place = places_.intern(name);
-    if (place == curves_.size()) curves_.push_back({printable(name), {}});
-    std::deque<double>& values = curves_[place].values;
-    values.push_back(*value);
-    if (values.size() > points) values.pop_front();
+    if (place == lines_.size()) lines_.push_back({printable(name), is_headline});
+    record::Curve<double>& curve = lines_[place].curve;
+    curve.add({row.step, origins.of(key, true), *value}, origins.rewinds_through(key),
+              row.attempt > 0 ? INT64_MAX : -1);
+    if (const auto& kept = curve.points(); kept.size() > 8 * points)
+      curve.forget_before(kept[4 * points].step);
   }
 }
 
@@ -51,23 +58,27 @@ std::string Sparklines::text(const Terminal& terminal, std::size_t most_lines) c
   constexpr std::size_t value_width = 12;
   const std::size_t columns = terminal.is_interactive ? terminal.columns : 100;
   std::size_t name_width = 0;
-  for (const Curve& curve : curves_)
-    name_width = std::max(name_width, std::min(width_of(curve.name), columns / 2));
-  const auto room = static_cast<std::ptrdiff_t>(columns - name_width - value_width - 3);
+  std::vector<const Line*> shown;
+  for (const Line& line : lines_) {
+    if (line.curve.points().empty()) continue;
+    shown.push_back(&line);
+    name_width = std::max(name_width, std::min(width_of(line.name), columns / 2));
+  }
+  std::ranges::stable_partition(shown, &Line::is_headline);
+  const std::size_t room = std::min(columns - name_width - value_width - 3, points);
   std::string text;
-  for (std::size_t i = 0; i < curves_.size(); ++i) {
-    if (i + 1 >= most_lines && i + 1 < curves_.size())
+  for (std::size_t i = 0; i < shown.size(); ++i) {
+    if (i + 1 >= most_lines && i + 1 < shown.size())
       return text +
              terminal.paint(Colour::faint,
-                            fmt::format("and {} more; choose with --keys", curves_.size() - i)) +
+                            fmt::format("and {} more; choose with --keys", shown.size() - i)) +
              "\n";
-    const auto& [name, values] = curves_[i];
-    text += fmt::format(
-        "{} {:>{}.6g}  {}\n", padded(cut_to(name, name_width), name_width), values.back(),
-        value_width,
-        terminal.paint(
-            Colour::cyan,
-            sparkline_of({values.end() - std::min(room, std::ssize(values)), values.end()})));
+    const std::span all(shown[i]->curve.points());
+    std::vector<double> values;
+    for (const auto& point : all.last(std::min(room, all.size()))) values.push_back(point.payload);
+    text += fmt::format("{} {:>{}.6g}  {}\n",
+                        padded(cut_to(shown[i]->name, name_width), name_width), all.back().payload,
+                        value_width, terminal.paint(Colour::cyan, sparkline_of(values)));
   }
   return text;
 }

@@ -1,15 +1,14 @@
 #pragma once
 
-#include <deque>
-
 #include "core/name_index.h"
+#include "daemon/view/headlines.h"
 #include "daemon/view/terminal.h"
 #include "gatherd/row.h"
-#include "gatherd/value.h"
+#include "record/current_values.h"
 
 namespace gatherd::cli {
 
-/// The recent values of a run's first few hundred metrics.
+/// The recent values of a run's headline keys, and of its first few hundred others.
 class Sparklines {
  public:
   static constexpr std::size_t points = 120;
@@ -19,13 +18,16 @@ class Sparklines {
   [[nodiscard]] std::string text(const Terminal& terminal, std::size_t most_lines) const;
 
  private:
-  struct Curve {
+  struct Line {
     std::string name;
-    std::deque<double> values;
+    bool is_headline;
+    record::Curve<double> curve{};
   };
 
-  std::vector<Curve> curves_;
+  std::vector<Line> lines_;
   core::NameIndex places_;
+  Headlines headlines_;
+  std::int64_t rows_ = 0;
 };
 
 }  // namespace gatherd::cli

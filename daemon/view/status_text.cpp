@@ -43,6 +43,8 @@ std::string run_text(const Value& status) {
     text +=
         fmt::format("; chief on {}, pid {}", printable(chief.text("host")), chief.integer("pid"));
   }
+  if (fields.has("guests") && fields.integer("guests") > 0)
+    text += "; " + core::counted(fields.integer("guests"), "guest");
   if (fields.integer("refusals") > 0)
     text += "; " + core::counted(fields.integer("refusals"), "refusal");
   return text;

@@ -22,10 +22,12 @@ void for_each_field(const Row& row, Visitor visit) {
   visit("phase", Value(row.phase));
   visit("step", Value(row.step));
   if (row.other.find("ranks") == nullptr) visit("ranks", Value(row.ranks));
+  if (row.guests != 0) visit("guests", Value(row.guests));
   visit("metrics", row.metrics);
   unless_empty("text", row.text);
   unless_empty("differs", row.differs);
   if (!row.missing.empty()) visit("missing", Value(list_of(row.missing)));
+  if (!row.dropped.empty()) visit("dropped", Value(list_of(row.dropped)));
   unless_empty("nonfinite", row.nonfinite);
   unless_empty("errors", row.errors);
   unless_empty("contributors", row.contributors);
@@ -35,11 +37,19 @@ void for_each_field(const Row& row, Visitor visit) {
     visit("group", group);
   }
   if (row.late) visit("late", Value(true));
+  if (row.amends) visit("amends", Value(true));
+  if (row.pass != 0) visit("pass", Value(row.pass));
+  unless_empty("passes", row.passes);
+  unless_empty("rewinds", row.rewinds);
   unless_empty("per_rank", row.per_rank);
+  unless_empty("extremes", row.extremes);
   for (const Dict::Item& field : row.other) visit(field.first.as<std::string>(), field.second);
 }
 
+Dict with_nonfinite_numbers(const Dict& dict);
+
 Value with_nonfinite_numbers(const Value& value) {
+  if (const auto* dict = value.get_if<Dict>()) return with_nonfinite_numbers(*dict);
   if (const auto number = nonfinite_named(value)) return *number;
   if (!value.is<List>()) return value;
   List items;
@@ -62,12 +72,12 @@ bool read_field(const Value& value, T& field) {
   return value.is<T>();
 }
 
-bool read_field(const Value& value, Ranks& field) {
+bool read_field(const Value& value, Ranks& field, Rank lowest = 0) {
   if (!value.is<List>()) return false;
   Ranks ranks;
   for (const Value& item : value.as<List>()) {
     const auto* rank = item.get_if<std::int64_t>();
-    if (rank == nullptr || *rank < 0 || *rank >= INT32_MAX) return false;
+    if (rank == nullptr || *rank < lowest || *rank >= INT32_MAX) return false;
     ranks.push_back(static_cast<Rank>(*rank));
   }
   field = std::move(ranks);
@@ -91,9 +101,14 @@ bool read_named_field(std::string_view name, const Value& value, Row& row) {
   if (name == "missing") return read_field(value, row.missing);
   if (name == "group") return read_field(value, row.group);
   if (name == "late") return read_field(value, row.late);
+  if (name == "guests") return read_field(value, row.guests);
+  if (name == "amends") return read_field(value, row.amends);
+  if (name == "pass") return read_field(value, row.pass);
+  if (name == "dropped") return read_field(value, row.dropped, -1);
   for (const auto& [keyed_name, field] : keyed_fields) {
     if (name != keyed_name || !value.is<Dict>()) continue;
-    const bool holds_numbers = field == &Row::metrics || field == &Row::per_rank;
+    const bool holds_numbers =
+        field == &Row::metrics || field == &Row::per_rank || field == &Row::extremes;
     row.*field = holds_numbers ? with_nonfinite_numbers(value.as<Dict>()) : value.as<Dict>();
     return true;
   }

@@ -11,14 +11,22 @@
 namespace gatherd {
 
 /// The fields that say something about each key, with `metrics` first.
-inline constexpr std::array<std::pair<std::string_view, Dict Row::*>, 7> keyed_fields = {
+inline constexpr std::array<std::pair<std::string_view, Dict Row::*>, 10> keyed_fields = {
     {{"metrics", &Row::metrics},
      {"text", &Row::text},
      {"differs", &Row::differs},
      {"nonfinite", &Row::nonfinite},
      {"errors", &Row::errors},
      {"contributors", &Row::contributors},
-     {"per_rank", &Row::per_rank}}};
+     {"per_rank", &Row::per_rank},
+     {"extremes", &Row::extremes},
+     {"passes", &Row::passes},
+     {"rewinds", &Row::rewinds}}};
+
+/// Whether its step says nothing of where the job is now.
+inline bool may_lie_behind(const Row& row) {
+  return row.late || row.amends || (row.ranks == 0 && row.guests > 0);
+}
 
 /// With its line break.
 void append_line(std::string& out, const Row& row);

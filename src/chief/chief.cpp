@@ -9,6 +9,7 @@
 #include "launch/chief_file.h"
 #include "launch/default_directory.h"
 #include "os/chief_lock.h"
+#include "os/directory.h"
 #include "os/process.h"
 #include "transport/secret.h"
 
@@ -49,8 +50,9 @@ transport::ListenOptions listen_options(const Options& options) {
   return {options.bind, options.token.empty() ? transport::make_token() : options.token};
 }
 
-void announce(const std::string& dir, const Options& options, const transport::Listening& listening,
-              const std::string& token, RunDirectory& run) {
+launch::ChiefFile announce(const os::PinnedDirectory& dir, const Options& options,
+                           const transport::Listening& listening, const std::string& token,
+                           RunDirectory& run) {
   launch::ChiefFile file{.process = os::this_process(),
                          .local_address = listening.private_address.text(),
                          .token = token,
@@ -61,13 +63,29 @@ void announce(const std::string& dir, const Options& options, const transport::L
     bound->host = file.process.host;
   }
   if (bound) file.address = bound->text();
-  file.write(dir);
-  run.say({Severity::info,
-           fmt::format("gatherd {} (pid {}) serves \"{}\" at {}", GATHERD_VERSION, file.process.pid,
-                       printable(dir), printable(bound ? file.address : file.local_address))});
+  file.write(dir.pin());
+  run.say({Severity::info, fmt::format("gatherd {} (pid {}) serves \"{}\" at {}", GATHERD_VERSION,
+                                       file.process.pid, printable(dir.name()),
+                                       printable(bound ? file.address : file.local_address))});
   if (bound && bound->is_tcp && token.empty()) {
     run.say({Severity::warning, "--insecure: anyone who can reach the port can join and read"});
   }
+  if (file.is_public && !token.empty() && options.token.empty()) {
+    run.say({Severity::warning,
+             "this file system cannot keep a secret, so only this host can connect; for other "
+             "hosts, set GATHERD_TOKEN on all"});
+  }
+  return file;
+}
+
+/// Puts back what a cleaner has removed. It runs on the record's thread, as it may wait for the
+/// disk.
+void keep_announced(const std::string& dir, os::Descriptor& lock, launch::ChiefFile& file) try {
+  os::renew_chief_lock(dir, lock);
+  if (!launch::ChiefFile::exists(dir)) file.write(dir);
+} catch (const Error&) {
+  // The record says what is wrong with the directory.
+  return;
 }
 
 }  // namespace
@@ -75,16 +93,20 @@ void announce(const std::string& dir, const Options& options, const transport::L
 void serve(const Options& options, const Hooks& hooks) {
   const std::string dir =
       os::absolute_path(options.dir.empty() ? launch::timestamped_run_directory() : options.dir);
-  const os::Descriptor lock = claim(dir);
+  os::Descriptor lock = claim(dir);
+  const os::PinnedDirectory pinned(dir);
   const auto exporter = options.prometheus ? Exporter::start(*options.prometheus) : nullptr;
-  RunDirectory run(dir, options, hooks.log_to_terminal, exporter.get());
-  const auto echo = options.rows_to_stdout ? std::make_unique<RowEcho>(dir) : nullptr;
+  RunDirectory run(pinned.pin(), options, hooks.log_to_terminal, exporter.get());
+  const auto echo = options.rows_to_stdout ? std::make_unique<RowEcho>(pinned.pin()) : nullptr;
   const transport::ListenOptions wanted = listen_options(options);
   const transport::Listening listening = transport::listen(wanted);
   ServerConfig config = ServerConfig::for_this_process(options.settings, dir);
   config.history = run.writer().inherited();
   Server server(config, *listening.listener, run);
-  announce(dir, options, listening, wanted.token, run);
+  run.writer().every_second(
+      [&, file = announce(pinned, options, listening, wanted.token, run)]() mutable {
+        keep_announced(pinned.pin(), lock, file);
+      });
   if (exporter) run.say({Severity::info, "Prometheus can scrape " + printable(exporter->url())});
   hooks.on_ready();
 
@@ -95,11 +117,12 @@ void serve(const Options& options, const Hooks& hooks) {
       exporter->publish(server.status());
       next_export = os::now() + 1s;
     }
-    return (reason = hooks.reason_to_stop()).empty();
+    return (reason = hooks.reason_to_stop(server.has_connected_ranks())).empty();
   };
   run_main_loop(server, health_check);
 
-  launch::ChiefFile::remove(dir);
+  run.writer().every_second({});
+  launch::ChiefFile::remove(pinned.pin());
   run.writer().close();
   run.say({Severity::info, "stopped: " + (reason.empty() ? "no rank is left" : reason)});
   if (run.excerpts().announce_end()) server.serve_last_viewers();

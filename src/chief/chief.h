@@ -15,8 +15,10 @@ struct Hooks {
   bool log_to_terminal = true;
   /// Called once workers can connect.
   std::function<void()> on_ready = [] {};
-  /// Polled. Returns why the chief must stop, or nothing.
-  std::function<std::string()> reason_to_stop = [] { return std::string(); };
+  /// Polled, and told whether any rank is connected. Returns why the chief must stop, or nothing.
+  std::function<std::string(bool)> reason_to_stop = [](bool /*has_ranks*/) {
+    return std::string();
+  };
 };
 
 /// Serves a run directory until told to stop or, with `exit_when_done`, until its job has ended.

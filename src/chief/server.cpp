@@ -25,13 +25,15 @@ Server::Server(const ServerConfig& config, transport::Listener& listener, Record
     : system_(config.system),
       listener_(listener),
       recorder_(recorder),
-      machine_(system_.now(), config.settings, config.identity, config.history, system_.has_ended) {
-}
+      machine_(system_.now(), config.settings, config.identity, config.history,
+               {system_.has_ended, system_.is_known_to_run}) {}
+
+bool Server::is_done() const { return machine_.done() && confirmed_.handled == submitted_; }
 
 bool Server::goes_on(const std::function<bool()>& health_check) {
   if (stopped_) return false;
   const core::Time now = system_.now();
-  if (machine_.done(now) && confirmed_.handled == submitted_) {
+  if (is_done()) {
     stop();
     return false;
   }
@@ -100,10 +102,7 @@ void Server::acknowledge() {
 bool Server::is_idle() { return drained_ && machine_.effects().gathers.empty(); }
 
 void Server::wait_if_idle() {
-  if (!is_idle()) return;
-  const core::Time now = system_.now();
-  if (machine_.done(now) && confirmed_.handled == submitted_) return;
-  wait(std::max(next_tick_ - now, core::Duration::zero()));
+  if (is_idle() && !is_done()) wait(std::max(next_tick_ - system_.now(), core::Duration::zero()));
 }
 
 core::JobStatus Server::status() { return machine_.status(system_.now()); }
@@ -153,8 +152,10 @@ void Server::stop() {
   for (const core::Time limit = system_.now() + 10s;; std::this_thread::sleep_for(1ms)) {
     record();
     acknowledge();
-    if (confirmed_.handled >= submitted_ || system_.now() >= limit) return;
+    if (confirmed_.handled >= submitted_ || system_.now() >= limit) break;
   }
+  machine_.see_guests_off();
+  acknowledge();
 }
 
 }  // namespace gatherd::chief

@@ -49,11 +49,13 @@ class Server {
   void wait_if_idle();
 
   core::JobStatus status();
+  [[nodiscard]] bool has_connected_ranks() const { return machine_.has_connected_ranks(); }
   [[nodiscard]] std::uint64_t held_bytes() const { return machine_.held_bytes(); }
   /// Once it has stopped, lets remote viewers read to the end. Ignores all other messages.
   void serve_last_viewers();
 
  private:
+  [[nodiscard]] bool is_done() const;
   void note_rejections(core::Time time);
   void send_excerpts();
   void wait(core::Duration timeout);

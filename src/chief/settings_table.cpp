@@ -57,14 +57,15 @@ bool set_flag(const Value& value, Options& options) {
   return value.is<bool>();
 }
 
-bool set_per_rank(const Value& value, Options& options) {
+template <std::vector<std::string> core::ChiefSettings::* setting>
+bool set_globs(const Value& value, Options& options) {
   const auto* globs = value.get_if<List>();
   if (globs == nullptr || globs->size() > 100 ||
       !std::ranges::all_of(*globs, &Value::is<std::string>)) {
     return false;
   }
-  options.settings.per_rank.clear();
-  for (const Value& glob : *globs) options.settings.per_rank.push_back(glob.as<std::string>());
+  (options.settings.*setting).clear();
+  for (const Value& glob : *globs) (options.settings.*setting).push_back(glob.as<std::string>());
   return true;
 }
 
@@ -81,7 +82,7 @@ bool set_log_level(const Value& value, Options& options) {
 
 constexpr std::string_view any_size = "a size from 1 KiB to 1 TiB, in bytes or such as \"512MiB\"";
 
-constexpr std::array<Setting, 14> settings = {{
+constexpr std::array<Setting, 15> settings = {{
     {"dir", Type::text, "DIR", "The run directory (default: a new one under gatherd-runs/)",
      "a path", set_dir},
     {"world_size", Type::number, "N", "Refuse jobs of any other size (default: admit any)",
@@ -116,7 +117,11 @@ constexpr std::array<Setting, 14> settings = {{
        return set_size(value, options.settings.max_log_bytes);
      }},
     {"per_rank", Type::list, "GLOB,...", "Also record each rank's value of these keys",
-     R"(a list of at most 100 globs, such as ["loss", "mem/*"])", set_per_rank},
+     R"(a list of at most 100 globs, such as ["loss", "mem/*"])",
+     set_globs<&core::ChiefSettings::per_rank>},
+    {"headline", Type::list, "GLOB,...", "Keys shown first (default: *loss*,*grad_norm*)",
+     R"(a list of at most 100 globs, such as ["*loss*", "reward"])",
+     set_globs<&core::ChiefSettings::headline>},
     {"tensorboard", Type::flag, "", "Write event files (default: true)", "true or false",
      set_flag<&Options::tensorboard>},
     {"stdout", Type::flag, "", "Also print rows, as JSON Lines", "true or false",

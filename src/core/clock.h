@@ -33,19 +33,34 @@ inline Duration heartbeat_overdue(Duration heartbeat_timeout) {
 /// True only if the process is known to have ended.
 using ProcessProbe = std::function<bool(const proto::Process&)>;
 
-/// Notices that this process was itself stopped, so that it does not blame its peers for the
-/// silence.
+/// Notices that this process did not run for a while, as under Ctrl-Z or on a suspended host. Such
+/// time counts against no deadline. It must be asked about once a tick.
 class PauseDetector {
  public:
   explicit PauseDetector(Time now) : last_(now) {}
 
   Duration pause_before(Time now) {
     const Duration gap = now - std::exchange(last_, now);
-    return gap > 10 * tick ? gap : Duration::zero();
+    return gap > 10 * tick ? gap - (2 * tick) : Duration::zero();
   }
 
  private:
   Time last_;
+};
+
+/// The time that a wait has taken, less any pauses. It must be read about once a tick.
+class Stopwatch {
+ public:
+  explicit Stopwatch(Time now) : start_(now), pauses_(now) {}
+
+  Duration elapsed(Time now) {
+    start_ += pauses_.pause_before(now);
+    return now - start_;
+  }
+
+ private:
+  Time start_;
+  PauseDetector pauses_;
 };
 
 }  // namespace gatherd::core

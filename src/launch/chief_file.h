@@ -19,10 +19,15 @@ struct ChiefFile {
   /// Other ways to name the host in `address`, if it listens on all its interfaces.
   std::vector<std::string> host_numbers{};
   bool exits_with_job = false;
+  /// Others may be able to read or change it, as on a mount that forces modes and owners. It then
+  /// has no token, and its addresses need proof.
+  bool is_public = false;
 
-  /// Empty if there is none. Throws `Error` unless this user owns it and nobody else can use it.
+  /// Empty if there is none. Throws `Error` for one that was made private and is so no longer.
   static std::optional<ChiefFile> read(const std::string& dir);
-  void write(const std::string& dir) const;
+  /// Leaves the token out, and sets `is_public`, if the file system cannot keep a secret.
+  void write(const std::string& dir);
+  static bool exists(const std::string& dir);
   static void remove(const std::string& dir);
 };
 

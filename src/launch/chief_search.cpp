@@ -1,7 +1,6 @@
 #include "launch/chief_search.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include "base/text.h"
 #include "os/chief_lock.h"
@@ -57,11 +56,20 @@ Search ChiefSearch::in_directory(const std::string& dir) {
   const auto file = os::has_chief(dir) ? ChiefFile::read(dir) : std::nullopt;
   if (!file) return {.awaited = "rank 0 or `gatherd chief` to start a chief in " + where};
   const transport::Address local = transport::Address::parse(file->local_address);
-  if (access(local.host.c_str(), F_OK) == 0) {
+  if ((!file->is_public || transport::is_in_private_directory(local.host)) &&
+      transport::try_unix_socket(local.host) == 0) {
     return {transport::Endpoint{local, {}},
             fmt::format("the chief of {} (pid {}) to answer", where, file->process.pid)};
   }
-  if (!file->address.empty()) return among_hosts(*file);
+  // On the chief's own host, a socket that is gone will soon be back.
+  if (file->is_public && token_.empty() && !file->address.empty() &&
+      !os::is_known_to_run(file->process) && !os::has_ended(file->process)) {
+    throw Error(fmt::format(
+        "{} is on a file system that cannot keep a secret, so the chief on {} has left none there; "
+        "set GATHERD_TOKEN to the same value on every host (`gatherd token` makes one)",
+        where, printable(file->process.host)));
+  }
+  if (!file->address.empty() && (!file->is_public || !token_.empty())) return among_hosts(*file);
   return {.awaited = fmt::format(
               "the chief of {}, whose Unix socket on {} is out of this process's reach; for a job "
               "that spans hosts or containers, give the chief GATHERD_BIND=tcp://HOST:PORT",
@@ -82,9 +90,10 @@ Search ChiefSearch::among_hosts(const ChiefFile& file) {
   failures_.resize(hosts.size());
   const std::size_t turn = tries_++ % hosts.size();
   address.host = hosts[turn];
-  Search search = try_address(address, file.token);
+  Search search =
+      try_address(address, file.is_public ? transport::checked_token(token_) : file.token);
   if (search.endpoint) {
-    search.handshake_advice.clear();
+    if (!file.is_public) search.handshake_advice.clear();
     answered_by_ = file.process;
     tries_ = turn;
     return answered_.emplace(std::move(search));

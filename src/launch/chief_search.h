@@ -14,6 +14,8 @@ struct Search {
   std::string awaited = "its chief";
   /// What a failed handshake would mean. Empty if it would only be worth another try.
   std::string handshake_advice{};
+  /// The user should hear `awaited` at once.
+  bool is_news = false;
 };
 
 /// Finds the endpoint of a running chief. It may wait for the file system, a name server or the

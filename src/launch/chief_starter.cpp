@@ -12,6 +12,7 @@
 #include <csignal>
 
 #include "base/text.h"
+#include "core/clock.h"
 #include "os/chief_lock.h"
 #include "os/process.h"
 
@@ -77,10 +78,9 @@ bool read_what_is_there(const os::Descriptor& pipe, std::string& text, int timeo
 
 }  // namespace
 
-ChiefStarter::ChiefStarter(std::string dir, const std::string& installed_program, std::string bind)
-    : dir_(std::move(dir)),
-      program_(find_program(installed_program)),
-      bind_(std::move(bind)),
+ChiefStarter::ChiefStarter(const std::string& installed_program, std::vector<std::string> flags)
+    : program_(find_program(installed_program)),
+      flags_(std::move(flags)),
       environment_(os::environment()) {
   // That is this attempt's size. The chief must also admit a later attempt of another.
   std::erase_if(environment_, [&](const std::string& entry) {
@@ -91,29 +91,29 @@ ChiefStarter::ChiefStarter(std::string dir, const std::string& installed_program
   }
 }
 
-void ChiefStarter::start() const {
+void ChiefStarter::start(const std::string& dir) const {
   if (program_.empty()) {
     throw Error(
         "cannot start the chief: the gatherd program was not found; set GATHERD_PROGRAM to its "
         "path, or run `gatherd chief` on the directory first");
   }
   os::Pipe errors = os::Pipe::open();
-  std::vector<std::string> arguments = {program_, "chief", "--dir", dir_, "--detach"};
-  if (!bind_.empty()) arguments.push_back("--default-bind=" + bind_);
+  std::vector<std::string> arguments = {program_, "chief", "--dir", dir, "--detach"};
+  arguments.insert(arguments.end(), flags_.begin(), flags_.end());
   const pid_t pid = spawn(std::move(arguments), environment_, errors.write_end.get());
   errors.write_end = {};
 
   // The end of the pipe cannot be relied on: a child that another thread forks may hold it open.
   std::string said;
   int status = 0;
-  const auto deadline = std::chrono::steady_clock::now() + 20s;
+  core::Stopwatch waited(os::now());
   while (waitpid(pid, &status, WNOHANG) == 0) {
     if (!read_what_is_there(errors.read_end, said, 2)) std::this_thread::sleep_for(200us);
-    if (std::chrono::steady_clock::now() > deadline) kill(pid, SIGKILL);
+    if (waited.elapsed(os::now()) > 20s) kill(pid, SIGKILL);
   }
   read_what_is_there(errors.read_end, said, 0);
   while (said.ends_with('\n')) said.pop_back();
-  if (os::has_chief(dir_) || (status == 0 && said.empty())) {
+  if (os::has_chief(dir) || (status == 0 && said.empty())) {
     if (!said.empty()) os::warn("the chief says: " + printable(said));
     return;
   }

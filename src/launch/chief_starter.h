@@ -10,17 +10,15 @@ namespace gatherd::launch {
 class ChiefStarter {
  public:
   /// Reads the environment now, as other threads may be changing it at a later restart.
-  /// `installed_program` is where the SDK's own package has the program, and `bind` is the default
-  /// for that setting. Both may be empty.
-  ChiefStarter(std::string dir, const std::string& installed_program, std::string bind);
+  /// `installed_program` is where the SDK's own package has the program, and may be empty.
+  ChiefStarter(const std::string& installed_program, std::vector<std::string> flags);
 
-  void start() const;
+  void start(const std::string& dir) const;
 
  private:
-  std::string dir_;
   /// Empty if there is none.
   std::string program_;
-  std::string bind_;
+  std::vector<std::string> flags_;
   std::vector<std::string> environment_;
 };
 

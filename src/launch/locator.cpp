@@ -2,7 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
+#include "base/text.h"
 #include "launch/default_directory.h"
+#include "launch/stray_chief.h"
 #include "os/chief_lock.h"
 #include "os/process.h"
 
@@ -36,8 +40,11 @@ bool may_span_hosts(const Placement& placement) {
 
 /// On every interface: a host's own name often resolves to loopback there, and the number that
 /// others use may be translated.
-std::string listening_address(const transport::Address& reached_at) {
-  if (reached_at.is_loopback()) return reached_at.text();
+std::string listening_address(const transport::Address& reached_at, const Placement& placement) {
+  // Some launchers tell only rank 0 that it is `localhost`. A token is the sign of other hosts.
+  const bool has_other_hosts = placement.spread == Placement::Spread::several_hosts ||
+                               (!placement.variables.empty() && os::variable("GATHERD_TOKEN"));
+  if (reached_at.is_loopback() && !has_other_hosts) return reached_at.text();
   const bool ipv6 = reached_at.resolved().value_or(reached_at).is_ipv6();
   return transport::Address{
       .is_tcp = true, .host = ipv6 ? "::" : "0.0.0.0", .port = reached_at.port}
@@ -52,7 +59,8 @@ bool has_standalone_chief(const std::string& dir) {
 }  // namespace
 
 Locator::Locator(const ConnectOptions& options, const Placement& placement,
-                 const std::string& installed_program, const std::string& meeting_point) {
+                 const std::string& installed_program, const std::string& meeting_point)
+    : placement_(placement), next_stray_search_(os::now() + 2s) {
   const std::string address =
       options.address.empty() ? os::variable("GATHERD_ADDRESS").value_or("") : options.address;
   if (!address.empty()) {
@@ -63,43 +71,82 @@ Locator::Locator(const ConnectOptions& options, const Placement& placement,
   if (dir.find('\0') != std::string::npos) throw InvalidArgument("dir has a NUL character");
   const auto meeting =
       meeting_point.empty() ? meeting_point_of(placement) : chief_address(meeting_point);
-  if (meeting && placement.rank != 0 && !has_standalone_chief(dir)) {
+  if (meeting &&
+      (placement.guest ? dir.empty() : placement.rank != 0 && !has_standalone_chief(dir))) {
     address_ = meeting;
     return;
   }
-  const bool spans_hosts = !meeting && may_span_hosts(placement);
+  if (placement.guest && dir.empty())
+    throw InvalidArgument("a guest must be told its job: pass dir or address, or set GATHERD_DIR");
+  const bool spans_hosts = !meeting && !placement.guest && may_span_hosts(placement);
   if (dir.empty()) {
     const DefaultDirectory fresh = default_run_directory(placement, spans_hosts);
-    if (fresh.is_link && placement.rank != 0) {
-      link_ = os::absolute_path(fresh.path);
-      return;
-    }
-    dir = fresh.is_link ? os::real_path(fresh.path) : fresh.path;
+    std::ranges::transform(fresh.links, std::back_inserter(links_), os::absolute_path);
+    agents_link_ = fresh.agents_link;
+    dir = fresh.path;
   }
-  dir_ = os::absolute_path(dir);
+  if (!dir.empty()) dir_ = os::absolute_path(dir);
+  if (placement.guest) return;
+  if (placement.world_size > 1) launch_flag_ = launch_flag(placement);
   if (placement.rank != 0) return;
   const auto reached_at =
       spans_hosts ? master_address(0).value_or(transport::Address::parse("tcp://*:0")) : meeting;
-  starter_.emplace(dir_, installed_program, reached_at ? listening_address(*reached_at) : "");
+  std::vector<std::string> flags;
+  if (reached_at) flags.push_back("--default-bind=" + listening_address(*reached_at, placement));
+  if (!launch_flag_.empty()) flags.push_back(launch_flag_);
+  starter_.emplace(installed_program, std::move(flags));
 }
 
 Search Locator::search(bool was_admitted) {
   if (address_) return search_.at_address(*address_);
-  if (link_.empty()) {
-    start_chief_if_due(was_admitted);
-    return search_.in_directory(dir_);
-  }
-  if (!was_admitted) linked_dir_ = os::real_path(link_);
-  return search_.in_directory(linked_dir_);
+  if (!was_admitted || !found_in_) return search_first_time();
+  const std::string dir = found_in_->name();
+  start_chief_if_due(dir, true);
+  return search_.in_directory(dir);
 }
 
-void Locator::start_chief_if_due(bool was_admitted) {
+Search Locator::search_first_time() {
+  std::string dir = dir_;
+  if (!links_.empty()) {
+    const auto live = std::ranges::find_if(links_, os::has_chief);
+    dir = os::real_path(live != links_.end() ? *live : links_.front());
+  }
+  start_chief_if_due(dir, false);
+  Search search = search_.in_directory(dir);
+  if (search.endpoint) {
+    found_in_.emplace(dir);
+    remember_run(agents_link_, dir);
+  } else if (!starter_ && !launch_flag_.empty() && links_.empty()) {
+    explain_stray_chief(search);
+  }
+  return search;
+}
+
+void Locator::explain_stray_chief(Search& search) {
+  if (os::now() >= next_stray_search_) {
+    stray_dir_ =
+        os::has_chief(dir_) ? "" : find_stray_chief(launch_flag_, placement_, dir_).value_or("");
+    next_stray_search_ = os::now() + 2s;
+  }
+  if (stray_dir_.empty()) return;
+  const std::string text = fmt::format(
+      "this rank's directory is \"{}\", and rank 0 of its launch waits for it in \"{}\". All ranks "
+      "must pass the same dir, so none may put its own time or pid into it",
+      printable(dir_), printable(stray_dir_));
+  // A program that picks its own ranks, or has no launcher, may be running two jobs.
+  if (!placement_.job.empty() && !placement_.source.starts_with(from_arguments))
+    throw InvalidArgument(fmt::format("{} cannot connect: {}", placement_.title(), text));
+  search.awaited = "a chief; " + text;
+  search.is_news = true;
+}
+
+void Locator::start_chief_if_due(const std::string& dir, bool was_admitted) {
   // A chief that someone else started is theirs to restart.
   if (!starter_ || (was_admitted && !started_chief_) || os::now() < next_start_ ||
-      os::has_chief(dir_))
+      os::has_chief(dir))
     return;
   next_start_ = os::now() + (was_admitted ? 1s : 100ms);
-  starter_->start();
+  starter_->start(dir);
   started_chief_ = true;
 }
 

@@ -8,6 +8,7 @@
 #include "launch/chief_search.h"
 #include "launch/chief_starter.h"
 #include "launch/placement.h"
+#include "os/directory.h"
 
 namespace gatherd::launch {
 
@@ -27,14 +28,22 @@ class Locator {
   [[nodiscard]] bool started_chief() const { return started_chief_; }
 
  private:
-  void start_chief_if_due(bool was_admitted);
+  void start_chief_if_due(const std::string& dir, bool was_admitted);
+  Search search_first_time();
+  void explain_stray_chief(Search& search);
 
+  Placement placement_;
   ChiefSearch search_;
   std::optional<transport::Address> address_;
   std::string dir_;
-  /// A link to the run directory, and where it led when this rank was admitted.
-  std::string link_;
-  std::string linked_dir_;
+  /// Instead of `dir_`: links of which one leads to the run directory.
+  std::vector<std::string> links_;
+  std::string agents_link_;
+  /// Where the chief was found, which may be moved later.
+  std::optional<os::PinnedDirectory> found_in_;
+  std::string launch_flag_;
+  std::string stray_dir_;
+  core::Time next_stray_search_;
   std::optional<ChiefStarter> starter_;
   std::atomic<bool> started_chief_ = false;
   core::Time next_start_{};

@@ -1,13 +1,16 @@
 #include "launch/placement.h"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <set>
 
 #include "base/json.h"
 #include "base/text.h"
+#include "launch/ancestry.h"
 #include "os/process.h"
 #include "proto/reader.h"
 #include "proto/wire_limits.h"
@@ -22,6 +25,8 @@ struct Family {
   const char* size;
   /// How many ranks are on this host.
   const char* local_size = nullptr;
+  /// Or else how many hosts there are.
+  const char* hosts = nullptr;
   /// A plain sbatch script has a rank but no step, and is one process.
   bool rank_alone_is_normal = false;
 };
@@ -29,12 +34,17 @@ struct Family {
 constexpr Family own_family{"GATHERD_RANK", "GATHERD_WORLD_SIZE"};
 
 /// The innermost first: under `srun torchrun` all local workers share one SLURM_PROCID.
-constexpr std::array<Family, 5> launchers = {
+constexpr std::array<Family, 7> launchers = {
     {{"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"},
      {"HOROVOD_RANK", "HOROVOD_SIZE", "HOROVOD_LOCAL_SIZE"},
      {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"},
      {"PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"},
-     {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", nullptr, true}}};
+     {"MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_LOCAL_SIZE"},
+     {"FLUX_TASK_RANK", "FLUX_JOB_SIZE", nullptr, "FLUX_JOB_NNODES"},
+     {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", nullptr, "SLURM_STEP_NUM_NODES", true}}};
+
+/// These launchers give a rank, and no size that can be relied on.
+constexpr std::array<const char*, 3> lone_ranks = {"PALS_RANKID", "ALPS_APP_PE", "PMIX_RANK"};
 
 /// What one source knows, which may be only a half.
 struct Claim {
@@ -80,18 +90,33 @@ Claim tf_config_claim(const std::string& text) {
   }
 }
 
+Claim lone_rank_claim() {
+  // A process that starts MPI by itself, as importing mpi4py does, becomes PMIx's rank 0.
+  const bool started_mpi_itself =
+      os::variable("OMPI_MCA_ess") == "singleton" ||
+      os::variable("PMIX_NAMESPACE").value_or("").starts_with("singleton") ||
+      std::ranges::count(os::environment_of(getpid()), "PMIX_RANK=0") == 0;
+  for (const char* name : lone_ranks) {
+    const auto rank = integer_variable(name);
+    if (rank && (rank != 0 || name != lone_ranks.back() || !started_mpi_itself))
+      return {rank, std::nullopt, name};
+  }
+  return {};
+}
+
 Claim surrounding_claim(const std::optional<Placement>& framework) {
   if (Claim own = claim_of(own_family); own.rank || own.size) return own;
   if (framework) return {framework->rank, framework->world_size, framework->source};
   for (const Family& family : launchers) {
     Claim claim = claim_of(family);
+    if (family.rank_alone_is_normal && is_in_a_slurm_shell()) return {};
     // Scripts set RANK=-1 or WORLD_SIZE=1 to say that there is no job.
     if (claim.rank == -1 || (!claim.rank && claim.size == 1)) continue;
     if (claim.size || (claim.rank && !(family.rank_alone_is_normal && claim.rank == 0)))
       return claim;
   }
   const auto tf_config = os::variable("TF_CONFIG");
-  return tf_config ? tf_config_claim(*tf_config) : Claim{};
+  return tf_config ? tf_config_claim(*tf_config) : lone_rank_claim();
 }
 
 Spread spread_of(std::int32_t world_size) {
@@ -100,14 +125,26 @@ Spread spread_of(std::int32_t world_size) {
   for (const Family& family : launchers) {
     if (os::variable(family.size) != size) continue;
     const bool by_nodes = family.local_size == nullptr;
-    if (const auto count = os::variable(by_nodes ? "SLURM_STEP_NUM_NODES" : family.local_size)) {
+    if (const auto count = os::variable(by_nodes ? family.hosts : family.local_size)) {
       return *count == (by_nodes ? "1" : size) ? Spread::one_host : Spread::several_hosts;
     }
+  }
+  for (const char* hosts : {"GROUP_WORLD_SIZE", "PET_NNODES", "NNODES"}) {
+    if (os::variable(hosts).value_or("1") != "1") return Spread::several_hosts;
   }
   return Spread::unknown;
 }
 
-std::optional<std::string> unique_launch_id() {
+std::vector<std::string> variables_saying(Rank rank, std::int32_t size) {
+  for (const Family& family : launchers) {
+    if (os::variable(family.rank) == std::to_string(rank) &&
+        os::variable(family.size) == std::to_string(size))
+      return {fmt::format("{}={}", family.rank, rank), fmt::format("{}={}", family.size, size)};
+  }
+  return {};
+}
+
+std::optional<std::string> unique_launch_id(const std::string& source) {
   if (auto job = os::variable("GATHERD_JOB")) return clip(*job, limits::name_bytes);
   if (auto run = os::variable("TORCHELASTIC_RUN_ID")) return *run == "none" ? std::nullopt : run;
   // A process that starts MPI by itself, as importing mpi4py does, gets a namespace of its own.
@@ -116,7 +153,10 @@ std::optional<std::string> unique_launch_id() {
   const auto slurm_job = os::variable("SLURM_JOB_ID");
   const auto slurm_step = os::variable("SLURM_STEP_ID");
   if (!slurm_job || !slurm_step) return std::nullopt;
-  return fmt::format("slurm-{}.{}", *slurm_job, *slurm_step);
+  // Ranks that are not the step's own tasks may be one of several launches in it.
+  const auto port = source.starts_with("SLURM") ? std::nullopt : os::variable("MASTER_PORT");
+  return clip(fmt::format("slurm-{}.{}{}", *slurm_job, *slurm_step, port ? "-" + *port : ""),
+              limits::name_bytes);
 }
 
 /// Only one launch at a time can have PyTorch's store at an address.
@@ -140,14 +180,14 @@ std::optional<std::int32_t> integer_variable(const char* name) {
 }
 
 Placement find_placement(const ConnectOptions& options, const std::optional<Placement>& framework) {
-  Claim claim{options.rank, options.world_size, "the arguments"};
+  Claim claim{options.rank, options.world_size, from_arguments};
   if (!claim.size || (!claim.rank && claim.size != 1)) {
     const Claim around = surrounding_claim(framework);
     if (!claim.rank && !claim.size) {
       claim = around;
     } else if (!around.source.empty()) {
       claim = {claim.rank ? claim.rank : around.rank, claim.size ? claim.size : around.size,
-               "the arguments, " + around.source};
+               from_arguments + (", " + around.source)};
     }
   }
   if (!claim.rank && !claim.size) claim = {0, 1, no_launcher};
@@ -165,11 +205,19 @@ Placement find_placement(const ConnectOptions& options, const std::optional<Plac
         "from 0 to one less",
         *claim.rank, *claim.size, claim.source, limits::world_size));
   }
-  const auto unique = unique_launch_id();
-  return {
-      *claim.rank,        *claim.size,
-      claim.source,       unique.value_or(rendezvous_id()),
-      unique.has_value(), claim.spread != Spread::unknown ? claim.spread : spread_of(*claim.size)};
+  const auto unique = unique_launch_id(claim.source);
+  return {*claim.rank,
+          *claim.size,
+          claim.source,
+          unique.value_or(rendezvous_id()),
+          unique.has_value(),
+          claim.spread != Spread::unknown ? claim.spread : spread_of(*claim.size),
+          variables_saying(*claim.rank, *claim.size)};
+}
+
+std::string Placement::title() const {
+  if (!guest) return fmt::format("rank {}", rank);
+  return guest->empty() ? "guest" : "guest " + quote(*guest);
 }
 
 }  // namespace gatherd::launch

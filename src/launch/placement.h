@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "gatherd/connect_options.h"
 
@@ -21,6 +22,13 @@ struct Placement {
   bool job_is_unique = false;
   /// As far as the launcher tells.
   Spread spread = Spread::unknown;
+  /// The launcher's variables that have this rank and size, such as "RANK=1".
+  std::vector<std::string> variables{};
+  /// The name of a guest, for which nothing else here has a meaning.
+  std::optional<std::string> guest{};
+
+  /// Such as "rank 3" or `guest "eval"`.
+  [[nodiscard]] std::string title() const;
 };
 
 /// From the options, else `GATHERD_RANK` and `GATHERD_WORLD_SIZE`, else `framework`, else the
@@ -29,6 +37,9 @@ Placement find_placement(const ConnectOptions& options, const std::optional<Plac
 
 /// Empty if it is unset. Throws `InvalidArgument` if it is no integer.
 std::optional<std::int32_t> integer_variable(const char* name);
+
+/// What the `source` of a rank that its program chose starts with.
+inline constexpr const char* from_arguments = "the arguments";
 
 /// The `source` of a process that is a job by itself.
 inline constexpr const char* no_launcher = "the default, with no launcher";

@@ -4,6 +4,8 @@
 
 #include <cerrno>
 
+#include "os/directory.h"
+
 namespace gatherd::os {
 namespace {
 
@@ -26,7 +28,13 @@ Descriptor take_chief_lock(const std::string& dir) {
   return {};
 }
 
+void renew_chief_lock(const std::string& dir, Descriptor& lock) {
+  if (is_named(lock, lock_path(dir))) return;
+  if (Descriptor again = take_chief_lock(dir)) lock = std::move(again);
+}
+
 bool has_chief(const std::string& dir) {
+  refresh_directory(dir);
   const Descriptor file = open_if_present(lock_path(dir));
   if (!file) return false;
   struct flock range = whole_file(F_RDLCK);

@@ -11,6 +11,9 @@ namespace gatherd::os {
 /// Not open if another process holds the lock.
 Descriptor take_chief_lock(const std::string& dir);
 
+/// Takes the lock again if its file was removed.
+void renew_chief_lock(const std::string& dir, Descriptor& lock);
+
 /// Only looks, so it never gets in the way of a chief that starts.
 bool has_chief(const std::string& dir);
 

@@ -7,12 +7,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <filesystem>
 
 #include "base/text.h"
 #include "gatherd/error.h"
+#include "os/directory.h"
 #include "os/process.h"
 
 namespace gatherd::os {
@@ -34,6 +36,12 @@ void write_and_rename(const std::string& path, std::string_view content, mode_t 
     ::unlink(temporary.c_str());
     throw Error(failure);
   }
+}
+
+void sync_directory_of(const std::string& path) {
+  const std::string parent = std::filesystem::path(absolute_path(path)).parent_path();
+  const Descriptor directory(::open(parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (directory && !sync(directory)) throw_failure("sync", parent);
 }
 
 }  // namespace
@@ -70,7 +78,8 @@ bool Doorbell::wait_with(int other, std::chrono::nanoseconds timeout) const {
 std::string failure_text(std::string_view action, std::string_view path) {
   const std::string cause = std::generic_category().message(errno);
   if (path.empty()) return fmt::format("cannot {}: {}", action, cause);
-  return fmt::format("cannot {} \"{}\": {}", action, printable(path), cause);
+  return fmt::format("cannot {} \"{}\": {}", action, printable(PinnedDirectory::shown(path)),
+                     cause);
 }
 
 void throw_failure(std::string_view action, std::string_view path) {
@@ -94,6 +103,12 @@ std::uint64_t size_of(const Descriptor& file) {
 }
 
 std::uint64_t identity_of(const Descriptor& file) { return examine(file).st_ino; }
+
+bool is_named(const Descriptor& file, const std::string& path) {
+  struct stat named{};
+  if (stat(path.c_str(), &named) != 0) return errno != ENOENT;
+  return named.st_ino == identity_of(file);
+}
 
 Descriptor temporary_file() {
   std::string path = variable("TMPDIR").value_or("/tmp") + "/gatherd-XXXXXX";
@@ -153,9 +168,35 @@ void replace_file(const std::string& path, std::string_view content, mode_t mode
 
 void replace_file_for_good(const std::string& path, std::string_view content) {
   write_and_rename(path, content, 0666, true);
-  const std::string parent = std::filesystem::path(absolute_path(path)).parent_path();
-  const Descriptor directory(::open(parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (directory && !sync(directory)) throw_failure("sync", parent);
+  sync_directory_of(path);
+}
+
+void revise_file_for_good(const std::string& path, std::string_view content) {
+  constexpr std::size_t small_bytes = 16384;
+  if (content.size() <= small_bytes) return replace_file_for_good(path, content);
+  const std::string spare = path + ".spare";
+  Descriptor file = open_file(spare, O_RDWR | O_CREAT);
+  // A backup made of hard links must not change.
+  if (examine(file).st_nlink > 1) {
+    ::unlink(spare.c_str());
+    file = open_file(spare, O_RDWR | O_CREAT | O_EXCL);
+  }
+  const std::string old = read_at(file, 0, std::min<std::uint64_t>(size_of(file), content.size()));
+  const auto same = std::ranges::mismatch(old, content).in1 - old.begin();
+  const std::string_view end = content.substr(static_cast<std::size_t>(same));
+  const std::string outgoing = path + ".new";
+  ::unlink(outgoing.c_str());
+  if (lseek(file.get(), same, SEEK_SET) < 0 || write_fully(file.get(), end) != end.size() ||
+      ftruncate(file.get(), std::ssize(content)) != 0 || !sync(file)) {
+    const std::string failure = failure_text("write", path);
+    ::unlink(spare.c_str());
+    throw Error(failure);
+  }
+  // Where there are no hard links there is no spare, and the next call writes everything.
+  const bool keeps_old = ::link(path.c_str(), outgoing.c_str()) == 0;
+  if (::rename(spare.c_str(), path.c_str()) != 0) throw_failure("write", path);
+  sync_directory_of(path);
+  if (keeps_old) static_cast<void>(::rename(outgoing.c_str(), spare.c_str()));
 }
 
 bool sync(const Descriptor& file) {

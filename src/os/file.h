@@ -68,6 +68,9 @@ std::uint64_t size_of(const Descriptor& file);
 /// Tells a file from others in its directory, whatever it is renamed to.
 std::uint64_t identity_of(const Descriptor& file);
 
+/// Whether `path` leads to this file. True also if that cannot be told just now.
+bool is_named(const Descriptor& file, const std::string& path);
+
 /// Has no name, and lies in `TMPDIR`.
 Descriptor temporary_file();
 
@@ -84,6 +87,10 @@ void replace_file(const std::string& path, std::string_view content, mode_t mode
 
 /// The same, and the new content outlasts a loss of power.
 void replace_file_for_good(const std::string& path, std::string_view content);
+
+/// The same for a file of which mostly the end changes. A large one takes turns with a spare copy,
+/// `PATH.spare`, of which only what differs is written.
+void revise_file_for_good(const std::string& path, std::string_view content);
 
 /// False, and `errno` says why, if the disk may lack some of the file. True where the file system
 /// has no way to tell.

@@ -20,10 +20,17 @@ namespace {
 
 std::optional<std::string> read_proc(const std::string& path) {
   try {
-    return read_file(path, 65536);
+    return read_file(path, std::size_t{1} << 22U);
   } catch (const Error&) {
     return std::nullopt;
   }
+}
+
+std::vector<std::string> read_proc_list(const std::string& path, char separator) {
+  std::vector<std::string> items;
+  std::istringstream in(read_proc(path).value_or(""));
+  for (std::string item; std::getline(in, item, separator);) items.push_back(item);
+  return items;
 }
 
 std::string read_link(const char* path) {
@@ -43,6 +50,14 @@ std::string own_pid_space() {
 bool is_in_sight(const proto::Process& process) {
   return process.pid > 0 && process.pid <= INT32_MAX && !process.pid_space.empty() &&
          process.pid_space == own_pid_space();
+}
+
+bool is_gone(const proto::Process& process) {
+  if (const auto status = status_of(process.pid)) {
+    return status->ended ||
+           (process.start_ticks != 0 && status->start_ticks != process.start_ticks);
+  }
+  return kill(static_cast<pid_t>(process.pid), 0) != 0 && errno == ESRCH;
 }
 
 /// Blocks all signals in this thread, and so in those it starts, until it is destroyed.
@@ -77,6 +92,18 @@ std::optional<ProcessStatus> status_of(std::int64_t pid) {
                        .start_ticks = std::stoull(fields[19])};
 }
 
+std::vector<std::string> arguments_of(std::int64_t pid) {
+  return read_proc_list(fmt::format("/proc/{}/cmdline", pid), '\0');
+}
+
+std::vector<std::string> environment_of(std::int64_t pid) {
+  return read_proc_list(fmt::format("/proc/{}/environ", pid), '\0');
+}
+
+std::size_t child_count_of(std::int64_t pid) {
+  return read_proc_list(fmt::format("/proc/{0}/task/{0}/children", pid), ' ').size();
+}
+
 proto::Process this_process() {
   std::array<char, 256> host{};
   gethostname(host.data(), host.size() - 1);
@@ -87,17 +114,10 @@ proto::Process this_process() {
 }
 
 bool is_known_to_run(const proto::Process& process) {
-  return is_in_sight(process) && !has_ended(process);
+  return is_in_sight(process) && !is_gone(process);
 }
 
-bool has_ended(const proto::Process& process) {
-  if (!is_in_sight(process)) return false;
-  if (const auto status = status_of(process.pid)) {
-    return status->ended ||
-           (process.start_ticks != 0 && status->start_ticks != process.start_ticks);
-  }
-  return kill(static_cast<pid_t>(process.pid), 0) != 0 && errno == ESRCH;
-}
+bool has_ended(const proto::Process& process) { return is_in_sight(process) && is_gone(process); }
 
 std::uint64_t fork_generation() {
   static std::atomic<std::uint64_t> generation = 0;

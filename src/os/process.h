@@ -21,6 +21,12 @@ struct ProcessStatus {
 /// Empty if /proc does not show the process.
 std::optional<ProcessStatus> status_of(std::int64_t pid);
 
+/// A process's arguments, and its variables as they were when it started. Empty if they are hidden.
+std::vector<std::string> arguments_of(std::int64_t pid);
+std::vector<std::string> environment_of(std::int64_t pid);
+/// Those that its main thread has started.
+std::size_t child_count_of(std::int64_t pid);
+
 proto::Process this_process();
 
 /// False if it runs, and also if there is no way to know, as for a process on another host.

@@ -20,18 +20,39 @@ class RealFile final : public GrowingFile {
     return os::read_at(file_, offset, size);
   }
 
+  [[nodiscard]] bool is_displaced() const override { return !os::is_named(file_, path_); }
+
   void append(std::string& bytes) override {
     bytes.erase(0, os::write_fully(file_.get(), bytes));
     if (!bytes.empty()) os::throw_failure("write", path_);
   }
 
   void sync() override {
-    if (!os::sync(file_)) os::throw_failure("sync", path_);
+    const std::uint64_t end = size();
+    if (os::sync(file_)) {
+      synced_ = end;
+      return;
+    }
+    const std::string failure = os::failure_text("sync", path_);
+    write_again(end);
+    throw Error(failure);
   }
 
  private:
+  /// Linux gives up on the pages of a failed sync, and the next one would succeed without them.
+  void write_again(std::uint64_t end) const {
+    const os::Descriptor again = os::open_file(path_, O_WRONLY);
+    if (os::identity_of(again) != os::identity_of(file_) ||
+        lseek(again.get(), static_cast<off_t>(synced_), SEEK_SET) < 0) {
+      return;
+    }
+    for (std::uint64_t at = synced_; at < end; at += limits::mib)
+      os::write_fully(again.get(), read(at, std::min<std::uint64_t>(end - at, limits::mib)));
+  }
+
   std::string path_;
   os::Descriptor file_;
+  std::uint64_t synced_ = os::size_of(file_);
 };
 
 class RealDisk final : public Disk {
@@ -44,6 +65,9 @@ class RealDisk final : public Disk {
   }
   void replace(const std::string& path, std::string_view content) override {
     os::replace_file_for_good(path, content);
+  }
+  void revise(const std::string& path, std::string_view content) override {
+    os::revise_file_for_good(path, content);
   }
   void remove(const std::string& path) override { unlink(path.c_str()); }
 };

@@ -18,6 +18,8 @@ class GrowingFile {
 
   [[nodiscard]] virtual std::uint64_t size() const = 0;
   [[nodiscard]] virtual std::string read(std::uint64_t offset, std::size_t size) const = 0;
+  /// Whether its name now leads to another file, or to none.
+  [[nodiscard]] virtual bool is_displaced() const = 0;
   /// Removes from `bytes` what it has written, which is a part of them if it throws.
   virtual void append(std::string& bytes) = 0;
   /// Returns once the content would outlast a loss of power.
@@ -41,6 +43,8 @@ class Disk {
   virtual std::optional<std::string> read(const std::string& path) = 0;
   /// Readers see the old content or the new, also after a loss of power; the new once it returns.
   virtual void replace(const std::string& path, std::string_view content) = 0;
+  /// The same for a file of which mostly the end changes. It writes little more than that end.
+  virtual void revise(const std::string& path, std::string_view content) { replace(path, content); }
   /// Never throws.
   virtual void remove(const std::string& path) = 0;
 };

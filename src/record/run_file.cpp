@@ -78,6 +78,18 @@ Dict describe(const core::AttemptHeader& header, const RunFile::Period& period) 
   return object;
 }
 
+// A line for each attempt and each rank, so that the file can be read and searched by eye.
+std::string text_of(const core::AttemptHistory& attempt, const RunFile::Period& period) {
+  std::string text = to_json(describe(attempt.header, period));
+  text.back() = ',';
+  text += "\"ranks\":[";
+  for (std::size_t rank = 0; rank < attempt.seats.size(); ++rank) {
+    text += rank == 0 ? "\n  " : ",\n  ";
+    append_json(text, describe(rank, attempt.seats[rank]));
+  }
+  return text + "]}";
+}
+
 void read_attempt(const JsonFields& fields, RunFile& into) {
   const auto number = static_cast<core::AttemptNumber>(fields.integer("attempt", 0, INT32_MAX - 1));
   core::AttemptHistory& attempt = into.history.attempts[number];
@@ -120,26 +132,22 @@ std::optional<RunFile> RunFile::read(const std::string& dir, Disk& disk) {
 }
 
 std::optional<RunFile> RunFile::read_unless_damaged(const std::string& dir) {
-  try {
-    return read(dir);
-  } catch (const Malformed&) {
-    return std::nullopt;
+  // A slow reader's file may become the spare copy, and change under it.
+  for (int tries = 2;;) {
+    try {
+      return read(dir);
+    } catch (const Malformed&) {
+      if (--tries == 0) return std::nullopt;
+    }
   }
 }
 
-// A line for each attempt and each rank, so that the file can be read and searched by eye.
-std::string RunFile::text() const {
+std::string RunFile::text() {
   std::string text = fmt::format(R"({{"format":{},"attempts":[)", format_version);
   for (const auto& [number, attempt] : history.attempts) {
-    text += text.ends_with('[') ? "\n " : ",\n ";
-    append_json(text, describe(attempt.header, periods.at(number)));
-    text.back() = ',';
-    text += "\"ranks\":[";
-    for (std::size_t rank = 0; rank < attempt.seats.size(); ++rank) {
-      text += rank == 0 ? "\n  " : ",\n  ";
-      append_json(text, describe(rank, attempt.seats[rank]));
-    }
-    text += "]}";
+    std::string& own = texts[number];
+    if (own.empty()) own = text_of(attempt, periods.at(number));
+    text.append(text.ends_with('[') ? "\n " : ",\n ").append(own);
   }
   text += "]}\n";
   return text;
@@ -148,7 +156,9 @@ std::string RunFile::text() const {
 void RunFile::apply(const core::RecordUpdate& update, double now) {
   const double time = std::round(now * 1000) / 1000;
   history.apply(update);
+  for (const auto& change : update.seats) texts.erase(change.attempt);
   for (const core::AttemptHeader& header : update.attempts) {
+    texts.erase(header.number);
     Period& period = periods.try_emplace(header.number, Period{time}).first->second;
     if (header.outcome == core::AttemptOutcome::running) {
       period.ended.reset();

@@ -11,7 +11,7 @@
 namespace gatherd::record {
 
 /// The version of the run directory's layout and files.
-inline constexpr std::int64_t format_version = 1;
+inline constexpr std::int64_t format_version = 2;
 
 /// `run.json`: the attempts, and how each ended.
 struct RunFile {
@@ -23,12 +23,14 @@ struct RunFile {
   /// Without the marks, which are the journal's.
   core::RunHistory history{};
   std::map<core::AttemptNumber, Period> periods{};
+  /// Each attempt's part of the text, until `apply` changes it.
+  std::map<core::AttemptNumber, std::string> texts{};
 
   /// Empty if there is none. Throws `Malformed` if it is damaged, and another `Error` if it cannot
   /// be read or is of a later format.
   static std::optional<RunFile> read(const std::string& dir, Disk& disk = Disk::real());
   static std::optional<RunFile> read_unless_damaged(const std::string& dir);
-  [[nodiscard]] std::string text() const;
+  [[nodiscard]] std::string text();
 
   /// `now` is in seconds since the Unix epoch.
   void apply(const core::RecordUpdate& update, double now);

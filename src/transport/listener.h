@@ -39,7 +39,8 @@ class Listener {
   /// True in the last case. Only if nothing was sent since a `receive` that returned nothing.
   virtual bool wait(std::chrono::milliseconds timeout, int other_descriptor) = 0;
 
-  /// Answers waiting handshakes, and returns the rejections since the last call.
+  /// Answers waiting handshakes, makes again a socket that was removed, and returns the rejections
+  /// since the last call.
   virtual Rejections check_connections() = 0;
 };
 

@@ -16,4 +16,10 @@ struct Probe {
 /// connect, and takes a proxy with nothing behind it for a peer that has refused the token.
 Probe probe(const Address& address);
 
+/// 0 if something listens there, and else `errno`. The file of another host's socket refuses.
+int try_unix_socket(const std::string& path);
+
+/// Whether only this user can have put it there.
+bool is_in_private_directory(const std::string& path);
+
 }  // namespace gatherd::transport

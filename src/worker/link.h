@@ -48,7 +48,7 @@ class Link {
   /// Whether the owner should now look for the chief, and tell `found` what it saw.
   bool take_search_due();
   void found(const launch::Search& search);
-  [[nodiscard]] const std::string& awaited() const { return search_.awaited; }
+  [[nodiscard]] const launch::Search& last_search() const { return search_; }
 
  private:
   Options options_;

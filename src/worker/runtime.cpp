@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
+#include "core/senders.h"
 #include "core/wording.h"
 #include "os/process.h"
 #include "transport/secret.h"
@@ -20,10 +21,18 @@ Link::Options link_options(const launch::Placement& placement, bool strict,
                     .incarnation = transport::random_hex(12),
                     .job = placement.job,
                     .rank_source = placement.source,
-                    .process = os::this_process()},
+                    .process = os::this_process(),
+                    .tells_passes = true,
+                    .guest = placement.guest},
           .may_drop = !strict,
           .log_source = hooks.log_source,
           .describe_stack = hooks.describe_stack};
+}
+
+launch::Placement placement_of(const ConnectOptions& options, const LanguageHooks& hooks) {
+  if (!hooks.guest) return launch::find_placement(options, hooks.framework);
+  proto::validate_name("a guest's name", *hooks.guest);
+  return {.rank = core::some_guest, .guest = hooks.guest};
 }
 
 }  // namespace
@@ -48,7 +57,7 @@ std::shared_ptr<Runtime> Runtime::open(const ConnectOptions& options, const Lang
 
 Runtime::Runtime(const ConnectOptions& options, const LanguageHooks& hooks)
     : check_interrupt_(hooks.check_interrupt),
-      placement_(launch::find_placement(options, hooks.framework)),
+      placement_(placement_of(options, hooks)),
       fork_generation_(os::fork_generation()),
       locator_(options, placement_, hooks.installed_program, hooks.meeting_point),
       shared_(link_options(placement_, options.strict, hooks), check_interrupt_),
@@ -71,7 +80,7 @@ void Runtime::check_interrupt() const {
 }
 
 void Runtime::warn(const std::string& text) const {
-  os::warn(fmt::format("rank {}: {}", placement_.rank, text));
+  os::warn(fmt::format("{}: {}", placement_.title(), text));
 }
 
 void Runtime::require_usable() const {
@@ -82,42 +91,46 @@ void Runtime::require_usable() const {
 }
 
 template <class Condition>
-bool Runtime::wait_for_chief(Lock& lock, core::Time since, Condition condition) {
+bool Runtime::wait_for_chief(Lock& lock, core::Stopwatch waited, Condition condition) {
   shared_.receive_until(lock, [&] {
-    core::Time deadline = since + machine_.heartbeat_timeout();
-    if (const auto lost = machine_.chief_lost_since()) {
-      deadline = std::min(deadline, std::max(*lost + 2900ms, since + 500ms));
-    }
-    return condition() || stopped_ || now() >= deadline;
+    const core::Duration elapsed = waited.elapsed(now());
+    const auto lost = machine_.chief_lost_since();
+    return condition() || stopped_ || elapsed >= machine_.heartbeat_timeout() ||
+           (lost && now() >= *lost + 2900ms && elapsed >= 500ms);
   });
   return condition();
 }
 
 void Runtime::await_admission(core::Duration timeout) {
-  const core::Time start = now();
-  core::Time next_warning = start + 3s;
+  core::Stopwatch waited(now());
+  core::Duration next_warning = 3s;
+  bool has_told_news = false;
   Lock lock = shared_.lock();
+  const launch::Search& search = shared_.link().last_search();
   const auto settled = [&] {
     return machine_.welcome() || machine_.refusal() || thread_.set_up_error();
   };
   while (!settled()) {
-    shared_.wait_until(
-        lock, [&] { return settled() || now() >= std::min(next_warning, start + timeout); });
+    shared_.wait_until(lock, [&] {
+      return settled() || waited.elapsed(now()) >= std::min(next_warning, timeout) ||
+             (search.is_news && !has_told_news);
+    });
     if (settled()) break;
-    const std::string waited =
-        fmt::format("{} for {}", core::duration_text(now() - start), shared_.link().awaited());
-    if (now() >= start + timeout) {
-      throw Timeout(
-          fmt::format("rank {} could not connect: it waited {}", placement_.rank, waited));
-    }
-    warn("has waited " + waited);
-    next_warning += 60s;
+    const core::Duration elapsed = waited.elapsed(now());
+    const std::string text =
+        fmt::format("{} for {}{}", core::duration_text(elapsed), search.awaited,
+                    placement_.guest ? ", and for a job to run there" : "");
+    if (elapsed >= timeout)
+      throw Timeout(fmt::format("{} could not connect: it waited {}", placement_.title(), text));
+    warn("has waited " + text);
+    has_told_news = search.is_news;
+    next_warning = elapsed + 60s;
   }
   if (const auto& welcome = machine_.welcome()) {
     dir_ = locator_.dir().empty() ? welcome->dir : locator_.dir();
   } else if (const auto& refusal = machine_.refusal()) {
-    throw Refused(fmt::format("rank {} was refused: {}", placement_.rank, *refusal),
-                  {placement_.rank});
+    throw Refused(fmt::format("{} was refused: {}", placement_.title(), *refusal),
+                  placement_.guest ? Ranks() : Ranks{placement_.rank});
   } else {
     std::rethrow_exception(thread_.set_up_error());
   }
@@ -182,7 +195,8 @@ bool Runtime::flush() {
     shared_.pump();
   }
   logged += queue.pushed();
-  return wait_for_chief(lock, now(), [&] { return queue.delivered_through() >= logged; });
+  return wait_for_chief(lock, core::Stopwatch(now()),
+                        [&] { return queue.delivered_through() >= logged; });
 }
 
 void Runtime::set_config(Dict config) {
@@ -198,16 +212,15 @@ Bytes Runtime::latest(std::string_view phase) {
 
 void Runtime::close(const std::string& error) {
   if (in_forked_child()) return;
-  const core::Time start = now();
   Lock lock = shared_.lock();
   if (closing_.exchange(true)) {
     // The first may be further down this very stack, if a signal handler calls.
-    wait_for_chief(lock, start, [&] { return stopped_ || machine_.farewell(); });
+    wait_for_chief(lock, core::Stopwatch(now()), [&] { return stopped_ || machine_.farewell(); });
     return;
   }
   std::exception_ptr interrupt;
   try {
-    if (machine_.welcome()) say_goodbye(lock, start, error);
+    if (machine_.welcome()) say_goodbye(lock, error);
   } catch (...) {
     interrupt = std::current_exception();
     if (!lock.owns_lock()) lock.lock();
@@ -219,15 +232,22 @@ void Runtime::close(const std::string& error) {
   if (interrupt) std::rethrow_exception(interrupt);
 }
 
-void Runtime::say_goodbye(Lock& lock, core::Time since, const std::string& error) {
+void Runtime::say_goodbye(Lock& lock, const std::string& error) {
+  core::Stopwatch waited(now());
   thread_.hurry();
   // A rank that fails may have a GPU that never finishes, and the others must hear of it soon.
-  const core::Time gpu_deadline = since + (error.empty() ? machine_.heartbeat_timeout() / 2 : 1s);
-  shared_.wait_until(
-      lock, [&] { return shared_.link().take_logged_calls() == 0 || now() >= gpu_deadline; });
+  const core::Duration for_the_gpu = error.empty() ? machine_.heartbeat_timeout() / 2 : 1s;
+  shared_.wait_until(lock, [&] {
+    return shared_.link().take_logged_calls() == 0 || waited.elapsed(now()) >= for_the_gpu;
+  });
   shared_.link().close(error);
   shared_.pump();
-  wait_for_chief(lock, since, [&] { return machine_.farewell() || machine_.refusal(); });
+  wait_for_chief(lock, waited, [&] {
+    // A guest often outlives its job, and nobody needs its goodbye.
+    const bool is_free =
+        placement_.guest && machine_.chief_lost_since() && machine_.log_queue().bytes() == 0;
+    return machine_.farewell() || machine_.refusal() || is_free;
+  });
 }
 
 void Runtime::stop() {

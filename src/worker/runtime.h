@@ -18,6 +18,8 @@ struct LanguageHooks {
   /// The training thread's stack. Called on a thread of its own, and only when a viewer asks.
   std::function<std::string()> describe_stack{};
   std::shared_ptr<LogSource> log_source{};
+  /// If set, it joins as a guest of this name, and not as a rank.
+  std::optional<std::string> guest{};
 };
 
 /// Throws `InvalidArgument`, naming `what`, unless `seconds` is above 0.
@@ -71,8 +73,8 @@ class Runtime {
   void await_admission(core::Duration timeout);
   /// Gives up after `heartbeat_timeout`, or sooner if the chief is known to be gone.
   template <class Condition>
-  bool wait_for_chief(Lock& lock, core::Time since, Condition condition);
-  void say_goodbye(Lock& lock, core::Time since, const std::string& error);
+  bool wait_for_chief(Lock& lock, core::Stopwatch waited, Condition condition);
+  void say_goodbye(Lock& lock, const std::string& error);
   void stop();
 
   void (*const check_interrupt_)();

@@ -20,7 +20,7 @@ gatherd_test(core_tests
   simulation/alerts_test.cpp simulation/faulty_job.cpp simulation/invariants.cpp
   simulation/planted_bugs.cpp simulation/random_faults_test.cpp simulation/reducer_samples.cpp
   simulation/scenario_test.cpp simulation/simulated_disk.cpp simulation/simulated_network.cpp
-  simulation/simulation.cpp)
+  simulation/simulation.cpp simulation/steps_test.cpp)
 set_target_properties(core_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 8)
 target_compile_definitions(core_tests PRIVATE GATHERD_SOURCE_DIR="${gatherd_SOURCE_DIR}")
 target_link_libraries(core_tests PRIVATE fuzz_targets)
@@ -30,10 +30,13 @@ gatherd_test(tensor_tests
 target_link_libraries(tensor_tests PRIVATE cuda_double gatherd_hwy)
 target_link_options(tensor_tests PRIVATE LINKER:--wrap=_Znwm,--wrap=_Znam)
 
-foreach(program manual_snippet mixed_rank)
+foreach(program guest_program manual_snippet mixed_rank)
   gatherd_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE gatherd::client)
 endforeach()
+
+add_library(failing_sync MODULE failing_sync.cpp)
+set_target_properties(failing_sync PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${gatherd_BINARY_DIR}/bin")
 
 # What only other configurations build, so that the compiler and clang-tidy see it here too.
 set(elsewhere

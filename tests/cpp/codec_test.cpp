@@ -36,7 +36,9 @@ Bytes log_batch() {
   add({.state = Grid{{1}, {Cell{.weight = 2, .value = 4}}}});
   add({.state = Spoiled{"bad"}});
   Writer calls;
-  write_logged_call(calls, {0, 7, 1.5, true, {}}, [&] { calls.raw(values.view()); });
+  const std::size_t start = begin_logged_call(calls, {0, 7, 1.5, true});
+  calls.raw(values.view());
+  end_logged_call(calls, start);
   Writer names;
   write_log_names(names, {"train", "loss"});
   const Bytes frame = encode_log_frame({.group = log_group}, 3, names.view(), calls.view());

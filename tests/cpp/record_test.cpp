@@ -21,6 +21,9 @@ TEST_CASE("an append that a crash cut short at any byte is finished by the next 
   const auto row = [](int step) { return std::make_shared<const Row>(Row{.step = step}); };
   const std::string first = line_of(*row(0));
   const std::string all = first + line_of(*row(1)) + line_of(*row(2));
+  core::Marks marks;
+  marks.calls[{{}, "train"}].add({0, 5});
+  marks.steps[{0, "train"}].insert(2, 8);
 
   for (std::size_t size = 0; size <= all.size(); size += size < first.size() ? 20 : 1) {
     std::filesystem::remove_all(dir);
@@ -29,14 +32,14 @@ TEST_CASE("an append that a crash cut short at any byte is finished by the next 
       RunStore crashing(dir, fail);
       crashing.add({.rows = {row(0)}, .attempts = {{.world_size = 1}}});
       crashing.write();
-      crashing.add({.rows = {row(1), row(2)}, .marks = {{0, {0, {{0, 5}}, {{"train", 2}}}}}});
+      crashing.add({.rows = {row(1), row(2)}, .marks = marks});
       crashing.write();
     }
     std::filesystem::resize_file(rows_path(dir), size);
     const RunStore next(dir, fail);
     CHECK(os::read_file(rows_path(dir), 1000) == all);
-    CHECK(next.history().attempts.at(0).marks.at(0).batches.at(0) == 5);
-    CHECK(next.history().attempts.at(0).marks.at(0).steps.at("train") == 2);
+    CHECK(next.history().marks.calls.at({{}, "train"}).first_absent() == 5);
+    CHECK(next.history().marks.steps.at({0, "train"}).highest() == 2);
   }
 }
 
@@ -76,7 +79,7 @@ TEST_CASE("the row index sorts more entries than it keeps in memory") {
     std::vector<RowIndex::Entry> expected;
     for (std::size_t i = 0; i < count; ++i)
       index.add(expected.emplace_back(
-          RowIndex::Entry{random() % 3, static_cast<std::int64_t>(random() % 99), 0, 0, i, 1}));
+          RowIndex::Entry{random() % 3, static_cast<std::int64_t>(random() % 99), i, 1}));
     std::ranges::sort(expected);
     std::vector<RowIndex::Entry> sorted;
     while (const auto entry = index.next()) sorted.push_back(*entry);

@@ -19,12 +19,8 @@ void require_inert(const std::string& text) {
 
 void export_rows(const std::string& dir) {
   cli::CsvTable table;
-  table.add_group_column();
-  record::JoinedRows rows(dir, [&](const Row& row) {
-    for (const Dict* values : {&row.metrics, &row.text}) {
-      for (const auto& [key, value] : *values) table.add_key(key.as<std::string>());
-    }
-  });
+  record::JoinedRows rows(
+      dir, [](Row& /*row*/) { return true; }, [&](const Row& row) { table.add_columns(row); });
   require_inert(table.header());
   while (const auto row = rows.next()) {
     require_inert(table.line_of(*row));

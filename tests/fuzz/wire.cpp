@@ -54,11 +54,12 @@ class ChiefUnderFire {
   }
 
   core::Time now_;
-  core::ChiefMachine chief_{now_,
-                            {.world_size = 4, .max_round_bytes = limits::mib, .per_rank = {"l*"}},
-                            {},
-                            {},
-                            [](const proto::Process&) { return false; }};
+  core::ChiefMachine chief_{
+      now_,
+      {.world_size = 4, .max_round_bytes = limits::mib, .per_rank = {"l*"}},
+      {},
+      {},
+      {[](const proto::Process&) { return false; }, [](const proto::Process&) { return false; }}};
 };
 
 void as_frames(std::string_view input) {

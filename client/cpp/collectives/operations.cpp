@@ -62,8 +62,8 @@ Value join_metrics_infos(const Parts& parts, const Ranks& /*ranks*/) {
 }
 
 Dict average_batch(std::size_t index, const std::vector<Parts>& batches, const Ranks& ranks) {
-  const std::vector<std::string> no_globs;
-  core::Combiner combiner(ranks, no_globs);
+  core::KeyRules no_rules;
+  core::Combiner combiner(ranks, no_rules);
   for (std::size_t member = 0; member < ranks.size(); ++member) {
     if (index >= batches[member].size()) continue;
     combiner.begin_rank(ranks[member]);

@@ -17,7 +17,11 @@ LogBuffer::Receipt LogBuffer::offer(const core::CapturedCall& head, CapturedValu
   const std::lock_guard lock(mutex_);
   activity_.note_log(head.when, head.step, site);
   const std::size_t backlog = calls_.size() + held_bytes_ + (strict_ ? queued_bytes_ : 0);
-  if (backlog + values.most_bytes > limits::worker_log_bytes) return Receipt::full;
+  if (backlog + values.most_bytes > limits::worker_log_bytes) {
+    if (!strict_ && check_step(head) == Receipt::taken)
+      gaps_.add(head.phase, {head.step, head.step});
+    return Receipt::full;
+  }
   if (const Receipt receipt = check_step(head); receipt != Receipt::taken) return receipt;
   if (!sections_.empty()) sections_.move_into(values);
   if (held_count_ > 0 || !values.pending.empty()) {
@@ -40,8 +44,8 @@ LogBuffer::Receipt LogBuffer::check_step(const core::CapturedCall& head) {
     if (phases_.size() == limits::phases) return Receipt::too_many_phases;
     phase = phases_.emplace(phase, head.phase, -1);
   }
-  if (strict_ && head.step <= phase->second) return Receipt::late;
-  phase->second = std::max(phase->second, head.commit ? head.step : head.step - 1);
+  if (strict_ && head.step == phase->second) return Receipt::late;
+  phase->second = head.commit ? head.step : -1;
   return Receipt::taken;
 }
 
@@ -81,6 +85,7 @@ void LogBuffer::drain_into(core::Time now, core::WorkerMachine& machine) {
     count = std::exchange(call_count_, 0);
     queued_bytes_ = machine.log_queue().unsent_bytes() + drained_.size();
     drain_requested_ = false;
+    if (!gaps_.empty()) machine.note_gaps(std::exchange(gaps_, {}));
   }
   if (count > 0) machine.log(now, drained_.view(), count);
   if (drained_.capacity() > 8 * drain_now_bytes) drained_ = {};

@@ -22,7 +22,7 @@ class LogBuffer final : public worker::LogSource {
     taken_drain_now,
     full,
     too_many_phases,
-    /// Only for a `strict` buffer, which then does not take the call.
+    /// The call before it committed its step. Only a `strict` buffer minds, and does not take it.
     late,
   };
 
@@ -66,9 +66,10 @@ class LogBuffer final : public worker::LogSource {
   std::size_t held_bytes_ = 0;
   std::size_t queued_bytes_ = 0;
   bool drain_requested_ = false;
-  /// Each phase, and the last step that this rank has finished in it.
+  /// Each phase, and the step that its last call committed, or -1.
   std::vector<std::pair<std::string, std::int64_t>> phases_;
 
+  core::StepRanges gaps_;
   Activity activity_;
   Sections sections_;
   proto::Losses losses_;

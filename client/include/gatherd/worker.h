@@ -140,6 +140,7 @@ class Worker {
                                                       CallSite site = {});
 
  private:
+  friend class Guest;
   explicit Worker(std::shared_ptr<client::Session> session);
   [[nodiscard]] const std::shared_ptr<client::Session>& session() const;
 

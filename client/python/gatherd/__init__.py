@@ -19,6 +19,7 @@ from ._errors import (
     TooLarge,
     UnsupportedType,
 )
+from ._guest import Guest, guest
 from ._metrics import (
     Accumulator,
     histogram,
@@ -45,6 +46,7 @@ __all__ = [
     "ChiefLost",
     "Error",
     "Group",
+    "Guest",
     "Handle",
     "IndexedSlices",
     "InvalidArgument",
@@ -58,6 +60,7 @@ __all__ = [
     "UnsupportedType",
     "Worker",
     "connect",
+    "guest",
     "histogram",
     "max",
     "mean",

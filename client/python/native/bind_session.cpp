@@ -44,6 +44,18 @@ SessionHandle connect(const nb::bytes& dir, const std::string& address, nb::hand
   return SessionHandle(client::Session::connect(options, std::move(hooks)));
 }
 
+SessionHandle connect_guest(const nb::bytes& dir, const std::string& address, nb::handle name,
+                            nb::handle connect_timeout) {
+  const ConnectOptions options{.dir = from_bytes(dir),
+                               .address = address,
+                               .connect_timeout = seconds_of(connect_timeout, "connect_timeout")
+                                                      .value_or(ConnectOptions{}.connect_timeout)};
+  worker::LanguageHooks hooks{.check_interrupt = check_signals,
+                              .guest = std::string(text_of(name, "name"))};
+  const Unlocked unlocked;
+  return SessionHandle(client::Session::connect(options, std::move(hooks)));
+}
+
 void log(const SessionHandle& self, nb::handle metrics, nb::handle step_object, nb::handle phase,
          nb::handle commit, nb::handle frame) {
   client::Session& session = *self.session;
@@ -135,6 +147,7 @@ nb::class_<SessionHandle> bind_session(nb::module_& module) {
   const auto any = nb::arg().none();
   module.def("connect", connect, nb::arg(), nb::arg(), any, any, any, any, nb::arg(), any,
              nb::arg(), nb::arg());
+  module.def("connect_guest", connect_guest, nb::arg(), nb::arg(), any, any);
   return nb::class_<SessionHandle>(module, "Session")
       .def_prop_ro(
           "placement",

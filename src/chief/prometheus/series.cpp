@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/row_format.h"
 #include "record/curves.h"
 
 namespace gatherd::chief {
@@ -86,6 +87,7 @@ void add_job_series(const core::JobStatus& status, Families& out) {
   single(out, "standstill_seconds", "Since any rank's last call.", status.standstill_seconds);
   single(out, "refusals_total", "Connections and messages that the chief turned away.",
          status.counters.refusals);
+  single(out, "guests", "How many guests are connected.", status.guests);
   add_rank_series(status, out);
   add_round_series(status.counters, out);
 }
@@ -93,7 +95,7 @@ void add_job_series(const core::JobStatus& status, Families& out) {
 void LatestValues::add(const Row& row) {
   ++rows_;
   const std::int64_t attempt = row.attempt;
-  if (attempt < attempt_ || row.late) return;
+  if (attempt < attempt_) return;
   if (std::exchange(attempt_, attempt) != attempt) {
     phases_.clear();
     series_ = 0;
@@ -108,14 +110,16 @@ void LatestValues::add(const Row& row) {
     ++series_;
   }
   Phase& phase = phases_[name];
-  phase.step = row.step;
+  phase.step = may_lie_behind(row) ? std::max(phase.step, row.step) : row.step;
   for (const auto& [key, metric] : metrics) {
     const auto value = record::scalar_of(metric);
     if (!value) continue;
     if (const auto known = phase.values.find(key.as<std::string>()); known != phase.values.end()) {
-      known->second = *value;
+      const std::int64_t last = known->second.step;
+      if (row.late ? row.step > last : row.step >= last || !may_lie_behind(row))
+        known->second = {row.step, *value};
     } else if (series_ < most_series) {
-      phase.values.emplace(key.as<std::string>(), *value);
+      phase.values.emplace(key.as<std::string>(), Point{row.step, *value});
       ++series_;
     } else {
       ++values_left_out_;
@@ -136,8 +140,8 @@ void LatestValues::add_series(Families& out) const {
   for (const auto& [name, phase] : phases_) sample(out, phase.step, labels_of(name));
   begin(out, "metric", "The newest value of a key.");
   for (const auto& [name, phase] : phases_) {
-    for (const auto& [key, value] : phase.values) {
-      sample(out, value, labels_of(name));
+    for (const auto& [key, point] : phase.values) {
+      sample(out, point.value, labels_of(name));
       out.back().metric.back().label.push_back({"key", key});
     }
   }

@@ -22,9 +22,14 @@ class LatestValues {
   void add_series(Families& out) const;
 
  private:
+  struct Point {
+    std::int64_t step;
+    double value;
+  };
+
   struct Phase {
     std::int64_t step = 0;
-    std::map<std::string, double, std::less<>> values;
+    std::map<std::string, Point, std::less<>> values;
   };
 
   std::int64_t attempt_ = -1;

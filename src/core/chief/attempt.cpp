@@ -19,16 +19,18 @@ Attempt::Attempt(Time now, ChiefContext& chief, const AttemptHistory& history, b
     : chief_(chief),
       header_(history.header),
       roster_(header_.world_size),
-      latest_(header_.world_size),
       alerts_(roster_, chief.out),
       stall_(now, chief.settings.stall_after),
       rounds_({view_with(chief.round_memory), resumed, chief.confirmed, chief.advice_on_stacks,
                chief.counters}),
-      steps_(view_with(chief.log_memory), history.marks),
+      steps_(view_with(chief.log_memory), chief.inherited),
       seats_recorded_(now),
       last_departure_(now),
       next_waiting_report_(now + 10s) {
   roster_.restore(history.seats, now, chief.wall_time(now));
+  streams_.reserve(roster_.all().size());
+  for (const Rank rank : roster_.all())
+    streams_.emplace_back(SenderName{header_.number, rank}, chief.inherited, chief.changed_tracks);
   if (header_.outcome == AttemptOutcome::interrupted) header_.outcome = AttemptOutcome::running;
   roster_.sealed = header_.failed_rank.has_value() || !running();
   chief.update.attempts.push_back(header_);
@@ -41,19 +43,47 @@ Attempt::Attempt(Time now, ChiefContext& chief, const AttemptHistory& history, b
 }
 
 AttemptView Attempt::view_with(Budget& memory) {
-  return {header_.number, roster_, chief_.settings, memory, chief_.out, *this};
+  return {header_.number,   roster_, chief_.guests, chief_.settings,
+          chief_.key_rules, memory,  chief_.out,    *this};
 }
 
 Ticket Attempt::publish(Time now, SharedRow row, const std::vector<SectionTimes>& timers) {
   if (row->source == "log") alerts_.note_timers(now, timers);
   alerts_.note_row(now, *row);
-  if (!row->late) latest_.set(row);
+  latest_.offer(row);
   chief_.update.rows.push_back(std::move(row));
   return chief_.update.ticket;
 }
 
-void Attempt::share_latest_rows(Rank rank, std::size_t max_bytes) {
-  latest_.share(rank, roster_[rank].peer, max_bytes, chief_.out);
+Ticket Attempt::publish(Time now, SharedRow row, const proto::RoundId& round) {
+  const std::pair group(round.attempt, round.group);
+  const auto written = chief_.inherited.rounds.find(group);
+  if (written != chief_.inherited.rounds.end() && written->second >= round.round) return 0;
+  chief_.update.marks.rounds[group] = round.round;
+  return publish(now, std::move(row), std::vector<SectionTimes>());
+}
+
+void Attempt::share_latest_rows(Rank sender, std::size_t max_bytes) {
+  if (!is_guest(sender))
+    return latest_.share(roster_[sender].rows_seen, roster_[sender].peer, max_bytes, chief_.out);
+  GuestList::Guest* guest = chief_.guests.numbered(sender);
+  if (guest == nullptr) return;
+  auto& [attempt, seen] = guest->rows_seen;
+  if (std::exchange(attempt, header_.number) != header_.number) seen = 0;
+  latest_.share(seen, guest->peer, max_bytes, chief_.out);
+}
+
+void Attempt::note_dropped_calls(Time now, Rank sender, std::uint64_t count,
+                                 const std::string& why) {
+  proto::Losses losses{.dropped_calls = count};
+  if (!is_guest(sender)) {
+    Seat& seat = roster_[sender];
+    seat.losses.dropped_calls += count;
+    losses = seat.losses;
+    if (std::exchange(seat.refused_calls, seat.refused_calls + count) == 0)
+      send(sender, proto::Notice{"the chief drops calls of log: " + why});
+  }
+  chief_.report_losses(now, ranks_text({sender}), losses, why);
 }
 
 void Attempt::admit(Time now, const Peer& peer, const proto::Hello& hello) {
@@ -77,7 +107,8 @@ void Attempt::admit(Time now, const Peer& peer, const proto::Hello& hello) {
     say(Severity::info, roster_.name(rank) + " reconnected");
   }
   hear(now, rank);
-  latest_.forget_what_was_sent(rank);
+  seat.tells_passes = hello.tells_passes;
+  seat.rows_seen = 0;
   for (const proto::GroupId group : hello.ended_groups) rounds_.end_group(now, rank, group);
 }
 
@@ -93,10 +124,24 @@ void Attempt::hear(Time now, Rank rank) {
   // What a dead process sent may still arrive after its death was noticed.
   if (seat.state != SeatState::lost || seat.failure == process_ended) return;
   seat.state = SeatState::connected;
+  if (seat.is_excusable && !is_superseded_ && roster_.has_only_excusable_failures()) excuse(rank);
+  seat.is_excusable = false;
   record_seat(rank);
   reopen();
   say(Severity::warning,
-      roster_.name(rank) + " is back; it can log, but its collectives have ended");
+      roster_.name(rank) + (seat.failure.empty()
+                                ? " is back, and no round has failed for want of it"
+                                : " is back; it can log, but its collectives have ended"));
+}
+
+void Attempt::excuse(Rank rank) {
+  roster_[rank].failure.clear();
+  if (header_.failed_rank != rank) return;
+  const Ranks lost = roster_.ranks_that_are(SeatState::lost);
+  header_.failed_rank = lost.empty() ? std::nullopt : std::optional(lost[0]);
+  header_.failure = lost.empty() ? "" : roster_.name(lost[0]) + " " + roster_[lost[0]].failure;
+  roster_.sealed = !lost.empty();
+  chief_.update.attempts.push_back(header_);
 }
 
 void Attempt::receive(Time now, Rank from, proto::Message message) {
@@ -129,7 +174,8 @@ void Attempt::take(Time now, Rank from, proto::Contribution contribution) {
   }
   Seat& seat = roster_[from];
   // Even from a rank that has left: if its farewell was lost with the last chief, it sends again.
-  if (contribution.id.group == proto::log_group) return steps_.receive(now, from, contribution);
+  if (contribution.id.group == proto::log_group)
+    return steps_.receive(now, from, streams_[static_cast<std::size_t>(from)], contribution);
   if (seat.state == SeatState::closed || seat.state == SeatState::failed) return;
   // A repeat is no new call.
   if (std::exchange(seat.last_round, contribution.id) != contribution.id) {
@@ -151,19 +197,16 @@ void Attempt::take(Time now, Rank from, const proto::Ping& ping) {
       stall_.note_advance(when);
     }
   }
-  if (std::exchange(seat.losses, ping.losses) != ping.losses) {
-    loss_lines_.say(
-        now, Severity::warning,
-        fmt::format("rank {} has so far dropped {} and skipped {}; most recently {}", from,
-                    counted(ping.losses.dropped_calls, "log call"),
-                    counted(ping.losses.skipped_values, "value"), printable(ping.last_loss)),
-        chief_.out);
-  }
+  seat.losses = {ping.losses.dropped_calls + seat.refused_calls, ping.losses.skipped_values};
+  if (std::exchange(seat.told_losses, ping.losses) != ping.losses)
+    chief_.report_losses(now, ranks_text({from}), seat.losses, ping.last_loss);
+  seat.rounds_done = ping.rounds_done;
   for (const auto& [id, rounds] : ping.rounds_done) {
     if (auto* group = rounds_.group_of(from, id)) group->note_rounds_done(from, rounds);
   }
   share_latest_rows(from, limits::latest_row_bytes);
-  send(from, steps_.pong_for(from));
+  for (const proto::Pong& pong : streams_[static_cast<std::size_t>(from)].pongs(chief_.on_disk))
+    send(from, pong);
 }
 
 void Attempt::take(Rank from, proto::Config config) {
@@ -196,7 +239,7 @@ void Attempt::vacate(Time now, Rank rank, SeatState state, std::string failure) 
   update_seat(rank);
   if (!failure.empty()) {
     seat.failure = std::move(failure);
-    seal();
+    roster_.sealed = true;
     say(Severity::error, roster_.whereabouts(rank, now));
     if (!header_.failed_rank) {
       header_.failed_rank = rank;
@@ -212,20 +255,39 @@ void Attempt::vacate(Time now, Rank rank, SeatState state, std::string failure) 
   end_if_deserted(now);
 }
 
-void Attempt::advance(Time now, const ProcessProbe& has_ended) {
+void Attempt::watch_silent(Time now, Rank rank, ProcessCensus& processes) {
+  Seat& seat = roster_[rank];
   const Duration timeout = chief_.settings.heartbeat_timeout;
+  const bool is_lost_now = seat.state == SeatState::connected && now - seat.last_heard >= timeout;
+  if (now < seat.next_probe && !is_lost_now) return;
+  seat.next_probe = now + (4 * tick);
+  const ProcessCensus::State state = processes.of(seat.process);
+  seat.is_known_to_run = state == ProcessCensus::State::runs;
+  if (state == ProcessCensus::State::has_ended) {
+    seat.is_excusable = false;
+    if (seat.state == SeatState::connected) lose(now, rank, std::string(process_ended));
+  } else if (is_lost_now) {
+    seat.is_excusable = seat.failure.empty();
+    lose(now, rank,
+         fmt::format("was lost: no heartbeat for {}; it froze, died or was cut off",
+                     duration_text(timeout)));
+  }
+}
+
+bool Attempt::awaits_a_paused_rank() const {
+  return !is_superseded_ && roster_.has_only_excusable_failures() &&
+         std::ranges::any_of(roster_.ranks_that_are(SeatState::lost),
+                             [&](Rank rank) { return roster_[rank].is_known_to_run; });
+}
+
+void Attempt::advance(Time now, ProcessCensus& processes) {
+  const Duration overdue = heartbeat_overdue(chief_.settings.heartbeat_timeout);
   for (const Rank rank : roster_.all()) {
     const Seat& seat = roster_[rank];
-    const Duration silence = now - seat.last_heard;
-    if (seat.state != SeatState::connected || silence <= heartbeat_overdue(timeout)) continue;
-    if (has_ended(seat.process)) {
-      lose(now, rank, std::string(process_ended));
-    } else if (silence >= timeout) {
-      lose(now, rank,
-           fmt::format("was lost: no heartbeat for {}; it froze, died or was cut off",
-                       duration_text(timeout)));
-    }
+    const bool may_speak = seat.state == SeatState::connected || (seat.is_excusable && running());
+    if (may_speak && now - seat.last_heard > overdue) watch_silent(now, rank, processes);
   }
+  if (is_superseded_ && !running()) steps_.forget_written(true);
   rounds_.advance(now);
   steps_.reconsider();
   end_if_deserted(now);
@@ -255,15 +317,11 @@ void Attempt::add_to(JobStatus& status, Time now) {
   for (std::string& line : alerts_.summary()) status.findings.push_back({false, std::move(line)});
 }
 
-void Attempt::probe_everyone(Time now, const ProcessProbe& has_ended) {
+void Attempt::probe_everyone(Time now, ProcessCensus& processes) {
   for (const Rank rank : roster_.ranks_that_are(SeatState::connected)) {
-    if (has_ended(roster_[rank].process)) lose(now, rank, std::string(process_ended));
+    if (processes.of(roster_[rank].process) == ProcessCensus::State::has_ended)
+      lose(now, rank, std::string(process_ended));
   }
-}
-
-void Attempt::excuse_silence(Duration pause) {
-  for (const Rank rank : roster_.all()) roster_[rank].last_heard += pause;
-  stall_.excuse_silence(pause);
 }
 
 void Attempt::report_waiting(Time now) {
@@ -275,7 +333,7 @@ void Attempt::report_waiting(Time now) {
 }
 
 void Attempt::end_if_deserted(Time now) {
-  if (!running() || roster_.any(SeatState::connected)) return;
+  if (!running() || roster_.any(SeatState::connected) || awaits_a_paused_rank()) return;
   if (roster_.sealed || !roster_.any(SeatState::never_seen) ||
       now >= last_departure_ + chief_.settings.patience) {
     end(now);
@@ -283,7 +341,8 @@ void Attempt::end_if_deserted(Time now) {
 }
 
 void Attempt::stop(Time now) {
-  if (!running()) return;
+  // Guests may have logged since the attempt ended.
+  if (!running()) return steps_.combine_everything(now);
   for (const Rank rank : roster_.ranks_that_are(SeatState::connected)) {
     record_seat(rank);
     send(rank, proto::Farewell{.chief_stops = true});
@@ -292,7 +351,7 @@ void Attempt::stop(Time now) {
 }
 
 void Attempt::end(Time now) {
-  seal();
+  roster_.sealed = true;
   steps_.combine_everything(now);
   const std::string title = fmt::format("attempt {}", header_.number);
   if (const Ranks alive = roster_.ranks_that_are(SeatState::connected); !alive.empty()) {

@@ -4,6 +4,7 @@
 #include "core/chief/diagnosis/row_alerts.h"
 #include "core/chief/diagnosis/stall_watch.h"
 #include "core/chief/latest_rows.h"
+#include "core/chief/membership/process_census.h"
 #include "core/chief/rounds/rounds.h"
 #include "core/chief/steps/logged_steps.h"
 
@@ -31,12 +32,14 @@ class Attempt final : private AttemptListener {
   void receive(Time now, Rank from, proto::Message message);
   void leave(Time now, Rank rank, const proto::Goodbye& goodbye);
 
-  void advance(Time now, const ProcessProbe& has_ended);
+  void advance(Time now, ProcessCensus& processes);
   /// Looks for dead processes also among the ranks whose heartbeat is not yet overdue.
-  void probe_everyone(Time now, const ProcessProbe& has_ended);
-  void excuse_silence(Duration pause);
+  void probe_everyone(Time now, ProcessCensus& processes);
 
-  void seal() { roster_.sealed = true; }
+  void share_latest_rows(Rank sender, std::size_t max_bytes) override;
+
+  /// A later launch has begun, so no newcomer and no lost rank is waited for.
+  void supersede() { roster_.sealed = is_superseded_ = true; }
   /// The chief stops.
   void stop(Time now);
 
@@ -44,7 +47,10 @@ class Attempt final : private AttemptListener {
   void note_advance(Time now) override { stall_.note_advance(now); }
   void note_refusal(Time now, const std::string& what) override { chief_.note_refusal(now, what); }
   Ticket publish(Time now, SharedRow row, const std::vector<SectionTimes>& timers) override;
-  void share_latest_rows(Rank rank, std::size_t max_bytes) override;
+  Ticket publish(Time now, SharedRow row, const proto::RoundId& round) override;
+  void note_dropped_calls(Time now, Rank sender, std::uint64_t count,
+                          const std::string& why) override;
+  void note_needed(Rank rank) override { roster_[rank].is_excusable = false; }
 
   AttemptView view_with(Budget& memory);
   void send(Rank rank, const proto::Message& message) {
@@ -53,6 +59,9 @@ class Attempt final : private AttemptListener {
   void say(Severity severity, std::string text) { chief_.out.say(severity, std::move(text)); }
   void reopen();
   void hear(Time now, Rank rank);
+  void excuse(Rank rank);
+  void watch_silent(Time now, Rank rank, ProcessCensus& processes);
+  [[nodiscard]] bool awaits_a_paused_rank() const;
   void take(Time now, Rank from, const proto::Ping& ping);
   void take(Time now, Rank from, proto::Contribution contribution);
   void take(Rank from, proto::Config config);
@@ -74,12 +83,13 @@ class Attempt final : private AttemptListener {
   RowAlerts alerts_;
   StallWatch stall_;
   Rounds rounds_;
+  std::vector<LogStream> streams_;
   LoggedSteps steps_;
   StackSurvey stacks_;
   Time seats_recorded_;
   Time last_departure_;
   Time next_waiting_report_;
-  Throttle loss_lines_;
+  bool is_superseded_ = false;
 };
 
 }  // namespace gatherd::core

@@ -1,20 +1,30 @@
 #pragma once
 
+#include "base/text.h"
+#include "core/chief/membership/guest_list.h"
 #include "core/chief/shared/budget.h"
 #include "core/chief/shared/counters.h"
 #include "core/chief/shared/settings.h"
 #include "core/chief/shared/throttle.h"
+#include "core/wording.h"
 
 namespace gatherd::core {
 
 /// What all the attempts of one chief share.
 struct ChiefContext {
-  explicit ChiefContext(ChiefSettings chief_settings)
+  ChiefContext(ChiefSettings chief_settings, Marks marks)
       : settings(std::move(chief_settings)),
+        key_rules({settings.per_rank, settings.headline}),
+        inherited(std::move(marks)),
         round_memory(settings.max_round_bytes),
         log_memory(settings.max_log_bytes) {}
 
   ChiefSettings settings;
+  KeyRules key_rules;
+  /// What earlier chiefs have put in the record.
+  Marks inherited;
+  Track::Changed changed_tracks;
+  GuestList guests{inherited, changed_tracks};
   /// How to get at the ranks' stacks, as a line to end a message with.
   std::string advice_on_stacks;
   Budget round_memory;
@@ -23,11 +33,26 @@ struct ChiefContext {
   /// The update being collected, and the last one that the record has dealt with.
   RecordUpdate update;
   Ticket confirmed = 0;
+  /// The last that would outlast a loss of power.
+  Ticket on_disk = 0;
+  /// How far the chief's own time is behind the host's.
+  Duration paused{};
   Counters counters;
   Throttle refusal_lines;
+  Throttle loss_lines;
 
   [[nodiscard]] double wall_time(Time time) const {
-    return settings.clock_origin + Seconds(time.time_since_epoch()).count();
+    return settings.clock_origin + Seconds(time.time_since_epoch() + paused).count();
+  }
+
+  /// `who` is a rank or a guest.
+  void report_losses(Time now, const std::string& who, proto::Losses losses,
+                     std::string_view last) {
+    loss_lines.say(now, Severity::warning,
+                   who + " has so far dropped " + counted(losses.dropped_calls, "log call") +
+                       " and skipped " + counted(losses.skipped_values, "value") +
+                       "; most recently " + printable(last),
+                   out);
   }
 
   void note_refusal(Time now, const std::string& what) {

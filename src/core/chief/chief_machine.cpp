@@ -19,13 +19,14 @@ constexpr std::size_t most_unwritten_values = 500'000;
 }  // namespace
 
 ChiefMachine::ChiefMachine(Time now, ChiefSettings settings, proto::Welcome identity,
-                           const RunHistory& history, ProcessProbe has_ended)
-    : context_(std::move(settings)),
+                           const RunHistory& history, ProcessProbes probes)
+    : context_(std::move(settings), history.marks),
       identity_(std::move(identity)),
-      has_ended_(std::move(has_ended)),
-      pauses_(now),
+      probes_(std::move(probes)),
       started_(now),
+      running_time_(now),
       now_(now) {
+  identity_.takes_passes = true;
   identity_.heartbeat_timeout =
       std::chrono::ceil<proto::Milliseconds>(context_.settings.heartbeat_timeout);
   identity_.patience = std::chrono::ceil<proto::Milliseconds>(context_.settings.patience);
@@ -36,25 +37,36 @@ ChiefMachine::ChiefMachine(Time now, ChiefSettings settings, proto::Welcome iden
   for (const auto& [number, past] : history.attempts) {
     if (!past.may_resume() || number + most_kept_attempts < next_attempt_) continue;
     Attempt& attempt = attempts_.try_emplace(number, now, context_, past, true).first->second;
-    if (number + 1 < next_attempt_) attempt.seal();
-    attempt.probe_everyone(now, has_ended_);
+    if (number + 1 < next_attempt_) attempt.supersede();
   }
+  probe_everyone(now);
+}
+
+Attempt* ChiefMachine::newest_attempt() {
+  return attempts_.empty() ? nullptr : &attempts_.rbegin()->second;
+}
+
+void ChiefMachine::probe_everyone(Time now) {
+  ProcessCensus processes(probes_);
+  for (auto& [number, attempt] : attempts_) attempt.probe_everyone(now, processes);
 }
 
 void ChiefMachine::receive(Time now, const Peer& from, const Bytes& frame) {
-  move_to(now);
+  now = move_to(now);
   try {
     dispatch(now, from, proto::decode(frame));
   } catch (const Malformed& error) {
     const auto place = places_.find(from);
-    if (place != places_.end()) {
-      note_refusal(now,
-                   fmt::format("a message from rank {}: {}", place->second.rank, error.what()));
+    if (const auto* guest = context_.guests.at(from); guest != nullptr || place != places_.end()) {
+      context_.note_refusal(
+          now, fmt::format("a message from {}: {}",
+                           guest != nullptr ? guest->title : ranks_text({place->second.rank}),
+                           error.what()));
       context_.out.send(from,
                         proto::Notice{fmt::format("a message was refused: {}", error.what())});
     } else {
       const bool version = dynamic_cast<const proto::WrongVersion*>(&error) != nullptr;
-      note_refusal(now, fmt::format("a message from a stranger: {}", error.what()));
+      context_.note_refusal(now, fmt::format("a message from a stranger: {}", error.what()));
       context_.out.send(from, proto::Refusal{fmt::format("{}{}", error.what(),
                                                          version ? "; install one version of "
                                                                    "gatherd for chief and workers"
@@ -72,24 +84,26 @@ void ChiefMachine::dispatch(Time now, const Peer& from, proto::Message message) 
     return;
   }
   const auto place = places_.find(from);
-  if (place == places_.end()) return context_.out.send(from, proto::Reintroduce{});
-  const Rank rank = place->second.rank;
+  GuestList::Guest* guest = place == places_.end() ? context_.guests.at(from) : nullptr;
+  if (place == places_.end() && guest == nullptr)
+    return context_.out.send(from, proto::Reintroduce{});
+  const auto* goodbye = std::get_if<proto::Goodbye>(&message);
+  if (goodbye != nullptr && farewells_.size() < limits::guests + (2 * places_.size()))
+    farewells_.emplace_back(context_.update.ticket, from);
+  if (guest != nullptr)
+    return guest_desk_.receive(now, *guest, message, attempts_.rbegin()->second);
   Attempt& attempt = attempts_.at(place->second.attempt);
-  if (const auto* goodbye = std::get_if<proto::Goodbye>(&message)) {
-    attempt.leave(now, rank, *goodbye);
-    if (farewells_.size() < 2 * places_.size())
-      farewells_.emplace_back(context_.update.ticket, from);
-    decide_on_waiting(now);
-  } else {
-    attempt.receive(now, rank, std::move(message));
-  }
+  if (goodbye == nullptr) return attempt.receive(now, place->second.rank, std::move(message));
+  attempt.leave(now, place->second.rank, *goodbye);
+  decide_on_waiting(now);
 }
 
-JobStatus ChiefMachine::status(Time now) {
+JobStatus ChiefMachine::status_at(Time now) {
   JobStatus status{.time = context_.wall_time(now),
                    .dir = identity_.dir,
                    .chief = identity_.process,
-                   .counters = context_.counters};
+                   .counters = context_.counters,
+                   .guests = context_.guests.count()};
   if (record_fails_ && !last_complaint_.empty()) status.findings.push_back({true, last_complaint_});
   if (attempts_.empty()) {
     status.findings.push_back({false, "the chief is waiting for a job's first rank"});
@@ -104,7 +118,7 @@ void ChiefMachine::answer(Time now, const Peer& from, const proto::StatusQuery& 
   // Keeps viewers to a few percent of this thread, however many ask.
   constexpr Duration rest_per_rank = 50us;
   if (now < next_report_) return;
-  JobStatus report = status(now);
+  JobStatus report = status_at(now);
   next_report_ = now + 1ms + (rest_per_rank * std::ssize(report.ranks));
   if (query.stacks != Stacks::leave_out && attempts_.empty()) {
     report.stacks.emplace();
@@ -119,14 +133,16 @@ void ChiefMachine::answer(Time now, const Peer& from, const proto::StatusQuery& 
 void ChiefMachine::greet(Time now, const Peer& from, proto::Hello hello) {
   if (const auto place = places_.find(from); place != places_.end()) {
     const Seat& seat = attempts_.at(place->second.attempt).roster()[place->second.rank];
-    if (place->second.rank != hello.rank || seat.incarnation != hello.incarnation) {
+    if (hello.guest || place->second.rank != hello.rank || seat.incarnation != hello.incarnation) {
       throw Malformed("a connection cannot speak for another worker");
     }
   }
+  if (hello.guest) return guest_desk_.greet(now, from, hello, newest_attempt(), identity_);
+  if (context_.guests.at(from) != nullptr) throw Malformed("a guest cannot become a rank");
   // A relaunch must not land in the attempt of ranks that died a moment ago.
   if (!hello.attempt && (!last_full_probe_ || now - *last_full_probe_ > 4 * tick)) {
     last_full_probe_ = now;
-    for (auto& [number, attempt] : attempts_) attempt.probe_everyone(now, has_ended_);
+    probe_everyone(now);
   }
   const std::string incarnation = hello.incarnation;
   Newcomer newcomer{from, std::move(hello), now, now};
@@ -159,14 +175,18 @@ bool ChiefMachine::decide_on(Time now, Newcomer& newcomer) {
       }
       return false;
     case Admission::Kind::refuse:
-      note_refusal(now, fmt::format("{}: {}", who(), admission.reason));
+      context_.note_refusal(now, fmt::format("{}: {}", who(), admission.reason));
       context_.out.send(newcomer.peer, proto::Refusal{admission.reason});
       break;
     case Admission::Kind::open_next:
+      for (auto& [number, attempt] : attempts_) attempt.supersede();
+      [[fallthrough]];
+    case Admission::Kind::open_ahead:
       open_attempt(now, next_attempt_, hello, false);
       seat(now, next_attempt_ - 1, newcomer);
       break;
     case Admission::Kind::resume_unknown:
+      for (auto& [number, attempt] : attempts_) attempt.supersede();
       open_attempt(now, admission.attempt, hello, true);
       [[fallthrough]];
     case Admission::Kind::join:
@@ -177,17 +197,24 @@ bool ChiefMachine::decide_on(Time now, Newcomer& newcomer) {
 
 void ChiefMachine::decide_on_waiting(Time now) {
   constexpr Duration gave_up_after = 3s;
+  ProcessCensus processes(probes_);
   for (auto it = waiting_.begin(); it != waiting_.end();) {
     Newcomer& newcomer = it->second;
     const bool settled = now - newcomer.last_asked > gave_up_after ||
-                         has_ended_(newcomer.hello.process) || decide_on(now, newcomer);
+                         processes.of(newcomer.hello.process) == ProcessCensus::State::has_ended ||
+                         decide_on(now, newcomer);
     it = settled ? waiting_.erase(it) : std::next(it);
   }
 }
 
 void ChiefMachine::open_attempt(Time now, AttemptNumber number, const proto::Hello& hello,
                                 bool resumed) {
-  for (auto& [older, attempt] : attempts_) attempt.seal();
+  for (auto& [older, attempt] : attempts_) {
+    if (attempt.running()) continue;
+    // Guests may have logged since it ended.
+    attempt.steps().combine_everything(now);
+    attempt.supersede();
+  }
   next_attempt_ = number + 1;
   std::erase_if(attempts_, [&](const auto& entry) {
     return !entry.second.running() && entry.first + most_kept_attempts < next_attempt_;
@@ -220,11 +247,13 @@ void ChiefMachine::acknowledge_batches() {
 
 void ChiefMachine::keep_log_memory_in_bounds(Time now) {
   std::uint64_t written = 0;
+  for (auto& [number, attempt] : attempts_) attempt.steps().forget_written();
   for (auto& [number, attempt] : attempts_) {
     while (!context_.log_memory.has_room_for(0)) {
       PhaseSteps* phase = attempt.steps().phase_with_oldest_step();
       if (phase == nullptr) break;
       phase->write_oldest();
+      attempt.steps().forget_written();
       ++written;
     }
   }
@@ -236,16 +265,17 @@ void ChiefMachine::keep_log_memory_in_bounds(Time now) {
       context_.out);
 }
 
-void ChiefMachine::move_to(Time now) {
-  now_ = now;
-  if (const Duration pause = pauses_.pause_before(now); pause > Duration::zero()) {
-    for (auto& [number, attempt] : attempts_) attempt.excuse_silence(pause);
-  }
+Time ChiefMachine::move_to(Time now) {
+  now_ = started_ + running_time_.elapsed(now);
+  context_.paused = now - now_;
+  return now_;
 }
 
 void ChiefMachine::advance(Time now) {
-  move_to(now);
-  for (auto& [number, attempt] : attempts_) attempt.advance(now, has_ended_);
+  now = move_to(now);
+  ProcessCensus processes(probes_);
+  for (auto& [number, attempt] : attempts_) attempt.advance(now, processes);
+  guest_desk_.advance(now);
   decide_on_waiting(now);
 }
 
@@ -259,9 +289,14 @@ void ChiefMachine::decide(const GatheredRound& round, Outcome outcome) {
 
 std::optional<RecordUpdate> ChiefMachine::take_update() {
   RecordUpdate& update = context_.update;
-  for (auto& [number, attempt] : attempts_) attempt.steps().collect_marks(update);
+  if (!context_.changed_tracks.empty()) {
+    for (const auto& track : context_.changed_tracks)
+      track->collect_marks(update, context_.on_disk);
+    context_.changed_tracks.clear();
+    for (auto& [number, attempt] : attempts_) attempt.steps().collect_marks(update.marks);
+  }
   const bool awaited = !farewells_.empty() && farewells_.back().first == update.ticket;
-  if (update.rows.empty() && update.marks.empty() && update.attempts.empty() &&
+  if (update.rows.empty() && update.marks.calls.empty() && update.attempts.empty() &&
       update.seats.empty() && !awaited) {
     return std::nullopt;
   }
@@ -274,18 +309,17 @@ std::optional<RecordUpdate> ChiefMachine::take_update() {
 }
 
 void ChiefMachine::confirm(Time now, Ticket handled, Ticket written) {
+  now = move_to(now);
   context_.confirmed = handled;
+  context_.on_disk = written;
   record_fails_ = written < handled;
   for (; !unwritten_.empty() && unwritten_.front().first <= handled; unwritten_.pop_front()) {
     unwritten_values_ -= unwritten_.front().second;
   }
   update_record_lag();
-  for (auto& [number, attempt] : attempts_) {
-    attempt.steps().confirm(written);
-    attempt.rounds().advance(now);
-  }
+  for (auto& [number, attempt] : attempts_) attempt.rounds().advance(now);
   for (; !farewells_.empty() && farewells_.front().first <= handled; farewells_.pop_front()) {
-    context_.out.send(farewells_.front().second, proto::Farewell{.chief_stops = done(now)});
+    context_.out.send(farewells_.front().second, proto::Farewell{.chief_stops = done()});
   }
 }
 
@@ -304,18 +338,29 @@ void ChiefMachine::update_record_lag() {
   }
 }
 
-bool ChiefMachine::done(Time now) const {
+bool ChiefMachine::done() const {
   // Even with no patience at all, the rank that started this chief needs a moment to connect.
   const Duration first_wait = std::max<Duration>(context_.settings.patience, 10s);
   return context_.settings.exit_when_done && waiting_.empty() &&
-         (has_admitted_ || now - started_ > first_wait) &&
+         (has_admitted_ || now_ - started_ > first_wait) &&
          std::ranges::none_of(attempts_, [](const auto& entry) { return entry.second.running(); });
 }
 
+bool ChiefMachine::has_connected_ranks() const {
+  return std::ranges::any_of(
+      attempts_, [](const auto& entry) { return entry.second.roster().any(SeatState::connected); });
+}
+
 void ChiefMachine::stop(Time now) {
-  for (auto& [number, attempt] : attempts_) {
-    attempt.probe_everyone(now, has_ended_);
-    attempt.stop(now);
+  now = move_to(now);
+  probe_everyone(now);
+  for (auto& [number, attempt] : attempts_) attempt.stop(now);
+}
+
+void ChiefMachine::see_guests_off() {
+  for (GuestList::Guest* guest : context_.guests.present()) {
+    guest_desk_.send_pongs(*guest);
+    context_.out.send(guest->peer, proto::Farewell{.chief_stops = true});
   }
 }
 

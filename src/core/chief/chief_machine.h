@@ -4,12 +4,13 @@
 #include <optional>
 #include <unordered_map>
 
-#include "core/chief/attempt.h"
+#include "core/chief/guest_desk.h"
 #include "core/chief/membership/admission.h"
 
 namespace gatherd::core {
 
-/// The whole chief but for its socket, clock and disk. Not thread-safe.
+/// The whole chief but for its socket, clock and disk. Not thread-safe. It keeps a time of its
+/// own, which stands still while the process is paused, so a pause counts against no deadline.
 ///
 /// The owner calls `receive` for a frame or `advance` every `tick`, and then goes through a turn:
 /// `combine_steps`, `decide`, `take_update`, `confirm`, `acknowledge_batches` and `effects`.
@@ -17,14 +18,16 @@ class ChiefMachine {
  public:
   /// `identity` gives the `chief_id`, `process` and `dir` that workers are told.
   ChiefMachine(Time now, ChiefSettings settings, proto::Welcome identity, const RunHistory& history,
-               ProcessProbe has_ended);
+               ProcessProbes probes);
   ChiefMachine(const ChiefMachine&) = delete;
   ChiefMachine& operator=(const ChiefMachine&) = delete;
   ~ChiefMachine() = default;
 
   void receive(Time now, const Peer& from, const Bytes& frame);
   /// Counts something that the transport turned away.
-  void note_refusal(Time now, const std::string& what) { context_.note_refusal(now, what); }
+  void note_refusal(Time now, const std::string& what) {
+    context_.note_refusal(move_to(now), what);
+  }
   void advance(Time now);
 
   /// Makes rows of the steps that are ready, and of more if they fill `max_log_bytes`.
@@ -46,12 +49,15 @@ class ChiefMachine {
   void pass_on_complaint(const std::string& text);
 
   /// Whether `exit_when_done` is set and the last rank has gone.
-  [[nodiscard]] bool done(Time now) const;
+  [[nodiscard]] bool done() const;
+  [[nodiscard]] bool has_connected_ranks() const;
 
   /// Writes all open rows and ends every attempt.
   void stop(Time now);
+  /// After `stop`, once the record has the last rows.
+  void see_guests_off();
 
-  [[nodiscard]] JobStatus status(Time now);
+  [[nodiscard]] JobStatus status(Time now) { return status_at(move_to(now)); }
   [[nodiscard]] std::uint64_t held_bytes() const {
     return context_.round_memory.used() + context_.log_memory.used();
   }
@@ -79,12 +85,17 @@ class ChiefMachine {
   void open_attempt(Time now, AttemptNumber number, const proto::Hello& hello, bool resumed);
   void seat(Time now, AttemptNumber number, const Newcomer& newcomer);
   void keep_log_memory_in_bounds(Time now);
-  void move_to(Time now);
+  /// Returns the chief's own time, which all private methods take.
+  Time move_to(Time now);
+  JobStatus status_at(Time now);
+  void probe_everyone(Time now);
+  Attempt* newest_attempt();
   void update_record_lag();
 
   ChiefContext context_;
   proto::Welcome identity_;
-  ProcessProbe has_ended_;
+  ProcessProbes probes_;
+  GuestDesk guest_desk_{context_};
   std::map<AttemptNumber, Attempt> attempts_;
   AttemptNumber next_attempt_ = 0;
   std::unordered_map<Peer, Place> places_;
@@ -97,9 +108,8 @@ class ChiefMachine {
   std::size_t unwritten_values_ = 0;
   bool record_fails_ = false;
   std::string last_complaint_;
-  PauseDetector pauses_;
   Time started_;
-  /// As of the last `receive` or `advance`.
+  Stopwatch running_time_;
   Time now_;
   std::optional<Time> last_full_probe_;
   bool has_admitted_ = false;

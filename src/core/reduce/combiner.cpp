@@ -1,7 +1,6 @@
 #include "core/reduce/combiner.h"
 
 #include <fmt/format.h>
-#include <fnmatch.h>
 
 #include <algorithm>
 
@@ -42,10 +41,14 @@ std::string suffixed(std::string_view name, std::string_view suffix) {
   return std::string(name).append(suffix);
 }
 
-bool matches_any(const std::vector<std::string>& globs, std::string_view name) {
-  return std::ranges::any_of(globs, [&](const std::string& glob) {
-    return fnmatch(glob.c_str(), std::string(name).c_str(), 0) == 0;
-  });
+/// Guests come last, and one entry stands for them all.
+List shown_list(const Ranks& senders) {
+  List shown;
+  for (const Rank sender : senders) {
+    shown.emplace_back(as_shown(sender));
+    if (is_guest(sender)) break;
+  }
+  return shown;
 }
 
 }  // namespace
@@ -61,19 +64,22 @@ Combiner::Rare& Combiner::Key::rare() {
   return *rare_parts;
 }
 
-Combiner::Combiner(const Ranks& members, const std::vector<std::string>& per_rank_globs)
-    : members_(members), per_rank_globs_(per_rank_globs) {
+Combiner::Combiner(const Ranks& members, KeyRules& rules) : members_(members), rules_(rules) {
   keys_.reserve(32);
 }
 
-void Combiner::begin_rank(Rank rank) {
+void Combiner::begin_rank(Rank rank, const proto::Pass& pass) {
+  pass_ = pass;
+  highest_pass_ = std::max(highest_pass_, pass.number);
   if (ranks_.empty() || ranks_.back() != rank) ranks_.push_back(rank);
 }
 
 Combiner::Key& Combiner::key_of_this_rank(std::string_view name) {
   const std::uint32_t number = names_.intern(name);
-  if (number == keys_.size()) keys_.emplace_back().per_rank = matches_any(per_rank_globs_, name);
+  if (number == keys_.size()) keys_.emplace_back().traits = rules_.of(name);
   Key& key = keys_[number];
+  key.pass = std::max(key.pass, pass_.number);
+  key.rewinds_through = std::max(key.rewinds_through, pass_.rewinds_through);
   if (key.pending_rank != ranks_.back()) {
     close_rank(key);
     key.pending_rank = ranks_.back();
@@ -122,14 +128,23 @@ void Combiner::close_rank(Key& key) {
   }
   if (contributes) ++key.contributors;
   if (is_nonfinite) key.rare().nonfinite.push_back(key.pending_rank);
-  if (key.per_rank || partials[0].spec().finish == Finish::timer) {
-    Partial& own = key.rare().per_rank.emplace_back(key.pending_rank, Partial{}).second;
-    for (Partial partial : partials) {
-      partial.replicas = 1;
-      fold(own, std::move(partial));
-    }
-  }
+  if (key.traits.per_rank || key.traits.headline || partials[0].spec().finish == Finish::timer)
+    keep_own_results(key, partials);
   for (Partial& partial : partials) add_to_total(key, std::move(partial));
+}
+
+void Combiner::keep_own_results(Key& key, std::span<const Partial> partials) {
+  Partial own;
+  for (Partial partial : partials) {
+    partial.replicas = 1;
+    fold(own, std::move(partial));
+  }
+  const Finish finish = own.spec().finish;
+  if (key.traits.headline && has_data(own) && finish != Finish::timer &&
+      finish != Finish::histogram)
+    key.rare().extremes.add(key.pending_rank, own_results(own));
+  if (key.traits.per_rank || finish == Finish::timer)
+    key.rare().per_rank.emplace_back(key.pending_rank, std::move(own));
 }
 
 bool Combiner::check_reducer(Key& key, const Partial& partial) const {
@@ -173,13 +188,28 @@ Ranks Combiner::ranks_in_total(const Key& key) const {
 
 Combined Combiner::finish() && {
   Combined out;
-  out.ranks = static_cast<std::int64_t>(ranks_.size());
+  out.guests = std::ranges::count_if(ranks_, is_guest);
+  out.ranks = std::ssize(ranks_) - out.guests;
+  out.pass = highest_pass_;
   out.metrics.reserve(keys_.size());
   for (std::size_t i = 0; i < keys_.size(); ++i) {
+    const std::size_t first_metric = out.metrics.size();
     close_rank(keys_[i]);
     finish_key(names_.names()[i], keys_[i], out);
+    if (highest_pass_ > 0) add_pass(names_.names()[i], keys_[i], first_metric, out);
   }
   return out;
+}
+
+void Combiner::add_pass(std::string_view name, const Key& key, std::size_t first_metric,
+                        Combined& out) {
+  const auto add = [&](const auto& result) {
+    if (key.pass != out.pass) out.passes.append(result, key.pass);
+    if (key.rewinds_through >= 0) out.rewinds.append(result, key.rewinds_through);
+  };
+  if (first_metric == out.metrics.size()) add(name);
+  for (const auto* item = out.metrics.begin() + first_metric; item != out.metrics.end(); ++item)
+    add(item->first);
 }
 
 void Combiner::finish_key(std::string_view name, Key& key, Combined& out) const {
@@ -201,11 +231,11 @@ void Combiner::finish_key(std::string_view name, Key& key, Combined& out) const 
   } catch (const InvalidData& error) {
     return fail(FailureKind::invalid_data, ranks_in_total(key), error.what());
   }
-  if (key.contributors < out.ranks) out.contributors.append(name, key.contributors);
-  if (key.rare_parts && !key.rare().nonfinite.empty()) {
-    out.nonfinite.append(name, List(key.rare().nonfinite.begin(), key.rare().nonfinite.end()));
-  }
-  if (key.per_rank && key.rare_parts) add_per_rank(name, key, out);
+  if (key.contributors < out.ranks + out.guests) out.contributors.append(name, key.contributors);
+  if (!key.rare_parts) return;
+  if (!key.rare().nonfinite.empty()) out.nonfinite.append(name, shown_list(key.rare().nonfinite));
+  if (key.traits.per_rank) add_per_rank(name, key, out);
+  key.rare().extremes.append_to(out.extremes, stem_of(name, key.total.reducer));
 }
 
 void Combiner::add_results(std::string_view name, Key& key, Combined& out) const {
@@ -239,7 +269,7 @@ void Combiner::add_results(std::string_view name, Key& key, Combined& out) const
       return add_suffixed(name, total.reducer, histogram_of(total), out);
     case Finish::agreement: {
       const Ranks ranks = key.rare().agreement.dissenters();
-      if (!ranks.empty()) out.differs.append(name, List(ranks.begin(), ranks.end()));
+      if (!ranks.empty()) out.differs.append(name, shown_list(ranks));
       return out.metrics.append(name, ranks.empty());
     }
     case Finish::text:
@@ -270,12 +300,16 @@ Results Combiner::finish_timer(std::string_view name, Key& key, Combined& out) {
   }
   const auto [slowest, longest] =
       *std::ranges::max_element(times.seconds, {}, &std::pair<Rank, double>::second);
-  return {{"/mean", seconds_in(key.total)}, {"/max", longest}, {"/slowest_rank", slowest}};
+  std::erase_if(times.seconds, [](const auto& entry) { return is_guest(entry.first); });
+  if (times.seconds.empty()) out.timers.pop_back();
+  return {
+      {"/mean", seconds_in(key.total)}, {"/max", longest}, {"/slowest_rank", as_shown(slowest)}};
 }
 
 void Combiner::add_per_rank(std::string_view name, const Key& key, Combined& out) const {
   std::vector<std::pair<std::string, List>> columns;
   for (const auto& [rank, partial] : key.rare_parts->per_rank) {
+    if (is_guest(rank)) break;
     const auto member =
         static_cast<std::size_t>(std::ranges::lower_bound(members_, rank) - members_.begin());
     Results results = own_results(partial);

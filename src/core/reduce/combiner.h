@@ -6,10 +6,12 @@
 #include <vector>
 
 #include "core/name_index.h"
-#include "core/reduce/finish.h"
+#include "core/reduce/extremes.h"
+#include "core/reduce/key_rules.h"
 #include "core/reduce/shard_totals.h"
 #include "core/wording.h"
 #include "proto/failure.h"
+#include "proto/log_batch.h"
 
 namespace gatherd::core {
 
@@ -32,9 +34,14 @@ struct Combined {
   Dict nonfinite;
   Dict contributors;
   Dict per_rank;
+  Dict extremes;
+  Dict passes;
+  Dict rewinds;
   std::vector<KeyError> errors;
   std::vector<SectionTimes> timers;
   std::int64_t ranks = 0;
+  std::int64_t guests = 0;
+  std::uint32_t pass = 0;
 
   /// What a collective returns: the metrics, and then the texts.
   [[nodiscard]] Dict metrics_and_text() const;
@@ -44,12 +51,12 @@ struct Combined {
 /// and then the ranks in rising order, so the result does not depend on the order of arrival.
 class Combiner {
  public:
-  /// Keys that match `per_rank_globs` also get a list with an entry for each of `members`. Both
-  /// must outlive this.
-  Combiner(const Ranks& members, const std::vector<std::string>& per_rank_globs);
+  /// A `per_rank` key also gets a list with an entry for each of `members`. Both references must
+  /// outlive this.
+  Combiner(const Ranks& members, KeyRules& rules);
 
-  /// Ranks must come in rising order. Naming the current rank again does nothing.
-  void begin_rank(Rank rank);
+  /// Ranks, and then guests, must come in rising order. The current one may come again.
+  void begin_rank(Rank rank, const proto::Pass& pass = {});
   void add(std::string_view name, Partial&& partial);
   /// Takes the next partial from `in`. Throws `Malformed`.
   void add(std::string_view name, proto::Reader& in);
@@ -66,6 +73,7 @@ class Combiner {
     Ranks nonfinite;
     Factions reducers;
     Factions spoilers;
+    Extremes extremes;
     std::vector<std::pair<Rank, Partial>> per_rank;
   };
 
@@ -78,7 +86,9 @@ class Combiner {
     std::vector<std::uint32_t> later_ranks;
     std::uint32_t pending_position = 0;
     std::int64_t contributors = 0;
-    bool per_rank = false;
+    KeyRules::Traits traits;
+    std::uint32_t pass = 0;
+    std::int64_t rewinds_through = -1;
     std::unique_ptr<Rare> rare_parts;
 
     Rare& rare();
@@ -86,6 +96,10 @@ class Combiner {
 
   Key& key_of_this_rank(std::string_view name);
   void close_rank(Key& key);
+  static void keep_own_results(Key& key, std::span<const Partial> partials);
+  /// For the results of `key`, which are those of `out` from `first_metric` on.
+  static void add_pass(std::string_view name, const Key& key, std::size_t first_metric,
+                       Combined& out);
   /// False, once it has noted who differs, if the rank's reducer is not that of the others.
   bool check_reducer(Key& key, const Partial& partial) const;
   static void add_to_total(Key& key, Partial&& partial);
@@ -98,7 +112,9 @@ class Combiner {
   void add_per_rank(std::string_view name, const Key& key, Combined& out) const;
 
   const Ranks& members_;
-  const std::vector<std::string>& per_rank_globs_;
+  KeyRules& rules_;
+  proto::Pass pass_;
+  std::uint32_t highest_pass_ = 0;
   NameIndex names_;
   std::vector<Key> keys_;
   Ranks ranks_;

@@ -4,7 +4,6 @@
 
 #include "base/storage.h"
 #include "core/name_index.h"
-#include "core/worker/captured_call.h"
 #include "proto/log_batch.h"
 #include "proto/wire_limits.h"
 
@@ -13,24 +12,17 @@ namespace {
 
 constexpr std::size_t full_batch_bytes = 512 * limits::kib;
 
-void raise_step(proto::StepsByPhase& steps, std::string_view phase, std::int64_t step) {
-  if (const auto known = steps.find(phase); known != steps.end()) {
-    known->second = std::max(known->second, step);
-  } else {
-    steps.emplace(phase, step);
-  }
-}
-
 }  // namespace
 
 bool LogQueue::Batch::is_within(const proto::Pong& marks) const {
-  return round < marks.recorded_batches &&
-         std::ranges::all_of(
-             last_steps,
-             [&](const auto& last) {
-               const auto recorded = marks.recorded_steps.find(last.first);
-               return recorded != marks.recorded_steps.end() && recorded->second >= last.second;
-             });
+  return round < marks.recorded_batches && std::ranges::all_of(
+                                               steps,
+                                               [&](const auto& entry) {
+                                                 const auto recorded =
+                                                     marks.recorded_steps.find(entry.first);
+                                                 return recorded != marks.recorded_steps.end() &&
+                                                        recorded->second >= entry.second.last;
+                                               });
 }
 
 std::uint64_t LogQueue::push(std::string_view calls, std::uint64_t count) {
@@ -53,45 +45,79 @@ std::uint64_t LogQueue::push(std::string_view calls, std::uint64_t count) {
   for (; may_drop_ && bytes() > max_bytes_ && unsent_.size() > 1; unsent_.pop_front()) {
     dropped += unsent_.front().count;
     unsent_bytes_ -= unsent_.front().calls.size();
+    note_gaps_of(unsent_.front().calls.view());
     rates_.reset();
   }
   return dropped;
+}
+
+void LogQueue::note_gaps_of(std::string_view calls) {
+  for (proto::Reader in(calls); !in.done();) {
+    const CapturedCall call = read_captured_call(in);
+    gaps_.add(call.phase, {call.step, call.step});
+  }
 }
 
 void LogQueue::forget_oldest() {
   const Batch& oldest = batches_.front();
   forgotten_.round = oldest.round;
   forgotten_.count += oldest.count;
-  for (const auto& [phase, step] : oldest.last_steps)
-    raise_step(forgotten_.last_steps, phase, step);
+  forgotten_.steps.add(oldest.steps);
   batch_bytes_ -= oldest.bytes();
   batches_.pop_front();
   --next_;
 }
 
+void LogQueue::write_gaps(Batch& batch, NameIndex& names) {
+  const StepRanges gaps = std::exchange(gaps_, {});
+  if (!tells_gaps_) return;
+  for (const auto& [phase, range] : gaps) {
+    proto::begin_logged_call(
+        numbered_,
+        {.phase = names.intern(phase), .step = range.first, .dropped_through = range.last});
+  }
+  batch.steps.add(gaps);
+}
+
+// Keys that are in different passes go as separate calls.
+void LogQueue::write_call(const CapturedCall& call, NameIndex& names) {
+  proto::LoggedCall head{names.intern(call.phase), call.step, call.time, call.commit};
+  std::optional<std::size_t> values_start;
+  const auto begin = [&] {
+    if (values_start) proto::end_logged_call(numbered_, *values_start);
+    values_start = proto::begin_logged_call(numbered_, head);
+  };
+  if (tells_passes_) passes_.begin_call(call.phase, call.step);
+  for (proto::Reader pairs(call.values); !pairs.done();) {
+    const std::string_view name = pairs.trusted_text();
+    const proto::Pass pass = tells_passes_ ? passes_.note(name) : proto::Pass{};
+    if (std::exchange(head.pass, pass) != pass || !values_start) begin();
+    numbered_.put<std::uint32_t>(names.intern(name));
+    rates_.copy_timed(numbered_, proto::skip_partial(pairs), call.phase, name, call.step,
+                      call.when);
+  }
+  if (!values_start) begin();
+  proto::end_logged_call(numbered_, values_start.value_or(0));
+  if (tells_passes_) passes_.end_call(call.commit);
+}
+
 LogQueue::Batch LogQueue::make_batch() {
-  Batch batch{.round = next_round_++, .first_call = unsent_.front().first_call};
+  Batch batch{.round = next_round_++, .first_call = delivered_through()};
   NameIndex names;
   numbered_.clear();
+  write_gaps(batch, names);
   std::size_t captured_bytes = 0;
   while (!unsent_.empty() && captured_bytes < full_batch_bytes) {
     Unsent& oldest = unsent_.front();
     proto::Reader in(oldest.calls.view());
     const CapturedCall call = read_captured_call(in);
-    const std::uint32_t phase = names.intern(call.phase);
-    proto::write_logged_call(numbered_, {phase, call.step, call.time, call.commit, {}}, [&] {
-      for (proto::Reader pairs(call.values); !pairs.done();) {
-        const std::string_view name = pairs.trusted_text();
-        numbered_.put<std::uint32_t>(names.intern(name));
-        rates_.copy_timed(numbered_, proto::skip_partial(pairs), call.phase, name, call.step,
-                          call.when);
-      }
-    });
-    raise_step(batch.last_steps, call.phase, call.step);
+    write_call(call, names);
+    batch.steps.add(call.phase, {call.step, call.step});
     ++batch.count;
 
-    captured_bytes += oldest.calls.size() - in.rest().size();
-    unsent_bytes_ -= oldest.calls.size() - in.rest().size();
+    const std::size_t size = oldest.calls.size() - in.rest().size();
+    captured_bytes += size;
+    unsent_bytes_ -= size;
     oldest = {oldest.calls.share(in.rest()), oldest.first_call + 1, oldest.count - 1};
     if (oldest.count == 0) unsent_.pop_front();
   }
@@ -140,6 +166,7 @@ void LogQueue::release_recorded(const proto::Pong& marks) {
 std::uint64_t LogQueue::rewind() {
   next_ = 0;
   follows_ = 0;
+  gaps_.add(forgotten_.steps);
   return std::exchange(forgotten_, {}).count;
 }
 

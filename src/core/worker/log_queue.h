@@ -3,7 +3,10 @@
 #include <deque>
 #include <optional>
 
+#include "core/worker/captured_call.h"
+#include "core/worker/passes.h"
 #include "core/worker/rate_clock.h"
+#include "core/worker/step_ranges.h"
 #include "proto/messages.h"
 
 namespace gatherd::core {
@@ -18,14 +21,24 @@ class LogQueue {
   /// Unless it `may_drop`, the caller must keep `unsent_bytes()` within bounds.
   LogQueue(std::size_t max_bytes, bool may_drop) : max_bytes_(max_bytes), may_drop_(may_drop) {}
 
-  void set_attempt(std::uint32_t attempt) { attempt_ = attempt; }
+  /// A guest has no passes: all its values for a step combine.
+  void fit_to(const proto::Welcome& chief, bool is_guest) {
+    attempt_ = chief.attempt;
+    tells_gaps_ = chief.takes_passes;
+    tells_passes_ = chief.takes_passes && !is_guest;
+  }
+
+  /// The next batch tells the chief that calls for these steps were dropped.
+  void note_gaps(const StepRanges& steps) { gaps_.add(steps); }
 
   /// Takes `count` captured calls. Returns how many older ones it dropped to make room.
   std::uint64_t push(std::string_view calls, std::uint64_t count);
 
   /// The frame of the batch in flight, which is made now if there is none. Only if `has_outgoing`.
   Bytes outgoing();
-  [[nodiscard]] bool has_outgoing() const { return next_ < batches_.size() || !unsent_.empty(); }
+  [[nodiscard]] bool has_outgoing() const {
+    return next_ < batches_.size() || !unsent_.empty() || (tells_gaps_ && !gaps_.empty());
+  }
 
   /// False if `round` is not in flight.
   bool acknowledge(std::uint64_t round);
@@ -53,7 +66,7 @@ class LogQueue {
     std::uint64_t round = 0;
     std::uint64_t first_call = 0;
     std::uint64_t count = 0;
-    proto::StepsByPhase last_steps{};
+    StepRanges steps{};
     Bytes frame{};
     std::size_t body_bytes = 0;
     /// The attempt and the `follows` that the frame has.
@@ -65,6 +78,9 @@ class LogQueue {
   };
 
   Batch make_batch();
+  void write_gaps(Batch& batch, NameIndex& names);
+  void write_call(const CapturedCall& call, NameIndex& names);
+  void note_gaps_of(std::string_view calls);
   void frame(Batch& batch, std::string_view names, std::string_view calls) const;
   void forget_oldest();
 
@@ -82,6 +98,10 @@ class LogQueue {
   std::size_t unsent_bytes_ = 0;
   std::size_t batch_bytes_ = 0;
   std::uint32_t attempt_ = 0;
+  bool tells_gaps_ = false;
+  bool tells_passes_ = false;
+  StepRanges gaps_;
+  Passes passes_;
   RateClock rates_;
   /// Where a batch's calls are put together. It keeps its memory.
   proto::Writer numbered_;

@@ -15,7 +15,7 @@ std::shared_ptr<const Completion> RoundClient::outstanding(proto::GroupId group)
 }
 
 std::shared_ptr<const Completion> RoundClient::start(Time now, proto::Contribution contribution,
-                                                     Time deadline) {
+                                                     Duration grace) {
   if (groups_.size() >= limits::groups_per_rank && !groups_.contains(contribution.id.group)) {
     throw InvalidArgument(
         fmt::format("a rank may use at most {} groups; use them again instead of "
@@ -31,9 +31,10 @@ std::shared_ptr<const Completion> RoundClient::start(Time now, proto::Contributi
     large_payload.append(std::exchange(contribution.payload, {}));
   }
   const proto::RoundId id = contribution.id;
+  const Time timeout = now + contribution.timeout;
   Outstanding& round = group.round.emplace(
-      Outstanding{id, proto::encode(std::move(contribution)), std::move(large_payload), deadline,
-                  Retry{}, std::nullopt, std::make_shared<Completion>()});
+      Outstanding{id, proto::encode(std::move(contribution)), std::move(large_payload), timeout,
+                  grace, Retry{}, std::nullopt, std::make_shared<Completion>()});
   if (connected_) send(now, round);
   return round.completion;
 }
@@ -80,7 +81,6 @@ void RoundClient::receive(Time now, const proto::Ack& ack) {
   if (ack.failure || ack.payload.size() == ack.size) {
     complete(ack.id.group, ack.failure, ack.payload);
   } else if (!round->download) {
-    round->large_payload = {};
     try {
       request_chunks(now, round->download.emplace(now, ack.id, ack.size, chunks_in_flight));
     } catch (const std::bad_alloc&) {
@@ -117,7 +117,7 @@ void RoundClient::advance(Time now) {
   for (auto& [id, group] : groups_) {
     if (!group.round) continue;
     Outstanding& round = *group.round;
-    if (now > round.deadline &&
+    if (now > round.timeout + round.grace &&
         (!round.download || now > round.download->last_progress() + longest_stall)) {
       gave_up_ = true;
       complete(id, {{proto::FailureKind::chief_lost, {}, "the chief never decided this round"}},
@@ -130,15 +130,25 @@ void RoundClient::advance(Time now) {
   }
 }
 
-void RoundClient::excuse_silence(Duration pause) {
+void RoundClient::excuse_pause(Duration pause) {
   for (auto& [id, group] : groups_) {
-    if (group.round) group.round->deadline += pause;
+    if (group.round) group.round->timeout += pause;
+  }
+}
+
+void RoundClient::start_over() {
+  for (auto& [id, group] : groups_) {
+    if (group.round) group.round->download.reset();
   }
 }
 
 void RoundClient::fail_outstanding(const proto::Failure& failure) {
+  fail_overdue(Time::max(), failure);
+}
+
+void RoundClient::fail_overdue(Time now, const proto::Failure& failure) {
   for (const auto& [id, group] : groups_) {
-    if (!group.round) continue;
+    if (!group.round || now < group.round->timeout) continue;
     gave_up_ = true;
     complete(id, failure, {});
   }

@@ -26,23 +26,27 @@ class RoundClient {
   /// Whether a large payload is on its way, in either direction.
   [[nodiscard]] bool any_transfer() const;
 
-  /// Fills in the round's number and size, and gives up at `deadline` if no outcome has come.
-  /// Throws `InvalidArgument` if this would be one group too many.
+  /// Fills in the round's number and size. It gives up if no outcome has come `grace` after the
+  /// round's timeout. Throws `InvalidArgument` if this would be one group too many.
   std::shared_ptr<const Completion> start(Time now, proto::Contribution contribution,
-                                          Time deadline);
+                                          Duration grace);
 
   /// Sends what is outstanding on a connection that is new, and all later rounds.
   void connect(Time now);
   void disconnect() { connected_ = false; }
+  /// A new chief makes the outstanding rounds again, so half a reply is of no use.
+  void start_over();
 
   void receive(Time now, const proto::Ack& ack);
   void receive(Time now, const proto::Chunk& chunk);
   void receive(Time now, const proto::Fetch& fetch);
   void advance(Time now);
-  void excuse_silence(Duration pause);
+  void excuse_pause(Duration pause);
 
   /// Ends the groups that have a round outstanding.
   void fail_outstanding(const proto::Failure& failure);
+  /// The same for the rounds whose own timeout has passed.
+  void fail_overdue(Time now, const proto::Failure& failure);
 
   [[nodiscard]] std::vector<proto::GroupId> ended_groups() const;
   [[nodiscard]] std::map<proto::GroupId, std::uint64_t> rounds_done() const;
@@ -57,7 +61,8 @@ class RoundClient {
     proto::RoundId id;
     Bytes frame;
     proto::Rope large_payload;
-    Time deadline;
+    Time timeout;
+    Duration grace;
     Retry retry;
     std::optional<Download> download;
     std::shared_ptr<Completion> completion;

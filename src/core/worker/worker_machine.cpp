@@ -83,6 +83,7 @@ void WorkerMachine::take(Time now, const proto::Welcome& welcome) {
   if (seated_ && !replaced) return;
   if (replaced) {
     lose_chief(now, "was replaced");
+    rounds_.start_over();
     note_drop(now, log_.rewind(),
               "only the chief that died had them, and it may not have written them");
   }
@@ -90,7 +91,7 @@ void WorkerMachine::take(Time now, const proto::Welcome& welcome) {
   lost_since_.reset();
   welcome_ = welcome;
   options_.hello.attempt = welcome.attempt;
-  log_.set_attempt(welcome.attempt);
+  log_.fit_to(welcome, options_.hello.guest.has_value());
   seated_ = true;
   batch_in_flight_ = goodbye_sent_ = config_sent_ = false;
   next_ping_ = now;
@@ -122,7 +123,8 @@ void WorkerMachine::notice_pause(Time now) {
   const Duration pause = pauses_.pause_before(now);
   if (pause == Duration::zero()) return;
   last_heard_ = std::min(now, last_heard_ + pause);
-  rounds_.excuse_silence(pause);
+  if (lost_since_) lost_since_ = std::min(now, *lost_since_ + pause);
+  rounds_.excuse_pause(pause);
 }
 
 void WorkerMachine::advance(Time now) {
@@ -134,6 +136,8 @@ void WorkerMachine::advance(Time now) {
 
 void WorkerMachine::watch_chief(Time now) {
   const Duration timeout = heartbeat_timeout();
+  if (lost_since_ && (refusal_ || silence(now) >= timeout)) rounds_.fail_outstanding(chief_lost());
+  if (lost_since_) rounds_.fail_overdue(now, chief_lost());
   if (!welcome_ || lost_since_ || farewell_ || silence(now) <= heartbeat_overdue(timeout)) return;
   if (options_.has_ended(welcome_->process)) {
     lose_chief(now, "has died");
@@ -148,7 +152,6 @@ void WorkerMachine::lose_chief(Time now, std::string_view how) {
   loss_ = fmt::format("the chief ({}, pid {}) {}", printable(welcome_->process.host),
                       welcome_->process.pid, how);
   out_.warnings.push_back(loss_ + "; logged steps are kept until a chief is back");
-  rounds_.fail_outstanding(chief_lost());
   rounds_.disconnect();
   seated_ = false;
   next_hello_ = now;
@@ -232,10 +235,7 @@ void WorkerMachine::note_drop(Time now, std::uint64_t calls, std::string_view wh
 std::shared_ptr<const Completion> WorkerMachine::start_round(Time now,
                                                              proto::Contribution contribution) {
   contribution.id.attempt = options_.hello.attempt.value_or(0);
-  const Time deadline = now + contribution.timeout + heartbeat_timeout();
-  auto completion = rounds_.start(now, std::move(contribution), deadline);
-  if (lost_since_) rounds_.fail_outstanding(chief_lost());
-  return completion;
+  return rounds_.start(now, std::move(contribution), heartbeat_timeout());
 }
 
 void WorkerMachine::close(Time now, std::string error) {

@@ -41,6 +41,8 @@ class WorkerMachine {
   void log(Time now, std::string_view calls, std::uint64_t count);
   /// Counts calls as lost, and warns at most once a minute.
   void note_drop(Time now, std::uint64_t calls, std::string_view why);
+  /// Calls for these steps were dropped before they got here.
+  void note_gaps(const StepRanges& steps) { log_.note_gaps(steps); }
   /// The group must have no round outstanding.
   std::shared_ptr<const Completion> start_round(Time now, proto::Contribution contribution);
   /// Uses up the group's round after those that are outstanding, with `contribution.problem`.

@@ -1,85 +1,64 @@
 #include "record/reading/joined_rows.h"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 
-#include <algorithm>
-#include <array>
+#include <map>
+#include <unordered_set>
 
 #include "base/json.h"
 #include "base/row_format.h"
+#include "base/text.h"
 #include "core/name_index.h"
 #include "record/reading/line_reader.h"
 
 namespace gatherd::record {
 namespace {
 
-/// Takes the rows of one step, the one that counts most first.
-class Join {
- public:
-  void add(const Row& row) {
-    if (rows_++ == 0) head_ = row;
-    for (std::size_t field = 0; field < keyed_fields.size(); ++field) {
-      for (const auto& [key, value] : row.*keyed_fields[field].second)
-        add(key.as<std::string>(), field, value);
-    }
-  }
+/// Takes off what only says how a row stands to others.
+Row as_joined(Row row) {
+  row.amends = false;
+  row.pass = 0;
+  row.passes = row.rewinds = {};
+  return row;
+}
 
-  Row finish() && {
-    for (std::size_t field = 0; field < keyed_fields.size(); ++field) {
-      Dict values;
-      for (const Key& key : keys_) {
-        if (const auto& value = key.fields[field]) values.append(key.name, *value);
-      }
-      head_.*keyed_fields[field].second = std::move(values);
-    }
-    return std::move(head_);
-  }
-
- private:
-  struct Key {
-    std::string name;
-    std::size_t from_row;
-    std::array<std::optional<Value>, keyed_fields.size()> fields{};
-  };
-
-  void add(const std::string& name, std::size_t field, const Value& value) {
-    const std::size_t place = places_.intern(name);
-    if (place == keys_.size()) keys_.push_back({name, rows_});
-    Key& key = keys_[place];
-    if (field == 0 && !value.is<None>() && key.fields[0].value_or(none).is<None>())
-      key = {name, rows_};
-    if (key.from_row == rows_) key.fields[field] = value;
-  }
-
-  Row head_;
-  std::size_t rows_ = 0;
-  core::NameIndex places_;
-  std::vector<Key> keys_;
-};
+void count(JoinedRows::LeftOut& left_out, const std::string& key, const Row& row) {
+  if (left_out.count++ == 0)
+    left_out.first =
+        fmt::format("{} at step {} of phase {}", quote(key), row.step, quote(row.phase));
+}
 
 }  // namespace
 
-JoinedRows::JoinedRows(const std::string& dir, const std::function<void(const Row&)>& inspect) {
+void JoinedRows::Series::note(const Row& row) {
+  if (row.attempt > newest_attempt) older_attempts_end = last_step;
+  if (row.attempt < newest_attempt) older_attempts_end = std::max(older_attempts_end, row.step);
+  newest_attempt = std::max(newest_attempt, row.attempt);
+  last_step = std::max(last_step, row.step);
+}
+
+JoinedRows::JoinedRows(const std::string& dir, std::function<bool(Row&)> narrow,
+                       const std::function<void(const Row&)>& inspect)
+    : narrow_(std::move(narrow)) {
   LineReader reader(dir);
   file_ = os::open_file(rows_path(dir), O_RDONLY);
-  core::NameIndex series;
+  core::NameIndex names;
   while (const auto line = reader.next()) {
-    const auto row = parse_row(*line);
+    auto row = parse_row(*line);
     if (!row) continue;
-    inspect(*row);
     List name{row->phase};
     if (const auto& group = row->group) {
       name.emplace_back(group->name);
       name.insert(name.end(), group->ranks.begin(), group->ranks.end());
     }
-    const std::uint64_t offset = reader.offset_of(*line);
-    index_.add({.series = series.intern(to_json(name)),
-                .step = row->step,
-                .precedence = (-4 * std::int64_t{row->attempt}) + (row->late ? 2 : 0) +
-                              (row->source == "reduce" ? 0 : 1),
-                .tie_break = (row->late ? 1 : -1) * static_cast<std::int64_t>(offset),
-                .offset = offset,
-                .size = line->size()});
+    const std::uint32_t series = names.intern(to_json(name));
+    series_.resize(names.size());
+    const bool is_wanted = narrow_(*row);
+    inspect(*row);
+    if (!is_wanted) continue;
+    series_[series].note(*row);
+    index_.add({series, row->step, reader.offset_of(*line), line->size()});
   }
   upcoming_ = index_.next();
 }
@@ -87,24 +66,100 @@ JoinedRows::JoinedRows(const std::string& dir, const std::function<void(const Ro
 Row JoinedRows::read(const RowIndex::Entry& entry) const {
   auto row = parse_row(os::read_at(file_, entry.offset, entry.size));
   if (!row) throw Error("metrics.jsonl was rewritten while it was being read");
+  narrow_(*row);
   return std::move(*row);
 }
 
 std::optional<Row> JoinedRows::next() {
-  if (!upcoming_) return std::nullopt;
-  const RowIndex::Entry first = *upcoming_;
+  while (upcoming_) {
+    if (auto row = join_step()) return as_joined(std::move(*row));
+  }
+  return std::nullopt;
+}
+
+std::optional<Row> JoinedRows::join_step() {
+  const RowIndex::Entry first = upcoming_.value_or(RowIndex::Entry{});
   const auto take_next = [&] {
     upcoming_ = index_.next();
     return upcoming_ && upcoming_->series == first.series && upcoming_->step == first.step
                ? upcoming_
                : std::nullopt;
   };
+  Row row = read(first);
   auto other = take_next();
-  if (!other) return read(first);
-  Join join;
-  join.add(read(first));
-  for (; other; other = take_next()) join.add(read(*other));
-  return std::move(join).finish();
+  if (!other && keys_.empty() && row.rewinds.empty() &&
+      first.step > series_[first.series].older_attempts_end) {
+    return row;
+  }
+  const auto head = std::make_shared<const Row>(std::move(row));
+  offer(head, first);
+  for (; other; other = take_next()) offer(std::make_shared<const Row>(read(*other)), *other);
+  std::optional<Row> joined = keys_of_step_.empty() ? *head : current_row();
+
+  if (!upcoming_ || upcoming_->series != first.series) {
+    keys_.clear();
+  } else {
+    for (auto* entry : keys_of_step_) {
+      entry->second.curve.forget_before(upcoming_->step);
+      if (entry->second.curve.is_empty()) keys_.erase(keys_.find(entry->first));
+    }
+  }
+  keys_of_step_.clear();
+  return joined;
+}
+
+void JoinedRows::offer(const SharedRow& row, const RowIndex::Entry& entry) {
+  const RowOrigins origins(*row, static_cast<std::int64_t>(entry.offset));
+  const std::int64_t older_attempts_end =
+      row->attempt > 0 ? series_[entry.series].older_attempts_end : -1;
+  for (const auto field : {&Row::metrics, &Row::text, &Row::errors}) {
+    for (const auto& [label, value] : *row.*field) {
+      auto& named = *keys_.try_emplace(label.as<std::string>()).first;
+      auto& [name, key] = named;
+      if (std::exchange(key.seen_at, row->step) != row->step) keys_of_step_.push_back(&named);
+      const bool has_value = field != &Row::errors && !value.is<None>();
+      const auto change = key.curve.add({row->step, origins.of(name, has_value), row},
+                                        origins.rewinds_through(name), older_attempts_end);
+      if (change.rewound && std::exchange(key.replaced_at, row->step) != row->step)
+        count(replaced_, name, *row);
+      if (!change.rewound && !change.is_current && row->late && has_value)
+        count(too_late_, name, *row);
+    }
+  }
+}
+
+std::optional<Row> JoinedRows::current_row() const {
+  const auto comes_first = [](const Origin& a, const Origin& b) { return a.outranks(b); };
+  std::map<Origin, const Row*, decltype(comes_first)> rows;
+  for (const auto* entry : keys_of_step_) {
+    for (const auto& point : entry->second.curve.points()) {
+      Origin of_row = point.origin;
+      of_row.has_value = true;
+      if (!of_row.from_reduce) of_row.pass = point.payload->pass;
+      rows.emplace(of_row, point.payload.get());
+    }
+  }
+  if (rows.empty()) return std::nullopt;
+  Row joined = *rows.begin()->second;
+  for (const auto& [field_name, field] : keyed_fields) {
+    Dict values;
+    std::unordered_set<std::string_view> taken;
+    for (const auto& [origin, row] : rows) {
+      for (const auto& [label, value] : row->*field) {
+        const auto& name = label.as<std::string>();
+        // What is said of a reducer's suffixed results stands under a key that has no value.
+        const auto key = keys_.find(name);
+        const bool is_current =
+            key == keys_.end() ||
+            std::ranges::any_of(key->second.curve.points(), [from = row](const auto& point) {
+              return point.payload.get() == from;
+            });
+        if (is_current && taken.insert(name).second) values.append(label, value);
+      }
+    }
+    joined.*field = std::move(values);
+  }
+  return joined;
 }
 
 }  // namespace gatherd::record

@@ -1,27 +1,69 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 
-#include "gatherd/row.h"
+#include "record/current_values.h"
 #include "record/reading/row_index.h"
 
 namespace gatherd::record {
 
-/// A run's rows, one per phase, group and step, in that order. They are joined key by key: a later
-/// attempt beats an earlier one, `reduce` beats `log`, and late rows only fill gaps.
+/// A run's current values, as one row per phase, group and step, in that order.
 class JoinedRows {
  public:
-  /// Reads the whole record once, and shows each row to `inspect`.
-  JoinedRows(const std::string& dir, const std::function<void(const Row&)>& inspect);
+  /// Values that are in the record, and not in these rows.
+  struct LeftOut {
+    std::uint64_t count = 0;
+    /// Such as `"loss" at step 5 of phase "train"`.
+    std::string first{};
+  };
+
+  /// Reads the whole record once, and shows each row to `inspect`. Both then and later, a row goes
+  /// through `narrow`, and is passed over if that returns false.
+  JoinedRows(const std::string& dir, std::function<bool(Row&)> narrow,
+             const std::function<void(const Row&)>& inspect);
 
   std::optional<Row> next();
 
- private:
-  [[nodiscard]] Row read(const RowIndex::Entry& entry) const;
+  /// So far: by a rewind or a later attempt, and for coming late to a step that had their key.
+  [[nodiscard]] const LeftOut& replaced() const { return replaced_; }
+  [[nodiscard]] const LeftOut& too_late() const { return too_late_; }
 
+ private:
+  using SharedRow = std::shared_ptr<const Row>;
+
+  struct Key {
+    Curve<SharedRow> curve;
+    /// The last step at which it had a value, and at which one was counted as replaced.
+    std::int64_t seen_at = -1;
+    std::int64_t replaced_at = -1;
+  };
+
+  /// A phase and a group.
+  struct Series {
+    std::uint32_t newest_attempt = 0;
+    std::int64_t last_step = -1;
+    std::int64_t older_attempts_end = -1;
+
+    void note(const Row& row);
+  };
+
+  [[nodiscard]] Row read(const RowIndex::Entry& entry) const;
+  /// Empty if nothing at the upcoming step is current.
+  std::optional<Row> join_step();
+  void offer(const SharedRow& row, const RowIndex::Entry& entry);
+  [[nodiscard]] std::optional<Row> current_row() const;
+
+  std::function<bool(Row&)> narrow_;
   os::Descriptor file_;
   RowIndex index_;
+  std::vector<Series> series_;
   std::optional<RowIndex::Entry> upcoming_;
+  /// Of the present series: the keys of this step, and those that a rewind still concerns.
+  std::unordered_map<std::string, Key> keys_;
+  std::vector<std::pair<const std::string, Key>*> keys_of_step_;
+  LeftOut replaced_;
+  LeftOut too_late_;
 };
 
 }  // namespace gatherd::record

@@ -35,11 +35,28 @@ bool LineReader::read_more() {
   return !block.empty();
 }
 
+bool LineReader::follow_the_name() {
+  const std::string path = rows_path(dir_);
+  if (!file_ || (os::is_named(file_, path) && os::size_of(file_) >= offset_)) return false;
+  os::Descriptor file = os::open_if_present(path);
+  if (!file) return false;
+  file_ = std::move(file);
+  buffer_.clear();
+  offset_ = line_start_ = searched_ = 0;
+  // An editor may have changed that line, but not the time that it starts with.
+  const std::string time = last_line_.substr(0, last_line_.find(','));
+  LineReader search(dir_);
+  while (const auto line = search.next()) {
+    if (!time.empty() && line->starts_with(time)) offset_ = search.offset_of(*line) + line->size();
+  }
+  return true;
+}
+
 std::optional<std::string_view> LineReader::next() {
   while (!finished_) {
     std::size_t end = buffer_.find('\n', searched_);
     if (end == std::string::npos) {
-      if (read_more()) continue;
+      if (read_more() || (follows_ && follow_the_name())) continue;
       if (!ending_) {
         // The last rows may have been written since the read, so it takes one more.
         ending_ = end_.has_come();
@@ -52,7 +69,9 @@ std::optional<std::string_view> LineReader::next() {
     std::string_view line = std::string_view(buffer_).substr(line_start_, end - line_start_);
     line_start_ = searched_ = end + 1;
     line = trimmed(without_byte_order_mark(line));
-    if (!line.empty()) return line;
+    if (line.empty()) continue;
+    if (follows_) last_line_ = line;
+    return line;
   }
   return std::nullopt;
 }

@@ -27,6 +27,8 @@ class LineReader {
 
  private:
   bool read_more();
+  /// Goes on in the file that now has the name, after the last line that both have.
+  bool follow_the_name();
 
   std::string dir_;
   RunEnd end_;
@@ -35,7 +37,10 @@ class LineReader {
   std::string buffer_;
   std::size_t line_start_ = 0;
   std::size_t searched_ = 0;
+  /// Only while it follows.
+  std::string last_line_;
   bool ending_ = false;
+  bool follows_ = !ending_;
   bool finished_ = false;
 };
 

@@ -16,9 +16,6 @@ class RowIndex {
     /// Stands for a phase and a group.
     std::uint64_t series;
     std::int64_t step;
-    /// The lower, the more a row's values count.
-    std::int64_t precedence;
-    std::int64_t tie_break;
     std::uint64_t offset;
     std::uint64_t size;
 

@@ -6,16 +6,28 @@
 
 #include "base/text.h"
 #include "os/chief_lock.h"
+#include "os/directory.h"
 #include "os/process.h"
 #include "record/run_file.h"
 
 namespace gatherd::record {
 
+void require_utf8(const std::string& dir, std::string_view start) {
+  using namespace std::string_view_literals;
+  if (start != "\xFF\xFE" && start != "\xFE\xFF" && start != "{\0"sv && start != "\0{"sv) return;
+  throw Error(
+      fmt::format("\"{}\" is not UTF-8; it seems to be saved as UTF-16. Convert it, as with `iconv "
+                  "-f UTF-16 -t UTF-8`",
+                  printable(os::PinnedDirectory::shown(rows_path(dir)))));
+}
+
 void require_run(const std::string& dir) {
-  if (!os::open_if_present(rows_path(dir))) {
+  const os::Descriptor rows = os::open_if_present(rows_path(dir));
+  if (!rows) {
     throw Error(
         fmt::format("\"{}\" is not a run directory: it has no metrics.jsonl", printable(dir)));
   }
+  require_utf8(dir, os::read_at(rows, 0, 2));
   RunFile::read_unless_damaged(dir);  // Refuses a later format.
 }
 

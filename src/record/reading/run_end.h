@@ -7,6 +7,9 @@
 
 namespace gatherd::record {
 
+/// Throws `Error` if `metrics.jsonl`, which begins with these two bytes, was saved as UTF-16.
+void require_utf8(const std::string& dir, std::string_view start);
+
 /// Throws `Error` unless `dir` holds a run that this version can read.
 void require_run(const std::string& dir);
 

@@ -7,49 +7,106 @@
 namespace gatherd::record {
 namespace {
 
+/// Starts each entry. In format 1 an entry starts with a count of attempts, which is never this.
+constexpr std::uint32_t lead = UINT32_MAX;
 /// Ends each entry, which a torn one therefore lacks.
 constexpr std::string_view trailer = "gatherd journal 1\n";
 
-proto::Writer encode(const Journal::Entry& entry) {
-  proto::Writer out(entry.rows.size() + 4096);
-  out.count(entry.marks.size());
-  for (const auto& [attempt, marks] : entry.marks) {
-    out.put<core::AttemptNumber>(attempt);
-    out.put<std::uint32_t>(marks.generation);
-    out.count(marks.batches.size());
-    for (const auto& [rank, batches] : marks.batches) {
-      out.put<Rank>(rank);
-      out.put<std::uint64_t>(batches);
-    }
-    out.count(marks.steps.size());
-    for (const auto& [phase, step] : marks.steps) {
-      out.text(phase);
-      out.put<std::int64_t>(step);
+void write_marks(proto::Writer& out, const core::Marks& marks) {
+  out.count(marks.calls.size());
+  for (const auto& [name, calls] : marks.calls) {
+    out.put<core::AttemptNumber>(name.first.attempt);
+    out.put<Rank>(name.first.rank);
+    out.text(name.first.guest);
+    out.text(name.second);
+    out.count(calls.spans().size());
+    for (const core::CallSet::Span& span : calls.spans()) out.put<core::CallSet::Span>(span);
+  }
+  out.count(marks.steps.size());
+  for (const auto& [name, steps] : marks.steps) {
+    out.put<core::AttemptNumber>(name.first);
+    out.text(name.second);
+    out.count(steps.stretches().size());
+    for (const core::StepSet::Stretch& stretch : steps.stretches())
+      out.put<core::StepSet::Stretch>(stretch);
+  }
+  out.count(marks.rounds.size());
+  for (const auto& [name, round] : marks.rounds) {
+    out.put<core::AttemptNumber>(name.first);
+    out.put<proto::GroupId>(name.second);
+    out.put<std::uint64_t>(round);
+  }
+}
+
+std::string read_name(proto::Reader& in) { return std::string(in.text(limits::name_bytes)); }
+
+core::StepSet read_steps(proto::Reader& in) {
+  std::vector<core::StepSet::Stretch> stretches(in.count(sizeof(core::StepSet::Stretch)));
+  std::int64_t previous = -1;
+  for (auto& stretch : stretches) {
+    stretch = in.get<core::StepSet::Stretch>();
+    if (stretch.first <= std::exchange(previous, stretch.last) || stretch.last < stretch.first ||
+        stretch.stride < 1 || (stretch.last - stretch.first) % stretch.stride != 0) {
+      throw Malformed("the steps are out of order");
     }
   }
-  out.put<std::uint64_t>(entry.offset);
-  out.blob(entry.rows);
-  out.raw(trailer);
-  return out;
+  return core::StepSet(std::move(stretches));
+}
+
+core::Marks read_marks(proto::Reader& in) {
+  core::Marks marks;
+  for (std::size_t left = in.count(20); left > 0; --left) {
+    const core::SenderName sender{in.get<core::AttemptNumber>(), in.get<Rank>(), read_name(in)};
+    core::CallSet& calls = marks.calls[{sender, read_name(in)}];
+    for (std::size_t spans = in.count(sizeof(core::CallSet::Span)); spans > 0; --spans) {
+      const auto span = in.get<core::CallSet::Span>();
+      if (span.end <= span.begin) throw Malformed("a span of calls is empty");
+      calls.add(span);
+    }
+  }
+  for (std::size_t left = in.count(12); left > 0; --left) {
+    const std::pair name{in.get<core::AttemptNumber>(), read_name(in)};
+    marks.steps[name] = read_steps(in);
+  }
+  for (std::size_t left = in.count(20); left > 0; --left) {
+    const std::pair name{in.get<core::AttemptNumber>(), in.get<proto::GroupId>()};
+    marks.rounds[name] = in.get<std::uint64_t>();
+  }
+  return marks;
+}
+
+/// They do not name single calls. Those that a worker sends again become late rows, which lose.
+core::Marks read_marks_of_format_1(proto::Reader& in, std::uint32_t attempts) {
+  core::Marks marks;
+  for (; attempts > 0; --attempts) {
+    const auto attempt = in.get<core::AttemptNumber>();
+    in.get<std::uint32_t>();
+    in.raw(12 * in.count(12));
+    for (std::size_t phases = in.count(12); phases > 0; --phases) {
+      const std::string phase = read_name(in);
+      if (const auto last = in.get<std::int64_t>(); last >= 0)
+        marks.steps[{attempt, phase}] = core::StepSet({{0, last}});
+    }
+  }
+  return marks;
+}
+
+std::string encode(const Journal::Entry& entry) {
+  proto::Writer head;
+  head.put<std::uint32_t>(lead);
+  write_marks(head, entry.marks);
+  head.put<std::uint64_t>(entry.offset);
+  head.put<std::uint64_t>(entry.rows.size());
+  std::string encoded;
+  encoded.reserve(head.size() + entry.rows.size() + trailer.size());
+  encoded.append(head.view()).append(entry.rows).append(trailer);
+  return encoded;
 }
 
 Journal::Entry decode(proto::Reader& in) {
-  Journal::Entry entry;
-  for (std::size_t attempts = in.count(12); attempts > 0; --attempts) {
-    core::LogMarks& marks =
-        entry.marks.emplace(in.get<core::AttemptNumber>(), core::LogMarks{})->second;
-    marks.generation = in.get<std::uint32_t>();
-    for (std::size_t ranks = in.count(12); ranks > 0; --ranks) {
-      const auto rank = in.get<Rank>();
-      marks.batches[rank] = in.get<std::uint64_t>();
-    }
-    for (std::size_t phases = in.count(12); phases > 0; --phases) {
-      const std::string phase(in.text(limits::name_bytes));
-      marks.steps[phase] = in.get<std::int64_t>();
-    }
-  }
-  entry.offset = in.get<std::uint64_t>();
-  entry.rows = in.blob();
+  const auto first = in.get<std::uint32_t>();
+  Journal::Entry entry{first == lead ? read_marks(in) : read_marks_of_format_1(in, first),
+                       in.get<std::uint64_t>(), std::string(in.blob())};
   // A loss of power may leave a page of zeros in the middle.
   if (in.raw(trailer.size()) != trailer || entry.rows.find('\0') != std::string::npos)
     throw Malformed("the entry is torn");
@@ -64,7 +121,7 @@ Journal::Content Journal::read() const {
   try {
     for (proto::Reader in(bytes); !in.done();) {
       Entry entry = decode(in);
-      content.marks = std::move(entry.marks);
+      content.marks.update(entry.marks);
       content.appends.emplace_back(entry.offset, std::move(entry.rows));
     }
   } catch (const Malformed&) {
@@ -73,11 +130,13 @@ Journal::Content Journal::read() const {
   return content;
 }
 
-bool Journal::is_spent() const { return !file_ || size_ > 4 * limits::mib; }
+bool Journal::is_spent() const {
+  return !file_ || appended_ > 4 * limits::mib || file_->is_displaced();
+}
 
 void Journal::append(const Entry& entry, bool synced) {
-  std::string encoded(encode(entry).view());
-  size_ += encoded.size();
+  std::string encoded = encode(entry);
+  appended_ += encoded.size();
   auto file = std::move(file_);
   file->append(encoded);
   if (synced) file->sync();
@@ -85,11 +144,10 @@ void Journal::append(const Entry& entry, bool synced) {
 }
 
 void Journal::replace_with(const Entry& entry) {
-  const proto::Writer encoded = encode(entry);
   file_.reset();
-  disk_.replace(path_, encoded.view());
+  disk_.replace(path_, encode(entry));
   file_ = disk_.open(path_);
-  size_ = encoded.size();
+  appended_ = 0;
 }
 
 }  // namespace gatherd::record

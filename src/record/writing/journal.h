@@ -16,15 +16,14 @@ namespace gatherd::record {
 class Journal {
  public:
   struct Entry {
-    /// Those of one attempt are in the order of their generations.
-    std::multimap<core::AttemptNumber, core::LogMarks> marks{};
+    /// What has changed since the entry before.
+    core::Marks marks{};
     std::uint64_t offset = 0;
     std::string rows{};
   };
 
   struct Content {
-    /// The last entry's.
-    std::multimap<core::AttemptNumber, core::LogMarks> marks{};
+    core::Marks marks{};
     /// Each entry's offset and rows, the oldest first.
     std::vector<std::pair<std::uint64_t, std::string>> appends{};
   };
@@ -35,21 +34,25 @@ class Journal {
   /// Up to the first entry that is not whole.
   [[nodiscard]] Content read() const;
 
-  /// Whether the next entry must replace all earlier ones: the file is large, torn or inherited.
+  /// Whether the next entry must replace all earlier ones: the file is large, torn, inherited or
+  /// displaced.
   [[nodiscard]] bool is_spent() const;
 
   // These throw `Error`, and then the previous entry or this one stands.
   void append(const Entry& entry, bool synced);
-  /// The rows of all earlier entries must be on the disk.
+  /// The rows of all earlier entries must be on the disk, and this one must have all marks.
   void replace_with(const Entry& entry);
 
+  /// Its offsets mean nothing any more, so the next entry replaces it.
+  void spend() { file_.reset(); }
   void remove() const { disk_.remove(path_); }
 
  private:
   Disk& disk_;
   std::string path_;
   std::unique_ptr<GrowingFile> file_;
-  std::uint64_t size_ = 0;
+  /// Of the entries after the first.
+  std::uint64_t appended_ = 0;
 };
 
 }  // namespace gatherd::record

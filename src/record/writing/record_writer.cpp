@@ -20,6 +20,11 @@ void RecordWriter::submit(core::RecordUpdate update) {
   submitted_.notify_one();
 }
 
+void RecordWriter::every_second(std::function<void()> chore) {
+  const std::lock_guard lock(chore_mutex_);
+  chore_ = std::move(chore);
+}
+
 void RecordWriter::close() {
   {
     const std::lock_guard lock(mutex_);
@@ -41,6 +46,7 @@ void RecordWriter::run() {
   using Clock = std::chrono::steady_clock;
   auto next_sync = Clock::now() + 5s;
   Clock::time_point next_try;
+  Clock::time_point next_chore;
   for (bool last_turn = false; !last_turn;) {
     std::vector<core::RecordUpdate> updates;
     {
@@ -61,13 +67,18 @@ void RecordWriter::run() {
       }
     }
     if (handled_.exchange(ticket) != ticket) doorbell_.ring();
+    if (Clock::now() >= next_chore) {
+      const std::lock_guard lock(chore_mutex_);
+      if (chore_) chore_();
+      next_chore = Clock::now() + 1s;
+    }
     if (Clock::now() >= next_sync) {
       store_.sync();
       next_sync = Clock::now() + 5s;
     }
   }
   store_.close();
-  if (tensorboard_) tensorboard_->write();
+  if (tensorboard_) tensorboard_->write(true);
 }
 
 }  // namespace gatherd::record

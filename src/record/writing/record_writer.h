@@ -37,6 +37,9 @@ class RecordWriter {
   /// Rung when they change.
   [[nodiscard]] const os::Doorbell& doorbell() const { return doorbell_; }
 
+  /// Has the thread do this as well, from now on. It may be empty, and must not throw.
+  void every_second(std::function<void()> chore);
+
   /// Waits until all that was submitted has been tried.
   void close();
 
@@ -55,6 +58,9 @@ class RecordWriter {
   std::condition_variable submitted_;
   std::vector<core::RecordUpdate> queue_;
   bool closing_ = false;
+  /// Held while the chore runs, so that `submit` need not wait for that.
+  std::mutex chore_mutex_;
+  std::function<void()> chore_;
   std::thread thread_;
 };
 

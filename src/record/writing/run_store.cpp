@@ -10,6 +10,7 @@
 #include "gatherd/run_reader.h"
 #include "os/file.h"
 #include "proto/wire_limits.h"
+#include "record/reading/run_end.h"
 
 namespace gatherd::record {
 namespace {
@@ -38,6 +39,8 @@ RunStore::RunStore(std::string dir, Complain complain, Disk& disk, os::System sy
       journal_(disk, dir_) {
   const bool has_run_file = read_run_file();
   rows_file_ = disk_.open(rows_path(dir_));
+  rows_size_ = rows_file_->size();
+  require_utf8(dir_, rows_file_->read(0, 2));
   if (!has_run_file && rows_file_->size() > 0) run_file_ = reconstruct_from_rows(dir_);
   recover_rows();
   run_file_changed_ = true;
@@ -61,11 +64,7 @@ bool RunStore::read_run_file() {
 
 void RunStore::recover_rows() {
   Journal::Content content = journal_.read();
-  for (auto& [number, marks] : content.marks) {
-    const auto attempt = run_file_.history.attempts.find(number);
-    if (attempt != run_file_.history.attempts.end())
-      attempt->second.marks.push_back(std::move(marks));
-  }
+  run_file_.history.marks = std::move(content.marks);
   const std::uint64_t size = rows_file_->size();
   for (const auto& [offset, rows] : content.appends) {
     const std::uint64_t end = size + pending_.rows.size();
@@ -75,10 +74,26 @@ void RunStore::recover_rows() {
                                      : pending_.rows.substr(offset - size);
     if (rows.starts_with(appended)) pending_.rows += rows.substr(appended.size());
   }
-  // A line that cannot be completed is ended, so that readers skip it and not the next one too.
-  if (pending_.rows.empty() && size > 0 && rows_file_->read(size - 1, 1) != "\n") {
-    pending_.rows = "\n";
-  }
+  if (pending_.rows.empty()) end_torn_line();
+}
+
+// So that readers skip it, and not the next one too.
+void RunStore::end_torn_line() {
+  if (rows_size_ > 0 && rows_file_->read(rows_size_ - 1, 1) != "\n") pending_.rows.insert(0, "\n");
+}
+
+void RunStore::follow_the_name() {
+  const bool is_displaced = rows_file_->is_displaced();
+  if (!is_displaced && rows_file_->size() == rows_size_) return;
+  if (is_displaced) rows_file_ = disk_.open(rows_path(dir_));
+  rows_size_ = rows_file_->size();
+  end_torn_line();
+  journal_.spend();
+  unsynced_ = true;
+  complain_(
+      fmt::format("another program has {} metrics.jsonl, which may now lack rows; later rows go "
+                  "to the file of that name",
+                  is_displaced ? "replaced or removed" : "changed"));
 }
 
 void RunStore::add(const core::RecordUpdate& update) {
@@ -90,10 +105,11 @@ void RunStore::add(const core::RecordUpdate& update) {
   run_file_outdated_ = run_file_outdated_ || !update.seats.empty();
   const std::size_t known_attempts = history().attempts.size();
   run_file_.apply(update, system_.wall_time());
-  if (history().attempts.size() > known_attempts) opening_ = run_file_;
+  if (history().attempts.size() > known_attempts) opening_ = run_file_.text();
   for (const core::AttemptHeader& header : update.attempts) open_on_disk_.insert(header.number);
   for (const auto& change : update.seats) open_on_disk_.insert(change.attempt);
-  marks_changed_ = marks_changed_ || !update.marks.empty();
+  marks_changed_ = marks_changed_ || !update.marks.calls.empty();
+  pending_.marks.update(update.marks);
   for (const core::SharedRow& row : update.rows) {
     if (failing_ && pending_.rows.size() > most_unwritten_bytes) {
       if (dropped_rows_++ == 0)
@@ -122,7 +138,7 @@ bool RunStore::write() {
   // And its end comes last, as the next chief would turn away the workers that have these rows.
   attempt([&] {
     if (!run_file_changed_ && (!run_file_outdated_ || system_.now() < next_renewal_)) return;
-    write_run_file(run_file_);
+    write_run_file(run_file_.text());
     run_file_changed_ = run_file_outdated_ = false;
     opening_.reset();
     open_on_disk_.clear();
@@ -135,31 +151,51 @@ bool RunStore::write() {
   return !failing_;
 }
 
-void RunStore::write_run_file(const RunFile& content) {
+void RunStore::write_run_file(const std::string& text) {
   constexpr double renewed_bytes_per_second = 100'000;
-  const std::string text = content.text();
-  disk_.replace(run_file_path(dir_), text);
+  disk_.revise(run_file_path(dir_), text);
   const core::Seconds rest(static_cast<double>(text.size()) / renewed_bytes_per_second);
   next_renewal_ = system_.now() + core::to_duration(rest);
 }
 
+void RunStore::forget_spent_marks() {
+  const auto is_over = [&](core::AttemptNumber number) {
+    const auto attempt = history().attempts.find(number);
+    return attempt == history().attempts.end() ||
+           (!attempt->second.may_resume() && !open_on_disk_.contains(number));
+  };
+  core::Marks& marks = run_file_.history.marks;
+  std::erase_if(marks.calls, [&](const auto& entry) {
+    const core::SenderName& sender = entry.first.first;
+    return sender.guest.empty() ? is_over(sender.attempt) : entry.second.spans().empty();
+  });
+  std::erase_if(marks.steps, [&](const auto& entry) { return is_over(entry.first.first); });
+  std::erase_if(marks.rounds, [&](const auto& entry) { return is_over(entry.first.first); });
+}
+
 void RunStore::append_rows() {
-  pending_.marks.clear();
-  for (const auto& [number, attempt] : history().attempts) {
-    if (!attempt.may_resume() && !open_on_disk_.contains(number)) continue;
-    for (const core::LogMarks& marks : attempt.marks) pending_.marks.emplace(number, marks);
-  }
-  pending_.offset = rows_file_->size();
+  follow_the_name();
+  pending_.offset = rows_size_;
   if (journal_.is_spent()) {
     sync_rows();
+    forget_spent_marks();
+    pending_.marks = history().marks;
     journal_.replace_with(pending_);
   } else {
     // No worker sends a row of `reduce` again, so only new marks are worth the wait for the disk.
     journal_.append(pending_, marks_changed_);
   }
+  pending_.marks = {};
   marks_changed_ = false;
   unsynced_ = true;
-  rows_file_->append(pending_.rows);
+  const std::uint64_t end = rows_size_ + pending_.rows.size();
+  try {
+    rows_file_->append(pending_.rows);
+  } catch (const Error&) {
+    rows_size_ = end - pending_.rows.size();
+    throw;
+  }
+  rows_size_ = end;
 }
 
 void RunStore::sync_rows() {
@@ -188,7 +224,8 @@ void RunStore::close() {
   const auto may_resume = [](const auto& entry) { return entry.second.may_resume(); };
   if (std::ranges::none_of(history().attempts, may_resume)) return journal_.remove();
   try {
-    if (!pending_.marks.empty()) journal_.replace_with(pending_);
+    forget_spent_marks();
+    journal_.replace_with({history().marks, rows_size_});
   } catch (const Error& error) {
     complain_(error.what());
   }

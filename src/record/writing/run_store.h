@@ -39,7 +39,10 @@ class RunStore {
   /// False if there is none, or it is damaged.
   bool read_run_file();
   void recover_rows();
-  void write_run_file(const RunFile& content);
+  void write_run_file(const std::string& text);
+  void follow_the_name();
+  void end_torn_line();
+  void forget_spent_marks();
   void append_rows();
   void sync_rows();
 
@@ -48,13 +51,15 @@ class RunStore {
   Disk& disk_;
   os::System system_;
   std::unique_ptr<GrowingFile> rows_file_;
+  /// The size that it has unless someone else has written to it.
+  std::uint64_t rows_size_ = 0;
   RunFile run_file_;
   /// `run.json` as it was when the newest attempt began, until the disk has that attempt.
-  std::optional<RunFile> opening_;
+  std::optional<std::string> opening_;
   /// Attempts that `run.json` may show as going on, whatever has become of them since.
   std::set<core::AttemptNumber> open_on_disk_;
   Journal journal_;
-  /// Its `rows` are those not yet appended.
+  /// The rows and marks that are not yet appended.
   Journal::Entry pending_;
   bool marks_changed_ = false;
   bool run_file_changed_ = false;

@@ -2,6 +2,9 @@
 
 #include <netdb.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
 
 #include <array>
 #include <memory>
@@ -42,6 +45,22 @@ Probe probe(const Address& address) {
   return {.wants_token = std::string_view(greeting.data(), greeting.size())
                              .substr(mechanism_at)
                              .starts_with("CURVE")};
+}
+
+int try_unix_socket(const std::string& path) {
+  sockaddr_un address{};
+  address.sun_family = AF_UNIX;
+  path.copy(static_cast<char*>(address.sun_path), longest_socket_path);
+  const os::Descriptor peer(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  if (::connect(peer.get(), reinterpret_cast<sockaddr*>(&address), sizeof(address)) == 0) return 0;
+  // Its backlog is full.
+  return errno == EAGAIN ? 0 : errno;
+}
+
+bool is_in_private_directory(const std::string& path) {
+  struct stat status{};
+  return lstat(path.substr(0, path.rfind('/')).c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
+         status.st_uid == geteuid() && (status.st_mode & (S_IRWXG | S_IRWXO)) == 0;
 }
 
 }  // namespace gatherd::transport

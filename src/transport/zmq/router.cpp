@@ -2,18 +2,18 @@
 
 #include <fmt/format.h>
 #include <poll.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <array>
+#include <filesystem>
 #include <vector>
 
 #include "base/text.h"
 #include "os/file.h"
 #include "os/process.h"
 #include "proto/wire_limits.h"
+#include "transport/probe.h"
 #include "transport/secret.h"
 #include "transport/zmq/frames.h"
 #include "transport/zmq/rejections.h"
@@ -43,6 +43,17 @@ class PrivateSocketPath {
 
   [[nodiscard]] const Address& address() const { return address_; }
 
+  /// True if a cleaner has removed the socket, and the path is ready to be bound again.
+  [[nodiscard]] bool needs_binding() const {
+    const std::string& path = address_.host;
+    if (access(path.c_str(), F_OK) == 0 || errno != ENOENT) return false;
+    const std::filesystem::path directory = std::filesystem::path(path).parent_path();
+    std::error_code ignored;
+    std::filesystem::create_directories(directory.parent_path(), ignored);
+    mkdir(directory.c_str(), S_IRWXU);
+    return is_in_private_directory(path);
+  }
+
  private:
   Address address_;
 };
@@ -51,13 +62,7 @@ class PrivateSocketPath {
 void require_unused(const std::string& path) {
   struct stat status{};
   if (lstat(path.c_str(), &status) != 0) return;
-  sockaddr_un address{};
-  address.sun_family = AF_UNIX;
-  path.copy(static_cast<char*>(address.sun_path), longest_socket_path);
-  const os::Descriptor probe(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (!S_ISSOCK(status.st_mode) ||
-      ::connect(probe.get(), reinterpret_cast<sockaddr*>(&address), sizeof(address)) == 0 ||
-      errno != ECONNREFUSED) {
+  if (!S_ISSOCK(status.st_mode) || try_unix_socket(path) != ECONNREFUSED) {
     throw Error(fmt::format("cannot bind {}: something else is there", quote(path)));
   }
 }
@@ -82,6 +87,19 @@ struct Router::Sockets {
   RejectionCounter rejections{context, router};
   std::string worker_key;
   std::optional<Address> bound;
+  std::chrono::steady_clock::time_point next_look{};
+
+  void keep_private_socket() try {
+    if (os::now() < next_look) return;
+    next_look = os::now() + std::chrono::milliseconds(500);
+    if (!private_path.needs_binding()) return;
+    // No TCP endpoint is bound after this, and the one there is keeps its options.
+    router.set(zmq::sockopt::curve_server, false);
+    router.set(zmq::sockopt::zap_domain, "");
+    router.bind(private_path.address().text());
+  } catch (const zmq::error_t& error) {
+    os::warn(fmt::format("cannot make the chief's socket again: {}", error.what()));
+  }
 
   /// Applies to the endpoints bound after it.
   void require_token(const std::string& token) {
@@ -181,6 +199,7 @@ bool Router::wait(std::chrono::milliseconds timeout, int other_descriptor) {
 
 Router::Rejections Router::check_connections() {
   if (sockets_->authenticator) sockets_->authenticate();
+  sockets_->keep_private_socket();
   return sockets_->rejections.take();
 }
 

@@ -28,7 +28,8 @@ Simulation::Options options_for(std::uint64_t seed, Bug bug) {
 
 class FaultyJob {
  public:
-  FaultyJob(std::uint64_t seed, Bug bug) : job_(options_for(seed, bug)), trainers_(size()) {}
+  FaultyJob(std::uint64_t seed, Bug bug)
+      : job_(options_for(seed, bug)), trainers_(size()), guest_(job_.add_guest()) {}
 
   std::string run() try {
     job_.network.faults = {.loss = chance(2) ? 0.1 : 0, .duplication = chance(2) ? 0.1 : 0};
@@ -43,7 +44,7 @@ class FaultyJob {
     require(job_.run_until([&] { return train(), all_finished(); }), "the job does not finish");
     job_.run_for(5s);
     check_rounds(trainers_);
-    check_rows(trainers_, job_);
+    check_rows(trainers_, job_, guest_, guests_calls_);
     return job_.chief_log();
   } catch (Violation& violation) {
     violation.chief_log = job_.chief_log();
@@ -91,7 +92,7 @@ class FaultyJob {
     if (job_.chief() == nullptr) {
       job_.start_chief();
     } else if (fault < 5) {
-      victim.reconnect();
+      (chance(4) ? guest_ : victim).reconnect();
     } else if (fault < 9) {
       victim.isolated = !victim.isolated;
     } else if (fault < 11) {
@@ -119,7 +120,17 @@ class FaultyJob {
     for (Rank rank = 0; rank < size(); ++rank) job_.worker(rank).isolated = false;
   }
 
+  static proto::Partial bit_of(std::int64_t call) {
+    return {proto::Reducer::sum, proto::Domain::integer, 1,
+            proto::Cell{.weight = 1, .integer = std::int64_t{1} << call}};
+  }
+
+  std::int64_t wild_step() { return static_cast<std::int64_t>(job_.random() % 6); }
+
   void train() {
+    if (guests_calls_ < Trainer::all_calls && guest_.machine.welcome() && chance(4))
+      guest_.log({{std::to_string(size()), bit_of(guests_calls_++)}}, wild_step(), false,
+                 wild_phase);
     for (Rank rank = 0; rank < size(); ++rank) {
       const SimulatedWorker& worker = job_.worker(rank);
       if (!finished(rank) && job_.now() >= worker.paused_until && !chance(3)) take_turn(rank);
@@ -162,19 +173,23 @@ class FaultyJob {
 
   void log(Rank rank) {
     Trainer& trainer = trainers_[rank];
-    trainer.step += chance(2) ? 1 : 0;
-    const std::int64_t step = chance(15) ? trainer.step / 2 : trainer.step;
     const std::int64_t call = trainer.calls++;
-    const proto::Partial bit{proto::Reducer::sum, proto::Domain::integer, 1,
-                             proto::Cell{.weight = 1, .integer = std::int64_t{1} << call}};
-    const proto::Reducer reducer = sampled_reducers()[call % sampled_reducers().size()];
     const bool commit = chance(4);
-    job_.worker(rank).log({{std::to_string(rank), bit}, sample(reducer, value_of(rank, call))},
-                          step, commit, chance(6) ? "val" : "train");
+    NamedPartials values = {{std::to_string(rank), bit_of(call)}};
+    if (chance(6)) return job_.worker(rank).log(values, wild_step(), commit, wild_phase);
+    const proto::Reducer reducer = sampled_reducers()[call % sampled_reducers().size()];
+    values.push_back(sample(reducer, value_of(rank, call)));
+    const bool goes_back = chance(15) && trainer.next_odd_step < trainer.step;
+    const std::int64_t step =
+        goes_back ? std::exchange(trainer.next_odd_step, trainer.next_odd_step + 2) : trainer.step;
+    job_.worker(rank).log(values, step, commit, chance(6) ? "val" : "train");
+    trainer.step += commit || chance(3) ? 2 : 0;
   }
 
   Simulation job_;
   std::vector<Trainer> trainers_;
+  SimulatedWorker& guest_;
+  std::int64_t guests_calls_ = 0;
 };
 
 }  // namespace

@@ -23,12 +23,17 @@ struct Trainer {
   static constexpr std::int64_t calls_per_round = 10;
 
   std::int64_t calls = 0;
+  /// It rises by twos, and the odd steps come out of order, so that no key is rewound.
   std::int64_t step = 0;
+  std::int64_t next_odd_step = 1;
   std::vector<std::shared_ptr<const core::Completion>> rounds;
   bool closing = false;
   /// What a rank that has gone left in open rows is lost if the chief dies too.
   bool left_before_a_crash = false;
 };
+
+/// The phase in which steps jump about, so that keys are rewound. Its calls have only their bit.
+inline constexpr std::string_view wild_phase = "wild";
 
 /// What a rank reports in its call or its round number `turn`.
 inline std::int64_t value_of(Rank rank, std::int64_t turn) {
@@ -44,6 +49,8 @@ std::string run_faulty_job(std::uint64_t seed, Bug bug);
 // What must hold whatever has happened. These throw `Violation`.
 void check_nobody_is_ahead(const std::vector<Trainer>& trainers, Rank rank);
 void check_rounds(const std::vector<Trainer>& trainers);
-void check_rows(const std::vector<Trainer>& trainers, Simulation& job);
+/// The guest's key is the number after the last rank's.
+void check_rows(const std::vector<Trainer>& trainers, Simulation& job, const SimulatedWorker& guest,
+                std::int64_t guests_calls);
 
 }  // namespace gatherd::test

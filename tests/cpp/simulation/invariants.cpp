@@ -1,4 +1,5 @@
 #include <bit>
+#include <set>
 
 #include "proto/value_codec.h"
 #include "tests/cpp/simulation/faulty_job.h"
@@ -50,15 +51,19 @@ Dict results_of(const Row& row) {
   return results;
 }
 
-/// `recorded` has a bit for each call of each rank.
-void check_logged_row(const Row& row, std::vector<std::uint64_t>& recorded) {
+/// Both have a bit for each call of each sender: those in any row, and those in a row of this step.
+void check_logged_row(const Row& row, std::vector<std::uint64_t>& recorded,
+                      std::vector<std::uint64_t>& at_step) {
   const std::vector<proto::Reducer>& reducers = sampled_reducers();
   std::vector<std::vector<Reported>> reported(reducers.size());
+  at_step.resize(recorded.size());
   for (Rank rank = 0; rank < std::ssize(recorded); ++rank) {
     const Value* bits = row.metrics.find(std::to_string(rank));
     auto calls = bits != nullptr ? static_cast<std::uint64_t>(bits->as<std::int64_t>()) : 0;
-    require((recorded[rank] & calls) == 0, "a call is recorded twice");
-    for (recorded[rank] |= calls; calls != 0; calls &= calls - 1) {
+    require((recorded[rank] & calls & ~(row.amends ? at_step[rank] : 0)) == 0,
+            "a call is recorded twice");
+    at_step[rank] |= calls;
+    for (recorded[rank] |= calls; calls != 0 && row.phase != wild_phase; calls &= calls - 1) {
       const int call = std::countr_zero(calls);
       reported[call % reducers.size()].push_back({rank, value_of(rank, call)});
     }
@@ -90,28 +95,36 @@ void check_rounds(const std::vector<Trainer>& trainers) {
   }
 }
 
-void check_rows(const std::vector<Trainer>& trainers, Simulation& job) {
-  std::vector<std::uint64_t> recorded(trainers.size());
-  std::map<std::string, std::int64_t> last_steps;
+void check_rows(const std::vector<Trainer>& trainers, Simulation& job, const SimulatedWorker& guest,
+                std::int64_t guests_calls) {
+  std::vector<std::uint64_t> recorded(trainers.size() + 1);
+  std::map<std::pair<std::string, std::int64_t>, std::vector<std::uint64_t>> by_step;
+  std::set<std::pair<Ranks, std::int64_t>> reduced;
   for (const Row& row : job.typed_rows()) {
     if (row.source == "reduce") {
       const Ranks members = row.group ? row.group->ranks : members_of(0, 0, size_of_job(trainers));
       check_result(results_of(row), members, row.step);
+      // Its mark is not synced, and so may be lost with the power while its row is not.
+      require(reduced.emplace(members, row.step).second || job.disk.has_lost_power(),
+              "a round's row is written twice");
       continue;
     }
-    if (!row.late) {
-      std::int64_t& last = last_steps.try_emplace(row.phase, -1).first->second;
-      require(std::exchange(last, row.step) < row.step, "a step is written twice");
-    }
-    check_logged_row(row, recorded);
+    std::vector<std::uint64_t>& at_step = by_step[{row.phase, row.step}];
+    require(at_step.empty() || row.amends || row.late || row.phase == wild_phase,
+            "a step is written twice");
+    check_logged_row(row, recorded, at_step);
   }
-  for (Rank rank = 0; rank < size_of_job(trainers); ++rank) {
-    if (job.worker(rank).dead || trainers[rank].left_before_a_crash) continue;
-    const auto unrecorded =
-        static_cast<std::uint64_t>(Trainer::all_calls - std::popcount(recorded[rank]));
-    require(unrecorded <= job.worker(rank).machine.dropped_calls(),
+  const auto check_losses = [](const SimulatedWorker& worker, std::int64_t calls,
+                               std::uint64_t bits) {
+    require(std::cmp_less_equal(calls - std::popcount(bits), worker.machine.dropped_calls()),
             "a call is neither recorded nor counted as lost");
+  };
+  for (Rank rank = 0; rank < size_of_job(trainers); ++rank) {
+    if (!job.worker(rank).dead && !trainers[rank].left_before_a_crash)
+      check_losses(job.worker(rank), Trainer::all_calls, recorded[rank]);
   }
+  // A chief that finds the job over has no place for the guest.
+  if (!guest.machine.chief_lost_since()) check_losses(guest, guests_calls, recorded.back());
 }
 
 }  // namespace gatherd::test

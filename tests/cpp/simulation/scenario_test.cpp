@@ -81,33 +81,68 @@ TEST_CASE(
 
 TEST_CASE("a rank that the last chief let into the next round is not blamed for running ahead") {
   Simulation job({});
-  const auto fail_alone = [&](Rank rank) {
-    const auto round = job.worker(rank).start({}, {}, 1s);
-    job.run_for(2s);
-    CHECK(failure_of(*round).kind == FailureKind::timeout);
-  };
-  fail_alone(1);
+  const auto alone = job.worker(1).start({}, {}, 1s);
+  job.run_for(2s);
+  CHECK(failure_of(*alone).kind == FailureKind::timeout);
   job.kill_chief();
   job.start_chief();
   job.run_for(3s);
-  fail_alone(0);
-  const auto first = job.worker(0).start({});
-  job.run_for(100ms);
-  const auto second = job.worker(1).start({});
-  job.run_for(100ms);
-  CHECK(failure_of(*first).kind == FailureKind::chief_lost);
-  CHECK(failure_of(*second).kind == FailureKind::chief_lost);
+  for (const Rank rank : {0, 1}) {
+    const auto round = job.worker(rank).start({});
+    job.run_for(100ms);
+    CHECK(failure_of(*round).kind == FailureKind::chief_lost);
+  }
 }
 
-TEST_CASE("a chief that was paused does not blame its workers") {
+TEST_CASE("a restarted chief makes a round again only if no member has finished it") {
+  for (const bool one_has_finished : {false, true}) {
+    Simulation job({});
+    const auto first = job.worker(0).start({.kind = CallKind::allgather}, Bytes("a"));
+    job.run_for(100ms);
+    job.worker(0).isolated = true;
+    job.worker(1).isolated = !one_has_finished;
+    const auto second = job.worker(1).start({.kind = CallKind::allgather}, Bytes("b"));
+    job.run_for(100ms);
+    CHECK(second->done == one_has_finished);
+    job.kill_chief();
+    job.worker(0).isolated = job.worker(1).isolated = false;
+    job.run_for(5s);
+    job.start_chief();
+    job.run_for(5s);
+    REQUIRE((first->done && second->done && !second->failure));
+    CHECK((one_has_finished ? failure_of(*first).kind == FailureKind::chief_lost
+                            : first->payload == second->payload));
+  }
+}
+
+TEST_CASE("a rank that was given up on comes back, unless a round has failed for want of it") {
+  for (const bool was_needed : {false, true}) {
+    Simulation job({});
+    job.worker(1).paused_until = job.now() + 1h;
+    if (was_needed) job.worker(0).start({});
+    job.run_for(1h + 5s);
+    const auto round = job.worker(1).start({});
+    job.worker(0).start({});
+    job.run_for(1s);
+    CHECK((round->done && round->failure.has_value() == was_needed));
+    job.close_all();
+    CHECK(job.history().attempts.at(0).header.failed_rank.has_value() == was_needed);
+  }
+}
+
+TEST_CASE("a pause of the whole job uses up neither patience nor a round's timeout") {
   Simulation job({});
+  job.worker(0).log({{"x", number(1)}}, 0, true);
+  const auto round = job.worker(0).start({}, {}, 10s);
+  job.run_for(1s);
   job.faults.chief_paused_until = job.worker(0).paused_until = job.worker(1).paused_until =
       job.now() + 1h;
-  job.run_for(1h);
-  const auto round = job.worker(0).start({});
+  job.run_for(1h + 2s);
+  CHECK((job.rows().empty() && !round->done));
+  job.worker(1).log({{"x", number(3)}}, 0, true);
   job.worker(1).start({});
   job.run_for(1s);
-  CHECK((round->done && !round->failure));
+  CHECK((round->done && !round->failure && job.rows().size() == 1));
 }
 
 TEST_CASE("a connection that breaks during a large transfer is invisible") {

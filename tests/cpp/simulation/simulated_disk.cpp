@@ -23,6 +23,8 @@ class SimulatedDisk::OpenFile final : public record::GrowingFile {
     return file_->content.substr(offset, size);
   }
 
+  [[nodiscard]] bool is_displaced() const override { return false; }
+
   void append(std::string& bytes) override {
     const auto write = [&](std::size_t size) {
       file_->content.append(bytes, 0, size);
@@ -62,6 +64,7 @@ void SimulatedDisk::replace(const std::string& path, std::string_view content) {
 }
 
 void SimulatedDisk::lose_power() {
+  has_lost_power_ = true;
   for (const auto& [path, file] : visible_) {
     if (random_() % 2 == 0) durable_[path] = file;
   }

@@ -29,6 +29,7 @@ class SimulatedDisk final : public record::Disk {
   void remove(const std::string& path) override { visible_.erase(path); }
 
   void lose_power();
+  [[nodiscard]] bool has_lost_power() const { return has_lost_power_; }
 
   Faults faults;
   /// For a planted bug: syncs of this file do nothing.
@@ -48,6 +49,7 @@ class SimulatedDisk final : public record::Disk {
   std::mt19937_64& random_;
   std::map<std::string, std::shared_ptr<File>> visible_;
   std::map<std::string, std::shared_ptr<File>> durable_;
+  bool has_lost_power_ = false;
 };
 
 }  // namespace gatherd::test

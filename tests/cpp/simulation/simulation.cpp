@@ -24,7 +24,9 @@ SimulatedWorker::SimulatedWorker(Simulation& job, Rank own_rank, std::int64_t ow
       link_({.hello = {.rank = rank,
                        .world_size = job.options().world_size,
                        .incarnation = std::to_string(pid),
-                       .process = {.host = "host", .pid = pid}},
+                       .process = {.host = "host", .pid = pid},
+                       .tells_passes = true,
+                       .guest = core::is_guest(rank) ? std::optional("") : std::nullopt},
              .log_bytes = job.options().bug == Bug::worker_ignores_its_limit
                               ? SIZE_MAX
                               : job.options().worker_log_bytes,
@@ -97,14 +99,14 @@ SimulatedWorker& Simulation::add_worker(Rank rank) {
 }
 
 os::System Simulation::system() {
+  const auto has_ended = [this](const proto::Process& process) {
+    const auto worker = std::ranges::find(workers_, process.pid, &SimulatedWorker::pid);
+    return worker != workers_.end() ? worker->dead : !chief_ || process.pid != chief_pid_;
+  };
   return {.now = [this] { return now_; },
           .wall_time = [this] { return core::Seconds(now_.time_since_epoch()).count(); },
-          .has_ended =
-              [this](const proto::Process& process) {
-                const auto worker = std::ranges::find(workers_, process.pid, &SimulatedWorker::pid);
-                return worker != workers_.end() ? worker->dead
-                                                : !chief_ || process.pid != chief_pid_;
-              }};
+          .has_ended = has_ended,
+          .is_known_to_run = std::not_fn(has_ended)};
 }
 
 void Simulation::kill_chief() {
@@ -127,9 +129,7 @@ void Simulation::start_chief() try {
       {.chief_id = std::to_string(chief_pid_), .process = {"host", chief_pid_}},
       record_->history(),
       system()};
-  for (auto& [number, attempt] : config.history.attempts) {
-    if (options_.bug == Bug::restarted_chief_forgets_marks) attempt.marks = {};
-  }
+  if (options_.bug == Bug::restarted_chief_forgets_marks) config.history.marks = {};
   if (options_.bug == Bug::chief_ignores_its_limit) config.settings.max_log_bytes = limits::mib;
   if (options_.chief_moves) network.chiefs_endpoint.address.host = config.identity.chief_id;
   chief_ = std::make_unique<chief::Server>(config, network, *record_);

@@ -93,6 +93,9 @@ class Simulation {
   /// The newest worker with that rank.
   SimulatedWorker& worker(Rank rank) { return *newest_.at(rank); }
   SimulatedWorker& add_worker(Rank rank);
+  SimulatedWorker& add_guest() {
+    return add_worker(core::first_guest + static_cast<Rank>(next_pid_));
+  }
 
   void run_for(Duration duration);
   /// False if the condition does not hold within ten minutes.

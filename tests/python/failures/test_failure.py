@@ -109,14 +109,6 @@ def test_a_chief_that_dies_is_restarted_and_each_step_is_written_once(job):
     assert [attempt["outcome"] for attempt in job.attempts()] == ["completed"]
 
 
-def test_a_round_that_the_chief_died_in_ends_its_group_for_every_member(job):
-    with job.connect(0, 2) as a, job.connect(1, 2) as b:
-        handle = a.barrier(async_op=True)
-        os.kill(job.chief_file()["pid"], signal.SIGKILL)
-        assert isinstance(error_of(handle.wait), gatherd.ChiefLost)
-        assert isinstance(error_of(b.barrier), gatherd.ChiefLost)
-
-
 def test_exit_reports_what_a_chief_that_is_gone_for_good_never_got(job):
     def body(w):
         os.kill(pid, signal.SIGKILL)

@@ -1,6 +1,7 @@
 """Jobs on two hosts, which are network namespaces."""
 
 import json
+import os
 import sys
 
 import pytest
@@ -44,9 +45,10 @@ def test_torchrun_with_no_shared_directory_and_only_a_token(job, hosts):
     assert "gatherd-runs" not in hosts[1].run("ls", "/mnt")
 
 
-def test_an_elastic_job_that_grows_onto_a_second_host_is_a_new_attempt(job, hosts):
+@pytest.mark.parametrize("run_id", ["exp", "none"])
+def test_an_elastic_job_that_grows_onto_a_second_host_is_a_new_attempt(job, hosts, run_id):
     # With a shared store, torchrun itself hangs when a node joins.
-    variables = {"HOLD_BELOW": 4, "GATHERD_DIR": job.dir, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": 1}
+    variables = {"HOLD_BELOW": 4, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": 1}
 
     def start_node(host):
         flags = [
@@ -54,7 +56,7 @@ def test_an_elastic_job_that_grows_onto_a_second_host_is_a_new_attempt(job, host
             "--nproc-per-node=2",
             "--max-restarts=3",
             "--rdzv-backend=c10d",
-            "--rdzv-id=exp",
+            f"--rdzv-id={run_id}",
             f"--rdzv-endpoint={hosts[0].address}:29400",
             f"--local-addr={host.address}",
             f"--rdzv-conf=last_call_timeout=1,is_host={host is hosts[0]}",
@@ -62,9 +64,10 @@ def test_an_elastic_job_that_grows_onto_a_second_host_is_a_new_attempt(job, host
         return host.spawn(*TORCHRUN, *flags, LAUNCHED_RANK, env=variables)
 
     first = start_node(hosts[0])
-    wait_for(job.rows)
+    wait_for(lambda: any(map(os.path.getsize, job.scratch.glob("gatherd-runs/*/metrics.jsonl"))))
     start_node(hosts[1]).succeed()
     first.succeed()
+    job.adopt_default_directory()
     assert job.launched_sizes() == [(0, 2), (1, 4)]
 
 

@@ -84,6 +84,14 @@ def test_early_stopping_waits_for_the_last_rank_to_stop_improving(job):
     assert len(lines) == 11 and lines[-1].endswith("'val/stop': 1.0}")
 
 
+def test_every_rollout_counts_once_and_the_policy_learns(job):
+    launch(job, 2, sys.executable, ROOT / "examples" / "rollouts.py")
+    assert job.curve("pulls") == dict.fromkeys(range(30), 2 * 3 * 64)
+    rewards = job.curve("reward")
+    assert rewards[0] < 0.6 and rewards[29] > 0.7 and len(job.curve("grad_norm")) == 30
+    assert [attempt["outcome"] for attempt in job.attempts()] == ["completed"]
+
+
 def test_a_signal_to_one_rank_stops_all_at_one_step(job):
     job_of_two = {"GATHERD_DIR": job.dir, "GATHERD_WORLD_SIZE": 2}
     ranks = [

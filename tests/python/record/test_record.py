@@ -57,7 +57,7 @@ def test_a_damaged_run_file_is_kept_and_attempts_still_do_not_mix(job):
 
 def test_a_later_format_is_refused(job):
     log_steps(job, [0], 1)
-    (job.dir / "run.json").write_text('{"format": 2}')
+    (job.dir / "run.json").write_text('{"format": 99}')
     assert "upgrade gatherd" in str(error_of(gatherd.read, job.dir))
     assert "upgrade gatherd" in str(error_of(job.connect))
 

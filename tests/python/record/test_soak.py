@@ -1,20 +1,16 @@
 import json
 import os
-import re
 import shutil
-from pathlib import Path
 
 import gatherd
+from harness import resident_mib
 
 STEPS = 1_000_000
 
 
 def footprint(pid):
     """Resident MiB, descriptors and threads."""
-    resident = re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
-    return int(resident[1]) / 1024, *(
-        len(os.listdir(f"/proc/{pid}/{part}")) for part in ("fd", "task")
-    )
+    return resident_mib(pid), *(len(os.listdir(f"/proc/{pid}/{part}")) for part in ("fd", "task"))
 
 
 def test_memory_and_descriptors_stay_flat_over_a_million_steps(job):

@@ -44,6 +44,10 @@ def is_running(pid):
         return False
 
 
+def resident_mib(pid):
+    return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+
+
 def error_of(call, *arguments, **options):
     """The gatherd error that the call must raise."""
     try:
@@ -160,11 +164,11 @@ class Job:
         ranks = [self.start(rank, size, body, **options) for rank in range(size)]
         return [rank.result() for rank in ranks]
 
-    def run_threads(self, size, body, **options):
+    def run_threads(self, size, body, world_size=None, **options):
         """The same with ranks that share this process, which saves importing PyTorch in each."""
 
         def one(rank):
-            with self.connect(rank, size, **options) as worker:
+            with self.connect(rank, world_size or size, **options) as worker:
                 return body(worker)
 
         with ThreadPoolExecutor(size) as pool:
@@ -183,6 +187,13 @@ class Job:
         path = self.dir / "metrics.jsonl"
         lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
         return [json.loads(line, parse_constant=reject) for line in lines]
+
+    def curve(self, key):
+        """The key's current value at each step, as `export` gives them."""
+        result = cli("export", "--format", "jsonl", self.dir)
+        assert result.returncode == 0, result.stderr
+        rows = map(json.loads, result.stdout.splitlines())
+        return {row["step"]: row["metrics"][key] for row in rows if key in row["metrics"]}
 
     def adopt_default_directory(self):
         """Of the one run that a launch with no `dir` has made."""
@@ -233,7 +244,7 @@ class Job:
         if (pid := self.chief_file().get("pid")) and is_running(pid):
             with contextlib.suppress(OSError):
                 if str(self.dir) in Path(f"/proc/{pid}/cmdline").read_text():
-                    os.kill(pid, signal.SIGTERM)
+                    os.kill(pid, signal.SIGINT)
 
 
 def checks_on_ranks(scratch, script, ranks, env=None):

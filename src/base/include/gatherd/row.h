@@ -42,6 +42,18 @@ struct Row {
   Dict per_rank{};
   /// The line's other fields, such as those of a later release.
   Dict other{};
+  /// How many guests contributed. Wherever a row names ranks, -1 stands for guests.
+  std::int64_t guests = 0;
+  /// It completes an earlier row of its step, and holds the whole result.
+  bool amends = false;
+  /// The ranks that have dropped calls around this step.
+  Ranks dropped{};
+  Dict extremes{};
+  /// How often the ranks had gone back, and the keys for which that is another number.
+  std::int64_t pass = 0;
+  Dict passes{};
+  /// For a key, the last step whose older values this row replaces.
+  Dict rewinds{};
 
   /// With the fields that the line has.
   [[nodiscard]] Dict to_dict() const;

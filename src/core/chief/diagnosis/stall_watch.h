@@ -14,7 +14,6 @@ class StallWatch {
 
   /// Some rank made a call at that time, which may be long ago.
   void note_advance(Time when);
-  void excuse_silence(Duration pause) { last_advance_ += pause; }
 
   [[nodiscard]] bool is_stalled(Time now) const;
   [[nodiscard]] Duration standstill(Time now) const { return now - last_advance_; }

@@ -97,6 +97,7 @@ Dict JobStatus::to_dict() const {
       {"outcome",
        attempt ? Value(outcome_names[static_cast<std::size_t>(attempt->outcome)]) : Value()},
       {"world_size", ranks.size()},
+      {"guests", guests},
       {"refusals", counters.refusals}};
   object.append("waits", each(waits, [&](const Wait& wait) {
                   return Dict{{"call", wait.call},

@@ -42,6 +42,7 @@ struct JobStatus {
   /// Since any rank's last call.
   double standstill_seconds = 0;
   Counters counters{};
+  std::size_t guests = 0;
   /// Empty unless they were asked for, and the survey is over.
   std::optional<std::vector<StackSurvey::Answer>> stacks{};
 

@@ -12,6 +12,19 @@ using Kind = Admission::Kind;
 
 Admission refuse(std::string reason) { return {.kind = Kind::refuse, .reason = std::move(reason)}; }
 
+/// A launch may be named by PyTorch's `HOST:PORT`, which the host itself may spell as loopback.
+bool is_same_launch(std::string_view a, std::string_view b) {
+  const auto is_loopback = [](std::string_view job) {
+    return job.starts_with("localhost:") || job.starts_with("127.0.0.1:");
+  };
+  const auto port = [](std::string_view job) { return job.substr(job.rfind(':') + 1); };
+  return a == b || ((is_loopback(a) || is_loopback(b)) && port(a) == port(b));
+}
+
+bool is_same_process(const proto::Process& a, const proto::Process& b) {
+  return a.pid != 0 && a.pid == b.pid && a.start_ticks == b.start_ticks && a.host == b.host;
+}
+
 const Seat* seat_for(const Membership& attempt, const proto::Hello& hello) {
   return hello.rank < attempt.roster.size() ? &attempt.roster[hello.rank] : nullptr;
 }
@@ -23,7 +36,7 @@ Admission judge_returning(const proto::Hello& hello, AttemptNumber number,
   if (number >= next_attempt) return {.kind = Kind::resume_unknown, .attempt = number};
   if (const auto found = attempts.find(number); found != attempts.end()) {
     const AttemptHeader& header = found->second.header;
-    if (header.world_size == hello.world_size && header.job == hello.job &&
+    if (header.world_size == hello.world_size && is_same_launch(header.job, hello.job) &&
         found->second.roster[hello.rank].state == SeatState::never_seen) {
       return {.kind = Kind::join, .attempt = number};
     }
@@ -35,7 +48,7 @@ Admission judge_returning(const proto::Hello& hello, AttemptNumber number,
 std::optional<Admission> judge_obstacle(Time now, const proto::Hello& hello, Time since,
                                         const Membership& attempt, const ChiefSettings& settings) {
   const Roster& roster = attempt.roster;
-  if (attempt.header.job != hello.job) {
+  if (!is_same_launch(attempt.header.job, hello.job)) {
     const Ranks alive = roster.ranks_that_are(SeatState::connected);
     if (alive.empty()) return std::nullopt;
     const std::string obstacle = fmt::format("another launch, {}, still has live ranks here: {}",
@@ -87,14 +100,23 @@ Admission judge(Time now, const proto::Hello& hello, Time since, const Membershi
     if (auto admission = judge_obstacle(now, hello, since, attempt, settings)) return *admission;
   }
   if (attempts.empty()) return {.kind = Kind::open_next};
-  const auto& [number, newest] = *attempts.rbegin();
-  const Roster& roster = newest.roster;
-  const Seat* seat = seat_for(newest, hello);
-  if (roster.sealed || newest.header.job != hello.job ||
-      (seat != nullptr && seat->state != SeatState::never_seen)) {
-    return {.kind = Kind::open_next};
+  for (const auto& [number, attempt] : attempts) {
+    if (!attempt.roster.sealed && is_same_launch(attempt.header.job, hello.job) &&
+        attempt.roster.size() == hello.world_size &&
+        attempt.roster[hello.rank].state == SeatState::never_seen) {
+      return {.kind = Kind::join, .attempt = number};
+    }
   }
-  if (roster.size() == hello.world_size) return {.kind = Kind::join, .attempt = number};
+  const Membership& newest = attempts.rbegin()->second;
+  const Roster& roster = newest.roster;
+  if (roster.sealed || !is_same_launch(newest.header.job, hello.job))
+    return {.kind = Kind::open_next};
+  if (const Seat* seat = seat_for(newest, hello);
+      seat != nullptr && seat->state != SeatState::never_seen) {
+    const bool loops =
+        roster.size() == hello.world_size && is_same_process(seat->process, hello.process);
+    return {.kind = loops ? Kind::open_ahead : Kind::open_next};
+  }
   const Ranks alive = roster.ranks_that_are(SeatState::connected);
   if (alive.empty()) return {.kind = Kind::open_next};
   return refuse(fmt::format("the world size is {} on this rank and {} on {}; all must agree",

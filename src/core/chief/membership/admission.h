@@ -17,7 +17,9 @@ struct Membership {
 using Memberships = std::map<AttemptNumber, Membership>;
 
 struct Admission {
-  enum class Kind : std::uint8_t { join, open_next, resume_unknown, wait, refuse };
+  /// `open_ahead` is for a process that connects again, as in a loop over folds. Its last attempt
+  /// stays open for the ranks that have yet to come.
+  enum class Kind : std::uint8_t { join, open_next, open_ahead, resume_unknown, wait, refuse };
 
   Kind kind = Kind::refuse;
   /// For `join` and `resume_unknown`.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/chief/membership/guest_list.h"
 #include "core/chief/membership/roster.h"
 #include "core/chief/shared/budget.h"
 #include "core/chief/shared/settings.h"
@@ -18,8 +19,14 @@ class AttemptListener {
   /// A rank has made a call.
   virtual void note_advance(Time now) = 0;
   virtual void note_refusal(Time now, const std::string& what) = 0;
+  virtual void note_dropped_calls(Time now, Rank sender, std::uint64_t count,
+                                  const std::string& why) = 0;
+  /// A round has failed for want of this rank, so it cannot come back as if nothing had happened.
+  virtual void note_needed(Rank rank) = 0;
   /// Returns the update that takes the row to the record.
   virtual Ticket publish(Time now, SharedRow row, const std::vector<SectionTimes>& timers) = 0;
+  /// The same for a round's row, unless an earlier chief has written that.
+  virtual Ticket publish(Time now, SharedRow row, const proto::RoundId& round) = 0;
   /// An ack is about to go to `rank`, and rows of up to `max_bytes` may go with it.
   virtual void share_latest_rows(Rank rank, std::size_t max_bytes) = 0;
 };
@@ -28,14 +35,18 @@ class AttemptListener {
 struct AttemptView {
   AttemptNumber number;
   const Roster& roster;
+  GuestList& guests;
   const ChiefSettings& settings;
+  KeyRules& key_rules;
   /// For their own payloads, in all attempts.
   Budget& memory;
   Effects& out;
   AttemptListener& listener;
 
-  void send(Rank rank, const proto::Message& message) const {
-    out.send(roster[rank].peer, message);
+  /// To a rank or a guest.
+  void send(Rank to, const proto::Message& message) const {
+    if (!is_guest(to)) return out.send(roster[to].peer, message);
+    if (const auto* guest = guests.numbered(to)) out.send(guest->peer, message);
   }
 };
 

@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "core/rarest_first.h"
+#include "core/senders.h"
 #include "core/wording.h"
 
 namespace gatherd::core {
@@ -36,7 +37,13 @@ Ranks Roster::ranks_that_are(SeatState state) const {
   return ranks;
 }
 
+bool Roster::has_only_excusable_failures() const {
+  return std::ranges::all_of(
+      seats_, [](const Seat& seat) { return seat.failure.empty() || seat.is_excusable; });
+}
+
 std::string Roster::name(Rank rank) const {
+  if (is_guest(rank)) return "a guest";
   const proto::Process& process = (*this)[rank].process;
   if (process.pid == 0) return fmt::format("rank {}", rank);
   return fmt::format("rank {} ({}, pid {})", rank, printable(process.host), process.pid);

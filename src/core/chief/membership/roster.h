@@ -13,12 +13,25 @@ struct Seat : SeatRecord {
   Time last_heard{};
   Time last_call_at{};
   std::optional<proto::RoundId> last_round{};
+  bool tells_passes = false;
+  /// Up to which of the newest rows it was sent.
+  std::uint64_t rows_seen = 0;
+  /// As of its last heartbeat to this chief. Empty before the first.
+  std::optional<std::map<proto::GroupId, std::uint64_t>> rounds_done{};
+  /// What it has told of its own losses. `losses` also has the calls that the chief dropped.
+  proto::Losses told_losses{};
+  std::uint64_t refused_calls = 0;
+  /// It was lost by its silence alone, and no round has failed for that.
+  bool is_excusable = false;
+  /// Of a silent rank: whether its process was there at the last look, and when the next is due.
+  bool is_known_to_run = false;
+  Time next_probe{};
 
   [[nodiscard]] bool is_silent(Time now) const {
     return now - last_heard > std::chrono::seconds(3);
   }
 
-  /// A rank that was lost may come back and log, but its collectives stay ended.
+  /// A rank that was lost and needed may come back and log, but its collectives stay ended.
   [[nodiscard]] bool out_of_collectives() const {
     return !failure.empty() || state == SeatState::closed;
   }
@@ -39,6 +52,9 @@ class Roster {
 
   [[nodiscard]] bool any(SeatState state) const;
   [[nodiscard]] Ranks ranks_that_are(SeatState state) const;
+
+  /// Whether all that has gone wrong is that ranks fell silent while nobody needed them.
+  [[nodiscard]] bool has_only_excusable_failures() const;
 
   /// Such as "rank 3 (gpu-02, pid 4411)".
   [[nodiscard]] std::string name(Rank rank) const;

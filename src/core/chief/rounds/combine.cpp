@@ -41,7 +41,8 @@ Outcome failed_keys(const GatheredRound& round, const std::vector<KeyError>& err
 }
 
 Outcome reduce(const GatheredRound& round) {
-  Combiner combiner(round.ranks, round.per_rank_globs);
+  KeyRules rules(round.globs);
+  Combiner combiner(round.ranks, rules);
   read_payloads(round, [&](std::size_t member, const Bytes& payload) {
     combiner.begin_rank(round.ranks[member]);
     for (proto::Reader in(payload.view()); !in.done();) {

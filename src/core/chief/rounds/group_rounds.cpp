@@ -11,6 +11,12 @@ using proto::FailureKind;
 
 constexpr std::size_t most_kept_outcomes = 1024;
 
+proto::Failure split_by_restart() {
+  return {FailureKind::chief_lost,
+          {},
+          "the chief was restarted when only some members may have had this round's outcome"};
+}
+
 bool is_large(const Outcome& outcome) {
   return outcome.payload.size() > limits::inline_payload_bytes;
 }
@@ -54,7 +60,7 @@ void GroupRounds::receive(Time now, Rank from, proto::Contribution contribution)
   Member& member = members_[position];
   const std::uint64_t round = contribution.id.round;
   if (!std::exchange(member.heard, true) && attempt_.resumed && round != first_round_) {
-    end({FailureKind::chief_lost, {}, "the chief was restarted while this group was in a round"});
+    end(split_by_restart());
   }
   if (ended_ && (find_decided(round) == nullptr || round > member.next_round)) {
     attempt_.send(from, proto::Ack{.id = contribution.id, .failure = ended_});
@@ -106,8 +112,32 @@ void GroupRounds::advance(Time now) {
   now_ = now;
   if (!decided_.empty() && is_large(decided_.front().outcome)) forget_delivered();
   if (!open_) return;
+  if (is_made_again() &&
+      std::ranges::any_of(ranks_, [&](Rank rank) { return had_outcome(rank).value_or(false); }))
+    return end(split_by_restart());
   open_->advance(now);
   settle();
+}
+
+bool GroupRounds::is_made_again() const { return attempt_.resumed && round_ == first_round_; }
+
+std::optional<bool> GroupRounds::had_outcome(Rank rank) const {
+  if (members_[position_of(rank)].heard) return false;
+  const auto& told = attempt_.roster[rank].rounds_done;
+  if (!told) return std::nullopt;
+  const auto done = told->find(id_);
+  return done != told->end() && done->second > first_round_;
+}
+
+// A failure must not be decided for a round whose result another member has from the last chief.
+bool GroupRounds::may_contradict(const Outcome& outcome) const {
+  if (!is_made_again() || !outcome.failure) return false;
+  const proto::Failure& failure = *outcome.failure;
+  const auto may_have_had = [&](Rank rank) { return had_outcome(rank).value_or(true); };
+  if (!failure.ends_group()) return std::ranges::any_of(ranks_, may_have_had);
+  return std::ranges::any_of(failure.ranks, [&](Rank rank) {
+    return attempt_.roster[rank].state == SeatState::closed && may_have_had(rank);
+  });
 }
 
 void GroupRounds::add_to(JobStatus& status, Time now) const {
@@ -126,6 +156,7 @@ void GroupRounds::end(proto::Failure failure) {
 void GroupRounds::settle() {
   if (!open_ || open_->outcome() == nullptr) return;
   Outcome& outcome = *open_->outcome();
+  if (may_contradict(outcome)) return end(split_by_restart());
   Budget::Lease lease = open_->take_lease();
   if (!is_large(outcome)) lease.reset();
   decide(std::move(outcome), std::move(lease));

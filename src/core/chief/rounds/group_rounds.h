@@ -53,6 +53,11 @@ class GroupRounds {
   [[nodiscard]] std::size_t position_of(Rank rank) const;
   [[nodiscard]] proto::RoundId id_of(std::uint64_t round) const;
   Decided* find_decided(std::uint64_t round);
+  /// Whether the open round may have been under way when the last chief died.
+  [[nodiscard]] bool is_made_again() const;
+  /// Whether the last chief gave the rank that round's outcome. Empty if it has not told.
+  [[nodiscard]] std::optional<bool> had_outcome(Rank rank) const;
+  [[nodiscard]] bool may_contradict(const Outcome& outcome) const;
   void settle();
   void decide(Outcome outcome, Budget::Lease lease);
   void acknowledge(std::size_t member, std::uint64_t round);

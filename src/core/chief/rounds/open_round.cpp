@@ -160,11 +160,8 @@ void OpenRound::receive(Time now, std::size_t member, const proto::Chunk& chunk)
 void OpenRound::hand_out() {
   stage_ = Stage::combining;
   GatheredRound& round = attempt_.out.gathers.emplace_back(
-      GatheredRound{.id = id_,
-                    .group = group_,
-                    .call = call_,
-                    .ranks = members_,
-                    .per_rank_globs = attempt_.settings.per_rank});
+      GatheredRound{.id = id_, .group = group_, .call = call_, .ranks = members_});
+  if (call_.step) round.globs = {attempt_.settings.per_rank, attempt_.settings.headline};
   for (Arrival& arrival : arrivals_) {
     round.time = std::max(round.time, arrival.contribution.time);
     round.sites.push_back(std::move(arrival.contribution.site));
@@ -176,7 +173,7 @@ void OpenRound::take_combined(Time now, Outcome outcome) {
   if (stage_ != Stage::combining) return;
   outcome_ = std::move(outcome);
   stage_ = outcome_.row ? Stage::recording : Stage::decided;
-  if (outcome_.row) row_ticket_ = attempt_.listener.publish(now, std::move(outcome_.row), {});
+  if (outcome_.row) row_ticket_ = attempt_.listener.publish(now, std::move(outcome_.row), id_);
 }
 
 void OpenRound::check_members(Time now) {
@@ -190,6 +187,7 @@ void OpenRound::check_members(Time now) {
     gone.push_back(members_[i]);
   }
   if (gone.empty()) return;
+  for (const Rank rank : gone) attempt_.listener.note_needed(rank);
   fail(FailureKind::rank_lost, gone,
        fmt::format("{} cannot finish without {}:{}", title(), ranks_text(gone),
                    roster.whereabouts(gone, now)));

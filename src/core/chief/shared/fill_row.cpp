@@ -49,6 +49,11 @@ Dict values_without_arrays(Dict dict) {
 void fill_row(Row& row, Combined& combined) {
   row.time = std::round(row.time * 1e6) / 1e6;
   row.ranks = combined.ranks;
+  row.guests = combined.guests;
+  row.pass = combined.pass;
+  row.passes = std::move(combined.passes);
+  row.rewinds = std::move(combined.rewinds);
+  row.extremes = std::move(combined.extremes);
   row.metrics = values_without_arrays(std::move(combined.metrics));
   row.text = std::move(combined.text);
   row.differs = std::move(combined.differs);

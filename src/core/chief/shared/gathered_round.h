@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/chief/shared/history.h"
+#include "core/reduce/key_rules.h"
 #include "proto/messages.h"
 #include "proto/parts.h"
 
@@ -20,7 +21,8 @@ struct GatheredRound {
   Ranks ranks{};
   std::vector<std::string> sites{};
   std::vector<Bytes> payloads{};
-  std::vector<std::string> per_rank_globs{};
+  /// Only for a round that writes a row.
+  KeyGlobs globs{};
 };
 
 /// What the ack of a round carries.

@@ -7,13 +7,12 @@
 #include <string>
 #include <vector>
 
+#include "core/chief/shared/marks.h"
 #include "gatherd/row.h"
 #include "proto/messages.h"
 
 /// What the chief hands to the record, and gets back from it after a restart.
 namespace gatherd::core {
-
-using AttemptNumber = std::uint32_t;
 
 enum class SeatState : std::uint8_t { never_seen, connected, closed, failed, lost };
 
@@ -51,20 +50,6 @@ struct AttemptHeader {
   std::optional<Rank> config_rank{};
 };
 
-/// What one chief has recorded of an attempt: each logged call whose batch's round is below its
-/// rank's entry in `batches`, and whose step is at most its phase's entry in `steps`. The marks of
-/// two chiefs cannot be merged, as the later one may write a step before a rank has sent it again.
-struct LogMarks {
-  /// Counts the attempt's chiefs.
-  std::uint32_t generation = 0;
-  std::map<Rank, std::uint64_t> batches{};
-  proto::StepsByPhase steps{};
-
-  void raise_to(const LogMarks& newer);
-  [[nodiscard]] bool covers(Rank rank, std::uint64_t round, std::string_view phase,
-                            std::int64_t step) const;
-};
-
 using SharedRow = std::shared_ptr<const Row>;
 
 /// Updates are numbered from 1, and the record confirms them in order.
@@ -80,7 +65,7 @@ struct RecordUpdate {
   Ticket ticket = 1;
   std::vector<SharedRow> rows{};
   /// Changes only. They must reach the disk together with `rows`, or not at all.
-  std::map<AttemptNumber, LogMarks> marks{};
+  Marks marks{};
   std::vector<AttemptHeader> attempts{};
   std::vector<SeatChange> seats{};
 };
@@ -88,8 +73,6 @@ struct RecordUpdate {
 struct AttemptHistory {
   AttemptHeader header{};
   std::vector<SeatRecord> seats{};
-  /// The oldest first.
-  std::vector<LogMarks> marks{};
 
   /// Whether one of its workers may still be alive, and come back.
   [[nodiscard]] bool may_resume() const;
@@ -97,6 +80,7 @@ struct AttemptHistory {
 
 struct RunHistory {
   std::map<AttemptNumber, AttemptHistory> attempts{};
+  Marks marks{};
 
   void apply(const RecordUpdate& update);
 };

@@ -19,6 +19,7 @@ struct ChiefSettings {
   std::uint64_t max_round_bytes = 2048 * limits::mib;
   std::uint64_t max_log_bytes = 256 * limits::mib;
   std::vector<std::string> per_rank{};
+  std::vector<std::string> headline{"*loss*", "*grad_norm*"};
   bool exit_when_done = false;
   /// How many ranks the process has descriptors for.
   std::int64_t connection_limit = INT64_MAX;

@@ -2,87 +2,77 @@
 
 #include <fmt/format.h>
 
-#include "base/text.h"
-
 namespace gatherd::core {
-namespace {
 
-template <class Map, class Key>
-typename Map::mapped_type find_or(const Map& map, const Key& key,
-                                  typename Map::mapped_type absent) {
-  const auto found = map.find(key);
-  return found != map.end() ? found->second : absent;
-}
-
-}  // namespace
-
-LoggedSteps::LoggedSteps(const AttemptView& attempt, std::vector<LogMarks> inherited)
-    : attempt_(attempt),
-      inherited_(std::move(inherited)),
-      next_batch_(attempt.roster.all().size()) {
-  if (!inherited_.empty())
-    recorded_ = {inherited_.back().generation + 1, {}, inherited_.back().steps};
-}
-
-void LoggedSteps::receive(Time now, Rank from, const proto::Contribution& contribution) {
+void LoggedSteps::receive(Time now, Rank from, LogStream& stream,
+                          const proto::Contribution& contribution) {
   const std::uint64_t round = contribution.id.round;
-  const std::uint64_t next = next_batch_[static_cast<std::size_t>(from)];
-  if (round >= next) {
+  if (round >= stream.next_round()) {
     proto::LogBatch batch = proto::decode_log_batch(contribution.payload);
-    if (batch.follows != next || withheld_acks_.contains(from)) {
+    if (withheld_acks_.contains(from))
       throw Malformed(fmt::format("log batch {} does not follow the last one acked", round));
-    }
-    check_phase_limit(batch);
-    take(now, from, round, std::move(batch));
-    attempt_.listener.note_advance(now);
+    stream.take(round, batch.follows);
+    take(now, from, stream, round, std::move(batch));
+    if (!is_guest(from)) attempt_.listener.note_advance(now);
   }
-  if (record_lagging_ && round + 1 == next_batch_[static_cast<std::size_t>(from)]) {
+  if (record_lagging_ && round + 1 == stream.next_round()) {
     withheld_acks_[from] = round;
   } else {
     owed_acks_.emplace_back(from, round);
   }
 }
 
-void LoggedSteps::check_phase_limit(const proto::LogBatch& batch) const {
-  // Each rank keeps to the limit itself, but they may all name different phases.
-  constexpr std::size_t most_phases = 16 * limits::phases;
-  std::set<std::string_view> new_phases;
-  for (const proto::LoggedCall& call : batch.calls) {
-    if (!phases_.contains(batch.names[call.phase])) new_phases.insert(batch.names[call.phase]);
-    if (phases_.size() + new_phases.size() > most_phases) {
-      throw Malformed(fmt::format("a job may log in at most {} phases", most_phases));
-    }
-  }
+PhaseSteps* LoggedSteps::phase_named(Time now, std::string_view name) {
+  if (const auto known = phases_.find(name); known != phases_.end()) return &known->second;
+  // Each rank keeps to its own limit, but they may all name different phases.
+  if (phases_.size() == limits::phases_per_attempt) return nullptr;
+  const std::string text(name);
+  const auto written = inherited_.steps.find({attempt_.number, text});
+  return &phases_
+              .try_emplace(text, now, attempt_, kept_, text,
+                           written != inherited_.steps.end() ? written->second : StepSet())
+              .first->second;
 }
 
-void LoggedSteps::take(Time now, Rank from, std::uint64_t round, proto::LogBatch batch) {
-  constexpr std::size_t bookkeeping_per_call = 320;
-  next_batch_[static_cast<std::size_t>(from)] = batches_since_update_[from] = round + 1;
+void LoggedSteps::take(Time now, Rank from, LogStream& stream, std::uint64_t round,
+                       proto::LogBatch batch) {
   Budget::Lease lease =
       attempt_.memory.take(batch.encoded.size() + (batch.names.size() * sizeof(std::string_view)) +
-                           (batch.calls.size() * bookkeeping_per_call));
+                           (batch.calls.size() * bytes_per_call));
   const auto held =
       std::make_shared<const HeldBatch>(HeldBatch{std::move(batch), std::move(lease)});
 
+  std::uint64_t place = round << index_bits;
+  std::uint64_t refused = 0;
+  std::optional<std::uint32_t> name;
+  PhaseSteps* phase = nullptr;
+  std::shared_ptr<Track> track;
   for (const proto::LoggedCall& call : held->batch.calls) {
-    const std::string_view name = held->batch.names[call.phase];
-    auto phase = phases_.find(name);
-    if (phase == phases_.end()) {
-      const std::int64_t inherited_step = find_or(recorded_.steps, name, -1);
-      phase =
-          phases_.try_emplace(std::string(name), now, attempt_, std::string(name), inherited_step)
-              .first;
+    if (std::exchange(name, call.phase) != call.phase) {
+      track = stream.track(held->batch.names[call.phase]);
+      phase = track ? phase_named(now, held->batch.names[call.phase]) : nullptr;
+      if (phase != nullptr && std::ranges::count(touched_, phase) == 0) touched_.push_back(phase);
     }
-    const bool recorded = std::ranges::any_of(inherited_, [&](const LogMarks& marks) {
-      return marks.covers(from, round, name, call.step);
-    });
-    phase->second.add(now, from, held, call, recorded);
-    if (std::ranges::count(touched_, &phase->second) == 0) touched_.push_back(&phase->second);
+    if (phase != nullptr) {
+      phase->add(now, {from, held, &call, track, track->take(place)}, track->is_recorded(place));
+    } else {
+      ++refused;
+      if (track) track->record(track->take(place));
+    }
+    ++place;
   }
+  if (refused == 0) return;
+  attempt_.listener.note_dropped_calls(
+      now, from, refused,
+      fmt::format("an attempt may log in at most {} phases", limits::phases_per_attempt));
 }
 
 void LoggedSteps::finish_rank(Time now, Rank rank) {
   for (auto& [name, phase] : phases_) phase.finish_last_step(now, rank);
+}
+
+void LoggedSteps::finish_guests() {
+  for (auto& [name, phase] : phases_) phase.write_for_guests();
 }
 
 void LoggedSteps::reconsider() {
@@ -99,6 +89,13 @@ void LoggedSteps::combine_everything(Time now) {
   reconsider();
   combine(now);
   while (PhaseSteps* phase = phase_with_oldest_step()) phase->write_oldest();
+}
+
+void LoggedSteps::forget_written(bool all) {
+  // A kept call holds on to its whole batch, which only the budget knows of.
+  const std::uint64_t half = attempt_.settings.max_log_bytes / 2;
+  while (const auto* step = kept_.excess(all || attempt_.memory.used() > half))
+    step->phase->forget(step->step);
 }
 
 void LoggedSteps::acknowledge() {
@@ -128,21 +125,8 @@ proto::StepsByPhase LoggedSteps::last_steps(Rank rank) const {
   return steps;
 }
 
-void LoggedSteps::collect_marks(RecordUpdate& update) {
-  LogMarks marks{.generation = recorded_.generation};
-  for (auto& [name, phase] : phases_) {
-    if (phase.take_changed()) marks.steps[name] = phase.written_step();
-  }
-  if (marks.steps.empty()) return;
-  marks.batches = std::exchange(batches_since_update_, {});
-  update.marks[attempt_.number] = marks;
-  if (unconfirmed_.size() >= 64) {
-    // The disk is failing or slow. Merging keeps the queue short and only delays a confirmation.
-    unconfirmed_.back().first = update.ticket;
-    unconfirmed_.back().second.raise_to(marks);
-  } else {
-    unconfirmed_.emplace_back(update.ticket, std::move(marks));
-  }
+void LoggedSteps::collect_marks(Marks& marks) {
+  for (auto& [name, phase] : phases_) phase.collect_marks(marks);
 }
 
 void LoggedSteps::set_record_lagging(bool lagging) {
@@ -150,24 +134,6 @@ void LoggedSteps::set_record_lagging(bool lagging) {
   if (lagging) return;
   for (const auto& [rank, round] : std::exchange(withheld_acks_, {}))
     owed_acks_.emplace_back(rank, round);
-}
-
-void LoggedSteps::confirm(Ticket ticket) {
-  for (; !unconfirmed_.empty() && unconfirmed_.front().first <= ticket; unconfirmed_.pop_front()) {
-    recorded_.raise_to(unconfirmed_.front().second);
-  }
-}
-
-proto::Pong LoggedSteps::pong_for(Rank rank) const {
-  proto::Pong pong{.recorded_batches = find_or(recorded_.batches, rank, 0)};
-  for (const auto& [name, phase] : phases_) {
-    const auto step = recorded_.steps.find(name);
-    if (phase.last_step(rank) >= 0 && step != recorded_.steps.end() &&
-        pong.recorded_steps.size() < limits::phases) {
-      pong.recorded_steps.insert(*step);
-    }
-  }
-  return pong;
 }
 
 }  // namespace gatherd::core

@@ -1,73 +1,102 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <set>
 
-#include "core/chief/membership/attempt_view.h"
-#include "core/chief/shared/throttle.h"
-#include "core/chief/steps/open_step.h"
+#include "core/chief/steps/kept_steps.h"
+#include "core/chief/steps/rank_progress.h"
+#include "core/chief/steps/step_calls.h"
+#include "core/chief/steps/step_warnings.h"
 
 namespace gatherd::core {
 
-/// Decides when the rows of one phase are written. Rows are written in the order of their steps.
-/// A rank has *finished* every step below the highest it logged, and that one too once it commits
-/// or closes.
+/// Decides when the rows of one phase are written. Every call joins the calls of its step, and a
+/// *wait* for the other ranks ends with a row of all the calls in its lane. So a slow rank, a guest
+/// and a key with steps of its own all amend, and a rewind opens a new lane.
 class PhaseSteps {
  public:
-  PhaseSteps(Time now, const AttemptView& attempt, std::string name, std::int64_t written_step);
+  /// `written` has the steps that an earlier chief wrote. The references must outlive this.
+  PhaseSteps(Time now, const AttemptView& attempt, KeptSteps& kept, std::string name,
+             StepSet written);
 
   /// A call that an earlier chief has `recorded` only tells how far the rank has come.
-  void add(Time now, Rank rank, const std::shared_ptr<const HeldBatch>& batch,
-           const proto::LoggedCall& call, bool recorded);
+  void add(Time now, LoggedArrival arrival, bool recorded);
   void finish_last_step(Time now, Rank rank);
 
   void write_ready(Time now);
   void write_oldest();
+  /// Writes the rows that only guests have added to.
+  void write_for_guests();
+  /// Lets go of a step that `KeptSteps` has.
+  void forget(std::int64_t step);
 
-  /// Empty if no step is open.
+  /// Empty if no row is waited for.
   [[nodiscard]] std::optional<Time> oldest_opened() const;
-  [[nodiscard]] std::int64_t written_step() const { return written_step_; }
-  [[nodiscard]] std::int64_t last_step(Rank rank) const { return progress(rank).logged; }
-
-  /// True once after any step was written.
-  bool take_changed() { return std::exchange(changed_, false); }
+  [[nodiscard]] std::int64_t last_step(Rank rank) const;
+  void collect_marks(Marks& marks);
 
  private:
-  struct Progress {
-    std::int64_t logged = -1;
-    std::int64_t finished = -1;
-    bool warned_late = false;
+  /// Waits that end in order, so that only the first need be looked at.
+  struct Line {
+    std::map<std::int64_t, RowWait> waits;
+    /// Those that have a `due`, soonest first.
+    std::set<std::pair<Time, std::int64_t>> due;
   };
 
-  struct Pending {
-    OpenStep calls;
-    Time opened;
-    /// Set when the first rank finishes the step.
-    std::optional<Time> due;
+  /// New steps wait in their order. Steps that come again, and guests', in the order they came.
+  enum Kind : std::uint8_t { rising, revisited, of_guests };
+
+  struct Step {
+    StepCalls calls;
+    /// Each wait's line, and its key there.
+    std::vector<std::pair<Kind, std::int64_t>> waits;
+    std::optional<KeptSteps::Handle> kept;
+    /// Rows of the lanes below this may have been written from calls that are forgotten.
+    std::uint32_t late_lanes = 0;
+    bool has_row_of_ranks = false;
+    std::map<std::uint32_t, Ranks> missing_by_lane;
   };
 
-  [[nodiscard]] const Progress& progress(Rank rank) const;
-  [[nodiscard]] bool waits_for(Time now, Rank rank, std::int64_t step) const;
-  [[nodiscard]] bool is_missing(Rank rank, std::int64_t step) const;
-  void finish_through(Time now, Rank rank, std::int64_t step);
-  void warn_late(Rank rank, std::int64_t step);
-  void warn_of(std::int64_t step, const Ranks& missing, const Combined& combined);
+  /// Some rank has gone over these steps again, in this pass.
+  struct Rewind {
+    std::int64_t first;
+    std::int64_t last;
+    std::uint32_t pass;
+  };
+
+  [[nodiscard]] std::uint32_t depth_at(std::int64_t step) const;
+  void deepen(const Rewind& rewind);
+  void note_rewind(const proto::LoggedCall& call);
+
+  Step& open_step(std::int64_t number);
+  RowWait& wait_for(Step& step, const LoggedArrival& arrival);
+  RowWait& begin_wait(Step& step, Kind kind, RowWait wait);
+  RowWait end_wait(Step& step, Kind kind, std::int64_t key);
+  void start_patience(std::int64_t after, std::int64_t through);
+
+  [[nodiscard]] bool is_ready(Kind kind);
+  [[nodiscard]] std::optional<Kind> oldest_line() const;
+  void write_first(Kind kind);
+  void write_lane(Step& step, const RowWait& wait, std::uint32_t lane);
+  void write_alone(LoggedArrival arrival);
+  Row row_of(std::int64_t step, StepCalls::Lane& lane) const;
 
   const AttemptView& attempt_;
+  KeptSteps& kept_;
   std::string name_;
-  Time began_;
-  std::int64_t written_step_;
-  std::vector<Progress> progress_;
-  std::map<std::int64_t, Pending> open_;
-  /// The open steps that have a `due`, soonest first.
-  std::set<std::pair<Time, std::int64_t>> due_;
-  /// The rank that held up the oldest row last time, and probably still does.
-  Rank straggler_ = 0;
-  bool changed_ = false;
+  RankProgress progress_;
+  std::map<std::int64_t, Step> steps_;
+  std::array<Line, 3> lines_;
+  std::uint64_t waits_begun_ = 0;
+  std::deque<Rewind> rewinds_;
+  StepSet written_;
+  bool written_changed_ = false;
+  /// The steps that were written in the highest lane so far.
+  std::uint32_t highest_lane_ = 0;
+  StepSet rewritten_;
   Time now_;
-  Ranks last_missing_;
-  std::set<std::string, std::less<>> keys_warned_of_;
-  Throttle warning_lines_;
+  StepWarnings warnings_;
 };
 
 }  // namespace gatherd::core

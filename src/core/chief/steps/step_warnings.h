@@ -1,0 +1,31 @@
+#pragma once
+
+#include <set>
+
+#include "core/chief/membership/attempt_view.h"
+#include "core/chief/shared/throttle.h"
+
+namespace gatherd::core {
+
+/// Tells the log, and a rank at fault, what is odd about one phase's rows.
+class StepWarnings {
+ public:
+  /// `attempt` must outlive this.
+  explicit StepWarnings(const AttemptView& attempt) : attempt_(attempt) {}
+
+  void note(Time now, const Row& row, const std::vector<KeyError>& errors);
+  /// Says, once for each rank, why its values are in a `late` row.
+  void note_late(Time now, const Row& row, Rank sender);
+
+ private:
+  void say(Time now, const Row& row, Severity severity, const std::string& text);
+
+  const AttemptView& attempt_;
+  Ranks last_missing_;
+  std::set<std::string, std::less<>> keys_warned_of_;
+  std::set<Rank> warned_late_;
+  Throttle lines_;
+  Throttle rewind_lines_;
+};
+
+}  // namespace gatherd::core

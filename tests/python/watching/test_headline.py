@@ -1,0 +1,36 @@
+import json
+import math
+
+import numpy as np
+
+import gatherd
+from harness import cli, on_terminal
+
+
+def test_headline_keys_get_each_ranks_extremes_in_log_and_reduce(job):
+    losses = [[4.0, 6.0], [1.0], [9.0, 9.0, 9.0], [math.nan]]
+
+    def body(w):
+        metrics = {"lr": 0.1, "val_loss": np.array(losses[w.rank])}
+        metrics["grad_norm"] = gatherd.norm(np.array([3.0, 4.0]) * w.rank)
+        w.log(metrics, step=0)
+        w.reduce(metrics, step=0, phase="val")
+
+    job.run_threads(4, body)
+    expected = {
+        "val_loss": {"min": 1, "min_rank": 1, "max": 9, "max_rank": 2},
+        "grad_norm": {"min": 0, "min_rank": 0, "max": 15, "max_rank": 3},
+    }
+    assert [row["extremes"] for row in gatherd.read(job.dir)] == [expected] * 2
+    assert job.rows()[0]["nonfinite"] == {"val_loss": [3]}
+    lines = cli("export", "--format", "jsonl", "--keys", "grad*", job.dir).stdout.splitlines()
+    assert json.loads(lines[0])["extremes"] == {"grad_norm": expected["grad_norm"]}
+
+
+def test_the_setting_chooses_the_keys_that_come_first(job):
+    job.start_chief("--headline", "reward*")
+    metrics = {f"layer{index}": 1 for index in range(30)} | {"loss": 1, "reward": 2}
+    job.run_threads(1, lambda w: w.log(metrics, step=0))
+    assert list(job.rows()[0]["extremes"]) == ["reward"]
+    assert "step 0  reward=2  layer0=1" in cli("tail", "--no-follow", job.dir).stdout
+    assert "reward" in on_terminal("tail", "--no-follow", job.dir)
