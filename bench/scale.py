@@ -122,7 +122,7 @@ def keys_and_steps() -> None:
     report_limit(
         "`log` by 64 ranks with 200 keys: the chief's CPU time per value",
         1e9 * cpu / (64 * 200 * 2000),
-        200,
+        100,
         "ns",
     )
     many, few = medians(

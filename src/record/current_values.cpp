@@ -35,6 +35,7 @@ bool Origin::outranks(const Origin& other) const {
 RowOrigins::RowOrigins(const Row& row, std::int64_t order)
     : origin_{row.pass, order, row.attempt, row.source == "reduce", row.late, row.amends} {
   if (origin_.from_reduce) origin_.pass = order;
+  origin_.only_guests = row.ranks == 0 && row.guests > 0;
   read_numbers(row.passes, passes_);
   read_numbers(row.rewinds, rewinds_);
 }

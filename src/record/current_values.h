@@ -23,6 +23,8 @@ struct Origin {
   bool amends = false;
   /// False for `None` and for an error, which leave room for another row's number.
   bool has_value = true;
+  /// Guests' steps come in any order, and so do not tell where an attempt has resumed.
+  bool only_guests = false;
 
   /// Whether it counts instead of `other`, which is at the same step.
   [[nodiscard]] bool outranks(const Origin& other) const;
@@ -88,7 +90,8 @@ class Curve {
     const std::size_t size = points_.size();
     const bool is_forgotten = step < known_from_;
     // A value that is itself replaced may have rewound further than what replaces it.
-    bool rewinds = step <= older_attempts_end && apply({step, older_attempts_end, origin, true});
+    bool rewinds = step <= older_attempts_end && !origin.only_guests &&
+                   apply({step, older_attempts_end, origin, true});
     if (rewinds_through >= 0 && !(is_forgotten && origin.late))
       rewinds |= apply({step, rewinds_through, origin});
     if (origin.from_reduce && (is_forgotten || repeats_a_reduce(point)))

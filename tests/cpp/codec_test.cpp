@@ -45,6 +45,15 @@ Bytes log_batch() {
   return std::get<Contribution>(decode(frame)).payload;
 }
 
+Bytes rewinding_batch() {
+  Writer batch;
+  batch.put<std::uint64_t>(0);
+  write_log_names(batch, {"train"});
+  end_logged_call(batch,
+                  begin_logged_call(batch, {.step = 5, .pass = {1, 9, 12}, .dropped_through = 6}));
+  return std::move(batch).finish();
+}
+
 /// The payload of a `reduce`, with the forms that `log_batch` lacks.
 Bytes distributions() {
   Writer values;
@@ -83,6 +92,7 @@ std::map<std::string, Message> messages() {
   const Bytes payload("abc");
   return {
       {"hello", Hello{1, 4, "c0ffee", "job", "the arguments", {"node", 42, "", 0}, 1, {pair.id()}}},
+      {"hello_guest", Hello{.incarnation = "c0ffee", .tells_passes = true, .guest = "eval"}},
       {"welcome",
        Welcome{1, "f00d", {"node", 7, "", 0}, "/run", Milliseconds(30000), Milliseconds(60000)}},
       {"refusal", Refusal{"no"}},
@@ -126,6 +136,7 @@ std::map<std::string, Sample> samples() {
       {"metrics_info",
        {encode_metrics_info({{{"acc", 0.5}}, 40}), [](const Bytes& b) { decode_metrics_info(b); }}},
       {"log_batch", {log_batch(), [](const Bytes& b) { decode_log_batch(b); }}},
+      {"log_batch_flags", {rewinding_batch(), [](const Bytes& b) { decode_log_batch(b); }}},
       {"distributions", {distributions(), [](const Bytes& b) { recoded_distributions(b); }}},
       {"parts", {join_parts({Bytes("a"), Bytes(), Bytes("bc")}).slice(0, 99), [](const Bytes& b) {
                    split_parts(b);
@@ -180,7 +191,7 @@ TEST_CASE("every cut and every extension of a message is malformed") {
     }
     INFO(entry.first);
     // The whole message, and for a batch also its names with no calls.
-    CHECK(accepted == (entry.first == "log_batch" ? 2 : 1));
+    CHECK(accepted == (entry.first.starts_with("log_batch") ? 2 : 1));
   }
 }
 

@@ -81,7 +81,7 @@ Combiner::Key& Combiner::key_of_this_rank(std::string_view name) {
   key.pass = std::max(key.pass, pass_.number);
   key.rewinds_through = std::max(key.rewinds_through, pass_.rewinds_through);
   if (key.pending_rank != ranks_.back()) {
-    close_rank(key);
+    if (!add_plain_number(key)) close_rank(key);
     key.pending_rank = ranks_.back();
     key.pending_position = static_cast<std::uint32_t>(ranks_.size() - 1);
     key.pending.plain.state = Absent{};
@@ -98,6 +98,25 @@ void Combiner::add(std::string_view name, proto::Reader& in) {
   RankValue& pending = key_of_this_rank(name).pending;
   if (std::holds_alternative<Absent>(pending.plain.state) && read_single(in, pending.plain)) return;
   pending.add(read_partial(in));
+}
+
+bool Combiner::add_plain_number(Key& key) {
+  const auto is_plain = [](const Partial& partial) {
+    const auto* cell = std::get_if<Cell>(&partial.state);
+    return cell != nullptr && cell->weight > 0 && partial.domain == Domain::real &&
+           partial.replicas == 1 && partial.then == proto::Then::nothing &&
+           partial.reducer <= Reducer::max;
+  };
+  const Partial& own = key.pending.plain;
+  if (key.rare_parts || key.traits.per_rank || key.traits.headline || !key.pending.shares.empty() ||
+      key.leading_ranks != key.pending_position || own.reducer != key.total.reducer ||
+      !is_plain(own) || !is_plain(key.total) || !is_finite(std::get<Cell>(own.state).value)) {
+    return false;
+  }
+  fold(std::get<Cell>(key.total.state), std::get<Cell>(own.state), own.spec().fold, Domain::real);
+  ++key.leading_ranks;
+  ++key.contributors;
+  return true;
 }
 
 void Combiner::close_rank(Key& key) {

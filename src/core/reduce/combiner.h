@@ -96,6 +96,8 @@ class Combiner {
 
   Key& key_of_this_rank(std::string_view name);
   void close_rank(Key& key);
+  /// What `close_rank` comes to for most values, at a third of the cost. False for the others.
+  static bool add_plain_number(Key& key);
   static void keep_own_results(Key& key, std::span<const Partial> partials);
   /// For the results of `key`, which are those of `out` from `first_metric` on.
   static void add_pass(std::string_view name, const Key& key, std::size_t first_metric,

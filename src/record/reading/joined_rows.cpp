@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <map>
 #include <unordered_set>
@@ -21,6 +22,12 @@ Row as_joined(Row row) {
   row.pass = 0;
   row.passes = row.rewinds = {};
   return row;
+}
+
+std::string series_name(const Row& row) {
+  std::string phase = to_json(row.phase);
+  if (!row.group) return phase;
+  return fmt::format("{}{}{}", phase, to_json(row.group->name), fmt::join(row.group->ranks, ","));
 }
 
 void count(JoinedRows::LeftOut& left_out, const std::string& key, const Row& row) {
@@ -47,12 +54,7 @@ JoinedRows::JoinedRows(const std::string& dir, std::function<bool(Row&)> narrow,
   while (const auto line = reader.next()) {
     auto row = parse_row(*line);
     if (!row) continue;
-    List name{row->phase};
-    if (const auto& group = row->group) {
-      name.emplace_back(group->name);
-      name.insert(name.end(), group->ranks.begin(), group->ranks.end());
-    }
-    const std::uint32_t series = names.intern(to_json(name));
+    const std::uint32_t series = names.intern(series_name(*row));
     series_.resize(names.size());
     const bool is_wanted = narrow_(*row);
     inspect(*row);

@@ -29,19 +29,24 @@ bool LineReader::read_more() {
     buffer_.clear();
     searched_ = 0;
   }
-  const std::string block = os::read_at(file_, offset_, block_bytes);
-  offset_ += block.size();
-  buffer_ += block;
-  return !block.empty();
+  const std::size_t overlap = last_bytes_.size();
+  const std::string block = os::read_at(file_, offset_ - overlap, overlap + block_bytes);
+  is_rewritten_ = !block.starts_with(last_bytes_);
+  if (is_rewritten_) return false;
+  offset_ += block.size() - overlap;
+  buffer_.append(block, overlap);
+  if (follows_) last_bytes_ = block.substr(block.size() - std::min(block.size(), limits::kib));
+  return block.size() > overlap;
 }
 
 bool LineReader::follow_the_name() {
   const std::string path = rows_path(dir_);
-  if (!file_ || (os::is_named(file_, path) && os::size_of(file_) >= offset_)) return false;
+  if (!file_ || (os::is_named(file_, path) && !is_rewritten_)) return false;
   os::Descriptor file = os::open_if_present(path);
   if (!file) return false;
   file_ = std::move(file);
   buffer_.clear();
+  last_bytes_.clear();
   offset_ = line_start_ = searched_ = 0;
   // An editor may have changed that line, but not the time that it starts with.
   const std::string time = last_line_.substr(0, last_line_.find(','));

@@ -37,8 +37,10 @@ class LineReader {
   std::string buffer_;
   std::size_t line_start_ = 0;
   std::size_t searched_ = 0;
-  /// Only while it follows.
+  /// Only while it follows. The bytes before `offset_` tell if the file was changed in place.
   std::string last_line_;
+  std::string last_bytes_;
+  bool is_rewritten_ = false;
   bool ending_ = false;
   bool follows_ = !ending_;
   bool finished_ = false;

@@ -44,13 +44,15 @@ class RejectionCounter {
 
   Listener::Rejections take() {
     while (const auto event = monitor_.next()) {
+      // A health check or a worker's probe hangs up, which is no offence. Its end comes next.
+      const bool hung_up =
+          std::exchange(hangs_up_, event->kind == ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL);
       if (event->kind == ZMQ_EVENT_DISCONNECTED) {
-        if (event->value >= 0) ended_.push_back(event->value);
-        continue;
+        if (event->value >= 0 && !hung_up) ended_.push_back(event->value);
+      } else if (!hangs_up_) {
+        ++failed_handshakes_;
+        ++counts_.bad_handshakes;
       }
-      ++failed_handshakes_;
-      // A health check or a worker's probe hangs up, which is no offence.
-      if (event->kind != ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL) ++counts_.bad_handshakes;
     }
     return std::exchange(counts_, {});
   }
@@ -72,6 +74,7 @@ class RejectionCounter {
   std::vector<int> ended_;
   /// Whose end is still to be seen.
   int failed_handshakes_ = 0;
+  bool hangs_up_ = false;
   /// libzmq promises them only for TCP.
   bool knows_descriptors_ = true;
   Listener::Rejections counts_;

@@ -23,6 +23,7 @@ namespace {
 
 constexpr std::string_view directory_pattern = "/gatherd-XXXXXX";
 constexpr std::string_view socket_name = "/chief.sock";
+constexpr const char* private_domain = "private";
 
 /// In a directory that only its owner can enter. The run directory's path may be too long.
 class PrivateSocketPath {
@@ -93,9 +94,11 @@ struct Router::Sockets {
     if (os::now() < next_look) return;
     next_look = os::now() + std::chrono::milliseconds(500);
     if (!private_path.needs_binding()) return;
-    // No TCP endpoint is bound after this, and the one there is keeps its options.
-    router.set(zmq::sockopt::curve_server, false);
-    router.set(zmq::sockopt::zap_domain, "");
+    if (authenticator) {
+      // The TCP endpoint keeps its options. A domain cannot be unset, only changed.
+      router.set(zmq::sockopt::curve_server, false);
+      router.set(zmq::sockopt::zap_domain, private_domain);
+    }
     router.bind(private_path.address().text());
   } catch (const zmq::error_t& error) {
     os::warn(fmt::format("cannot make the chief's socket again: {}", error.what()));
@@ -131,12 +134,14 @@ struct Router::Sockets {
   /// CURVE alone would admit any client that knows the chief's public key.
   void authenticate() {
     constexpr std::size_t request_id = 1;
+    constexpr std::size_t domain = 2;
     constexpr std::size_t client_key = 6;
     std::vector<zmq::message_t> request;
     while (auto part = try_receive(authenticator)) {
       if (request.emplace_back(std::move(*part)).more()) continue;
-      const bool known =
-          request.size() > client_key && request[client_key].to_string_view() == worker_key;
+      const bool known = request.size() > client_key
+                             ? request[client_key].to_string_view() == worker_key
+                             : request.at(domain).to_string_view() == private_domain;
       const std::array<std::string_view, 6> reply = {
           "1.0", request.at(request_id).to_string_view(), known ? "200" : "400", "", "", ""};
       for (const std::string_view& field : reply) {

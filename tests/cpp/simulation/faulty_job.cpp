@@ -43,6 +43,9 @@ class FaultyJob {
     heal();
     require(job_.run_until([&] { return train(), all_finished(); }), "the job does not finish");
     job_.run_for(5s);
+    job_.run_until([&] {
+      return guest_.machine.log_queue().bytes() == 0 || guest_.machine.chief_lost_since();
+    });
     check_rounds(trainers_);
     check_rows(trainers_, job_, guest_, guests_calls_);
     return job_.chief_log();

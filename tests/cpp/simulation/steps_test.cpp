@@ -39,15 +39,22 @@ class Story {
     checkpoints_.clear();
     lowest_of_attempt_.clear();
     older_ = std::exchange(current_, {});
+    log(ranks_, first_step_, {"reward"});
     for (std::int64_t stretches = 1 + below(4); stretches > 0; --stretches) {
       for (std::int64_t steps = 3 + below(12); steps > 0; --steps) train(false);
       if (stretches > 1) roll_back();
+    }
+    // A guest's key resumes only at a step that ranks have too, which before their first is an
+    // epoch.
+    for (const auto& [step, value] : current_["reward"]) {
+      if (step < epoch_)
+        lowest_of_attempt_["reward"] = std::min(lowest_of_attempt_["reward"], step);
     }
     for (const auto& [key, curve] : older_) {
       const auto resumed = lowest_of_attempt_.find(key);
       for (const auto& [step, value] : curve) {
         if (resumed == lowest_of_attempt_.end() || step < resumed->second)
-          current_[key][step] = value;
+          current_[key].emplace(step, value);
       }
     }
     return std::move(calls_);
@@ -67,6 +74,7 @@ class Story {
       call.values.emplace_back(key, proto::Partial{proto::Reducer::sum, proto::Domain::integer, 1,
                                                    proto::Cell{.weight = 1, .integer = value}});
       current_[key][step] += value;
+      if (sender == ranks_ && step != first_step_) continue;
       std::int64_t& lowest = lowest_of_attempt_.try_emplace(key, step).first->second;
       lowest = std::min(lowest, step);
     }

@@ -96,7 +96,9 @@ def test_800_ranks_in_one_process_survive_a_pause(job, monkeypatch):
         pytest.skip("the hard open-file limit is below 8,192")
     job.start_chief()
     process = job.start(0, 800, body, wrapper=("prlimit", f"--nofile={most}"))
-    wait_for(lambda: "never seen" not in (states := cli("status", job.dir).stdout) and "silent" in states)
+    wait_for(
+        lambda: "never seen" not in (states := cli("status", job.dir).stdout) and "silent" in states
+    )
     process.send_signal(signal.SIGCONT)
     process.result()
     assert job.attempts()[0]["outcome"] == "completed"

@@ -21,14 +21,20 @@ def spanning(rank, **more):
 def test_another_host_that_sees_the_socket_file_uses_tcp(job, hosts):
     with tempfile.TemporaryDirectory() as shared:
         first = hosts[0].spawn(
-            "env", f"TMPDIR={shared}", sys.executable, LAUNCHED_RANK, env=spanning(0, GATHERD_DIR=job.dir)
+            "env",
+            f"TMPDIR={shared}",
+            sys.executable,
+            LAUNCHED_RANK,
+            env=spanning(0, GATHERD_DIR=job.dir),
         )
         socket = wait_for(job.chief_file)["local_address"].removeprefix("ipc://")
         # Over NFS, the other host sees a socket file on which nothing listens.
         make_socket = f"import socket; socket.socket(socket.AF_UNIX).bind({socket!r})"
         hosts[1].run("mount", "-t", "tmpfs", "tmpfs", os.path.dirname(socket))
         hosts[1].run(sys.executable, "-c", make_socket)
-        hosts[1].spawn(sys.executable, LAUNCHED_RANK, env=spanning(1, GATHERD_DIR=job.dir)).succeed()
+        hosts[1].spawn(
+            sys.executable, LAUNCHED_RANK, env=spanning(1, GATHERD_DIR=job.dir)
+        ).succeed()
         first.succeed()
     assert job.launched_sizes() == [(0, 2)]
 
@@ -61,10 +67,11 @@ def test_a_mount_that_keeps_no_secret_serves_one_host_and_asks_others_for_a_toke
     assert remote.wait(60) == 1 and "set GATHERD_TOKEN" in remote.output
     launch(hosts[0], 1).succeed()
     first.succeed()
+    wait_for(lambda: "stopped" in job.chief_log())
     monkeypatch.setenv("GATHERD_TOKEN", cli("token").stdout)
     first = launch(hosts[0], 0)
-    wait_for(lambda: len(job.attempts()) == 2)
-    assert "token" not in job.chief_file()
+    wait_for(lambda: "attempt 1 begins" in job.chief_log())
+    assert "token" not in wait_for(job.chief_file)
     launch(hosts[1], 1).succeed()
     first.succeed()
     assert job.launched_sizes() == [(0, 2), (1, 2)]

@@ -25,7 +25,9 @@ def log_and_wait(w, job, step):
 def test_later_rows_go_to_the_file_of_that_name_and_a_follower_gets_each_once(job, command, kept):
     seen = []
     with ThreadPoolExecutor() as pool, job.connect() as w:
-        pool.submit(lambda: [seen.append(row["step"]) for row in gatherd.read(job.dir, follow=True)])
+        pool.submit(
+            lambda: [seen.append(row["step"]) for row in gatherd.read(job.dir, follow=True)]
+        )
         log_and_wait(w, job, 0)
         wait_for(lambda: seen)
         subprocess.run([*command.split(), job.dir / "metrics.jsonl"], check=True)
@@ -52,7 +54,9 @@ def test_a_run_goes_on_where_it_was_moved_to_and_leaves_its_old_path_to_a_new_jo
     assert [attempt["config"] for attempt in job.attempts()] == [{"job": "new"}]
 
 
-def test_a_socket_a_lock_and_a_chief_file_that_a_cleaner_took_are_made_again(job):
+@pytest.mark.parametrize("flags", [(), ("--bind", "tcp://127.0.0.1:0")])
+def test_a_socket_a_lock_and_a_chief_file_that_a_cleaner_took_are_made_again(job, flags):
+    job.start_chief(*flags)
     with job.connect(0, 2) as a:
         pid = job.chief_file()["pid"]
         socket = Path(job.chief_file()["local_address"].removeprefix("ipc://"))
@@ -62,7 +66,10 @@ def test_a_socket_a_lock_and_a_chief_file_that_a_cleaner_took_are_made_again(job
         with job.connect(1, 2) as b:
             handle = a.allgather(0, async_op=True)
             assert b.allgather(1) == handle.wait() == [0, 1]
-            assert job.status()["chief"]["pid"] == pid
+            assert job.status()["chief"]["pid"] == pid and wait_for(socket.exists)
+    if flags:
+        stranger = error_of(job.connect, address=job.chief_file()["address"])
+        assert isinstance(stranger, gatherd.Refused)
 
 
 def test_a_failed_sync_is_reported_and_the_worker_keeps_its_rows(job, capfd):

@@ -80,6 +80,18 @@ def test_follow_waits_for_the_run_and_ends_with_it(job):
     assert seen == [0, 1]
 
 
+@pytest.mark.parametrize(
+    ("sample", "losses"),
+    [
+        ("format-1", "{0: 1.5, 1: 'NaN', 2: 0.25}"),
+        ("format-2", "{0: 1.5, 1: 'NaN', 2: 2.0, 3: 0.25}"),
+    ],
+)
+def test_each_released_format_exports_its_current_values(job, sample, losses):
+    shutil.copytree(SAMPLES / sample, job.dir)
+    assert str(job.curve("loss")) == losses
+
+
 @pytest.mark.parametrize("sample", sorted(SAMPLES.iterdir()), ids=lambda path: path.name)
 def test_a_run_of_each_released_format_opens_whole_and_goes_on(job, sample):
     shutil.copytree(sample, job.dir)

@@ -102,16 +102,34 @@ def test_a_resume_replaces_the_points_from_its_first_step_on(job, expect_curves,
     )
 
 
-def test_neither_a_late_row_nor_a_restarted_chief_erases_points(job, expect_curves):
+def test_a_restarted_chief_erases_no_point(job, expect_curves):
     with job.connect() as w:
         for step in range(6):
             w.log({"x": step}, step=step, commit=True)
             if step == 3:
-                wait_for(lambda: len(job.rows()) == 5)
+                wait_for(lambda: len(job.rows()) == 4)
                 os.kill(job.chief_file()["pid"], signal.SIGKILL)
-            if step >= 2:
-                w.log({"x": 99}, step=1)
     expect_curves({"train/x": [(step, step) for step in range(6)]})
+
+
+def test_rewinds_amendments_and_steps_out_of_order_look_as_in_export(job, expect_curves):
+    job.start_chief("--patience", 0.1, "--exit-when-done")
+    with job.connect(0, 2) as a, job.connect(1, 2) as b:
+        for w in (a, b):
+            for step, loss in [*((step, 99) for step in range(10)), (5, 1), (6, 1)]:
+                w.log({"loss": loss + 2 * w.rank, "lr": step}, step=step, commit=True)
+            for step in (200, 100):
+                w.log({"acc": step}, step=step, commit=True)
+            wait_for(lambda: any(row["step"] == 100 for row in job.rows()))
+        with gatherd.guest(dir=job.dir) as guest:
+            for step in (4, 1, 3, 1):
+                guest.log({"reward": gatherd.sum(1)}, step=step)
+                guest.flush()
+    wait_for(lambda: "stopped" in job.chief_log())
+    curves = {key: job.curve(key) for key in ("loss", "lr", "acc", "reward")}
+    assert curves["loss"] == {step: 100 if step < 5 else 2 for step in range(7)}
+    assert (curves["acc"], curves["reward"]) == ({100: 100, 200: 200}, {1: 2, 3: 1, 4: 1})
+    expect_curves({f"train/{key}": list(curve.items()) for key, curve in curves.items()})
 
 
 def test_it_can_be_turned_off_and_its_failure_costs_no_row(job):

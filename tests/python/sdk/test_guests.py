@@ -70,6 +70,15 @@ def test_a_guest_waits_for_the_job_and_outlasts_its_attempts_and_its_chief(job):
     assert [(row["attempt"], row["metrics"]["n"]) for row in job.rows()] == [(0, 1), (1, 2), (1, 4)]
 
 
+def test_an_evaluator_that_comes_to_an_old_step_after_a_resume_erases_nothing(job):
+    for first, evaluated in ((0, (10, 30)), (40, (20,))):
+        with job.connect() as w, gatherd.guest(dir=job.dir) as guest:
+            w.log({"loss": 1}, step=first)
+            for step in evaluated:
+                guest.log({"acc": step}, step=step)
+    assert job.curve("acc") == {10: 10, 20: 20, 30: 30}
+
+
 def test_a_guest_needs_the_token_and_to_be_told_its_job(job, monkeypatch):
     assert "a guest must be told its job" in str(error_of(gatherd.guest))
     job.start_chief("--bind", "tcp://127.0.0.1:0", env={"GATHERD_TOKEN": "t" * 32})

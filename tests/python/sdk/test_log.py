@@ -36,20 +36,18 @@ def test_each_phase_has_its_own_steps(job):
     assert {row["phase"]: row["metrics"]["x"] for row in job.rows()} == {"train": 2, "val": 2}
 
 
-def test_a_slow_rank_is_missing_after_patience_and_its_values_come_late(job, capfd):
+def test_a_slow_rank_is_missing_after_patience_until_it_finishes_the_step(job):
     job.start_chief("--patience", 0.2)
     with job.connect(0, 2) as a, job.connect(1, 2) as b:
         b.log({"x": 3}, step=0)
         b.flush()
         a.log({"x": 1}, step=0, commit=True)
         wait_for(job.rows)
-        for value in (8, 9):
-            b.log({"x": value}, step=0)
-            b.flush()
-    on_time, *late = job.rows()
+        for value in (7, 9):
+            b.log({"x": value}, step=0, commit=value == 9)
+    on_time, *_, whole = job.rows()
     assert (on_time["metrics"], on_time["missing"]) == ({"x": 2}, [1])
-    assert [(row["metrics"], row["late"]) for row in late] == [({"x": 8}, True), ({"x": 9}, True)]
-    assert capfd.readouterr().err.count("late") == 1
+    assert (whole["metrics"], whole["amends"], "missing" in whole) == ({"x": 5}, True, False)
 
 
 def test_logging_on_one_rank_alone_is_ordinary(job):

@@ -88,7 +88,7 @@ def test_a_finished_and_a_failed_run(job):
 def test_a_frozen_chief_and_a_run_that_crashed_whole(job):
     chief = job.start_chief()
     rank = job.start_hanging(0, 1)
-    wait_for(lambda: "last_call" in job.attempts()[0]["ranks"][0])
+    wait_for(lambda: any("last_call" in attempt["ranks"][0] for attempt in job.attempts()))
     chief.send_signal(signal.SIGSTOP)
     assert "the chief does not answer" in job.status()["diagnosis"][0]
     for process in (rank, chief):
