@@ -63,7 +63,7 @@ Ticket Attempt::publish(Time now, SharedRow row, const proto::RoundId& round) {
   return publish(now, std::move(row), std::vector<SectionTimes>());
 }
 
-void Attempt::share_latest_rows(Rank sender, std::size_t max_bytes) {
+void Attempt::send_latest_rows(Rank sender, std::size_t max_bytes) {
   if (!is_guest(sender))
     return latest_.share(roster_[sender].rows_seen, roster_[sender].peer, max_bytes, chief_.out);
   GuestList::Guest* guest = chief_.guests.numbered(sender);
@@ -204,7 +204,7 @@ void Attempt::take(Time now, Rank from, const proto::Ping& ping) {
   for (const auto& [id, rounds] : ping.rounds_done) {
     if (auto* group = rounds_.group_of(from, id)) group->note_rounds_done(from, rounds);
   }
-  share_latest_rows(from, limits::latest_row_bytes);
+  send_latest_rows(from, limits::latest_row_bytes);
   for (const proto::Pong& pong : streams_[static_cast<std::size_t>(from)].pongs(chief_.on_disk))
     send(from, pong);
 }

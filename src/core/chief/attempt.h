@@ -36,7 +36,8 @@ class Attempt final : private AttemptListener {
   /// Looks for dead processes also among the ranks whose heartbeat is not yet overdue.
   void probe_everyone(Time now, ProcessCensus& processes);
 
-  void share_latest_rows(Rank sender, std::size_t max_bytes) override;
+  /// Sends a rank or a guest the newest rows that it has not seen.
+  void send_latest_rows(Rank sender, std::size_t max_bytes);
 
   /// A later launch has begun, so no newcomer and no lost rank is waited for.
   void supersede() { roster_.sealed = is_superseded_ = true; }
@@ -44,6 +45,9 @@ class Attempt final : private AttemptListener {
   void stop(Time now);
 
  private:
+  void share_latest_rows(Rank rank, std::size_t max_bytes) override {
+    send_latest_rows(rank, max_bytes);
+  }
   void note_advance(Time now) override { stall_.note_advance(now); }
   void note_refusal(Time now, const std::string& what) override { chief_.note_refusal(now, what); }
   Ticket publish(Time now, SharedRow row, const std::vector<SectionTimes>& timers) override;

@@ -38,7 +38,7 @@ void GuestDesk::receive(Time now, Guest& guest, const proto::Message& message, A
   } else if (const auto* ping = std::get_if<proto::Ping>(&message)) {
     if (std::exchange(guest.losses, ping->losses) != ping->losses)
       chief_.report_losses(now, guest.title, ping->losses, ping->last_loss);
-    newest.share_latest_rows(guest.number, limits::latest_row_bytes);
+    newest.send_latest_rows(guest.number, limits::latest_row_bytes);
     send_pongs(guest);
   } else if (const auto* goodbye = std::get_if<proto::Goodbye>(&message)) {
     newest.steps().finish_guests();

@@ -155,7 +155,9 @@ std::size_t TensorBoard::write_again(const std::string& prefix, std::string_view
   // Only a point can erase, so where that step has none, it takes the one before.
   const std::int64_t from = std::exchange(tag.outdated_from, {}).value_or(0);
   auto point = std::ranges::upper_bound(points, from, {}, &Curve<Scalar>::Point::step);
-  while (point != points.begin() && !(--point)->origin.has_value) {
+  while (point != points.begin()) {
+    --point;
+    if (point->origin.has_value) break;
   }
   std::size_t written = 0;
   for (; point != points.end(); ++point) {

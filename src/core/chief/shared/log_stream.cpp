@@ -59,9 +59,8 @@ std::vector<proto::Pong> LogStream::pongs(Ticket on_disk) {
   }
   std::vector<proto::Pong> pongs(1);
   for (const auto& [rounds, phase] : phases) {
-    const proto::Pong& last = pongs.back();
-    if (rounds < last.recorded_batches && pongs.size() < most_pongs)
-      pongs.push_back(proto::Pong(last));
+    if (rounds < pongs.back().recorded_batches && pongs.size() < most_pongs)
+      pongs.push_back(pongs.back());
     pongs.back().recorded_batches = rounds;
     pongs.back().recorded_steps.emplace(phase, INT64_MAX);
   }
