@@ -3,3 +3,6 @@ target_link_libraries(bare_zmq PRIVATE gatherd_zmq)
 
 gatherd_executable(many_workers many_workers.cpp)
 target_link_libraries(many_workers PRIVATE gatherd::client)
+
+gatherd_executable(verdict_time verdict_time.cpp)
+target_link_libraries(verdict_time PRIVATE gatherd_core gatherd_os)

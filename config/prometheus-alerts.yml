@@ -13,6 +13,10 @@ groups:
         for: 30s
         annotations:
           summary: "Rank {{ $labels.rank }} on {{ $labels.host }} is {{ $labels.state }}"
+      - alert: GatherdRootCause
+        expr: gatherd_finding{kind=~"died|raised|frozen|stuck|mismatch", certain="true"} == 1
+        annotations:
+          summary: "Rank {{ $labels.rank }} has stopped the job: {{ $labels.kind }}"
       - alert: GatherdJobUnhealthy
         expr: gatherd_healthy == 0
         for: 5m

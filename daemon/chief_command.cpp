@@ -32,7 +32,7 @@ int serve_until_signal(const chief::Options& options, chief::Hooks hooks, bool o
   hooks.reason_to_stop = [&](bool has_ranks) {
     if (const auto next = signals.take()) signal = next;
     const bool goes_on = !signal || (signal == SIGTERM && outlasts_ranks && has_ranks);
-    return goes_on ? "" : "got " + signal_name(signal.value_or(0));
+    return goes_on ? "" : "got " + os::signal_name(signal.value_or(0));
   };
   chief::serve(options, hooks);
   return 0;

@@ -34,7 +34,7 @@ int exit_code_of(int status) {
 
 std::string ending_of(int status) {
   return WIFEXITED(status) ? fmt::format("exited with code {}", WEXITSTATUS(status))
-                           : "was killed by " + signal_name(WTERMSIG(status));
+                           : "was killed by " + os::signal_name(WTERMSIG(status));
 }
 
 class Launch {
@@ -54,7 +54,12 @@ class Launch {
     end_leftovers();
     stop_chief();
     for (PrefixedStream& stream : streams_) stream.finish();
-    return code != 0 ? code : code_of_first_failure();
+    const core::AttemptHeader attempt = telling_attempt();
+    for (const core::Finding& finding : attempt.findings) {
+      report(finding.is_fault ? "error" : "warning",
+             fmt::format("finding ({}): {}", finding.kind_name(), finding.text));
+    }
+    return code != 0 ? code : code_of_first_failure(attempt);
   }
 
  private:
@@ -176,19 +181,25 @@ class Launch {
     }
   }
 
-  /// A rank that fails makes the others fail, and one of those may well exit before it does.
-  [[nodiscard]] int code_of_first_failure() const {
-    if (failures_.empty()) return 0;
+  /// Of this launch: the first that has failed, or else the last.
+  [[nodiscard]] core::AttemptHeader telling_attempt() const try {
+    core::AttemptHeader chosen;
     const auto run = record::RunFile::read_unless_damaged(dir_).value_or(record::RunFile{});
     for (const auto& [number, attempt] : run.history.attempts) {
-      for (const auto& [rank, code] : failures_) {
-        if (attempt.header.job == environment_.job() && attempt.header.failed_rank == rank &&
-            !stopped_ranks_.contains(rank)) {
-          return code;
-        }
-      }
+      if (attempt.header.job == environment_.job() && !chosen.failed_rank) chosen = attempt.header;
     }
-    return failures_.front().second;
+    return chosen;
+  } catch (const Error&) {
+    // The chief has said what is wrong with the directory.
+    return {};
+  }
+
+  /// A rank that fails makes the others fail, and one of those may well exit before it does.
+  [[nodiscard]] int code_of_first_failure(const core::AttemptHeader& attempt) const {
+    for (const auto& [rank, code] : failures_) {
+      if (attempt.failed_rank == rank && !stopped_ranks_.contains(rank)) return code;
+    }
+    return failures_.empty() ? 0 : failures_.front().second;
   }
 
   const RunCommand& command_;

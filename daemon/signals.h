@@ -2,9 +2,9 @@
 
 #include <initializer_list>
 #include <optional>
-#include <string>
 
 #include "os/file.h"
+#include "os/process.h"
 
 namespace gatherd::cli {
 
@@ -20,8 +20,5 @@ class SignalQueue {
  private:
   os::Descriptor queue_;
 };
-
-/// Such as "SIGTERM".
-std::string signal_name(int signal);
 
 }  // namespace gatherd::cli

@@ -61,7 +61,7 @@ int execute(const StatusCommand& command) {
   output.print(command.json ? to_json(status) + "\n" : status_text(status, Terminal::of_output()));
   output.flush();
   if (command.stacks && status.as<Dict>().find("stacks") == nullptr)
-    report("note", "there are no stacks without a chief that answers");
+    report("note", "there are no stacks: no chief answers, and this attempt has had no incident");
   return verdict_on(status);
 }
 

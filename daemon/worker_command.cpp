@@ -111,7 +111,7 @@ int read_input(LineSorter& sorter) {
       // The trainer has probably got it too, and must be able to print while it shuts down.
       if (std::exchange(asked_to_stop, true) || isatty(STDIN_FILENO) != 0) return *signal;
       report("warning", fmt::format("got {}; reading on until the input ends or another comes",
-                                    signal_name(*signal)));
+                                    os::signal_name(*signal)));
     }
     if (sources[0].revents == 0) continue;
     const ssize_t got = read(STDIN_FILENO, buffer.data(), buffer.size());
@@ -146,7 +146,7 @@ int execute(const WorkerCommand& command) {
   LineSorter sorter(log);
   const int signal = read_input(sorter);
   sorter.finish();
-  if (worker) worker->close(signal != 0 ? "got " + signal_name(signal) : "");
+  if (worker) worker->close(signal != 0 ? "got " + os::signal_name(signal) : "");
   if (signal != 0) return 128 + signal;
   return log ? 0 : 1;
 }

@@ -131,6 +131,8 @@ void write(Writer& out, const Stack& message) {
   out.text(clip(message.text, limits::text_bytes));
 }
 
+void write(Writer& out, const Vitals& message) { write_vitals(out, message); }
+
 template <ControlMessage Control>
 void write(Writer& out, const Control& message) {
   out.raw(to_json_text(message));
@@ -226,6 +228,8 @@ class Decoder {
 
   void read(Report& message) { message = {in_.get<std::uint64_t>(), blob()}; }
   void read(StackRequest& message) { message.survey = in_.get<std::uint64_t>(); }
+
+  void read(Vitals& message) { message = read_vitals(in_); }
 
   void read(Stack& message) {
     message = {in_.get<std::uint64_t>(), in_.flag(), std::string(in_.text(limits::text_bytes))};

@@ -73,6 +73,7 @@ std::string to_json_text(const Hello& message) {
   for (const GroupId id : message.ended_groups) ended.emplace_back(fmt::format("{:x}", id));
   if (!ended.empty()) object.append("ended_groups", std::move(ended));
   if (message.tells_passes) object.append("passes", true);
+  if (message.age) object.append("age_ms", message.age->count());
   return to_json(object);
 }
 
@@ -86,6 +87,8 @@ void from_json_text(std::string_view text, Hello& message) {
     message.rank = static_cast<Rank>(fields.integer("rank", 0, message.world_size - 1));
   }
   message.tells_passes = fields.flag("passes");
+  if (fields.has("age_ms"))
+    message.age = Milliseconds(fields.integer("age_ms", 0, longest_wait.count()));
   message.incarnation = fields.text("incarnation", limits::name_bytes);
   if (message.incarnation.empty()) throw Malformed("\"incarnation\" must not be empty");
   message.job = fields.text("job", limits::name_bytes);
@@ -105,6 +108,7 @@ std::string to_json_text(const Welcome& message) {
               {"patience_ms", message.patience.count()}};
   append_process(object, message.process);
   if (message.takes_passes) object.append("passes", true);
+  if (message.takes_vitals) object.append("vitals", true);
   return to_json(object);
 }
 
@@ -115,6 +119,7 @@ void from_json_text(std::string_view text, Welcome& message) {
   message.chief_id = fields.text("chief_id", limits::name_bytes);
   message.process = read_process(fields);
   message.takes_passes = fields.flag("passes");
+  message.takes_vitals = fields.flag("vitals");
   message.dir = fields.text("dir", limits::text_bytes);
   message.heartbeat_timeout =
       Milliseconds(fields.integer("heartbeat_timeout_ms", 1, longest_wait.count()));
@@ -134,9 +139,15 @@ void from_json_text(std::string_view text, Notice& message) {
   message.text = text_of(text, "text");
 }
 
-std::string to_json_text(const Goodbye& message) { return with_text("error", message.error); }
+std::string to_json_text(const Goodbye& message) {
+  Dict object{{"error", clip(message.error, limits::text_bytes)}};
+  if (!message.signal.empty()) object.append("signal", message.signal);
+  return to_json(object);
+}
 void from_json_text(std::string_view text, Goodbye& message) {
-  message.error = text_of(text, "error");
+  const Value object = parse(text);
+  const JsonFields fields(object);
+  message = {fields.text("error", limits::text_bytes), fields.text("signal", limits::word_bytes)};
 }
 
 std::string to_json_text(const Farewell& message) {

@@ -11,6 +11,7 @@
 #include "gatherd/value.h"
 #include "proto/call.h"
 #include "proto/failure.h"
+#include "proto/vitals.h"
 
 /// The messages of the wire. README.md in this folder specifies each field.
 namespace gatherd::proto {
@@ -57,6 +58,8 @@ struct Hello {
   bool tells_passes = false;
   /// The name of a guest, which has no rank and no size.
   std::optional<std::string> guest{};
+  /// How long ago its process started.
+  std::optional<Milliseconds> age{};
 };
 
 struct Welcome {
@@ -69,6 +72,7 @@ struct Welcome {
   Milliseconds patience{};
   /// Whether logged calls may tell of passes and of dropped calls.
   bool takes_passes = false;
+  bool takes_vitals = false;
 };
 
 struct Refusal {
@@ -86,6 +90,8 @@ struct Notice {
 struct Goodbye {
   /// Why the rank leaves early. Empty for a clean close.
   std::string error{};
+  /// The signal that is about to end its process, such as "SIGABRT".
+  std::string signal{};
 };
 
 struct Farewell {
@@ -206,6 +212,6 @@ struct Config {
 /// A message's index here is its type on the wire.
 using Message = std::variant<Hello, Welcome, Refusal, Reintroduce, Notice, Goodbye, Farewell,
                              Contribution, Ack, Fetch, Chunk, Ping, Pong, Latest, StatusQuery,
-                             ExcerptQuery, Report, StackRequest, Stack, Config>;
+                             ExcerptQuery, Report, StackRequest, Stack, Config, Vitals>;
 
 }  // namespace gatherd::proto

@@ -36,4 +36,9 @@ inline constexpr std::size_t guests = 65'536;
 inline constexpr std::size_t groups_per_rank = 1024;
 inline constexpr std::size_t timers = 256;
 
+/// Of the job's own collectives: a rank's groups, the calls told of each, and their names.
+inline constexpr std::size_t job_groups = 256;
+inline constexpr std::size_t calls_per_job_group = 8;
+inline constexpr std::size_t word_bytes = 128;
+
 }  // namespace gatherd::limits

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <vector>
 
+#include "client/cpp/last_words.h"
 #include "os/chief_lock.h"
 #include "os/directory.h"
 #include "os/per_process.h"
@@ -24,10 +25,29 @@ struct OwnChief {
 struct Registry {
   std::mutex mutex;
   std::vector<std::weak_ptr<worker::Runtime>> runtimes;
+  /// Those that must outlive their owners, to tell the exit status.
+  std::vector<std::shared_ptr<worker::Runtime>> kept;
   std::vector<std::shared_ptr<const OwnChief>> own_chiefs;
 };
 
 Registry& registry() { return os::per_process<Registry>(); }
+
+std::vector<std::shared_ptr<worker::Runtime>> living_runtimes() {
+  std::vector<std::shared_ptr<worker::Runtime>> living;
+  const std::lock_guard lock(registry().mutex);
+  for (const auto& known : registry().runtimes) {
+    if (auto runtime = known.lock()) living.push_back(std::move(runtime));
+  }
+  return living;
+}
+
+void close_all_for_signal(int signal) {
+  try {
+    for (const auto& runtime : living_runtimes()) runtime->close_for_signal(signal);
+  } catch (const std::exception& error) {
+    os::warn(error.what());
+  }
+}
 
 void outlive(const OwnChief& chief) {
   core::Stopwatch stopwatch(os::now());
@@ -60,6 +80,7 @@ void at_exit(int status, void* /*argument*/) noexcept {
 
 void close_at_exit(const std::shared_ptr<worker::Runtime>& runtime) {
   [[maybe_unused]] static const int registered = on_exit(at_exit, nullptr);
+  if (!runtime->placement().guest) arrange_last_words(close_all_for_signal);
   const auto own_chief = runtime->own_chief();
   Registry& all = registry();
   const std::lock_guard lock(all.mutex);
@@ -73,11 +94,25 @@ void close_at_exit(const std::shared_ptr<worker::Runtime>& runtime) {
 }
 
 void close_all(const std::string& error) {
-  std::unique_lock lock(registry().mutex);
-  const auto runtimes = registry().runtimes;
-  lock.unlock();
-  for (const auto& known : runtimes) {
-    if (const auto runtime = known.lock()) runtime->close(error);
+  for (const auto& runtime : living_runtimes()) runtime->close(error);
+}
+
+void keep_until_exit(const worker::Runtime& runtime) {
+  for (auto& living : living_runtimes()) {
+    if (living.get() != &runtime || living->closed()) continue;
+    const std::lock_guard lock(registry().mutex);
+    registry().kept.push_back(std::move(living));
+  }
+}
+
+void await_exit_status() {
+  for (const auto& runtime : living_runtimes()) {
+    if (runtime->placement().guest) {
+      runtime->close({});
+    } else {
+      keep_until_exit(*runtime);
+      runtime->begin_exit();
+    }
   }
 }
 

@@ -7,12 +7,18 @@
 
 namespace gatherd::client {
 
-/// Has the runtime closed when the process exits, if nobody has by then. After a clean exit, a
+/// Has the runtime closed when the process exits or crashes, if nobody has by then. After a clean exit, a
 /// process that started a chief also waits for it, at most its `patience`: a container's end would
 /// kill it.
 void close_at_exit(const std::shared_ptr<worker::Runtime>& runtime);
 
 /// For an interpreter that ends before the C library does, and knows more about why.
 void close_all(const std::string& error);
+
+/// For one that knows less: it hands the chief what was logged, and leaves the rest to `exit`.
+void await_exit_status();
+
+/// Its last owner goes because the program ends, which says nothing of how it has ended.
+void keep_until_exit(const worker::Runtime& runtime);
 
 }  // namespace gatherd::client

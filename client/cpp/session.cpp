@@ -166,6 +166,21 @@ void Session::end_section(std::string_view name, Section section) noexcept try {
   os::warn(error.what());
 }
 
+Session::CollectiveEntry Session::enter_collective(std::string_view name,
+                                                   const std::shared_ptr<const Members>& group,
+                                                   std::optional<std::int64_t> size) {
+  proto::validate_name("a collective's name", name);
+  const Members& members = group ? *group : *everyone_;
+  if (!std::ranges::binary_search(members.ranks, rank()))
+    throw InvalidArgument(fmt::format("rank {} is not in the group", rank()));
+  if (runtime_->in_forked_child()) return {};
+  return runtime_->vitals()->reported().enter(now(), members.id, members.spec, name, size);
+}
+
+void Session::leave_collective(CollectiveEntry entry, bool has_failed) {
+  if (!runtime_->in_forked_child()) runtime_->vitals()->reported().leave(entry, has_failed);
+}
+
 void Session::add_config(const Dict& additions) {
   if (runtime_->in_forked_child() || runtime_->closed()) {
     if (strict_) runtime_->require_usable();

@@ -49,6 +49,12 @@ class Session {
   /// Counts it as a skipped value, or throws if strict.
   void skip_timer(std::string_view name, std::string_view reason);
 
+  using CollectiveEntry = worker::ReportedCollectives::Entry;
+  /// For one of the job's own collectives. A null `group` is the whole job.
+  CollectiveEntry enter_collective(std::string_view name, const std::shared_ptr<const Members>& group,
+                                   std::optional<std::int64_t> size);
+  void leave_collective(CollectiveEntry entry, bool has_failed);
+
   void add_config(const Dict& additions);
 
   std::optional<Value> latest(std::string_view phase);

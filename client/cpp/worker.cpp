@@ -90,6 +90,22 @@ Timer::~Timer() {
   if (running_) running_->session->end_section(running_->name, std::move(running_->section));
 }
 
+InCollective Worker::in_collective(std::string_view name, const InCollectiveOptions& options) {
+  return {session(), name, options};
+}
+
+InCollective::InCollective(std::shared_ptr<client::Session> session, std::string_view name,
+                           const InCollectiveOptions& options)
+    : session_(std::move(session)), exceptions_at_start_(std::uncaught_exceptions()) {
+  const auto entry = session_->enter_collective(name, Access::members(options.group), options.size);
+  group_ = entry.group;
+  number_ = entry.number;
+}
+
+InCollective::~InCollective() {
+  session_->leave_collective({group_, number_}, std::uncaught_exceptions() > exceptions_at_start_);
+}
+
 void Worker::add_config(const Dict& config) { session()->add_config(config); }
 
 std::optional<Dict> Worker::latest(std::string_view phase) const {

@@ -9,6 +9,7 @@
 #include "launch/default_directory.h"
 #include "os/chief_lock.h"
 #include "os/process.h"
+#include "record/incidents.h"
 #include "record/reading/recorded_status.h"
 #include "record/run_file.h"
 
@@ -96,7 +97,10 @@ Value ViewedRun::status(bool with_stacks) {
   } catch (const Error& error) {
     if (os::has_chief(dir_)) problem = error.what();
   }
-  return record::recorded_status(dir_, problem).to_dict();
+  core::JobStatus status = record::recorded_status(dir_, problem);
+  if (with_stacks && status.attempt)
+    status.stacks = record::saved_stacks(dir_, status.attempt->number);
+  return status.to_dict();
 }
 
 }  // namespace gatherd::cli

@@ -4,8 +4,8 @@ gatherd_public_headers(gatherd_server)
 target_link_libraries(gatherd_server PUBLIC gatherd_launch)
 
 gatherd_library(gatherd_chief
-  chief.cpp chief_log.cpp excerpt_service.cpp main_loop.cpp options.cpp row_echo.cpp
-  settings_table.cpp)
+  chief.cpp chief_log.cpp excerpt_service.cpp finding_command.cpp main_loop.cpp options.cpp
+  row_echo.cpp settings_table.cpp)
 target_compile_definitions(gatherd_chief PUBLIC GATHERD_VERSION="${gatherd_VERSION}")
 target_link_libraries(gatherd_chief PUBLIC gatherd_server gatherd_record_writer PRIVATE spdlog::spdlog)
 

@@ -123,7 +123,7 @@ void serve(const Options& options, const Hooks& hooks) {
 
   run.writer().every_second({});
   launch::ChiefFile::remove(pinned.pin());
-  run.writer().close();
+  run.close();
   run.say({Severity::info, "stopped: " + (reason.empty() ? "no rank is left" : reason)});
   if (run.excerpts().announce_end()) server.serve_last_viewers();
 }

@@ -21,6 +21,7 @@ struct Options {
   std::optional<transport::Address> prometheus{};
   core::Severity log_level = core::Severity::info;
   core::ChiefSettings settings{};
+  std::string on_finding{};
   std::string token{};
 };
 

@@ -19,6 +19,8 @@ class Recorder {
   virtual ~Recorder() = default;
 
   virtual void say(const core::Event& event) = 0;
+  /// A new finding, as JSON.
+  virtual void announce(const std::string& /*finding*/) {}
   virtual void write(core::RecordUpdate update) = 0;
   virtual Progress progress() = 0;
 

@@ -4,6 +4,7 @@
 
 #include "chief/chief_log.h"
 #include "chief/excerpt_service.h"
+#include "chief/finding_command.h"
 #include "chief/options.h"
 #include "chief/prometheus/exporter.h"
 #include "chief/recorder.h"
@@ -24,12 +25,25 @@ class RunDirectory final : public Recorder {
                           [exporter](const Row& row) {
                             if (exporter != nullptr) exporter->publish(row);
                           }}),
-        excerpts_(dir, writer_.doorbell()) {}
+        excerpts_(dir, writer_.doorbell()) {
+    if (options.on_finding.empty()) return;
+    command_.emplace(options.on_finding,
+                     [this](const std::string& text) { log_.say(core::Severity::warning, text); });
+  }
+
+  /// Waits for the record, and a while for the user's command.
+  void close() {
+    writer_.close();
+    command_.reset();
+  }
 
   record::RecordWriter& writer() { return writer_; }
   ExcerptService& excerpts() { return excerpts_; }
 
   void say(const core::Event& event) override { log_.say(event.severity, event.text); }
+  void announce(const std::string& finding) override {
+    if (command_) command_->run_for(finding);
+  }
   void write(core::RecordUpdate update) override { writer_.submit(std::move(update)); }
   Progress progress() override { return {writer_.handled(), writer_.written()}; }
   const os::Doorbell* doorbell() override { return &writer_.doorbell(); }
@@ -57,6 +71,7 @@ class RunDirectory final : public Recorder {
   ChiefLog log_;
   record::RecordWriter writer_;
   ExcerptService excerpts_;
+  std::optional<FindingCommand> command_;
 };
 
 }  // namespace gatherd::chief

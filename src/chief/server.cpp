@@ -97,6 +97,7 @@ void Server::acknowledge() {
   for (const auto& [peer, frame] : effects.sends) listener_.send(peer, frame);
   effects.sends.clear();
   for (const core::Event& event : std::exchange(effects.events, {})) recorder_.say(event);
+  for (const std::string& json : std::exchange(effects.announcements, {})) recorder_.announce(json);
 }
 
 bool Server::is_idle() { return drained_ && machine_.effects().gathers.empty(); }

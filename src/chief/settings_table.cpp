@@ -35,6 +35,12 @@ bool set_dir(const Value& value, Options& options) {
   return !options.dir.empty() && options.dir.find('\0') == std::string::npos;
 }
 
+bool set_on_finding(const Value& value, Options& options) {
+  if (!value.is<std::string>()) return false;
+  options.on_finding = value.as<std::string>();
+  return options.on_finding.find('\0') == std::string::npos;
+}
+
 bool set_world_size(const Value& value, Options& options) {
   const auto size = number_in(value, 1, limits::world_size);
   if (!size || *size != std::floor(*size)) return false;
@@ -82,7 +88,7 @@ bool set_log_level(const Value& value, Options& options) {
 
 constexpr std::string_view any_size = "a size from 1 KiB to 1 TiB, in bytes or such as \"512MiB\"";
 
-constexpr std::array<Setting, 15> settings = {{
+constexpr std::array<Setting, 16> settings = {{
     {"dir", Type::text, "DIR", "The run directory (default: a new one under gatherd-runs/)",
      "a path", set_dir},
     {"world_size", Type::number, "N", "Refuse jobs of any other size (default: admit any)",
@@ -122,6 +128,8 @@ constexpr std::array<Setting, 15> settings = {{
     {"headline", Type::list, "GLOB,...", "Keys shown first (default: *loss*,*grad_norm*)",
      R"(a list of at most 100 globs, such as ["*loss*", "reward"])",
      set_globs<&core::ChiefSettings::headline>},
+    {"on_finding", Type::text, "COMMAND", "Run this for each finding, whose JSON is its input",
+     "a shell command", set_on_finding},
     {"tensorboard", Type::flag, "", "Write event files (default: true)", "true or false",
      set_flag<&Options::tensorboard>},
     {"stdout", Type::flag, "", "Also print rows, as JSON Lines", "true or false",

@@ -1,13 +1,17 @@
 gatherd_library(gatherd_core
   download.cpp step_set.cpp wording.cpp
   chief/attempt.cpp chief/chief_machine.cpp chief/guest_desk.cpp chief/latest_rows.cpp
+  chief/diagnosis/announcer.cpp chief/diagnosis/bad_values.cpp chief/diagnosis/diagnosis.cpp
+  chief/diagnosis/endings.cpp chief/diagnosis/incident_text.cpp chief/diagnosis/inquiry.cpp
+  chief/diagnosis/memory_findings.cpp chief/diagnosis/pace_watch.cpp chief/diagnosis/spikes.cpp
+  chief/diagnosis/skipped_call.cpp chief/diagnosis/verdict.cpp chief/diagnosis/wait_graph.cpp
   chief/diagnosis/row_alerts.cpp chief/diagnosis/stack_survey.cpp chief/diagnosis/stall_watch.cpp
   chief/diagnosis/status.cpp chief/diagnosis/stragglers.cpp
   chief/membership/admission.cpp chief/membership/guest_list.cpp chief/membership/roster.cpp
   chief/rounds/combine.cpp chief/rounds/group_rounds.cpp chief/rounds/open_round.cpp
   chief/rounds/rounds.cpp
   chief/shared/fill_row.cpp chief/shared/history.cpp chief/shared/log_stream.cpp
-  chief/shared/marks.cpp
+  chief/shared/finding.cpp chief/shared/marks.cpp
   chief/steps/logged_steps.cpp chief/steps/phase_steps.cpp chief/steps/rank_progress.cpp
   chief/steps/step_calls.cpp chief/steps/step_warnings.cpp
   reduce/array_fold.cpp reduce/combiner.cpp reduce/element.cpp reduce/finish.cpp reduce/fold.cpp

@@ -1,20 +1,16 @@
 #include "launch/chief_starter.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <poll.h>
-#include <spawn.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
 #include <csignal>
 
 #include "base/text.h"
 #include "core/clock.h"
 #include "os/chief_lock.h"
-#include "os/process.h"
+#include "os/spawn.h"
 
 /// Defined by cmake/installed_program.cpp in a program that has used `find_package(gatherd)`.
 extern "C" [[gnu::weak]] const char* gatherd_installed_program();
@@ -36,44 +32,6 @@ std::string find_program(const std::string& installed_program) {
     if (stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode)) return path;
   }
   return {};
-}
-
-/// With posix_spawn, as a fork would copy the page tables of a large training process.
-pid_t spawn(std::vector<std::string> arguments, std::vector<std::string> environment, int errors) {
-  posix_spawn_file_actions_t files;
-  posix_spawn_file_actions_init(&files);
-  posix_spawn_file_actions_adddup2(&files, errors, STDERR_FILENO);
-  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  sigset_t signals;
-  sigemptyset(&signals);
-  posix_spawnattr_setsigmask(&attributes, &signals);
-  sigfillset(&signals);
-  posix_spawnattr_setsigdefault(&attributes, &signals);
-  posix_spawnattr_setflags(&attributes,
-                           POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-  pid_t pid = 0;
-  const int error =
-      posix_spawn(&pid, arguments[0].c_str(), &files, &attributes, os::exec_array(arguments).data(),
-                  os::exec_array(environment).data());
-  posix_spawn_file_actions_destroy(&files);
-  posix_spawnattr_destroy(&attributes);
-  errno = error;
-  if (error != 0) os::throw_failure("start the chief", arguments[0]);
-  return pid;
-}
-
-/// Returns false at the end of the pipe.
-bool read_what_is_there(const os::Descriptor& pipe, std::string& text, int timeout_ms) {
-  std::array<char, 4096> buffer{};
-  pollfd readable{pipe.get(), POLLIN, 0};
-  if (poll(&readable, 1, timeout_ms) != 1) return true;
-  const ssize_t got = read(pipe.get(), buffer.data(), buffer.size());
-  if (got > 0 && text.size() < buffer.size())
-    text.append(buffer.data(), static_cast<std::size_t>(got));
-  return got > 0;
 }
 
 }  // namespace
@@ -100,7 +58,7 @@ void ChiefStarter::start(const std::string& dir) const {
   os::Pipe errors = os::Pipe::open();
   std::vector<std::string> arguments = {program_, "chief", "--dir", dir, "--detach"};
   arguments.insert(arguments.end(), flags_.begin(), flags_.end());
-  const pid_t pid = spawn(std::move(arguments), environment_, errors.write_end.get());
+  const pid_t pid = os::spawn(std::move(arguments), environment_, {.errors = errors.write_end.get()}, "start the chief");
   errors.write_end = {};
 
   // The end of the pipe cannot be relied on: a child that another thread forks may hold it open.
@@ -108,10 +66,10 @@ void ChiefStarter::start(const std::string& dir) const {
   int status = 0;
   core::Stopwatch waited(os::now());
   while (waitpid(pid, &status, WNOHANG) == 0) {
-    if (!read_what_is_there(errors.read_end, said, 2)) std::this_thread::sleep_for(200us);
+    if (!os::read_what_is_there(errors.read_end, said, 2)) std::this_thread::sleep_for(200us);
     if (waited.elapsed(os::now()) > 20s) kill(pid, SIGKILL);
   }
-  read_what_is_there(errors.read_end, said, 0);
+  os::read_what_is_there(errors.read_end, said, 0);
   while (said.ends_with('\n')) said.pop_back();
   if (os::has_chief(dir) || (status == 0 && said.empty())) {
     if (!said.empty()) os::warn("the chief says: " + printable(said));

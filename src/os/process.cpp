@@ -11,6 +11,7 @@
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
+#include <cstring>
 #include <sstream>
 
 #include "os/file.h"
@@ -111,6 +112,21 @@ proto::Process this_process() {
           .pid = getpid(),
           .pid_space = own_pid_space(),
           .start_ticks = status_of(getpid()).value_or(ProcessStatus{}).start_ticks};
+}
+
+std::optional<std::chrono::milliseconds> own_age() {
+  const auto status = own_pid_space().empty() ? std::nullopt : status_of(getpid());
+  timespec up{};
+  if (!status || clock_gettime(CLOCK_BOOTTIME, &up) != 0) return std::nullopt;
+  // The start is rounded down to a tick, and the age must not come out too high.
+  const auto started = static_cast<std::int64_t>(status->start_ticks + 1) * 1000 / sysconf(_SC_CLK_TCK);
+  return std::chrono::milliseconds(
+      std::max<std::int64_t>((up.tv_sec * 1000) + (up.tv_nsec / 1'000'000) - started, 0));
+}
+
+std::string signal_name(int signal) {
+  const char* name = sigabbrev_np(signal);
+  return name != nullptr ? std::string("SIG") + name : "signal " + std::to_string(signal);
 }
 
 bool is_known_to_run(const proto::Process& process) {

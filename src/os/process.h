@@ -29,6 +29,12 @@ std::size_t child_count_of(std::int64_t pid);
 
 proto::Process this_process();
 
+/// How long ago this process started. Empty if that is not known.
+std::optional<std::chrono::milliseconds> own_age();
+
+/// Such as "SIGTERM".
+std::string signal_name(int signal);
+
 /// False if it runs, and also if there is no way to know, as for a process on another host.
 bool has_ended(const proto::Process& process);
 bool is_known_to_run(const proto::Process& process);

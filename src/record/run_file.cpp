@@ -39,6 +39,12 @@ core::SeatRecord read_seat(const JsonFields& fields) {
       .last_call = fields.text("last_call"),
       .last_call_time = fields.has("last_call_time") ? fields.number("last_call_time") : 0,
       .losses = {count_or_zero(fields, "dropped_calls"), count_or_zero(fields, "skipped_values")}};
+  if (fields.has("memory")) {
+    const Value object = fields.dict("memory");
+    const JsonFields memory(object);
+    seat.memory = {count_or_zero(memory, "resident"), count_or_zero(memory, "used"),
+                   count_or_zero(memory, "limit"), memory.text("of") == "cgroup"};
+  }
   for (const auto& [phase, step] : fields.dict("last_steps")) {
     if (step.is<std::int64_t>()) seat.last_steps[phase.as<std::string>()] = step.as<std::int64_t>();
   }
@@ -53,7 +59,7 @@ Dict describe(std::size_t rank, const core::SeatRecord& seat) {
   if (seat.last_call_time > 0)
     object.append("last_call_time", std::round(seat.last_call_time * 1000) / 1000);
   for (const auto& [key, value] : seat.progress()) {
-    if (value != 0 && value != Dict()) object.append(key, value);
+    if (value != 0 && value != Dict() && !value.is<None>()) object.append(key, value);
   }
   proto::append_process(object, seat.process);
   object.append("incarnation", seat.incarnation);
@@ -71,6 +77,7 @@ Dict describe(const core::AttemptHeader& header, const RunFile::Period& period) 
     object.append("failed_rank", *header.failed_rank);
     object.append("failure", header.failure);
   }
+  object.append("findings", core::to_list(header.findings));
   if (header.config_rank) {
     object.append("config_rank", *header.config_rank);
     object.append("config", header.config);
@@ -105,6 +112,10 @@ void read_attempt(const JsonFields& fields, RunFile& into) {
   if (fields.has("config_rank")) {
     attempt.header.config_rank = static_cast<Rank>(fields.integer("config_rank", 0, INT32_MAX));
     attempt.header.config = fields.dict("config");
+  }
+  for (const Value& item : fields.list("findings")) {
+    if (auto finding = core::Finding::read(JsonFields(item), attempt.header.world_size))
+      attempt.header.findings.push_back(std::move(*finding));
   }
   for (const Value& seat : fields.list("ranks"))
     attempt.seats.push_back(read_seat(JsonFields(seat)));

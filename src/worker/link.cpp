@@ -7,6 +7,11 @@ using namespace std::chrono_literals;
 
 constexpr core::Duration first_search_interval = 2ms;
 
+std::function<proto::Vitals(core::Time)> vitals_of(const std::shared_ptr<VitalsKeeper>& keeper) {
+  if (!keeper) return {};
+  return [keeper](core::Time now) { return keeper->vitals(now); };
+}
+
 }  // namespace
 
 Link::Link(Options options)
@@ -19,7 +24,8 @@ Link::Link(Options options)
                 .describe_activity =
                     [source = options_.log_source](core::Time time, proto::Ping& ping) {
                       if (source) source->describe_activity(time, ping);
-                    }}),
+                    },
+                .vitals = vitals_of(options_.vitals)}),
       stack_(options_.describe_stack),
       search_interval_(first_search_interval) {}
 
@@ -46,6 +52,7 @@ std::uint64_t Link::take_logged_calls() {
 void Link::tick() {
   take_logged_calls();
   const core::Time now = options_.system.now();
+  if (options_.vitals) pass_on_vitals(now);
   machine_.advance(now);
   if (connection_ && connection_->take_handshake_failure() && !machine_.welcome() &&
       !search_.handshake_advice.empty()) {
@@ -56,15 +63,28 @@ void Link::tick() {
   }
 }
 
+void Link::pass_on_vitals(core::Time now) {
+  VitalsKeeper& keeper = *options_.vitals;
+  if (keeper.take_news()) machine_.hurry_heartbeat();
+  if (machine_.take_groups_request()) {
+    keeper.ask_for_groups();
+    groups_asked_ = now;
+  }
+  if (!groups_asked_ || (keeper.question() && now < *groups_asked_ + 1s)) return;
+  groups_asked_.reset();
+  machine_.tell_groups(keeper.groups(now));
+}
+
 core::Duration Link::rest(bool in_a_hurry) const {
+  if (groups_asked_) return core::tick / 2;
   if (in_a_hurry || !connection_) return std::min<core::Duration>(search_interval_, core::tick);
   return machine_.rest(options_.system.now());
 }
 
-void Link::close(const std::string& error) {
+void Link::close(proto::Goodbye goodbye) {
   const std::uint64_t held_back = take_logged_calls();
   machine_.note_drop(options_.system.now(), held_back, "the GPU had not finished at close");
-  machine_.close(options_.system.now(), error);
+  machine_.close(options_.system.now(), std::move(goodbye));
 }
 
 bool Link::take_search_due() {

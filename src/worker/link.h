@@ -6,6 +6,7 @@
 #include "os/system.h"
 #include "worker/log_source.h"
 #include "worker/stack_fetcher.h"
+#include "worker/vitals/vitals_keeper.h"
 
 namespace gatherd::worker {
 
@@ -17,8 +18,9 @@ class Link {
     proto::Hello hello{};
     std::size_t log_bytes = limits::worker_log_bytes;
     bool may_drop = true;
-    /// These two may be empty.
+    /// These three may be empty.
     std::shared_ptr<LogSource> log_source{};
+    std::shared_ptr<VitalsKeeper> vitals{};
     std::function<std::string()> describe_stack{};
     std::function<std::unique_ptr<transport::Connection>(const transport::Endpoint&)> connect =
         transport::connect;
@@ -43,7 +45,7 @@ class Link {
   void tick();
   [[nodiscard]] core::Duration rest(bool in_a_hurry) const;
   /// Says goodbye after what was logged. Calls that still wait for the GPU are counted as lost.
-  void close(const std::string& error);
+  void close(proto::Goodbye goodbye);
 
   /// Whether the owner should now look for the chief, and tell `found` what it saw.
   bool take_search_due();
@@ -51,9 +53,13 @@ class Link {
   [[nodiscard]] const launch::Search& last_search() const { return search_; }
 
  private:
+  void pass_on_vitals(core::Time now);
+
   Options options_;
   core::WorkerMachine machine_;
   StackFetcher stack_;
+  /// When a survey's question went to the sampler.
+  std::optional<core::Time> groups_asked_;
   std::unique_ptr<transport::Connection> connection_;
   std::optional<transport::Endpoint> endpoint_;
   core::Time connected_;

@@ -4,7 +4,7 @@
 
 namespace gatherd::worker {
 
-/// Where a link takes logged calls from. Only one thread at a time calls these.
+/// Where a link takes logged calls from. Only one thread at a time drains it.
 class LogSource {
  public:
   LogSource() = default;
@@ -16,6 +16,8 @@ class LogSource {
   /// Calls that are not ready to be drained, as the GPU has yet to produce their values.
   virtual std::uint64_t calls_held_back() = 0;
   virtual void describe_activity(core::Time now, proto::Ping& ping) = 0;
+  /// Of the last call that had a step.
+  virtual std::optional<std::int64_t> last_step() = 0;
 };
 
 }  // namespace gatherd::worker

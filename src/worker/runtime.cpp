@@ -7,6 +7,7 @@
 #include "core/wording.h"
 #include "os/process.h"
 #include "transport/secret.h"
+#include "worker/vitals/sampler.h"
 
 namespace gatherd::worker {
 namespace {
@@ -15,7 +16,7 @@ using namespace std::chrono_literals;
 using os::now;
 
 Link::Options link_options(const launch::Placement& placement, bool strict,
-                           const LanguageHooks& hooks) {
+                           const LanguageHooks& hooks, std::shared_ptr<VitalsKeeper> vitals) {
   return {.hello = {.rank = placement.rank,
                     .world_size = placement.world_size,
                     .incarnation = transport::random_hex(12),
@@ -23,10 +24,21 @@ Link::Options link_options(const launch::Placement& placement, bool strict,
                     .rank_source = placement.source,
                     .process = os::this_process(),
                     .tells_passes = true,
-                    .guest = placement.guest},
+                    .guest = placement.guest,
+ .age = os::own_age()},
           .may_drop = !strict,
           .log_source = hooks.log_source,
+          .vitals = std::move(vitals),
           .describe_stack = hooks.describe_stack};
+}
+
+std::shared_ptr<VitalsKeeper> vitals_for(const launch::Placement& placement, const LanguageHooks& hooks) {
+  if (placement.guest) return nullptr;
+  return std::make_shared<VitalsKeeper>(VitalsKeeper::Options{
+      .rank = placement.rank,
+      .world_size = placement.world_size,
+      .trusts_recorders = !hooks.framework || hooks.framework->rank == placement.rank,
+      .log_source = hooks.log_source});
 }
 
 launch::Placement placement_of(const ConnectOptions& options, const LanguageHooks& hooks) {
@@ -52,6 +64,7 @@ std::shared_ptr<Runtime> Runtime::open(const ConnectOptions& options, const Lang
     if (!ending->in_forked_child()) delete ending;
   });
   runtime->await_admission(connect_timeout);
+  if (runtime->vitals_) begin_sampling(runtime->vitals_);
   return runtime;
 }
 
@@ -60,7 +73,8 @@ Runtime::Runtime(const ConnectOptions& options, const LanguageHooks& hooks)
       placement_(placement_of(options, hooks)),
       fork_generation_(os::fork_generation()),
       locator_(options, placement_, hooks.installed_program, hooks.meeting_point),
-      shared_(link_options(placement_, options.strict, hooks), check_interrupt_),
+      vitals_(vitals_for(placement_, hooks)),
+      shared_(link_options(placement_, options.strict, hooks, vitals_), check_interrupt_),
       machine_(shared_.machine()),
       thread_(shared_, locator_, [this](const std::string& text) { warn(text); }) {}
 
@@ -164,6 +178,7 @@ std::shared_ptr<const core::Completion> Runtime::start(proto::Contribution contr
 Bytes Runtime::wait(const core::Completion& round) {
   if (in_forked_child()) require_usable();
   Lock lock = shared_.lock();
+  const VitalsKeeper::Waiting waiting(vitals_.get());
   shared_.receive_until(lock, [&] { return round.done || stopped_; });
   if (!round.done) throw Error("this worker was closed before the round ended");
   if (round.failure) round.failure->raise();
@@ -232,15 +247,60 @@ void Runtime::close(const std::string& error) {
   if (interrupt) std::rethrow_exception(interrupt);
 }
 
+void Runtime::tell_last_place(Lock& lock) {
+  if (!vitals_ || std::exchange(has_told_last_place_, true)) return;
+  lock.unlock();
+  vitals_->ask_for_groups();
+  vitals_->await_groups(1s);
+  // PyTorch's libraries may be torn down from now on.
+  end_sampling(*vitals_);
+  lock.lock();
+  machine_.tell_groups(vitals_->groups(now()));
+}
+
+void Runtime::close_for_signal(int signal) {
+  if (in_forked_child()) return;
+  const core::Time limit = now() + 2500ms;
+  Lock lock = shared_.lock();
+  if (stopped_ || !machine_.welcome()) return;
+  thread_.hurry();
+  tell_last_place(lock);
+  const std::string name = os::signal_name(signal);
+  shared_.link().close({"it got " + name, name});
+  shared_.pump();
+  shared_.wait_until(lock, [&] {
+    return machine_.farewell() || machine_.chief_lost_since() || stopped_ || now() >= limit;
+  });
+}
+
+void Runtime::begin_exit() {
+  if (in_forked_child() || closing_) return;
+  Lock lock = shared_.lock();
+  tell_last_place(lock);
+  thread_.hurry();
+  const core::Time limit = now() + std::min<core::Duration>(3s, machine_.heartbeat_timeout());
+  const auto gives_up = [&] { return stopped_ || machine_.chief_lost_since() || now() >= limit; };
+  const core::LogQueue& queue = machine_.log_queue();
+  shared_.wait_until(lock, [&] {
+    return gives_up() ||
+           (shared_.link().take_logged_calls() == 0 && queue.delivered_through() >= queue.pushed());
+  });
+  shared_.pump();
+  const core::Time told = now();
+  machine_.begin_exit(told);
+  shared_.receive_until(lock, [&] { return gives_up() || machine_.silence(told) < 0s; });
+}
+
 void Runtime::say_goodbye(Lock& lock, const std::string& error) {
   core::Stopwatch waited(now());
+  tell_last_place(lock);
   thread_.hurry();
   // A rank that fails may have a GPU that never finishes, and the others must hear of it soon.
   const core::Duration for_the_gpu = error.empty() ? machine_.heartbeat_timeout() / 2 : 1s;
   shared_.wait_until(lock, [&] {
     return shared_.link().take_logged_calls() == 0 || waited.elapsed(now()) >= for_the_gpu;
   });
-  shared_.link().close(error);
+  shared_.link().close({error});
   shared_.pump();
   wait_for_chief(lock, waited, [&] {
     // A guest often outlives its job, and nobody needs its goodbye.
@@ -251,6 +311,7 @@ void Runtime::say_goodbye(Lock& lock, const std::string& error) {
 }
 
 void Runtime::stop() {
+  if (vitals_) end_sampling(*vitals_);
   thread_.stop();
   const Lock lock = shared_.lock();
   shared_.link().disconnect();

@@ -15,7 +15,7 @@ struct LanguageHooks {
   std::string meeting_point{};
   /// Called about 20 times a second during every wait, with no lock held. Ends it by throwing.
   void (*check_interrupt)() = nullptr;
-  /// The training thread's stack. Called on a thread of its own, and only when a viewer asks.
+  /// The training thread's stack. Called on a thread of its own, and only when the chief asks.
   std::function<std::string()> describe_stack{};
   std::shared_ptr<LogSource> log_source{};
   /// If set, it joins as a guest of this name, and not as a rank.
@@ -61,6 +61,13 @@ class Runtime {
 
   /// `error` is empty for a clean close. Later calls return when the first has ended.
   void close(const std::string& error);
+  /// The same for a process that this signal is about to end. It takes a second or two at most.
+  void close_for_signal(int signal);
+  /// The program has ended, and only the C library will know with which status. This hands the
+  /// chief all that it would need if no `close` came.
+  void begin_exit();
+  /// Null for a guest.
+  [[nodiscard]] VitalsKeeper* vitals() const { return vitals_.get(); }
   /// What the chief said of itself, if this process started it.
   std::optional<proto::Welcome> own_chief();
 
@@ -74,6 +81,7 @@ class Runtime {
   /// Gives up after `heartbeat_timeout`, or sooner if the chief is known to be gone.
   template <class Condition>
   bool wait_for_chief(Lock& lock, core::Stopwatch waited, Condition condition);
+  void tell_last_place(Lock& lock);
   void say_goodbye(Lock& lock, const std::string& error);
   void stop();
 
@@ -82,10 +90,12 @@ class Runtime {
   const std::uint64_t fork_generation_;
   launch::Locator locator_;
   std::string dir_;
+  const std::shared_ptr<VitalsKeeper> vitals_;
   SharedLink shared_;
   /// This and `stopped_` need the link's lock.
   core::WorkerMachine& machine_;
   bool stopped_ = false;
+  bool has_told_last_place_ = false;
   std::atomic<bool> closing_ = false;
   LinkThread thread_;
 };

@@ -16,7 +16,7 @@ function(gatherd_test target)
 endfunction()
 
 gatherd_test(core_tests
-  codec_test.cpp fuzz_inputs_test.cpp record_test.cpp reducer_test.cpp worker_test.cpp
+  codec_test.cpp fuzz_inputs_test.cpp record_test.cpp reducer_test.cpp verdict_test.cpp
   simulation/alerts_test.cpp simulation/faulty_job.cpp simulation/invariants.cpp
   simulation/planted_bugs.cpp simulation/random_faults_test.cpp simulation/reducer_samples.cpp
   simulation/scenario_test.cpp simulation/simulated_disk.cpp simulation/simulated_network.cpp
@@ -25,10 +25,12 @@ set_target_properties(core_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 8)
 target_compile_definitions(core_tests PRIVATE GATHERD_SOURCE_DIR="${gatherd_SOURCE_DIR}")
 target_link_libraries(core_tests PRIVATE fuzz_targets)
 
-gatherd_test(tensor_tests
-  allocation_count.cpp device_test.cpp driver_test.cpp graph_test.cpp tensor_test.cpp)
-target_link_libraries(tensor_tests PRIVATE cuda_double gatherd_hwy)
-target_link_options(tensor_tests PRIVATE LINKER:--wrap=_Znwm,--wrap=_Znam)
+# These have threads, and so also run under TSan.
+gatherd_test(sdk_tests
+  allocation_count.cpp device_test.cpp driver_test.cpp graph_test.cpp tensor_test.cpp
+  worker_test.cpp)
+target_link_libraries(sdk_tests PRIVATE cuda_double gatherd_hwy)
+target_link_options(sdk_tests PRIVATE LINKER:--wrap=_Znwm,--wrap=_Znam)
 
 foreach(program guest_program manual_snippet mixed_rank)
   gatherd_executable(${program} ${program}.cpp)

@@ -120,6 +120,11 @@ std::map<std::string, Message> messages() {
       {"report", Report{5, encode_value(Dict{{"healthy", true}})}},
       {"stack_request", StackRequest{9}},
       {"stack", Stack{9, true, "a.py:3"}},
+      {"goodbye_signal", Goodbye{"it got SIGABRT", "SIGABRT"}},
+      {"vitals", Vitals{{1, 2, 3, true}, {4, 0.5, 6}, 7, Milliseconds(8), true, false,
+                        JobGroups{{"gloo 1", "tp", {{0, 2, 2}}, 9,
+                                   {{9, "all_reduce", "4 x Float", false, Milliseconds(2000)},
+                                    {0, "recv", "", false, Milliseconds(1500), 1}}}}}},
       {"config", Config{{{"lr", 0.5}}}},
       {"latest", Latest{"train", encode_value(Dict{{"step", 6}})}},
   };

@@ -92,6 +92,27 @@ TEST_CASE("a viewer gets a hosted chief's status, and is told why a C++ rank has
                  "keeps no record"));
 }
 
+TEST_CASE("a C++ job that tells of its own collectives has its stuck rank named") {
+  const HostedChief chief;
+  std::vector<Worker> workers;
+  for (const Rank rank : {0, 1, 2}) workers.push_back(connect(chief.options(rank, 3)));
+  for (Worker& worker : workers) {
+    const InCollective inside = worker.in_collective("MPI_Allreduce", {.size = 4});
+  }
+  // Rank 0 waits for rank 1 in a round of gatherd's, and rank 1 for rank 2 in MPI.
+  const InCollective inside =
+      workers[1].in_collective("MPI_Bcast", {.group = workers[1].group({1, 2}, "pair")});
+  CHECK(!error_text<Timeout>([&] {
+           workers[0].barrier({.timeout = Seconds(1.5), .group = workers[0].group({0, 1})});
+         }).empty());
+  launch::Viewer viewer = launch::Viewer::at_address(chief.options().address);
+  List findings;
+  while (findings.empty())
+    findings = viewer.ask(proto::StatusQuery{}, std::chrono::seconds(60)).at("findings").as<List>();
+  CHECK(findings[0].at("ranks") == Value(List{2}));
+  CHECK(contains(findings[0].at("text").as<std::string>(), "not entered MPI_Bcast 1 of group pair"));
+}
+
 TEST_CASE("log, an accumulator and reduce from C++") {
   HostedChief chief;
   const auto results = on_ranks(2, [&](Rank rank) {

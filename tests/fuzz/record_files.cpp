@@ -4,6 +4,7 @@
 #include "daemon/view/feed_text.h"
 #include "daemon/view/sparklines.h"
 #include "daemon/view/status_text.h"
+#include "record/incidents.h"
 #include "record/reading/joined_rows.h"
 #include "record/run_file.h"
 #include "record/writing/journal.h"
@@ -49,6 +50,9 @@ void record_files(std::string_view input) {
   const std::string& dir = scratch.path();
   for (const char* name : {"/metrics.jsonl", "/chief.log", "/run.json", "/chief.journal"})
     os::replace_file(dir + name, input);
+  os::make_directories(dir + "/incidents");
+  os::replace_file(dir + "/incidents/1-attempt-0.json", input);
+  static_cast<void>(record::saved_stacks(dir, 0));
   static_cast<void>(record::Journal(record::Disk::real(), dir).read());
   try {
     record::require_run(dir);

@@ -12,6 +12,7 @@ std::string site_text(CallSite site) {
 void Activity::note_collective(core::Time now, const proto::Call& call, CallSite site) {
   note(now, Kind::collective, {}, site);
   collective_ = call;
+  step_ = call.step.value_or(step_);
 }
 
 void Activity::describe(core::Time now, proto::Ping& ping) const {

@@ -24,6 +24,9 @@ class Activity {
   }
 
   void describe(core::Time now, proto::Ping& ping) const;
+  [[nodiscard]] std::optional<std::int64_t> last_step() const {
+    return step_ >= 0 ? std::optional(step_) : std::nullopt;
+  }
 
  private:
   enum class Kind : std::uint8_t { nothing, log, collective, section_begun, section_ended };
@@ -38,7 +41,7 @@ class Activity {
 
   Kind kind_ = Kind::nothing;
   core::Time when_;
-  std::int64_t step_ = 0;
+  std::int64_t step_ = -1;
   proto::Call collective_;
   std::string section_;
   std::string file_;

@@ -123,6 +123,11 @@ proto::Losses LogBuffer::note_loss(proto::Losses losses, std::string reason) {
   return losses_;
 }
 
+std::optional<std::int64_t> LogBuffer::last_step() {
+  const std::lock_guard lock(mutex_);
+  return activity_.last_step();
+}
+
 void LogBuffer::describe_activity(core::Time now, proto::Ping& ping) {
   const std::lock_guard lock(mutex_);
   ping.losses.dropped_calls += losses_.dropped_calls;

@@ -42,6 +42,7 @@ class LogBuffer final : public worker::LogSource {
   void drain_into(core::Time now, core::WorkerMachine& machine) override;
   std::uint64_t calls_held_back() override;
   void describe_activity(core::Time now, proto::Ping& ping) override;
+  std::optional<std::int64_t> last_step() override;
 
  private:
   /// A call that waits for the GPU, or for an earlier one that does.

@@ -9,6 +9,7 @@
 #include "gatherd/accumulator.h"
 #include "gatherd/call_options.h"
 #include "gatherd/handle.h"
+#include "gatherd/in_collective.h"
 #include "gatherd/indexed_slices.h"
 #include "gatherd/metrics_info.h"
 #include "gatherd/timer.h"
@@ -51,6 +52,9 @@ class Worker {
   Timer timer(std::string name, const TimerOptions& options, CallSite site = {}) {
     return {session(), std::move(name), options, site};
   }
+
+  /// Keep the result while in a collective that is not gatherd's, so that a hang names its cause.
+  InCollective in_collective(std::string_view name, const InCollectiveOptions& options = {});
 
   /// Adds to the config of `ConnectOptions`, replacing the keys that it has. Never waits.
   void add_config(const Dict& config);

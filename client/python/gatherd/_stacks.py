@@ -1,12 +1,16 @@
-"""What `gatherd status --stacks` shows of this process. Imported only when it asks."""
+"""Where this process is, or was when it failed. Imported only when that is asked."""
 
+import os
 import sys
 import threading
 import traceback
-from types import FrameType
+from types import FrameType, TracebackType
+
+from ._errors import PACKAGE_DIRECTORY
 
 _MOST_FRAMES = 40
 _LONGEST_LINE = 160
+_LIBRARIES = (os.path.dirname(os.__file__) + os.sep, PACKAGE_DIRECTORY, "<frozen")
 
 
 def describe(connecting_thread: int) -> bytes:
@@ -33,10 +37,29 @@ def _short_name(path: str) -> str:
     return min([path, *names], key=len)[-_LONGEST_LINE:]
 
 
+def _innermost_own(stack: list[traceback.FrameSummary]) -> traceback.FrameSummary:
+    """The last frame of the user's own code, or else the last of all."""
+    for entry in reversed(stack):
+        if not entry.filename.startswith(_LIBRARIES) and "-packages/" not in entry.filename:
+            return entry
+    return stack[-1]
+
+
+def place_of(trace: TracebackType | None) -> str:
+    """Such as "in load_batch at data.py:88"."""
+    if trace is None:
+        return ""
+    entry = _innermost_own(traceback.extract_tb(trace))
+    return f"in {entry.name} at {_short_name(entry.filename)}:{entry.lineno}"
+
+
 def _lines_of(frame: FrameType) -> list[str]:
     lines = []
-    for entry in traceback.extract_stack(frame, _MOST_FRAMES):
-        lines.append(f"  {_short_name(entry.filename)}:{entry.lineno} in {entry.name}")
+    stack = traceback.extract_stack(frame, _MOST_FRAMES)
+    own = _innermost_own(stack)
+    for entry in stack:
+        mark = ">" if entry is own else " "
+        lines.append(f"{mark} {_short_name(entry.filename)}:{entry.lineno} in {entry.name}")
         if entry.line:
             lines.append(f"    {entry.line.splitlines()[0][:_LONGEST_LINE]}")
     return lines

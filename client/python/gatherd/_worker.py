@@ -2,8 +2,8 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from sys import _getframe
 from types import TracebackType
@@ -78,6 +78,23 @@ class Worker(Collectives):
         """
         return Timer(self._session, name, device)
 
+    @contextmanager
+    def in_collective(
+        self, name: str, *, group: _native.Group | None = None, size: int | None = None
+    ) -> Iterator[None]:
+        """Says that a `with` block is a collective of the job's own, so that a hang names its cause.
+
+        PyTorch's need no such block. All members of `group`, by default the whole job, must give
+        the same names and sizes in the same order. It never waits.
+        """
+        entry = self._session.enter_collective(name, group, size)
+        has_failed = True
+        try:
+            yield
+            has_failed = False
+        finally:
+            self._session.leave_collective(entry, has_failed)
+
     def watch(
         self,
         model: Any,
@@ -128,9 +145,12 @@ class Worker(Collectives):
         """The ranks on this host. Waits until all ranks have connected."""
         return self._session.local_group(timeout)
 
-    def close(self) -> None:
-        """Finishes this rank's steps, flushes and leaves the job. May be called again."""
-        self._close(b"")
+    def close(self, error: BaseException | str | None = None) -> None:
+        """Finishes this rank's steps, flushes and leaves the job. May be called again.
+
+        With an `error`, the other ranks and the record are told that this one has failed.
+        """
+        self._close(_host.failure_text(error))
 
     def _close(self, failure: bytes) -> None:
         for watch in list(self._watches):
@@ -147,6 +167,10 @@ class Worker(Collectives):
         traceback: TracebackType | None,
     ) -> None:
         self._close(_host.failure_text(error))
+
+    def __del__(self, is_ending: Callable[[], bool] = _host.is_dropped_by_exit) -> None:
+        if is_ending():
+            self._session.keep_until_exit()
 
     def __repr__(self) -> str:
         return f"<gatherd.Worker: rank {self.rank} of {self.world_size} in {str(self.dir)!r}>"

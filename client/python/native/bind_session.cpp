@@ -92,6 +92,16 @@ void add_config(const SessionHandle& self, nb::handle config) {
   self.session->add_config(values.as<Dict>());
 }
 
+client::Session::CollectiveEntry enter_collective(const SessionHandle& self, nb::handle name,
+                                                  nb::handle group, nb::handle size) {
+  if (!group.is_none() && !nb::isinstance<GroupHandle>(group))
+    throw UnsupportedType("group must be one that the worker's group() has made");
+  return self.session->enter_collective(
+      text_of(name, "a collective's name"),
+      group.is_none() ? nullptr : nb::cast<const GroupHandle&>(group).members,
+      size.is_none() ? std::nullopt : std::optional(integer_of(size, "size")));
+}
+
 nb::object latest(const SessionHandle& self, nb::handle phase) {
   const auto row = self.session->latest(text_of(phase, "phase"));
   return row ? to_python(*row) : nb::none();
@@ -130,6 +140,7 @@ nb::class_<SessionHandle> bind_session(nb::module_& module) {
       });
 
   const nb::class_<client::Section> section(module, "Section");
+  const nb::class_<client::Session::CollectiveEntry> entry(module, "CollectiveEntry");
 
   module.def(
       "placement",
@@ -142,6 +153,11 @@ nb::class_<SessionHandle> bind_session(nb::module_& module) {
     const Unlocked unlocked;
     stop_describing_stacks();
     client::close_all(text);
+  });
+  module.def("await_exit_status", [] {
+    const Unlocked unlocked;
+    stop_describing_stacks();
+    client::await_exit_status();
   });
 
   const auto any = nb::arg().none();
@@ -171,6 +187,13 @@ nb::class_<SessionHandle> bind_session(nb::module_& module) {
             self.session->skip_timer(text_of(name, "a timer's name"), printable(reason));
           },
           any, nb::arg())
+      .def("enter_collective", enter_collective, any, any, any)
+      .def("leave_collective",
+           [](const SessionHandle& self, client::Session::CollectiveEntry entered, bool has_failed) {
+             self.session->leave_collective(entered, has_failed);
+           })
+      .def("keep_until_exit",
+           [](const SessionHandle& self) { client::keep_until_exit(self.session->runtime()); })
       .def("add_config", add_config)
       .def("latest", latest, any)
       .def("group", group, any, any)

@@ -1,6 +1,7 @@
 #include "chief/prometheus/series.h"
 
 #include <cmath>
+#include <set>
 
 #include "base/row_format.h"
 #include "record/curves.h"
@@ -65,6 +66,22 @@ void add_rank_series(const core::JobStatus& status, Families& out) {
   }
 }
 
+void add_finding_series(const core::Findings& findings, Families& out) {
+  constexpr std::size_t most_ranks_each = 64;
+  begin(out, "finding", "For each rank that a finding names, its place among them, from 1.");
+  std::set<std::pair<core::Finding::Kind, Rank>> served;
+  for (std::size_t place = 0; place < findings.size(); ++place) {
+    const core::Finding& finding = findings[place];
+    for (std::size_t i = 0; i < std::min(finding.ranks.size(), most_ranks_each); ++i) {
+      if (!served.emplace(finding.kind, finding.ranks[i]).second) continue;
+      sample(out, place + 1,
+             {{"kind", std::string(finding.kind_name())},
+              {"rank", std::to_string(finding.ranks[i])},
+              {"certain", finding.is_certain ? "true" : "false"}});
+    }
+  }
+}
+
 void add_round_series(const core::Counters& counters, Families& out) {
   single(out, "failed_rounds_total", "Rounds that ended in an error.", counters.failed_rounds);
   begin(out, "round_seconds", "From a round's first arrival to its ack.");
@@ -89,6 +106,7 @@ void add_job_series(const core::JobStatus& status, Families& out) {
          status.counters.refusals);
   single(out, "guests", "How many guests are connected.", status.guests);
   add_rank_series(status, out);
+  if (status.attempt) add_finding_series(status.attempt->findings, out);
   add_round_series(status.counters, out);
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/overloaded.h"
 #include "base/text.h"
+#include "core/chief/diagnosis/incident_text.h"
 #include "core/wording.h"
 
 namespace gatherd::core {
@@ -19,8 +20,8 @@ Attempt::Attempt(Time now, ChiefContext& chief, const AttemptHistory& history, b
     : chief_(chief),
       header_(history.header),
       roster_(header_.world_size),
-      alerts_(roster_, chief.out),
-      stall_(now, chief.settings.stall_after),
+      diagnosis_(now, roster_, chief.out, chief.settings.stall_after, header_.findings),
+      announcer_(chief.dir, chief.out),
       rounds_({view_with(chief.round_memory), resumed, chief.confirmed, chief.advice_on_stacks,
                chief.counters}),
       steps_(view_with(chief.log_memory), chief.inherited),
@@ -48,8 +49,7 @@ AttemptView Attempt::view_with(Budget& memory) {
 }
 
 Ticket Attempt::publish(Time now, SharedRow row, const std::vector<SectionTimes>& timers) {
-  if (row->source == "log") alerts_.note_timers(now, timers);
-  alerts_.note_row(now, *row);
+  diagnosis_.note_row(now, *row, timers);
   latest_.offer(row);
   chief_.update.rows.push_back(std::move(row));
   return chief_.update.ticket;
@@ -100,6 +100,7 @@ void Attempt::admit(Time now, const Peer& peer, const proto::Hello& hello) {
         hello.rank_source.empty() ? "" : "; rank and size from " + printable(hello.rank_source);
     say(Severity::info, roster_.name(rank) + " joined" + source);
     if (!roster_.any(SeatState::never_seen)) {
+      roster_.failed_early_at.reset();
       say(Severity::info, "every rank has joined");
       rounds_.advance(now);
     }
@@ -122,7 +123,7 @@ void Attempt::hear(Time now, Rank rank) {
   Seat& seat = roster_[rank];
   seat.last_heard = now;
   // What a dead process sent may still arrive after its death was noticed.
-  if (seat.state != SeatState::lost || seat.failure == process_ended) return;
+  if (seat.state != SeatState::lost || seat.failure.starts_with("died")) return;
   seat.state = SeatState::connected;
   if (seat.is_excusable && !is_superseded_ && roster_.has_only_excusable_failures()) excuse(rank);
   seat.is_excusable = false;
@@ -150,7 +151,8 @@ void Attempt::receive(Time now, Rank from, proto::Message message) {
       Overloaded{
           [&](proto::Contribution& contribution) { take(now, from, std::move(contribution)); },
           [&](proto::Ping& ping) { take(now, from, ping); },
-          [&](proto::Stack& stack) { stacks_.take(from, std::move(stack)); },
+          [&](proto::Stack& stack) { inquiry().stacks().take(from, std::move(stack)); },
+          [&](proto::Vitals& vitals) { diagnosis_.take(now, from, std::move(vitals)); },
           [&](proto::Config& config) { take(from, std::move(config)); },
           [&](proto::Chunk& chunk) {
             if (auto* group = rounds_.group_of(from, chunk.id.group)) {
@@ -194,7 +196,7 @@ void Attempt::take(Time now, Rank from, const proto::Ping& ping) {
     if (std::exchange(seat.last_call, ping.last_call) != ping.last_call ||
         ping.last_call_age < 1s) {
       seat.last_call_at = when;
-      stall_.note_advance(when);
+      diagnosis_.note_advance(when);
     }
   }
   seat.losses = {ping.losses.dropped_calls + seat.refused_calls, ping.losses.skipped_values};
@@ -219,33 +221,46 @@ void Attempt::take(Rank from, proto::Config config) {
 
 void Attempt::leave(Time now, Rank rank, const proto::Goodbye& goodbye) {
   hear(now, rank);
-  steps_.finish_rank(now, rank);
-  if (roster_[rank].state != SeatState::connected) return;
-  if (goodbye.error.empty()) {
+  if (goodbye.signal.empty()) steps_.finish_rank(now, rank);
+  Seat& seat = roster_[rank];
+  if (seat.state != SeatState::connected) return;
+  if (!goodbye.signal.empty()) {
+    seat.ending = {Ending::Kind::signalled, now, goodbye.signal};
+    vacate(now, rank, SeatState::lost, "died of " + goodbye.signal);
+  } else if (!goodbye.error.empty()) {
+    const std::string error = clip(goodbye.error, 2000);
+    seat.ending = {Ending::Kind::raised, now, error};
+    vacate(now, rank, SeatState::failed, "left with an error: " + error);
+  } else {
+    // One that was lost and needed stays the cause of that.
+    if (seat.failure.empty()) seat.ending = {Ending::Kind::closed, now};
     say(Severity::info, roster_.name(rank) + " left");
     vacate(now, rank, SeatState::closed, {});
-  } else {
-    vacate(now, rank, SeatState::failed, "left with an error: " + clip(goodbye.error, 2000));
   }
 }
 
-void Attempt::lose(Time now, Rank rank, std::string how) {
-  vacate(now, rank, SeatState::lost, std::move(how));
+void Attempt::note_end_of_process(Time now, Rank rank) {
+  if (roster_[rank].vitals.is_exiting) return leave(now, rank, {});
+  roster_[rank].ending = {Ending::Kind::vanished, now};
+  vacate(now, rank, SeatState::lost, std::string(process_ended));
 }
 
 void Attempt::vacate(Time now, Rank rank, SeatState state, std::string failure) {
   Seat& seat = roster_[rank];
   seat.state = state;
   update_seat(rank);
+  inquiry().note_departure(now);
   if (!failure.empty()) {
     seat.failure = std::move(failure);
-    roster_.sealed = true;
+    if (!std::exchange(roster_.sealed, true) && seat.ending && roster_.any(SeatState::never_seen))
+      roster_.failed_early_at = now;
     say(Severity::error, roster_.whereabouts(rank, now));
     if (!header_.failed_rank) {
       header_.failed_rank = rank;
       header_.failure = roster_.name(rank) + " " + seat.failure;
       chief_.update.attempts.push_back(header_);
       record_connected_seats(now);
+      diagnosis_.advance(now, true, rounds_.waits(now));
     }
   }
   record_seat(rank);
@@ -255,22 +270,22 @@ void Attempt::vacate(Time now, Rank rank, SeatState state, std::string failure) 
   end_if_deserted(now);
 }
 
-void Attempt::watch_silent(Time now, Rank rank, ProcessCensus& processes) {
+void Attempt::watch(Time now, Rank rank, ProcessCensus& processes) {
   Seat& seat = roster_[rank];
   const Duration timeout = chief_.settings.heartbeat_timeout;
   const bool is_lost_now = seat.state == SeatState::connected && now - seat.last_heard >= timeout;
-  if (now < seat.next_probe && !is_lost_now) return;
-  seat.next_probe = now + (4 * tick);
+  if ((now < next_probe_ || seat.is_out_of_sight) && !is_lost_now) return;
   const ProcessCensus::State state = processes.of(seat.process);
   seat.is_known_to_run = state == ProcessCensus::State::runs;
-  if (state == ProcessCensus::State::has_ended) {
+  seat.is_out_of_sight = state == ProcessCensus::State::unknown;
+  if (state == ProcessCensus::State::has_ended || (is_lost_now && seat.vitals.is_exiting)) {
     seat.is_excusable = false;
-    if (seat.state == SeatState::connected) lose(now, rank, std::string(process_ended));
+    if (seat.state == SeatState::connected) note_end_of_process(now, rank);
   } else if (is_lost_now) {
     seat.is_excusable = seat.failure.empty();
-    lose(now, rank,
-         fmt::format("was lost: no heartbeat for {}; it froze, died or was cut off",
-                     duration_text(timeout)));
+    vacate(now, rank, SeatState::lost,
+           fmt::format("was lost: no heartbeat for {}; it froze, died or was cut off",
+                       duration_text(timeout)));
   }
 }
 
@@ -281,46 +296,82 @@ bool Attempt::awaits_a_paused_rank() const {
 }
 
 void Attempt::advance(Time now, ProcessCensus& processes) {
-  const Duration overdue = heartbeat_overdue(chief_.settings.heartbeat_timeout);
   for (const Rank rank : roster_.all()) {
     const Seat& seat = roster_[rank];
-    const bool may_speak = seat.state == SeatState::connected || (seat.is_excusable && running());
-    if (may_speak && now - seat.last_heard > overdue) watch_silent(now, rank, processes);
+    if (seat.state == SeatState::connected || (seat.is_excusable && running()))
+      watch(now, rank, processes);
   }
+  // Looking at a process takes some tens of microseconds.
+  if (now >= next_probe_) next_probe_ = now + std::max<Duration>(5 * tick, 1ms * processes.count());
+  if (const auto failed = roster_.failed_early_at;
+      failed && now >= *failed + chief_.settings.patience)
+    roster_.failed_early_at.reset();
+  if (running()) diagnose(now);
   if (is_superseded_ && !running()) steps_.forget_written(true);
   rounds_.advance(now);
   steps_.reconsider();
   end_if_deserted(now);
   report_waiting(now);
   if (now - seats_recorded_ >= 5s) record_connected_seats(now);
-  if (stall_.take_new_stall(now) && roster_.any(SeatState::connected)) {
-    say(Severity::warning, stall_text(now) + chief_.advice_on_stacks);
+}
+
+void Attempt::diagnose(Time now) {
+  if (diagnosis_.take_new_stall(now) && roster_.any(SeatState::connected))
+    say(Severity::warning, diagnosis_.stall_text(now) + chief_.advice_on_stacks);
+  if (inquiry().is_gathering()) {
+    for (const Rank rank : roster_.ranks_that_are(SeatState::connected)) update_seat(rank);
+  }
+  diagnosis_.advance(now, header_.failed_rank.has_value(), rounds_.waits(now));
+  publish_findings(now);
+}
+
+void Attempt::publish_findings(Time now) {
+  // More ranks may be about to raise the same error.
+  if (const Finding* cause = root_cause();
+      cause != nullptr && cause->kind == Finding::Kind::raised && inquiry().is_securing_evidence())
+    return;
+  Findings findings = diagnosis_.findings();
+  const bool has_changed = announcer_.announce(now, header_, findings);
+  header_.findings = std::move(findings);
+  const bool has_evidence = inquiry().take_news();
+  if (!has_changed && !has_evidence) return;
+  if (const Finding* cause = root_cause(); cause != nullptr && header_.failed_rank) {
+    if (!std::ranges::binary_search(cause->ranks, *header_.failed_rank))
+      header_.failed_rank = cause->ranks[0];
+    header_.failure = cause->text;
+  }
+  chief_.update.attempts.push_back(header_);
+  if (const auto began = inquiry().began(); began && has_evidence) {
+    if (incident_began_.first != *began) incident_began_ = {*began, chief_.wall_time(*began)};
+    const double time = incident_began_.second;
+    chief_.update.incidents.push_back(
+        {header_.number, time, incident_text(header_, time, roster_, inquiry().stacks())});
   }
 }
 
-std::string Attempt::stall_text(Time now) const {
-  return fmt::format("no rank has advanced for {}, which is unusually long:{}",
-                     duration_text(stall_.standstill(now)),
-                     roster_.whereabouts(roster_.ranks_that_are(SeatState::connected), now));
+bool Attempt::awaits_a_verdict() const {
+  return diagnosis_.inquiry().is_securing_evidence() && root_cause() == nullptr &&
+         roster_.any(SeatState::failed);
+}
+
+const Finding* Attempt::root_cause() const {
+  const Findings& causes = diagnosis_.inquiry().causes();
+  return causes.empty() ? nullptr : causes.data();
 }
 
 void Attempt::add_to(JobStatus& status, Time now) {
   for (const Rank rank : roster_.ranks_that_are(SeatState::connected)) update_seat(rank);
   if (running()) {
     rounds_.add_to(status, now);
-    status.stragglers = alerts_.stragglers();
-    status.standstill_seconds = Seconds(stall_.standstill(now)).count();
-    if (stall_.is_stalled(now) && status.waits.empty())
-      status.findings.push_back({true, stall_text(now)});
+    diagnosis_.add_to(status, now);
   }
   status.describe(header_, roster_, now);
-  for (std::string& line : alerts_.summary()) status.findings.push_back({false, std::move(line)});
 }
 
 void Attempt::probe_everyone(Time now, ProcessCensus& processes) {
   for (const Rank rank : roster_.ranks_that_are(SeatState::connected)) {
     if (processes.of(roster_[rank].process) == ProcessCensus::State::has_ended)
-      lose(now, rank, std::string(process_ended));
+      note_end_of_process(now, rank);
   }
 }
 
@@ -353,6 +404,8 @@ void Attempt::stop(Time now) {
 void Attempt::end(Time now) {
   roster_.sealed = true;
   steps_.combine_everything(now);
+  diagnosis_.conclude(now, header_.failed_rank.has_value(), rounds_.waits(now));
+  publish_findings(now);
   const std::string title = fmt::format("attempt {}", header_.number);
   if (const Ranks alive = roster_.ranks_that_are(SeatState::connected); !alive.empty()) {
     header_.outcome = AttemptOutcome::interrupted;

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "core/chief/chief_context.h"
-#include "core/chief/diagnosis/row_alerts.h"
-#include "core/chief/diagnosis/stall_watch.h"
+#include "core/chief/diagnosis/announcer.h"
+#include "core/chief/diagnosis/diagnosis.h"
 #include "core/chief/latest_rows.h"
 #include "core/chief/membership/process_census.h"
 #include "core/chief/rounds/rounds.h"
@@ -22,7 +22,7 @@ class Attempt final : private AttemptListener {
   [[nodiscard]] bool running() const { return header_.outcome == AttemptOutcome::running; }
   Rounds& rounds() { return rounds_; }
   LoggedSteps& steps() { return steps_; }
-  StackSurvey& stacks() { return stacks_; }
+  Inquiry& inquiry() { return diagnosis_.inquiry(); }
   void add_to(JobStatus& status, Time now);
 
   /// Seats a newcomer, or moves a known worker to a new connection.
@@ -33,14 +33,19 @@ class Attempt final : private AttemptListener {
   void leave(Time now, Rank rank, const proto::Goodbye& goodbye);
 
   void advance(Time now, ProcessCensus& processes);
-  /// Looks for dead processes also among the ranks whose heartbeat is not yet overdue.
+  /// Looks for dead processes now, and not when that is next due.
   void probe_everyone(Time now, ProcessCensus& processes);
 
   /// Sends a rank or a guest the newest rows that it has not seen.
   void send_latest_rows(Rank sender, std::size_t max_bytes);
 
   /// A later launch has begun, so no newcomer and no lost rank is waited for.
-  void supersede() { roster_.sealed = is_superseded_ = true; }
+  void supersede() {
+    roster_.sealed = is_superseded_ = true;
+    roster_.failed_early_at.reset();
+  }
+  /// Whether ranks that had not connected when it failed may still come, and must hear of that.
+  [[nodiscard]] bool awaits_latecomers() const { return roster_.failed_early_at.has_value(); }
   /// The chief stops.
   void stop(Time now);
 
@@ -48,13 +53,15 @@ class Attempt final : private AttemptListener {
   void share_latest_rows(Rank rank, std::size_t max_bytes) override {
     send_latest_rows(rank, max_bytes);
   }
-  void note_advance(Time now) override { stall_.note_advance(now); }
+  void note_advance(Time now) override { diagnosis_.note_advance(now); }
   void note_refusal(Time now, const std::string& what) override { chief_.note_refusal(now, what); }
   Ticket publish(Time now, SharedRow row, const std::vector<SectionTimes>& timers) override;
   Ticket publish(Time now, SharedRow row, const proto::RoundId& round) override;
   void note_dropped_calls(Time now, Rank sender, std::uint64_t count,
                           const std::string& why) override;
   void note_needed(Rank rank) override { roster_[rank].is_excusable = false; }
+  [[nodiscard]] bool awaits_a_verdict() const override;
+  [[nodiscard]] const Finding* root_cause() const override;
 
   AttemptView view_with(Budget& memory);
   void send(Rank rank, const proto::Message& message) {
@@ -64,17 +71,19 @@ class Attempt final : private AttemptListener {
   void reopen();
   void hear(Time now, Rank rank);
   void excuse(Rank rank);
-  void watch_silent(Time now, Rank rank, ProcessCensus& processes);
+  void watch(Time now, Rank rank, ProcessCensus& processes);
   [[nodiscard]] bool awaits_a_paused_rank() const;
   void take(Time now, Rank from, const proto::Ping& ping);
   void take(Time now, Rank from, proto::Contribution contribution);
   void take(Rank from, proto::Config config);
-  void lose(Time now, Rank rank, std::string how);
+  void note_end_of_process(Time now, Rank rank);
   void vacate(Time now, Rank rank, SeatState state, std::string failure);
   void end_if_deserted(Time now);
   void end(Time now);
   void report_waiting(Time now);
-  [[nodiscard]] std::string stall_text(Time now) const;
+  void diagnose(Time now);
+  /// Puts the findings, and the evidence of an incident, into the header and the record.
+  void publish_findings(Time now);
   void update_seat(Rank rank);
   void record_seat(Rank rank);
   /// Keeps the record near enough to tell where each rank was if the chief dies with the job.
@@ -84,12 +93,14 @@ class Attempt final : private AttemptListener {
   AttemptHeader header_;
   Roster roster_;
   LatestRows latest_;
-  RowAlerts alerts_;
-  StallWatch stall_;
+  Diagnosis diagnosis_;
+  Announcer announcer_;
   Rounds rounds_;
   std::vector<LogStream> streams_;
   LoggedSteps steps_;
-  StackSurvey stacks_;
+  Time next_probe_{};
+  /// Of the incident, in seconds since the Unix epoch, which names its file.
+  std::pair<Time, double> incident_began_{};
   Time seats_recorded_;
   Time last_departure_;
   Time next_waiting_report_;

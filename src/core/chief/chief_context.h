@@ -25,6 +25,7 @@ struct ChiefContext {
   Marks inherited;
   Track::Changed changed_tracks;
   GuestList guests{inherited, changed_tracks};
+  std::string dir;
   /// How to get at the ranks' stacks, as a line to end a message with.
   std::string advice_on_stacks;
   Budget round_memory;

@@ -26,7 +26,8 @@ ChiefMachine::ChiefMachine(Time now, ChiefSettings settings, proto::Welcome iden
       started_(now),
       running_time_(now),
       now_(now) {
-  identity_.takes_passes = true;
+  identity_.takes_passes = identity_.takes_vitals = true;
+  context_.dir = identity_.dir;
   identity_.heartbeat_timeout =
       std::chrono::ceil<proto::Milliseconds>(context_.settings.heartbeat_timeout);
   identity_.patience = std::chrono::ceil<proto::Milliseconds>(context_.settings.patience);
@@ -88,14 +89,38 @@ void ChiefMachine::dispatch(Time now, const Peer& from, proto::Message message) 
   if (place == places_.end() && guest == nullptr)
     return context_.out.send(from, proto::Reintroduce{});
   const auto* goodbye = std::get_if<proto::Goodbye>(&message);
-  if (goodbye != nullptr && farewells_.size() < limits::guests + (2 * places_.size()))
-    farewells_.emplace_back(context_.update.ticket, from);
-  if (guest != nullptr)
+  if (guest != nullptr) {
+    if (goodbye != nullptr) owe_farewell(from);
     return guest_desk_.receive(now, *guest, message, attempts_.rbegin()->second);
+  }
   Attempt& attempt = attempts_.at(place->second.attempt);
   if (goodbye == nullptr) return attempt.receive(now, place->second.rank, std::move(message));
+  // A rank's peers notice its death sooner than the chief does.
+  if (!goodbye->error.empty() && !attempt.header().failed_rank) probe_everyone(now);
   attempt.leave(now, place->second.rank, *goodbye);
+  if (goodbye->error.empty()) {
+    owe_farewell(from);
+  } else {
+    held_back_.emplace(from, place->second.attempt);
+  }
+  if (!attempt.running() || !attempt.inquiry().is_securing_evidence()) release_held_back();
   decide_on_waiting(now);
+}
+
+void ChiefMachine::owe_farewell(const Peer& peer) {
+  if (farewells_.size() < limits::guests + (2 * places_.size()))
+    farewells_.emplace_back(context_.update.ticket, peer);
+}
+
+void ChiefMachine::release_held_back() {
+  std::erase_if(held_back_, [&](const auto& entry) {
+    const auto attempt = attempts_.find(entry.second);
+    if (attempt != attempts_.end() && attempt->second.running() &&
+        attempt->second.inquiry().is_securing_evidence())
+      return false;
+    owe_farewell(entry.first);
+    return true;
+  });
 }
 
 JobStatus ChiefMachine::status_at(Time now) {
@@ -104,9 +129,9 @@ JobStatus ChiefMachine::status_at(Time now) {
                    .chief = identity_.process,
                    .counters = context_.counters,
                    .guests = context_.guests.count()};
-  if (record_fails_ && !last_complaint_.empty()) status.findings.push_back({true, last_complaint_});
+  if (record_fails_ && !last_complaint_.empty()) status.remarks.push_back({true, last_complaint_});
   if (attempts_.empty()) {
-    status.findings.push_back({false, "the chief is waiting for a job's first rank"});
+    status.remarks.push_back({false, "the chief is waiting for a job's first rank"});
   } else {
     attempts_.rbegin()->second.add_to(status, now);
   }
@@ -124,8 +149,11 @@ void ChiefMachine::answer(Time now, const Peer& from, const proto::StatusQuery& 
     report.stacks.emplace();
   } else if (query.stacks != Stacks::leave_out) {
     Attempt& newest = attempts_.rbegin()->second;
-    if (query.stacks == Stacks::ask_anew) newest.stacks().begin(now, newest.roster(), context_.out);
-    if (newest.stacks().is_over(now)) report.stacks = newest.stacks().answers(newest.roster());
+    Inquiry& inquiry = newest.inquiry();
+    StackSurvey& stacks = inquiry.stacks();
+    if (query.stacks == Stacks::ask_anew)
+      stacks.begin(now, newest.roster(), context_.out, inquiry.began().has_value());
+    if (stacks.is_over(now, newest.roster())) report.stacks = stacks.answers(newest.roster());
   }
   context_.out.send(from, proto::Report{query.id, proto::encode_dict(report.to_dict())});
 }
@@ -275,6 +303,7 @@ void ChiefMachine::advance(Time now) {
   now = move_to(now);
   ProcessCensus processes(probes_);
   for (auto& [number, attempt] : attempts_) attempt.advance(now, processes);
+  release_held_back();
   guest_desk_.advance(now);
   decide_on_waiting(now);
 }
@@ -343,7 +372,8 @@ bool ChiefMachine::done() const {
   const Duration first_wait = std::max<Duration>(context_.settings.patience, 10s);
   return context_.settings.exit_when_done && waiting_.empty() &&
          (has_admitted_ || now_ - started_ > first_wait) &&
-         std::ranges::none_of(attempts_, [](const auto& entry) { return entry.second.running(); });
+         held_back_.empty() && std::ranges::none_of(attempts_, [](const auto& entry) {
+ return entry.second.running() || entry.second.awaits_latecomers(); });
 }
 
 bool ChiefMachine::has_connected_ranks() const {
@@ -355,6 +385,7 @@ void ChiefMachine::stop(Time now) {
   now = move_to(now);
   probe_everyone(now);
   for (auto& [number, attempt] : attempts_) attempt.stop(now);
+  release_held_back();
 }
 
 void ChiefMachine::see_guests_off() {

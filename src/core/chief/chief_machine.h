@@ -77,6 +77,8 @@ class ChiefMachine {
   };
 
   void dispatch(Time now, const Peer& from, proto::Message message);
+  void owe_farewell(const Peer& peer);
+  void release_held_back();
   void answer(Time now, const Peer& from, const proto::StatusQuery& query);
   void greet(Time now, const Peer& from, proto::Hello hello);
   /// False if the newcomer must go on waiting.
@@ -103,6 +105,8 @@ class ChiefMachine {
   std::map<std::string, Newcomer> waiting_;
   /// A farewell waits until what the rank left behind is written.
   std::deque<std::pair<Ticket, Peer>> farewells_;
+  /// Ranks that have failed. Once they exit, their launcher kills the rest, and the evidence.
+  std::map<Peer, AttemptNumber> held_back_;
   /// How many values each update that the record has not dealt with holds.
   std::deque<std::pair<Ticket, std::size_t>> unwritten_;
   std::size_t unwritten_values_ = 0;

@@ -14,6 +14,7 @@ WorkerMachine::WorkerMachine(Time now, Options options)
     : options_(std::move(options)),
       log_(options_.log_bytes, options_.may_drop),
       pauses_(now),
+      started_(now - options_.hello.age.value_or(0ms)),
       last_heard_(now) {}
 
 Duration WorkerMachine::heartbeat_timeout() const {
@@ -63,7 +64,10 @@ void WorkerMachine::receive(Time now, const Bytes& frame) {
           [&](const proto::Fetch& fetch) { rounds_.receive(now, fetch); },
           [&](const proto::Chunk& chunk) { rounds_.receive(now, chunk); },
           [&](const proto::Pong& pong) { log_.release_recorded(pong); },
-          [&](const proto::StackRequest& request) { stack_request_ = request.survey; },
+          [&](const proto::StackRequest& request) {
+ stack_request_ = request.survey;
+ groups_request_ = true;
+ },
           [&](const proto::Reintroduce&) {
             if (seated_) connect(now);
           },
@@ -129,6 +133,7 @@ void WorkerMachine::notice_pause(Time now) {
 
 void WorkerMachine::advance(Time now) {
   notice_pause(now);
+  if (exiting_since_ && !goodbye_ && now > *exiting_since_ + 10s) goodbye_.emplace();
   watch_chief(now);
   rounds_.advance(now);
   send_what_is_due(now);
@@ -187,6 +192,7 @@ void WorkerMachine::send_what_is_due(Time now) {
     if (now < next_hello_) return;
     next_hello_ = now + 500ms;
     options_.hello.ended_groups = rounds_.ended_groups();
+    if (options_.hello.age) options_.hello.age = std::chrono::floor<proto::Milliseconds>(now - started_);
     return out_.send(options_.hello);
   }
   if (config_ && !std::exchange(config_sent_, true)) out_.send(*config_);
@@ -209,6 +215,22 @@ void WorkerMachine::send_ping(Time now) {
                    .rounds_done = rounds_.rounds_done()};
   if (options_.describe_activity) options_.describe_activity(now, ping);
   out_.send(ping);
+  if (!options_.vitals || !welcome_ || !welcome_->takes_vitals) return;
+  proto::Vitals vitals = options_.vitals(now);
+  vitals.is_exiting = exiting_since_.has_value();
+  vitals.groups = goodbye_ || exiting_since_ ? groups_ : std::exchange(groups_, {});
+  out_.send(vitals);
+}
+
+void WorkerMachine::tell_groups(proto::JobGroups groups) {
+  if (!exiting_since_) groups_ = std::move(groups);
+  hurry_heartbeat();
+}
+
+void WorkerMachine::begin_exit(Time now) {
+  exiting_since_ = now;
+  hurry_heartbeat();
+  send_what_is_due(now);
 }
 
 void WorkerMachine::answer_stack_request(bool is_known, std::string text) {
@@ -238,8 +260,8 @@ std::shared_ptr<const Completion> WorkerMachine::start_round(Time now,
   return rounds_.start(now, std::move(contribution), heartbeat_timeout());
 }
 
-void WorkerMachine::close(Time now, std::string error) {
-  if (!goodbye_) goodbye_ = {std::move(error)};
+void WorkerMachine::close(Time now, proto::Goodbye goodbye) {
+  if (!goodbye_) goodbye_ = std::move(goodbye);
   send_what_is_due(now);
 }
 

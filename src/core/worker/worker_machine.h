@@ -23,6 +23,8 @@ class WorkerMachine {
     ProcessProbe has_ended{};
     /// Fills in the last call, and adds losses that happened before calls got here.
     std::function<void(Time, proto::Ping&)> describe_activity{};
+    /// May be empty.
+    std::function<proto::Vitals(Time)> vitals{};
   };
 
   WorkerMachine(Time now, Options options);
@@ -50,13 +52,20 @@ class WorkerMachine {
   /// It is sent at the next `advance`, and again on each new connection.
   void set_config(Dict config);
   /// Says goodbye once the chief holds all that was logged.
-  void close(Time now, std::string error);
+  void close(Time now, proto::Goodbye goodbye);
+  /// The program has ended. Unless `close` tells how within some seconds, it closes cleanly.
+  void begin_exit(Time now);
   /// Ends a `close` that takes too long, and warns of what is lost.
   void abandon(Time now);
 
   /// The survey that waits for this rank's stack, if any.
   [[nodiscard]] std::optional<std::uint64_t> stack_request() const { return stack_request_; }
   void answer_stack_request(bool is_known, std::string text);
+  /// True once for each survey, which also wants `tell_groups`.
+  bool take_groups_request() { return std::exchange(groups_request_, false); }
+  /// They go with the next heartbeat, which is due at once.
+  void tell_groups(proto::JobGroups groups);
+  void hurry_heartbeat() { next_ping_ = {}; }
 
   /// Whether the chief's next message should be answered at once, even if no caller waits for it.
   [[nodiscard]] bool expects_answer() const {
@@ -100,6 +109,11 @@ class WorkerMachine {
   std::optional<proto::Goodbye> goodbye_;
   std::optional<proto::Farewell> farewell_;
   std::optional<std::uint64_t> stack_request_;
+  bool groups_request_ = false;
+  std::optional<proto::JobGroups> groups_;
+  std::optional<Time> exiting_since_;
+  /// When the process started, by this clock.
+  Time started_;
   /// Whether the chief knows the present connection.
   bool seated_ = false;
   bool batch_in_flight_ = false;

@@ -9,17 +9,17 @@ namespace gatherd::record {
 core::JobStatus recorded_status(const std::string& dir, const std::string& chief_problem) {
   core::JobStatus status{.time = os::wall_time(), .dir = os::absolute_path(dir)};
   if (!chief_problem.empty())
-    status.findings.push_back(
+    status.remarks.push_back(
         {true, "the chief does not answer, so this is from its record: " + chief_problem});
   const auto run = RunFile::read_unless_damaged(dir);
   if (!run || run->history.attempts.empty()) {
-    status.findings.push_back(
+    status.remarks.push_back(
         {true, run ? "no rank has ever connected" : "run.json is missing or damaged"});
     return status;
   }
   const core::AttemptHistory& newest = run->history.attempts.rbegin()->second;
   if (newest.header.outcome == core::AttemptOutcome::running && chief_problem.empty()) {
-    status.findings.push_back(
+    status.remarks.push_back(
         {true, "the chief died while the job ran; this is the last that it recorded"});
   }
   const core::Time now = os::now();

@@ -1,13 +1,14 @@
 #include "record/writing/record_writer.h"
 
 #include "os/process.h"
+#include "record/incidents.h"
 
 namespace gatherd::record {
 
 using namespace std::chrono_literals;
 
 RecordWriter::RecordWriter(const std::string& dir, Options options)
-    : options_(std::move(options)), store_(dir, options_.complain), inherited_(store_.history()) {
+    : dir_(dir), options_(std::move(options)), store_(dir, options_.complain), inherited_(store_.history()) {
   if (options_.tensorboard) tensorboard_.emplace(dir, inherited_, options_.complain);
   thread_ = os::start_thread("gatherd-record", [this] { run(); });
 }
@@ -36,6 +37,11 @@ void RecordWriter::close() {
 
 void RecordWriter::add(const core::RecordUpdate& update) {
   store_.add(update);
+  try {
+    for (const auto& incident : update.incidents) save_incident(dir_, incident);
+  } catch (const Error& error) {
+    options_.complain(error.what());
+  }
   for (const core::SharedRow& row : update.rows) {
     if (tensorboard_) tensorboard_->add(*row);
     if (options_.on_row) options_.on_row(*row);

@@ -47,6 +47,7 @@ class RecordWriter {
   void run();
   void add(const core::RecordUpdate& update);
 
+  std::string dir_;
   Options options_;
   RunStore store_;
   core::RunHistory inherited_;

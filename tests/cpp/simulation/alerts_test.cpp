@@ -87,6 +87,67 @@ TEST_CASE("a stall is told once, and a pause that the job has come out of is not
   CHECK(stalls() == 2);
 }
 
+core::Findings findings_of(Simulation& job) {
+  job.run_for(2s);
+  return job.history().attempts.at(0).header.findings;
+}
+
+TEST_CASE("a NaN is laid to the rank and key that began it, and is a fault while it lasts") {
+  Simulation job({.world_size = 3});
+  train_steps(job, 0, 10, [](Rank rank, std::int64_t step) -> NamedPartials {
+    const bool has_begun = step > 5 || (step == 5 && rank == 1);
+    return {{"loss", number(step > 5 ? NAN : 1)}, {"grad_norm", number(has_begun ? NAN : 1)}};
+  });
+  const core::Findings findings = findings_of(job);
+  REQUIRE(findings.size() == 1);
+  CHECK(findings[0].text ==
+        R"("grad_norm" became NaN at step 5 of phase "train", on rank 1 (host, pid 3))");
+  CHECK(!job.chief()->status().is_healthy());
+  job.kill_chief();
+  job.start_chief();
+  train_steps(job, 10, 20, [](Rank, std::int64_t) -> NamedPartials { return {{"loss", number(NAN)}}; });
+  CHECK(findings_of(job).size() == 1);
+  train_steps(job, 30, 3, [](Rank, std::int64_t) -> NamedPartials {
+    return {{"loss", number(1)}, {"grad_norm", number(1)}};
+  });
+  CHECK(findings_of(job).at(0).step == 5);
+  CHECK(job.chief()->status().is_healthy());
+}
+
+TEST_CASE("a loss scaler's overflows and a noisy loss are no finding, but a spike is") {
+  Simulation job({.world_size = 4});
+  std::lognormal_distribution<double> noise(0, 0.5);
+  train_steps(job, 0, 600, [&](Rank, std::int64_t step) -> NamedPartials {
+    const double overflow = step % 2 == 0 ? HUGE_VAL : NAN;
+    return {{"loss", number(noise(job.random))},
+            {"grad_norm", number(step < 12 || step % 97 == 0 ? overflow : noise(job.random))},
+            {"loss_scale", number(step < 300 ? 1 : 8)},
+            {"aux_loss", number(step < 300 ? 0 : 1)}};
+  });
+  CHECK(findings_of(job).empty());
+  train_steps(job, 600, 5, [](Rank rank, std::int64_t step) -> NamedPartials {
+    return {{"grad_norm", number(step >= 602 ? 9000 : 1)},
+            {"loss", number((step == 602 && rank == 3) || step > 602 ? 28000 : 1.2)}};
+  });
+  const core::Findings findings = findings_of(job);
+  REQUIRE(findings.size() == 1);
+  CHECK((findings[0].key == "loss" && findings[0].ranks == Ranks{3} && findings[0].step == 602));
+  CHECK(job.chief()->status().is_healthy());
+}
+
+TEST_CASE("a stuck rank is withdrawn when it comes, and as long a wait is then no finding") {
+  Simulation job({.world_size = 3});
+  for (const std::size_t expected : {1, 0}) {
+    for (const Rank rank : {1, 2}) job.worker(rank).start({.kind = proto::CallKind::barrier});
+    train_steps(job, 300 * (1 - static_cast<std::int64_t>(expected)), 300, any_loss);
+    CHECK(findings_of(job).size() == expected);
+    job.worker(0).start({.kind = proto::CallKind::barrier});
+    CHECK(findings_of(job).empty());
+  }
+  CHECK(occurrences(job.chief_log(), "finding (stuck): rank 0") == 1);
+  CHECK(occurrences(job.chief_log(), "withdrawn (stuck): rank 0") == 1);
+}
+
 TEST_CASE("a round that writes no row is acked while the disk hangs") {
   Simulation job({.world_size = 2});
   job.faults.disk_hangs = true;

@@ -21,7 +21,7 @@ def test_the_diagnosis_tells_the_stuck_rank_from_the_one_never_seen(job):
         for w in workers:
             w.barrier("save", async_op=True)
         status = wait_for(
-            lambda: (s := job.status()) and not s["healthy"] and s["ranks"][3]["last_call"] and s
+            lambda: "hang_after_step_41" in str((s := job.status())["findings"]) and s
         )
         assert states_of(status) == ["waiting"] * 3 + [
             "running",
@@ -36,7 +36,13 @@ def test_the_diagnosis_tells_the_stuck_rank_from_the_one_never_seen(job):
         )
         assert status["ranks"][3]["last_steps"] == {"train": 41}
         lines = cli("status", job.dir).stdout.splitlines()
-        assert lines[0].startswith("unhealthy: ranks 0-2, 4, 5, 7 have waited")
+        assert [(one["kind"], one["ranks"]) for one in status["findings"]] == [
+            ("stuck", [3]),
+            ("frozen", [6]),
+        ]
+        assert lines[0].startswith("unhealthy: rank 3 (") and "rank 6 never" in lines[1]
+        del lines[:2]
+        assert lines[0].startswith("ranks 0-2, 4, 5, 7 have waited")
         assert 'for ranks 3, 6 in barrier "save" at test_status.py:' in lines[0]
         assert f"pid {stuck.pid}) is alive; its last call was log(step=41)" in lines[1]
         assert lines[2] == "  rank 6 never connected"
@@ -48,11 +54,11 @@ def test_a_timeout_is_a_fault_until_the_next_round_works(job):
     with job.connect(0, 2) as a, job.connect(1, 2) as b:
         assert job.status()["healthy"]
         error_of(a.barrier, timeout=0.01)
-        assert "timed out" in job.status()["diagnosis"][0] and not job.status()["healthy"]
+        assert "timed out" in job.status()["diagnosis"][-1] and not job.status()["healthy"]
         error_of(b.barrier)
         a.barrier(async_op=True)
         b.barrier()
-        assert job.status()["healthy"]
+        wait_for(lambda: job.status()["healthy"])
 
 
 def test_ranks_that_only_log_and_get_stuck_elsewhere_are_a_stall(job):

@@ -18,6 +18,7 @@ class FrameworkLog:
     def __init__(self, options: dict[str, Any]) -> None:
         self.options = options
         self._worker: Worker | None = None
+        self._is_own = False
         self._open_steps: dict[str, int] = {}
 
     def __reduce__(self) -> tuple[type[FrameworkLog], tuple[dict[str, Any]]]:
@@ -31,7 +32,9 @@ class FrameworkLog:
         """The script's own open worker, if that fits, and else one that is connected now."""
         if self._worker is None or not self.is_connected:
             self._open_steps.clear()
-            self._worker = self._open_one_that_fits() or connect(**defaults | self.options)
+            shared = self._open_one_that_fits()
+            self._is_own = shared is None
+            self._worker = shared or connect(**defaults | self.options)
         return self._worker
 
     def _open_one_that_fits(self) -> Worker | None:
@@ -55,3 +58,8 @@ class FrameworkLog:
             phase, step = self._open_steps.popitem()
             self._worker.log({}, step, phase=phase, commit=True)
         self._worker.flush()
+
+    def fail(self, error: BaseException | str) -> None:
+        """Ends the attempt, unless the worker is the script's, which may yet handle the error."""
+        if self._worker is not None and self._is_own:
+            self._worker.close(error)

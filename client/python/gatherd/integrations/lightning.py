@@ -91,3 +91,5 @@ class GatherdLogger(Logger):
 
     def finalize(self, status: str) -> None:
         self._log.finish_steps()
+        if status == "failed":
+            self._log.fail(sys.exc_info()[1] or "Lightning's trainer failed")

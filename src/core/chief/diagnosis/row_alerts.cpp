@@ -27,8 +27,7 @@ void RowAlerts::note_row(Time now, const Row& row) {
       ranks.push_back(static_cast<Rank>(rank.as<std::int64_t>()));
     std::string text = fmt::format("{} is {} for the first time, at step {} of phase {}, on {}",
                                    quote(key.as<std::string>()), kind, row.step, quote(row.phase),
-                                   ranks.size() == 1 ? roster_.name(ranks[0]) : ranks_text(ranks));
-    if (first_nan_.empty() && kind.starts_with("NaN")) first_nan_ = text;
+                                   roster_.name(ranks));
     value_lines_.say(now, Severity::warning, std::move(text), out_);
   };
   for (const auto& [key, culprits] : row.differs) tell_once(key, "not the same", culprits);
@@ -38,10 +37,11 @@ void RowAlerts::note_row(Time now, const Row& row) {
   }
 }
 
-void RowAlerts::note_timers(Time now, const std::vector<SectionTimes>& timers) {
-  for (const Stragglers::Straggler& straggler : stragglers_.observe(timers)) {
+std::vector<Stragglers::Straggler> RowAlerts::note_timers(Time now, const std::vector<SectionTimes>& timers) {
+  std::vector<Stragglers::Straggler> found = stragglers_.observe(timers);
+  for (const Stragglers::Straggler& straggler : found)
     straggler_lines_.say(now, Severity::warning, describe(straggler), out_);
-  }
+  return found;
 }
 
 std::string RowAlerts::describe(const Stragglers::Straggler& straggler) const {
@@ -49,16 +49,6 @@ std::string RowAlerts::describe(const Stragglers::Straggler& straggler) const {
       "{} is a straggler: it stays slower in {}, at {:.1f} ms against its peers' {:.1f} ms",
       roster_.name(straggler.rank), quote(straggler.section), 1000 * straggler.own,
       1000 * straggler.peers);
-}
-
-std::vector<std::string> RowAlerts::summary() const {
-  constexpr std::size_t most_lines = 8;
-  std::vector<std::string> lines;
-  if (!first_nan_.empty()) lines.push_back(first_nan_);
-  for (const Stragglers::Straggler& straggler : stragglers()) {
-    if (lines.size() < most_lines) lines.push_back(describe(straggler));
-  }
-  return lines;
 }
 
 }  // namespace gatherd::core

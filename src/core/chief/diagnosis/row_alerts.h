@@ -16,13 +16,12 @@ class RowAlerts {
   RowAlerts(const Roster& roster, Effects& out) : roster_(roster), out_(out) {}
 
   void note_row(Time now, const Row& row);
-  void note_timers(Time now, const std::vector<SectionTimes>& timers);
+  /// Returns the stragglers that are new.
+  std::vector<Stragglers::Straggler> note_timers(Time now, const std::vector<SectionTimes>& timers);
 
   [[nodiscard]] std::vector<Stragglers::Straggler> stragglers() const {
     return stragglers_.current();
   }
-  /// The first NaN and the first few of the present stragglers.
-  [[nodiscard]] std::vector<std::string> summary() const;
 
  private:
   [[nodiscard]] std::string describe(const Stragglers::Straggler& straggler) const;
@@ -32,7 +31,6 @@ class RowAlerts {
   Stragglers stragglers_;
   /// A key, and what it was.
   std::set<std::pair<std::string, std::string_view>> told_;
-  std::string first_nan_;
   Throttle value_lines_;
   Throttle straggler_lines_;
 };

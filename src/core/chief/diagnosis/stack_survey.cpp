@@ -2,15 +2,28 @@
 
 #include <algorithm>
 
+#include "base/text.h"
+
 namespace gatherd::core {
 
-void StackSurvey::begin(Time now, const Roster& roster, Effects& out) {
-  if (number_ > 0 && now - began_ < 4 * tick) return;
+Dict StackSurvey::Answer::to_dict() const {
+  return {{"ranks", List(ranks.begin(), ranks.end())}, {is_known ? "stack" : "problem", text}};
+}
+
+void StackSurvey::begin(Time now, const Roster& roster, Effects& out, bool keep) {
+  if (number_ == 0 || now - began_ >= 4 * tick) begin_anew(now, roster, out, keep);
+}
+
+void StackSurvey::begin_anew(Time now, const Roster& roster, Effects& out, bool keep) {
   // From the clock, so that an answer to an earlier chief's survey is not taken for this one's.
   number_ = static_cast<std::uint64_t>(now.time_since_epoch().count());
   began_ = now;
-  answers_.clear();
-  text_bytes_ = 0;
+  if (!keep) {
+    contents_.clear();
+    given_.clear();
+    text_bytes_ = 0;
+  }
+  given_.resize(roster.all().size());
   awaited_.assign(roster.all().size(), false);
   for (const Rank rank : roster.ranks_that_are(SeatState::connected)) {
     awaited_[rank] = true;
@@ -22,40 +35,62 @@ void StackSurvey::take(Rank from, proto::Stack stack) {
   constexpr std::size_t most_text_bytes = 4 * limits::mib;
   if (number_ == 0 || stack.survey != number_ || !awaited_[from]) return;
   awaited_[from] = false;
-  std::pair answer(stack.is_known, std::move(stack.text));
-  if (!answers_.contains(answer)) {
-    text_bytes_ += answer.second.size();
-    if (text_bytes_ > most_text_bytes) answer = {false, "too many stacks differ to keep them all"};
+  if (const Content* last = given_[from]) {
+    if (last->first && !stack.is_known) return;
+    if (const auto entry = contents_.find(*last); --entry->second == 0) {
+      text_bytes_ -= last->second.size();
+      contents_.erase(entry);
+    }
   }
-  answers_[answer].push_back(from);
+  Content content(stack.is_known, std::move(stack.text));
+  if (!contents_.contains(content) && text_bytes_ + content.second.size() > most_text_bytes)
+    content = {false, "too many stacks differ to keep them all"};
+  const auto entry = contents_.try_emplace(std::move(content), 0).first;
+  if (entry->second++ == 0) text_bytes_ += entry->first.second.size();
+  given_[from] = &entry->first;
 }
 
-bool StackSurvey::is_over(Time now) const {
-  return now - began_ > std::chrono::seconds(4) || std::ranges::count(awaited_, true) == 0;
+bool StackSurvey::is_over(Time now, const Roster& roster) const {
+  return number_ == 0 || now - began_ > std::chrono::seconds(4) ||
+         std::ranges::none_of(roster.all(), [&](Rank rank) {
+           return awaited_[rank] && roster[rank].state == SeatState::connected;
+         });
 }
 
 std::vector<StackSurvey::Answer> StackSurvey::answers(const Roster& roster) const {
-  auto all = answers_;
-  std::vector<bool> answered(roster.all().size());
-  for (const auto& [answer, ranks] : all) {
-    for (const Rank rank : ranks) answered[rank] = true;
-  }
+  static const Content never_seen(false, "it never connected");
+  static const Content gone(false, "it has gone");
+  static const Content silent(false, "it did not answer: it is frozen or cut off");
+  std::map<const Content*, Ranks> by_content;
   for (const Rank rank : roster.all()) {
-    if (answered[rank]) continue;
+    const Content* content = given_.empty() ? nullptr : given_[rank];
     const SeatState state = roster[rank].state;
-    const char* why = state == SeatState::never_seen ? "it never connected" : "it has gone";
-    all[{false, state == SeatState::connected ? "it did not answer: it is frozen or cut off" : why}]
-        .push_back(rank);
+    if (content == nullptr && state == SeatState::never_seen) content = &never_seen;
+    if (content == nullptr) content = state == SeatState::connected ? &silent : &gone;
+    by_content[content].push_back(rank);
   }
   std::vector<Answer> listed;
-  for (auto& [answer, ranks] : all) {
-    std::ranges::sort(ranks);
-    listed.push_back({std::move(ranks), answer.first, answer.second});
-  }
+  listed.reserve(by_content.size());
+  for (auto& [content, ranks] : by_content)
+    listed.push_back({std::move(ranks), content->first, content->second});
   std::ranges::sort(listed, {}, [](const Answer& answer) {
     return std::pair(answer.ranks.size(), answer.ranks[0]);
   });
   return listed;
+}
+
+std::string StackSurvey::place_in_code(Rank rank) const {
+  if (given_.empty() || given_[rank] == nullptr) return {};
+  const auto& [is_known, text] = *given_[rank];
+  if (!is_known) return text.ends_with("GIL") ? printable(clip(text, 200)) : "";
+  // The worker marks the innermost frame of the user's own code: "> data.py:88 in load_batch".
+  const std::size_t mark = text.find("\n> ");
+  if (mark == std::string::npos) return {};
+  const std::string frame = text.substr(mark + 3, text.find('\n', mark + 3) - (mark + 3));
+  const std::size_t middle = frame.rfind(" in ");
+  if (middle == std::string::npos) return {};
+  return printable(
+      clip("it is in " + frame.substr(middle + 4) + " at " + frame.substr(0, middle), 300));
 }
 
 }  // namespace gatherd::core

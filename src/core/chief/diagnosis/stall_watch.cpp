@@ -16,10 +16,10 @@ void StallWatch::note_advance(Time when) {
   reported_ = false;
 }
 
-bool StallWatch::is_stalled(Time now) const {
+Duration StallWatch::longest_usual_pause() const {
   // Before its first call, a job may be loading data or compiling.
   const Duration unusual = has_advanced_ ? 3 * std::ranges::max(longest_pauses_) : 10 * least_;
-  return standstill(now) > std::max(least_, unusual);
+  return std::max(least_, unusual);
 }
 
 }  // namespace gatherd::core

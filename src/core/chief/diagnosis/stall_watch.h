@@ -15,7 +15,11 @@ class StallWatch {
   /// Some rank made a call at that time, which may be long ago.
   void note_advance(Time when);
 
-  [[nodiscard]] bool is_stalled(Time now) const;
+  /// Some ranks have waited this long, and gone on.
+  void note_pause(Duration pause) { longest_pauses_[0] = std::max(longest_pauses_[0], pause); }
+
+  [[nodiscard]] Duration longest_usual_pause() const;
+  [[nodiscard]] bool is_stalled(Time now) const { return standstill(now) > longest_usual_pause(); }
   [[nodiscard]] Duration standstill(Time now) const { return now - last_advance_; }
 
   /// True once for each stall.

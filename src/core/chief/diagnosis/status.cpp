@@ -58,26 +58,31 @@ void JobStatus::describe(const AttemptHeader& header, const Roster& roster, Time
       if (ranks[rank].first == RankState::running) ranks[rank].first = RankState::waiting;
     }
   }
-  if (header.failed_rank)
-    findings.insert(findings.begin(), {true, "the first failure: " + printable(header.failure)});
+  std::vector<Remark> found;
+  for (const Finding& finding : header.findings) found.push_back({finding.is_fault, finding.text});
+  const bool is_explained = std::ranges::any_of(header.findings, &Finding::stops_the_job);
+  if (header.failed_rank && !is_explained)
+    found.insert(found.begin(), {true, "the first failure: " + printable(header.failure)});
+  remarks.insert(remarks.begin(), found.begin(), found.end());
   if (!silent.empty())
-    findings.push_back({true, "no heartbeat comes from " + ranks_text(silent) + ":" +
+    remarks.push_back({true, "no heartbeat comes from " + ranks_text(silent) + ":" +
                                   roster.whereabouts(silent, now)});
   if (header.outcome == AttemptOutcome::interrupted)
-    findings.push_back({true, "the chief was stopped while ranks were connected"});
+    remarks.push_back({true, "the chief was stopped while ranks were connected"});
   if (const Ranks absent = roster.ranks_that_are(SeatState::never_seen);
-      !absent.empty() && waits.empty()) {
-    findings.push_back(
+      !absent.empty() && waits.empty() && !is_explained) {
+    remarks.push_back(
         {header.outcome != AttemptOutcome::running, ranks_text(absent) + " never connected"});
   }
-  if (findings.empty()) {
-    findings.push_back({false, header.outcome == AttemptOutcome::running
+  std::ranges::stable_partition(remarks, &Remark::is_fault);
+  if (remarks.empty()) {
+    remarks.push_back({false, header.outcome == AttemptOutcome::running
                                    ? "no rank waits for another"
                                    : "every rank has finished and closed"});
   }
 }
 
-bool JobStatus::is_healthy() const { return std::ranges::none_of(findings, &Finding::is_fault); }
+bool JobStatus::is_healthy() const { return std::ranges::none_of(remarks, &Remark::is_fault); }
 
 Dict JobStatus::to_dict() const {
   const auto each = [](const auto& items, auto convert) {
@@ -88,7 +93,8 @@ Dict JobStatus::to_dict() const {
   const auto list_of = [](const Ranks& some) { return List(some.begin(), some.end()); };
   Dict object{
       {"healthy", is_healthy()},
-      {"diagnosis", each(findings, [](const Finding& finding) { return finding.text; })},
+      {"diagnosis", each(remarks, [](const Remark& remark) { return remark.text; })},
+      {"findings", attempt ? to_list(attempt->findings) : List()},
       {"time", to_milliseconds(time)},
       {"dir", clip(dir, SIZE_MAX)},
       {"chief",
@@ -116,10 +122,8 @@ Dict JobStatus::to_dict() const {
                   return rank_to_dict(rank++, entry.first, entry.second, time);
                 }));
   if (stacks) {
-    object.append("stacks", each(*stacks, [&](const StackSurvey::Answer& answer) {
-                    return Dict{{"ranks", list_of(answer.ranks)},
-                                {answer.is_known ? "stack" : "problem", answer.text}};
-                  }));
+    object.append("stacks",
+                  each(*stacks, [](const StackSurvey::Answer& answer) { return answer.to_dict(); }));
   }
   return object;
 }

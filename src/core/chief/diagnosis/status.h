@@ -16,7 +16,8 @@ inline constexpr std::array<std::string_view, 6> rank_state_names = {
 
 /// What viewers are told of a run's newest attempt, by its chief or from its record.
 struct JobStatus {
-  struct Finding {
+  /// A line of the diagnosis.
+  struct Remark {
     /// A fault makes the job unhealthy.
     bool is_fault;
     std::string text;
@@ -36,7 +37,7 @@ struct JobStatus {
   std::optional<proto::Process> chief{};
   std::optional<AttemptHeader> attempt{};
   std::vector<std::pair<RankState, SeatRecord>> ranks{};
-  std::vector<Finding> findings{};
+  std::vector<Remark> remarks{};
   std::vector<Wait> waits{};
   std::vector<Stragglers::Straggler> stragglers{};
   /// Since any rank's last call.
@@ -46,7 +47,7 @@ struct JobStatus {
   /// Empty unless they were asked for, and the survey is over.
   std::optional<std::vector<StackSurvey::Answer>> stacks{};
 
-  /// Fills in the attempt and its ranks, and adds the findings that follow from those alone.
+  /// Fills in the attempt and its ranks, and adds the remarks that follow from those alone.
   /// `waits` must be filled in already.
   void describe(const AttemptHeader& header, const Roster& roster, Time now);
 

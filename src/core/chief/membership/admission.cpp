@@ -45,6 +45,12 @@ Admission judge_returning(const proto::Hello& hello, AttemptNumber number,
                             number, hello.rank));
 }
 
+/// A process that is older than the failure was launched with the rank that failed.
+bool is_open_to(Time now, const proto::Hello& hello, const Roster& roster) {
+  return !roster.sealed ||
+         (roster.failed_early_at && hello.age && *hello.age > now - *roster.failed_early_at);
+}
+
 std::optional<Admission> judge_obstacle(Time now, const proto::Hello& hello, Time since,
                                         const Membership& attempt, const ChiefSettings& settings) {
   const Roster& roster = attempt.roster;
@@ -101,7 +107,7 @@ Admission judge(Time now, const proto::Hello& hello, Time since, const Membershi
   }
   if (attempts.empty()) return {.kind = Kind::open_next};
   for (const auto& [number, attempt] : attempts) {
-    if (!attempt.roster.sealed && is_same_launch(attempt.header.job, hello.job) &&
+    if (is_open_to(now, hello, attempt.roster) && is_same_launch(attempt.header.job, hello.job) &&
         attempt.roster.size() == hello.world_size &&
         attempt.roster[hello.rank].state == SeatState::never_seen) {
       return {.kind = Kind::join, .attempt = number};

@@ -23,6 +23,10 @@ class AttemptListener {
                                   const std::string& why) = 0;
   /// A round has failed for want of this rank, so it cannot come back as if nothing had happened.
   virtual void note_needed(Rank rank) = 0;
+  /// Whether ranks have failed that may be victims, and the cause will be known in a moment.
+  [[nodiscard]] virtual bool awaits_a_verdict() const = 0;
+  /// Why the job has failed or halted. Null if that is not known.
+  [[nodiscard]] virtual const Finding* root_cause() const = 0;
   /// Returns the update that takes the row to the record.
   virtual Ticket publish(Time now, SharedRow row, const std::vector<SectionTimes>& timers) = 0;
   /// The same for a round's row, unless an earlier chief has written that.

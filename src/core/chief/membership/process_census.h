@@ -29,6 +29,11 @@ class ProcessCensus {
     return known->second;
   }
 
+  /// How many processes on this host it has looked at.
+  [[nodiscard]] std::int64_t count() const {
+    return std::ranges::count_if(states_, [](const auto& one) { return one.second != State::unknown; });
+  }
+
  private:
   const ProcessProbes& probes_;
   std::map<std::tuple<std::int64_t, std::uint64_t, std::string>, State> states_;

@@ -13,6 +13,29 @@
 
 namespace gatherd::core {
 
+bool Seat::take(Time now, proto::Vitals told) {
+  const bool has_moved = told.progress != vitals.progress;
+  if (has_moved) idle_since = now - told.idle;
+  if (told.groups) {
+    groups_at = now;
+  } else if (idle_since <= groups_at) {
+    told.groups = std::move(vitals.groups);
+  }
+  vitals = std::move(told);
+  if (vitals.memory.limit > 0) memory = vitals.memory;
+  if (first_resident == 0 && !last_call.empty()) {
+    first_resident = memory.resident;
+    first_resident_at = now;
+  }
+  return has_moved;
+}
+
+std::optional<std::int64_t> Seat::last_step() const {
+  std::optional<std::int64_t> furthest;
+  for (const auto& [phase, step] : last_steps) furthest = std::max(furthest.value_or(step), step);
+  return furthest;
+}
+
 Roster::Roster(std::int32_t world_size)
     : seats_(static_cast<std::size_t>(world_size)), all_(seats_.size()) {
   std::iota(all_.begin(), all_.end(), 0);
@@ -47,6 +70,10 @@ std::string Roster::name(Rank rank) const {
   const proto::Process& process = (*this)[rank].process;
   if (process.pid == 0) return fmt::format("rank {}", rank);
   return fmt::format("rank {} ({}, pid {})", rank, printable(process.host), process.pid);
+}
+
+std::string Roster::name(const Ranks& ranks) const {
+  return ranks.size() == 1 ? name(ranks[0]) : ranks_text(ranks);
 }
 
 std::string Roster::condition(Rank rank, Time now) const {

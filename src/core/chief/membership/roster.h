@@ -7,6 +7,16 @@
 
 namespace gatherd::core {
 
+/// How a rank's process has left. Empty for one that is only silent.
+struct Ending {
+  enum class Kind : std::uint8_t { closed, raised, signalled, vanished };
+
+  Kind kind;
+  Time when;
+  /// The error's text, or the signal's name.
+  std::string detail{};
+};
+
 /// One rank's place in an attempt.
 struct Seat : SeatRecord {
   Peer peer{};
@@ -23,9 +33,24 @@ struct Seat : SeatRecord {
   std::uint64_t refused_calls = 0;
   /// It was lost by its silence alone, and no round has failed for that.
   bool is_excusable = false;
-  /// Of a silent rank: whether its process was there at the last look, and when the next is due.
+  /// Whether its process was there at the last look.
   bool is_known_to_run = false;
-  Time next_probe{};
+  /// Its process is on another host, so looking for it is of no use.
+  bool is_out_of_sight = false;
+  std::optional<Ending> ending{};
+
+  /// The last that it sent, but `groups` are kept until it moves on.
+  proto::Vitals vitals{};
+  Time groups_at{};
+  Time idle_since{};
+  /// Its resident memory when it had made its first call, and when that was.
+  std::uint64_t first_resident = 0;
+  Time first_resident_at{};
+
+  /// Returns whether it has moved on in the job's own collectives.
+  bool take(Time now, proto::Vitals told);
+  /// In the phase that has come furthest.
+  [[nodiscard]] std::optional<std::int64_t> last_step() const;
 
   [[nodiscard]] bool is_silent(Time now) const {
     return now - last_heard > std::chrono::seconds(3);
@@ -59,6 +84,9 @@ class Roster {
   /// Such as "rank 3 (gpu-02, pid 4411)".
   [[nodiscard]] std::string name(Rank rank) const;
 
+  /// That for one rank, and else such as "ranks 0-2, 5".
+  [[nodiscard]] std::string name(const Ranks& ranks) const;
+
   /// The name, and what became of the rank or where it is.
   [[nodiscard]] std::string whereabouts(Rank rank, Time now) const;
 
@@ -68,6 +96,8 @@ class Roster {
 
   /// Once sealed, the attempt admits no newcomer.
   bool sealed = false;
+  /// But for a rank whose process was already there at this time, when another failed.
+  std::optional<Time> failed_early_at;
 
  private:
   /// Such as "is alive" or "has closed".

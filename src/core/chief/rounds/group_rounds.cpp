@@ -141,10 +141,19 @@ bool GroupRounds::may_contradict(const Outcome& outcome) const {
 }
 
 void GroupRounds::add_to(JobStatus& status, Time now) const {
-  constexpr std::size_t most_findings = 32;
-  if (status.findings.size() >= most_findings) return;
+  constexpr std::size_t most_remarks = 32;
+  if (status.remarks.size() >= most_remarks) return;
   if (open_) open_->add_to(status, now);
-  if (!timeout_.empty()) status.findings.push_back({true, timeout_});
+  if (!timeout_.empty()) status.remarks.push_back({true, timeout_});
+}
+
+void GroupRounds::add_waits(std::vector<Wait>& waits, Time now) const {
+  if (open_ && open_->awaits_members()) waits.push_back(open_->wait(now));
+  if (!failed_wait_) return;
+  Wait& wait = waits.emplace_back(*failed_wait_);
+  wait.is_overtaken = !wait.has_timed_out || std::ranges::all_of(wait.awaited, [&](Rank rank) {
+    return !has_member(rank) || members_[position_of(rank)].next_round >= round_;
+  });
 }
 
 void GroupRounds::end(proto::Failure failure) {
@@ -166,6 +175,7 @@ void GroupRounds::decide(Outcome outcome, Budget::Lease lease) {
   Counters& counters = attempt_.counters;
   if (open_) counters.count_round(Seconds(now_ - open_->opened()).count());
   timeout_.clear();
+  failed_wait_ = open_ && outcome.failure ? open_->failed_wait() : std::nullopt;
   if (const auto& failure = outcome.failure) {
     ++counters.failed_rounds;
     if (failure->kind == FailureKind::timeout) timeout_ = failure->message;

@@ -30,6 +30,8 @@ class GroupRounds {
   /// Adds who waits for whom, or else a timeout that the group has not got past.
   void add_to(JobStatus& status, Time now) const;
 
+  void add_waits(std::vector<Wait>& waits, Time now) const;
+
   /// Fails the open round and all later ones.
   void end(proto::Failure failure);
 
@@ -76,6 +78,8 @@ class GroupRounds {
   std::optional<proto::Failure> ended_;
   /// What the last round failed with, if it timed out.
   std::string timeout_;
+  /// Of the last round, if it failed for want of a member or by a mismatch.
+  std::optional<Wait> failed_wait_;
   Throttle failure_lines_;
   Time now_{};
 };

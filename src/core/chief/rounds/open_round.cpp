@@ -76,7 +76,13 @@ void OpenRound::check_calls() {
                                                                ranks_text(failed_locally));
     for (const auto& [text, ranks] : callers.all())
       message += "\n  " + ranks_text(ranks) + " " + text;
-    if (failed_locally.empty()) message += "\nEvery member must make the same calls in order.";
+    if (failed_locally.empty()) {
+      message += "\nEvery member must make the same calls in order.";
+      failed_wait_ = {.call = "a round of gatherd's",
+                      .waiting = members_,
+                      .awaited = calls.at_fault(),
+                      .mismatch = callers.text()};
+    }
     fail(FailureKind::mismatch, failed_locally.empty() ? calls.at_fault() : failed_locally,
          message);
   } else if (const auto limit = attempt_.settings.max_round_bytes; total_bytes_ > limit) {
@@ -188,14 +194,21 @@ void OpenRound::check_members(Time now) {
   }
   if (gone.empty()) return;
   for (const Rank rank : gone) attempt_.listener.note_needed(rank);
-  fail(FailureKind::rank_lost, gone,
+  if (attempt_.listener.awaits_a_verdict() && now < deadline_) return;
+  failed_wait_ = wait(now);
+  failed_wait_->awaited = gone;
+  fail_for_want_of(FailureKind::rank_lost, gone,
        fmt::format("{} cannot finish without {}:{}", title(), ranks_text(gone),
                    roster.whereabouts(gone, now)));
 }
 
 void OpenRound::check_deadline(Time now) {
   if (now >= deadline_) {
-    fail(FailureKind::timeout, awaited(),
+    if (awaits_members()) {
+      failed_wait_ = wait(now);
+      failed_wait_->is_long = failed_wait_->has_timed_out = true;
+    }
+    fail_for_want_of(FailureKind::timeout, awaited(),
          fmt::format("{} timed out after {}: {}{}", title(), duration_text(timeout_),
                      what_it_waits_for(now), attempt_.advice_on_stacks));
   } else if (now >= next_warning_) {
@@ -209,6 +222,24 @@ void OpenRound::check_deadline(Time now) {
 void OpenRound::fail(FailureKind kind, Ranks ranks, std::string message) {
   outcome_ = {.failure = {{kind, std::move(ranks), std::move(message)}}};
   stage_ = Stage::decided;
+}
+
+void OpenRound::fail_for_want_of(FailureKind kind, Ranks ranks, std::string message) {
+  const Finding* cause = attempt_.listener.root_cause();
+  if (cause != nullptr && !ranks.empty() && cause->ranks != ranks) {
+    message += "\nThe cause: " + cause->text;
+    // Only a loss, since a timeout in one group may have nothing to do with trouble in another.
+    if (cause->is_certain && kind == FailureKind::rank_lost) ranks = cause->ranks;
+  }
+  fail(kind, std::move(ranks), std::move(message));
+}
+
+Wait OpenRound::wait(Time now) const {
+  Wait wait{title(), {}, awaited(), now - opened_, now - opened_ >= std::chrono::seconds(1)};
+  for (std::size_t i = 0; i < members_.size(); ++i) {
+    if (arrivals_[i].present) wait.waiting.push_back(members_[i]);
+  }
+  return wait;
 }
 
 Ranks OpenRound::awaited() const {
@@ -230,7 +261,7 @@ void OpenRound::add_to(JobStatus& status, Time now) const {
     wait.waiting.push_back(members_[i]);
     if (site.empty()) site = printable(arrivals_[i].contribution.site);
   }
-  status.findings.push_back(
+  status.remarks.push_back(
       {now - opened_ > attempt_.settings.stall_after,
        fmt::format("{} {} waited {}{} in {}{}: {}", ranks_text(wait.waiting),
                    wait.waiting.size() == 1 ? "has" : "have", duration_text(now - opened_),

@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/chief/diagnosis/evidence.h"
 #include "core/chief/diagnosis/status.h"
 #include "core/chief/rounds/rounds_view.h"
 #include "core/chief/shared/throttle.h"
@@ -32,6 +33,10 @@ class OpenRound {
   [[nodiscard]] bool has_arrived(std::size_t member) const { return arrivals_[member].present; }
   [[nodiscard]] Time opened() const { return opened_; }
   void add_to(JobStatus& status, Time now) const;
+  [[nodiscard]] bool awaits_members() const { return arrived_ < members_.size(); }
+  [[nodiscard]] Wait wait(Time now) const;
+  /// Empty unless it has failed for want of a member, or by a mismatch.
+  [[nodiscard]] const std::optional<Wait>& failed_wait() const { return failed_wait_; }
   Budget::Lease take_lease() { return std::move(lease_); }
 
  private:
@@ -63,6 +68,9 @@ class OpenRound {
   void check_deadline(Time now);
   void fail(proto::FailureKind kind, Ranks ranks, std::string message);
 
+  /// Those that it names may be victims themselves, and then it tells the cause.
+  void fail_for_want_of(proto::FailureKind kind, Ranks ranks, std::string message);
+
   [[nodiscard]] Ranks awaited() const;
   [[nodiscard]] std::string title() const;
   [[nodiscard]] std::string what_it_waits_for(Time now) const;
@@ -84,6 +92,7 @@ class OpenRound {
   Budget::Lease lease_;
   Ticket row_ticket_ = 0;
   Outcome outcome_;
+  std::optional<Wait> failed_wait_;
 };
 
 }  // namespace gatherd::core

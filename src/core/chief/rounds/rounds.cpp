@@ -62,6 +62,12 @@ void Rounds::add_to(JobStatus& status, Time now) const {
   for (const auto& [id, group] : groups_) group.add_to(status, now);
 }
 
+std::vector<Wait> Rounds::waits(Time now) const {
+  std::vector<Wait> waits;
+  for (const auto& [id, group] : groups_) group.add_waits(waits, now);
+  return waits;
+}
+
 GroupRounds* Rounds::group_of(Rank rank, proto::GroupId id) {
   const auto found = groups_.find(id);
   return found != groups_.end() && found->second.has_member(rank) ? &found->second : nullptr;

@@ -14,6 +14,8 @@ class Rounds {
   void receive(Time now, Rank from, proto::Contribution contribution);
   void advance(Time now);
   void add_to(JobStatus& status, Time now) const;
+  /// Who waits for whom, or last did so in vain.
+  [[nodiscard]] std::vector<Wait> waits(Time now) const;
 
   /// Null unless the group exists and `rank` is a member.
   GroupRounds* group_of(Rank rank, proto::GroupId id);

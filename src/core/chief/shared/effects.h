@@ -31,6 +31,8 @@ struct Effects {
   std::vector<Send> sends;
   std::deque<GatheredRound> gathers;
   std::vector<Event> events;
+  /// New findings, as JSON, for the user's command.
+  std::vector<std::string> announcements;
   /// Only the record can answer these.
   std::vector<std::pair<Peer, proto::ExcerptQuery>> excerpt_queries;
 

@@ -9,7 +9,8 @@ Dict SeatRecord::progress() const {
   for (const auto& [phase, step] : last_steps) steps.append(phase, step);
   return {{"last_steps", std::move(steps)},
           {"dropped_calls", std::min<std::uint64_t>(losses.dropped_calls, INT64_MAX)},
-          {"skipped_values", std::min<std::uint64_t>(losses.skipped_values, INT64_MAX)}};
+          {"skipped_values", std::min<std::uint64_t>(losses.skipped_values, INT64_MAX)},
+          {"memory", memory.limit > 0 ? Value(memory.to_dict()) : Value()}};
 }
 
 bool AttemptHistory::may_resume() const {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "core/chief/shared/finding.h"
 #include "core/chief/shared/marks.h"
 #include "gatherd/row.h"
 #include "proto/messages.h"
@@ -27,8 +28,9 @@ struct SeatRecord {
   double last_call_time = 0;
   proto::StepsByPhase last_steps{};
   proto::Losses losses{};
+  proto::Memory memory{};
 
-  /// The JSON members `last_steps`, `dropped_calls` and `skipped_values`.
+  /// The JSON members `last_steps`, `dropped_calls`, `skipped_values` and `memory`.
   [[nodiscard]] Dict progress() const;
 };
 
@@ -42,12 +44,14 @@ struct AttemptHeader {
   std::string job{};
   std::int32_t world_size = 0;
   AttemptOutcome outcome = AttemptOutcome::running;
-  /// The first rank to fail, and how.
+  /// The rank that made it fail, and how. Until `findings` say that, it is the first to fail.
   std::optional<Rank> failed_rank{};
   std::string failure{};
   /// That of the lowest rank that has sent one.
   Dict config{};
   std::optional<Rank> config_rank{};
+  /// The root cause comes first.
+  Findings findings{};
 };
 
 using SharedRow = std::shared_ptr<const Row>;
@@ -62,12 +66,21 @@ struct RecordUpdate {
     SeatRecord seat;
   };
 
+  /// It replaces one of the same attempt and time.
+  struct Incident {
+    AttemptNumber attempt;
+    /// In seconds since the Unix epoch.
+    double time;
+    std::string json;
+  };
+
   Ticket ticket = 1;
   std::vector<SharedRow> rows{};
   /// Changes only. They must reach the disk together with `rows`, or not at all.
   Marks marks{};
   std::vector<AttemptHeader> attempts{};
   std::vector<SeatChange> seats{};
+  std::vector<Incident> incidents{};
 };
 
 struct AttemptHistory {

@@ -1,0 +1,197 @@
+"""One rank of a drill: a small PyTorch job in which a fault may be planted. See drills.py."""
+
+import contextlib
+import ctypes
+import json
+import os
+import random
+import re
+import signal
+import sys
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+import gatherd
+
+PLAN = json.loads(sys.argv[1])
+SCRATCH = Path(PLAN["scratch"])
+RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+WIDTH = 16
+
+leaked: list[bytes] = []
+
+
+def is_planted(fault: str, step: int, *, lasts: bool = False) -> bool:
+    is_due = step >= PLAN["step"] if lasts else step == PLAN["step"]
+    if (fault, RANK) != (PLAN["fault"], PLAN["rank"]) or not is_due:
+        return False
+    if step == PLAN["step"]:
+        note_the_time()
+    return True
+
+
+def note_the_time() -> None:
+    (SCRATCH / "planted").write_text(str(time.time()))
+
+
+def load_batch(step: int) -> tuple[torch.Tensor, torch.Tensor]:
+    if is_planted("loader", step):
+        time.sleep(3600)
+    if is_planted("gil", step):
+        re.match("(a*)*b", "a" * 200)
+    if is_planted("slow", step, lasts=True):
+        time.sleep(PLAN["delay"])
+    if is_planted("leak", step, lasts=True):
+        leaked.append(b"x" * 2**23)
+    if len(leaked) > 40:
+        # As the out-of-memory killer would.
+        note_the_time()
+        os.kill(os.getpid(), signal.SIGKILL)
+    rows = random.randint(2, 64) if PLAN["fault"] is None else 32
+    time.sleep(random.uniform(0, 0.02) + 0.0002 * rows)
+    inputs = torch.randn(rows, WIDTH)
+    noise = random.lognormvariate(-1, 0.3) * torch.randn(rows, WIDTH)
+    return inputs, (inputs.flip(1) + noise) * (100 if is_planted("spike", step) else 1)
+
+
+def crash_if_planted(step: int, moment: str) -> None:
+    if moment != PLAN["moment"]:
+        return
+    if is_planted("kill", step):
+        os.kill(os.getpid(), signal.SIGKILL)
+    if is_planted("stop", step):
+        os.kill(os.getpid(), signal.SIGSTOP)
+    if is_planted("segfault", step):
+        ctypes.string_at(0)
+    if is_planted("exception", step):
+        raise ValueError("a batch has no labels")
+    if is_planted("exit", step):
+        sys.exit(3)
+
+
+def mesh_groups() -> list[dist.ProcessGroup]:
+    """This rank's pair, and the ranks that have the same place in theirs."""
+    pairs = [[rank, rank + 1] for rank in range(0, SIZE, 2)]
+    columns = [list(range(first, SIZE, 2)) for first in (0, 1)]
+    return [dist.new_subgroups_by_enumeration(axis)[0] for axis in (pairs, columns)]
+
+
+def build() -> tuple[nn.Module, list[dist.ProcessGroup]]:
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(WIDTH, 64), nn.Tanh(), nn.Linear(64, WIDTH))
+    torch.manual_seed(PLAN["seed"] * 100 + RANK)
+    random.seed(PLAN["seed"] * 100 + RANK)
+    if PLAN["layout"] == "ddp":
+        return nn.parallel.DistributedDataParallel(model), []
+    if PLAN["layout"] == "subgroups":
+        return model, mesh_groups()
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    mesh = init_device_mesh("cpu", (SIZE,))
+    for part in (model[0], model):
+        fully_shard(part, mesh=mesh)
+    return model, []
+
+
+def average_gradients(model: nn.Module, groups: list[dist.ProcessGroup], step: int) -> None:
+    gradients = [p.grad for p in model.parameters() if p.grad is not None]
+    flat = torch.cat([gradient.flatten() for gradient in gradients]) / SIZE
+    for number, group in enumerate(groups):
+        if number != PLAN["skipped"] or not is_planted("skip", step):
+            dist.all_reduce(flat, group=group)
+    parts = flat.split([gradient.numel() for gradient in gradients])  # type: ignore[no-untyped-call]
+    for gradient, part in zip(gradients, parts, strict=True):
+        gradient.copy_(part.view_as(gradient))
+
+
+def agree_to_stop(wish: bool, step: int) -> bool:
+    wishes = torch.full((PLAN["odd_size"] if is_planted("size", step) else 64,), float(wish))
+    if PLAN["skipped"] is not None or not is_planted("skip", step):
+        dist.all_reduce(wishes)
+    return bool(wishes[0] > 0)
+
+
+def healthy_pause(step: int) -> None:
+    if step < 3:
+        time.sleep(random.uniform(0, 1))
+    if RANK == 0 and step % 25 == 24:
+        time.sleep(random.uniform(0.2, 0.6))  # An evaluation.
+    if RANK == 0 and step % 100 == 60:
+        time.sleep(random.uniform(1, 2.5))  # A checkpoint.
+
+
+def train(w: gatherd.Worker, is_over: Callable[[], bool]) -> None:
+    model, groups = build()
+    # Its own scaler: PyTorch's imports the compiler, which takes longer than most drills.
+    scale = 2.0**131 if PLAN["fault"] is None else 1.0
+    for step in range(10**6):
+        if step == 5 and PLAN["fault"] in PLAN["hangs"]:
+            for group in (None, *groups):
+                dist.set_timeout(timedelta(seconds=PLAN["timeout"]), group)
+        crash_if_planted(step, "before the forward")
+        inputs, targets = load_batch(step)
+        loss = nn.functional.mse_loss(model(inputs), targets)
+        if is_planted("nan", step):
+            loss = loss * float("nan")
+        crash_if_planted(step, "before the backward")
+        (loss * scale).backward()
+        if groups:
+            average_gradients(model, groups, step)
+        norm = gradient_norm(model, scale)
+        scale = update(model, norm, scale, step)
+        crash_if_planted(step, "after the update")
+        metrics = {"loss": loss, "grad_norm": norm, "loss_scale": scale}
+        if PLAN["layout"] != "fsdp2":
+            w.log({"replicas_agree": gatherd.same(list(model.parameters()))}, step=step)
+        w.log(metrics, step=step)
+        if PLAN["fault"] is None:
+            healthy_pause(step)
+        if agree_to_stop(RANK == 0 and step > PLAN["step"] + 45 and is_over(), step):
+            return
+
+
+def gradient_norm(model: nn.Module, scale: float) -> float:
+    gradients = [p.grad.double() / scale for p in model.parameters() if p.grad is not None]
+    norm = nn.utils.get_total_norm(gradients)
+    return float(norm.full_tensor() if hasattr(norm, "full_tensor") else norm)
+
+
+@torch.no_grad()
+def update(model: nn.Module, norm: float, scale: float, step: int) -> float:
+    """Returns the next scale. Only a healthy job skips a step that overflows."""
+    overflows = PLAN["fault"] is None and not norm < float("inf")
+    for parameter in model.parameters():
+        if parameter.grad is not None and not overflows:
+            parameter -= (parameter.grad.double() * (0.05 / scale / max(norm, 1))).float()
+    model.zero_grad()
+    if is_planted("bit", step):
+        next(model.parameters()).view(torch.int32)[0, 0] ^= 1 << 8
+    if PLAN["fault"] is not None:
+        return scale
+    return scale / 2 if overflows else scale * (2 if step % 20 == 0 else 1)
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", timeout=timedelta(seconds=300))
+    began = time.monotonic()
+
+    def is_over() -> bool:
+        if PLAN["fault"] == "slow" and (SCRATCH / "announced").exists():
+            return True
+        return bool(time.monotonic() > began + PLAN["seconds"])
+
+    w = gatherd.connect(dir=SCRATCH / "run")
+    with w if PLAN["closes"] else contextlib.nullcontext():
+        train(w, is_over)
+    dist.destroy_process_group()
+
+
+main()

@@ -1,0 +1,211 @@
+"""Plants faults in real PyTorch jobs, and reads the verdict after each job has gone.
+
+    bench/run drills --drills 200 --healthy 50
+
+A seed picks the launcher, the layout, the number of ranks, and the fault's rank and moment.
+"""
+
+import argparse
+import json
+import os
+import random
+import re
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gatherd
+
+PROGRAM = Path(gatherd.__file__).parent / "bin" / "gatherd"
+KINDS = {
+    "kill": "died",
+    "segfault": "died",
+    "exception": "raised",
+    "exit": "raised",
+    "stop": "frozen",
+    "loader": "stuck",
+    "gil": "stuck",
+    "skip": "mismatch",
+    "size": "mismatch",
+    "slow": "slow",
+    "leak": "died",
+    "nan": "nonfinite",
+    "spike": "spike",
+    "bit": "diverged",
+}
+DEATHS = ("kill", "segfault", "leak")
+HANGS = ("stop", "loader", "gil")
+
+
+def plan_for(seed: int, fault: str | None, most_ranks: int = 8) -> dict[str, Any]:
+    choose = random.Random(f"{seed} {fault}")
+    # A sharded model has no replicas.
+    layout = choose.choice(["ddp", "subgroups", *(["fsdp2"] if fault != "bit" else [])])
+    sizes = range(4, most_ranks + 1, 2) if layout == "subgroups" else range(3, most_ranks + 1)
+    size = choose.choice(sizes)
+    return {
+        "seed": seed,
+        "fault": fault,
+        "launcher": choose.choice(["gatherd run", "torchrun"]),
+        "layout": layout,
+        "size": size,
+        "rank": choose.randrange(size),
+        "step": choose.randrange(15, 50),
+        "moment": choose.choice(["before the forward", "before the backward", "after the update"]),
+        "closes": choose.random() < 0.5,
+        "skipped": choose.choice([None, 0, 1]) if layout == "subgroups" else None,
+        "odd_size": choose.choice([32, 128]),
+        "delay": choose.uniform(0.1, 0.3),
+        "hangs": [*HANGS, "skip", "size"],
+        "timeout": 7,
+        "seconds": {None: 25, "slow": 120}.get(fault, 0),
+    }
+
+
+@dataclass
+class Result:
+    plan: dict[str, Any]
+    status: dict[str, Any]
+    output: str
+    # When each finding was announced, in seconds after the fault, and the finding.
+    announced: list[tuple[float, dict[str, Any]]]
+
+    @property
+    def is_right(self) -> bool:
+        findings = self.status["findings"]
+        if self.plan["fault"] is None:
+            return not findings and self.status["outcome"] == "completed"
+        return bool(findings) and self._names_the_fault(findings[0])
+
+    def _names_the_fault(self, finding: dict[str, Any]) -> bool:
+        wanted = KINDS[self.plan["fault"]], [self.plan["rank"]]
+        return (finding["kind"], finding["ranks"]) == wanted
+
+    @property
+    def delay(self) -> float | None:
+        return next((when for when, one in self.announced if self._names_the_fault(one)), None)
+
+    @property
+    def has_accused_another(self) -> bool:
+        return any(self.plan["rank"] not in one["ranks"] for _, one in self.announced)
+
+    @property
+    def rank_named_by_launcher(self) -> int | None:
+        torchrun = r"Root Cause \(first observed failure\):.*?rank +: (\d+)"
+        own = r"gatherd: error: rank (\d+) (?:exited|was killed)"
+        pattern = torchrun if self.plan["launcher"] == "torchrun" else own
+        found = re.search(pattern, self.output, re.DOTALL)
+        return int(found[1]) if found else None
+
+
+def command_for(plan: dict[str, Any]) -> list[str]:
+    job = [str(Path(__file__).with_name("drill_job.py")), json.dumps(plan)]
+    size = str(plan["size"])
+    if plan["launcher"] == "torchrun":
+        local = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+        return [sys.executable, "-m", "torch.distributed.run", *local, "--nproc-per-node", size, *job]
+    run = [str(PROGRAM), "run", "-n", size, "--dir", f"{plan['scratch']}/run", "--"]
+    return [*run, sys.executable, *job]
+
+
+def run_drill(plan: dict[str, Any], scratch: Path) -> Result:
+    plan = plan | {"scratch": str(scratch)}
+    announced, planted = scratch / "announced", scratch / "planted"
+    environment = os.environ | {
+        "GATHERD_STALL_AFTER": "2",
+        "GATHERD_ON_FINDING": f"(date +%s.%N; cat) >> {shlex.quote(str(announced))}",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "OMP_NUM_THREADS": "1",
+        "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "4",
+    }
+    output = subprocess.run(
+        command_for(plan),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=environment,
+        text=True,
+        timeout=300,
+        check=False,
+    ).stdout
+    log, deadline = scratch / "run" / "chief.log", time.monotonic() + 90
+    while not (log.exists() and "stopped: " in log.read_text()):
+        if time.monotonic() > deadline:
+            raise RuntimeError(f"the chief has not stopped:\n{plan}\n{output}")
+        time.sleep(0.05)
+    status = subprocess.run(
+        [PROGRAM, "status", "--json", "--stacks", scratch / "run"], capture_output=True, check=False
+    )
+    lines = announced.read_text().splitlines() if announced.exists() else []
+    start = float(planted.read_text()) if planted.exists() else 0
+    pairs = zip(lines[::2], lines[1::2], strict=True)
+    told = [(float(when) - start, json.loads(finding)) for when, finding in pairs]
+    return Result(plan, json.loads(status.stdout), output, told)
+
+
+def run_and_tell(plan: dict[str, Any]) -> Result:
+    with tempfile.TemporaryDirectory() as scratch:
+        result = run_drill(plan, Path(scratch))
+    findings = result.status["findings"]
+    planted = f"{plan['fault']} on rank {plan['rank']}" if plan["fault"] else "healthy"
+    print(
+        f"{'right' if result.is_right else 'WRONG'}: seed {plan['seed']}, {planted} of "
+        f"{plan['size']}, {plan['layout']}, {plan['launcher']}:",
+        findings[0]["text"] if findings else "no finding",
+        file=sys.stderr,
+    )
+    return result
+
+
+def count(results: list[Result], holds: Any) -> str:
+    return f"{sum(map(holds, results))} of {len(results)}"
+
+
+def report(results: list[Result]) -> None:
+    drills = [result for result in results if result.plan["fault"]]
+    healthy = [result for result in results if not result.plan["fault"]]
+    print("the first finding is right:", count(drills, lambda r: r.is_right))
+    print("another rank was accused on the way:", count(drills, lambda r: r.has_accused_another))
+    for launcher in ("torchrun", "gatherd run"):
+        own = [result for result in drills if result.plan["launcher"] == launcher]
+        naming = [result for result in own if result.rank_named_by_launcher is not None]
+        right = count(naming, lambda r: r.rank_named_by_launcher == r.plan["rank"])
+        print(f"{launcher} itself names the rank: {right}, and none in {len(own) - len(naming)}")
+    print("healthy runs with no finding:", count(healthy, lambda r: r.is_right))
+    print("of those, with one that was withdrawn:", count(healthy, lambda r: bool(r.announced)))
+    for name, faults in (("a death", DEATHS), ("a hang", HANGS), ("a slow rank", ("slow",))):
+        delays = [r.delay for r in drills if r.plan["fault"] in faults and r.delay is not None]
+        if delays:
+            print(
+                f"from {name} to its finding: median {statistics.median(delays):.2f} s, "
+                f"at most {max(delays):.2f} s"
+            )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--drills", type=int, default=len(KINDS))
+    parser.add_argument("--healthy", type=int, default=1)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--faults", nargs="+", choices=KINDS, default=list(KINDS))
+    parser.add_argument("--at-once", type=int, default=1, help="how many jobs run side by side")
+    options = parser.parse_args()
+    seeds = range(options.first_seed, options.first_seed + options.drills + options.healthy)
+    faults = [options.faults[seed % len(options.faults)] for seed in seeds[: options.drills]]
+    plans = map(plan_for, seeds, [*faults, *[None] * options.healthy])
+    with ThreadPoolExecutor(options.at_once) as pool:
+        results = list(pool.map(run_and_tell, plans))
+    report(results)
+    print("findings among 10,000 simulated ranks: ", end="", flush=True)
+    subprocess.run([PROGRAM.resolve().with_name("verdict_time")], check=True)
+    return 0 if all(result.is_right for result in results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,40 @@
+#include "core/chief/diagnosis/announcer.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "core/wording.h"
+
+namespace gatherd::core {
+
+bool Announcer::announce(Time now, const AttemptHeader& header, const Findings& findings) {
+  const auto same = [](const Finding& a, const Finding& b) {
+    return a.tells_the_same_as(b) && a.is_fault == b.is_fault;
+  };
+  if (std::ranges::equal(findings, header.findings, same)) return false;
+  const auto is_among = [](const Finding& finding, const Findings& others) {
+    return std::ranges::any_of(others,
+                               [&](const Finding& other) { return finding.tells_the_same_as(other); });
+  };
+  for (const Finding& old : header.findings) {
+    if (!old.stops_the_job() || is_among(old, findings)) continue;
+    lines_.say(now, Severity::info,
+               fmt::format("withdrawn ({}): {}, as {}", old.kind_name(), ranks_text(old.ranks),
+                           header.failed_rank ? "more is known now" : "the job has gone on"),
+               out_);
+  }
+  for (const Finding& finding : findings) {
+    if (is_among(finding, header.findings)) continue;
+    lines_.say(now, finding.is_fault ? Severity::error : Severity::warning,
+               fmt::format("finding ({}): {}", finding.kind_name(), finding.text), out_);
+    Dict object = finding.to_dict();
+    object.append("attempt", header.number);
+    object.append("dir", clip(dir_, SIZE_MAX));
+    out_.announcements.push_back(to_json(object));
+  }
+  return true;
+}
+
+}  // namespace gatherd::core

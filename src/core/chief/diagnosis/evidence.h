@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+
+#include "core/chief/membership/roster.h"
+
+namespace gatherd::core {
+
+/// Ranks that wait, or last waited in vain, in one collective of gatherd's or of the job's own.
+struct Wait {
+  /// Such as "all_reduce 1204 of group default_pg".
+  std::string call;
+  Ranks waiting;
+  /// Those that are not known to have entered it.
+  Ranks awaited;
+  Duration age{};
+  /// It was seen to last, and is no snapshot of a job in motion.
+  bool is_long = false;
+  /// If the members made different calls, who made which. `awaited` then has the odd ones.
+  std::string mismatch{};
+  bool has_timed_out = false;
+  /// It has failed, and explains nothing unless a rank fails too.
+  bool is_overtaken = false;
+  /// Those of `awaited` whose place is not known.
+  Ranks unknown{};
+};
+
+/// All that a verdict rests on.
+struct Evidence {
+  Time now;
+  const Roster& roster;
+  /// In gatherd's own rounds.
+  std::vector<Wait> rounds{};
+  /// When the ranks were last asked where they are.
+  Time asked{};
+  /// Such as "it is in load_batch at data.py:88". May return nothing.
+  std::function<std::string(Rank)> place_in_code = [](Rank /*rank*/) { return std::string(); };
+  /// What held the job up before any rank had failed.
+  Findings earlier{};
+  /// No more evidence is to be expected, so a doubtful answer is better than none.
+  bool is_final = false;
+};
+
+}  // namespace gatherd::core

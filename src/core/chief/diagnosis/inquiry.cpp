@@ -1,0 +1,106 @@
+#include "core/chief/diagnosis/inquiry.h"
+
+#include <algorithm>
+
+#include "core/chief/diagnosis/verdict.h"
+
+namespace gatherd::core {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration shortest_gathering = 250ms;
+constexpr Duration longest_gathering = 1250ms;
+/// How long after a failure a better explanation may still turn up.
+constexpr Duration time_to_explain = 5s;
+/// So that a loop of short timeouts does not have the ranks answer surveys all the time.
+constexpr Duration rest_between_hold_ups = 2s;
+
+}  // namespace
+
+Inquiry::Inquiry(Roster& roster, Effects& out, Findings causes)
+    : roster_(roster), out_(out), causes_(std::move(causes)), is_inherited_(!causes_.empty()) {}
+
+void Inquiry::drop() {
+  causes_.clear();
+  began_.reset();
+  failed_at_.reset();
+  is_inherited_ = is_gathering_ = awaits_stacks_ = has_news_ = false;
+}
+
+void Inquiry::ask(Time now) {
+  for (const Rank rank : roster_.ranks_that_are(SeatState::connected)) {
+    if (!roster_[rank].vitals.is_exiting) roster_[rank].vitals.groups.reset();
+  }
+  stacks_.begin_anew(now, roster_, out_, began_.has_value());
+  if (!began_) began_ = now;
+  asked_ = now;
+  is_gathering_ = awaits_stacks_ = true;
+}
+
+bool Inquiry::all_have_answered(Time now) const {
+  return stacks_.is_over(now, roster_) && std::ranges::all_of(roster_.all(), [&](Rank rank) {
+           return roster_[rank].state != SeatState::connected || roster_[rank].vitals.groups;
+         });
+}
+
+void Inquiry::advance(Time now, Trouble trouble, std::vector<Wait> rounds) {
+  if (trouble == Trouble::nothing || (trouble == Trouble::hold_up && (failed_at_ || is_inherited_)))
+    return drop();
+  if (is_inherited_) return;
+  if (trouble == Trouble::failure && !failed_at_) {
+    earlier_ = causes_;
+    failed_at_ = now;
+    ask(now);
+  } else if (!began_) {
+    if (now < asked_ + rest_between_hold_ups) return;
+    earlier_.clear();
+    ask(now);
+  }
+  const bool was_gathering = is_gathering_;
+  if (is_gathering_ && now >= asked_ + shortest_gathering)
+    is_gathering_ = now < asked_ + longest_gathering && !all_have_answered(now);
+  const bool has_stacks_now = awaits_stacks_ && !is_gathering_ && stacks_.is_over(now, roster_);
+  if (has_stacks_now) awaits_stacks_ = false;
+  has_news_ = has_news_ || has_stacks_now || was_gathering != is_gathering_;
+  const bool is_settled =
+      failed_at_ && now > std::max(*failed_at_, last_departure_) + (2 * time_to_explain);
+  if (!has_news_ && (is_settled || (now < next_review_ && last_departure_ + tick < now))) return;
+
+  const bool is_final = failed_at_ && now >= *failed_at_ + time_to_explain;
+  judge(now, std::move(rounds), is_final);
+  if (causes_.empty() && failed_at_ && !is_gathering_ && now >= asked_ + 1s && !is_final) ask(now);
+}
+
+void Inquiry::conclude(Time now, Trouble trouble, std::vector<Wait> rounds) {
+  const bool is_interrupted = roster_.any(SeatState::connected);
+  if (trouble != Trouble::failure && !is_interrupted) return drop();
+  if (is_inherited_ || !began_) return;
+  has_news_ = true;
+  if (is_interrupted && !failed_at_) return;
+  is_gathering_ = false;
+  judge(now, std::move(rounds), true);
+}
+
+void Inquiry::judge(Time now, std::vector<Wait> rounds, bool is_final) {
+  next_review_ = now + shortest_gathering;
+  const Evidence evidence{.now = now,
+                          .roster = roster_,
+                          .rounds = std::move(rounds),
+                          .asked = asked_,
+                          .place_in_code = [&](Rank rank) { return stacks_.place_in_code(rank); },
+                          .earlier = earlier_,
+                          .is_final = is_final};
+  Findings causes = is_gathering_ ? find_evident_causes(evidence) : find_causes(evidence);
+  if (causes.empty() && (failed_at_ || is_gathering_)) return;
+  const auto same = [](const Finding& a, const Finding& b) { return a.tells_the_same_as(b); };
+  if (!is_gathering_ && !std::ranges::equal(causes, causes_, same)) has_news_ = true;
+  causes_ = std::move(causes);
+  // What the ranks do once they are told to stop must not undo this.
+  const bool is_hang = !causes_.empty() && causes_[0].is_certain &&
+                       (causes_[0].kind == Finding::Kind::stuck ||
+                        causes_[0].kind == Finding::Kind::frozen);
+  if (is_hang && failed_at_) earlier_ = causes_;
+}
+
+}  // namespace gatherd::core

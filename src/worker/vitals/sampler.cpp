@@ -1,0 +1,128 @@
+#include "worker/vitals/sampler.h"
+
+#include <ctime>
+#include <random>
+
+#include "os/memory.h"
+#include "os/per_process.h"
+
+namespace gatherd::worker {
+namespace {
+
+using namespace std::chrono_literals;
+using Keepers = std::vector<std::shared_ptr<VitalsKeeper>>;
+
+struct Sampled {
+  std::mutex mutex;
+  std::condition_variable changed;
+  Keepers keepers;
+  bool has_thread = false;
+  bool is_wanted = false;
+};
+
+core::Duration own_cpu_time() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
+class Sampler {
+ public:
+  void run(Sampled& all) {
+    std::unique_lock lock(all.mutex);
+    while (!all.keepers.empty()) {
+      Keepers keepers = all.keepers;
+      all.is_wanted = false;
+      lock.unlock();
+      try {
+        if (os::now() >= next_sample_) sample(keepers);
+        answer(keepers);
+      } catch (const std::exception&) {
+        // Short of memory. Vitals are never worth the process.
+        next_sample_ = os::now() + 1s;
+      }
+      keepers.clear();
+      lock.lock();
+      all.changed.wait_until(lock, next_sample_, [&] { return all.is_wanted; });
+    }
+    all.has_thread = false;
+  }
+
+ private:
+  void sample(const Keepers& keepers) {
+    const core::Time now = os::now();
+    const core::Duration cpu_before = own_cpu_time();
+    std::vector<std::optional<std::int64_t>> steps;
+    for (const auto& keeper : keepers) steps.push_back(keeper->step());
+    // A recorder reads its settings when it is first asked, and by the first step a job has set them.
+    const bool has_begun = std::ranges::any_of(steps, [](auto step) { return step.has_value(); });
+    if (now >= next_look_) {
+      next_look_ = now + 1s;
+      memory_ = gauge_.read();
+      if (has_begun) recorders_.look_up();
+    }
+    memory_.resident = os::resident_memory();
+    const Motion motion = has_begun ? recorders_.motion() : Motion();
+    for (std::size_t i = 0; i < keepers.size(); ++i) {
+      keepers[i]->note_sample(now, steps[i], motion);
+      keepers[i]->note_memory(memory_);
+    }
+    // A recorder's answer grows with the job. The jitter keeps samples from locking onto the steps.
+    usual_cost_ += (own_cpu_time() - cpu_before - usual_cost_) / 16;
+    const core::Duration rest = std::max<core::Duration>(150ms, 2000 * usual_cost_);
+    next_sample_ = now + (rest * std::uniform_int_distribution(500, 1500)(random_) / 1000);
+  }
+
+  void answer(const Keepers& keepers) {
+    std::vector<std::pair<VitalsKeeper*, std::uint64_t>> asking;
+    for (const auto& keeper : keepers) {
+      if (const auto question = keeper->question()) asking.emplace_back(keeper.get(), *question);
+    }
+    if (asking.empty()) return;
+    recorders_.look_up();
+    const Motion motion = recorders_.motion();
+    const proto::JobGroups groups = recorders_.groups();
+    memory_.resident = os::resident_memory();
+    for (const auto& [keeper, question] : asking) {
+      keeper->note_sample(os::now(), std::nullopt, motion);
+      keeper->note_memory(memory_);
+      keeper->answer(question, groups);
+    }
+  }
+
+  FlightRecorders recorders_;
+  os::MemoryGauge gauge_;
+  proto::Memory memory_;
+  core::Time next_sample_;
+  core::Time next_look_;
+  core::Duration usual_cost_{};
+  std::minstd_rand random_{static_cast<std::uint32_t>(os::now().time_since_epoch().count())};
+};
+
+}  // namespace
+
+void begin_sampling(const std::shared_ptr<VitalsKeeper>& keeper) {
+  auto& all = os::per_process<Sampled>();
+  const std::lock_guard lock(all.mutex);
+  if (!all.has_thread) os::start_thread("gatherd-vitals", [&all] { Sampler().run(all); }).detach();
+  all.has_thread = true;
+  all.keepers.push_back(keeper);
+}
+
+void end_sampling(const VitalsKeeper& keeper) {
+  auto& all = os::per_process<Sampled>();
+  const std::lock_guard lock(all.mutex);
+  std::erase_if(all.keepers, [&](const auto& known) { return known.get() == &keeper; });
+  if (!all.keepers.empty()) return;
+  all.is_wanted = true;
+  all.changed.notify_one();
+}
+
+void wake_sampler() {
+  auto& all = os::per_process<Sampled>();
+  const std::lock_guard lock(all.mutex);
+  all.is_wanted = true;
+  all.changed.notify_one();
+}
+
+}  // namespace gatherd::worker

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <map>
+
+#include "core/chief/diagnosis/verdict.h"
+
+namespace gatherd::test {
+
+/// The evidence of a job whose ranks go through one program of collectives on a 2-D mesh.
+class MeshJob {
+ public:
+  enum class Axis : std::uint8_t { row, column, world };
+
+  MeshJob(Rank rows, Rank columns) : roster(rows * columns) {
+    for (const Rank rank : roster.all()) {
+      roster[rank].state = core::SeatState::connected;
+      roster[rank].last_heard = roster[rank].groups_at = now;
+      auto& groups = roster[rank].vitals.groups.emplace();
+      groups.push_back(group("row", {rank / columns * columns, 1, columns}));
+      groups.push_back(group("column", {rank % columns, columns, rows}));
+      groups.push_back(group("world", {0, 1, rows * columns}));
+    }
+  }
+
+  /// Every rank repeats `program` until it must wait. At its call number `at`, the rank `odd`
+  /// stops, or with `skips` goes on to the next.
+  void run(const std::vector<Axis>& program, Rank odd, std::size_t at, bool skips) {
+    std::vector<std::size_t> next(roster.all().size());
+    std::map<std::pair<std::string, std::uint64_t>, Ranks> arrivals;
+    for (Ranks ready = roster.all(); !ready.empty();) {
+      const Rank rank = ready.back();
+      ready.pop_back();
+      if (rank == odd && next[rank] == at && !skips) continue;
+      if (rank == odd && next[rank] == at) ++next[rank];
+      const Axis axis = program[next[rank]++ % program.size()];
+      proto::JobGroup& group = group_of(rank, axis);
+      group.calls = {{++group.entered, "all_reduce", "", false, std::chrono::seconds(40)}};
+      Ranks& arrived = arrivals[{group.id, group.entered}];
+      arrived.push_back(rank);
+      if (std::ssize(arrived) < group.members[0].count) continue;
+      for (const Rank member : arrived) {
+        group_of(member, axis).calls[0].is_finished = true;
+        ready.push_back(member);
+      }
+    }
+  }
+
+  proto::JobGroup& group_of(Rank rank, Axis axis) {
+    auto& groups = roster[rank].vitals.groups;
+    return (groups ? *groups : groups.emplace()).at(static_cast<std::size_t>(axis));
+  }
+
+  void end(Rank rank, core::Ending::Kind kind, const std::string& detail, core::Duration after) {
+    roster[rank].ending = {kind, now + after, detail};
+    roster[rank].state = core::SeatState::failed;
+    roster[rank].failure = "failed: " + detail;
+  }
+
+  [[nodiscard]] core::Findings causes(bool is_final = false) const {
+    return core::find_causes({.now = now, .roster = roster, .asked = now, .is_final = is_final});
+  }
+
+  const core::Time now = core::Time() + std::chrono::hours(1);
+  core::Roster roster;
+
+ private:
+  static proto::JobGroup group(std::string_view axis, proto::RankRun members) {
+    const std::string name = fmt::format("{}{}", axis, members.first);
+    return {name, name, {members}};
+  }
+};
+
+}  // namespace gatherd::test

@@ -1,0 +1,39 @@
+"""One drill of each kind: a real PyTorch job with a planted fault."""
+
+import pytest
+
+import drills
+
+TELLS = {
+    "kill": "its process ended without closing",
+    "segfault": "died of SIGSEGV",
+    "exception": "ValueError: a batch has no labels (in crash_if_planted at drill_job.py:",
+    "loader": "it is in load_batch at drill_job.py:",
+    "gil": "has not entered",
+    "size": "all_reduce of 64 x Float on ranks",
+    "leak": "its memory grew from",
+}
+# Starting torchrun and importing FSDP2 take longer than a drill, so only a few pay for those.
+SPECIAL = {
+    "kill": {"launcher": "torchrun"},
+    "loader": {"launcher": "torchrun", "layout": "subgroups", "size": 4},
+    "exception": {"layout": "fsdp2"},
+    "exit": {"closes": False},
+    "skip": {"layout": "subgroups", "size": 4, "skipped": 0},
+}
+
+
+@pytest.mark.parametrize("fault", drills.KINDS)
+def test_the_first_finding_names_the_planted_rank(tmp_path, fault):
+    usual = {"launcher": "gatherd run", "layout": "ddp", "size": 3, "skipped": None, "delay": 0.3}
+    plan = drills.plan_for(0, fault) | usual | {"rank": 1, "step": 15} | SPECIAL.get(fault, {})
+    result = drills.run_drill(plan, tmp_path)
+    assert result.is_right, (result.status["findings"], result.output)
+    first = result.status["findings"][0]
+    assert TELLS.get(fault, "") in first["text"] and first["certain"]
+    assert result.delay is not None
+    if plan["launcher"] == "gatherd run":
+        assert f"finding ({first['kind']}): {first['text']}" in result.output
+    if fault == "loader":
+        [own] = [answer for answer in result.status["stacks"] if answer["ranks"] == [1]]
+        assert "time.sleep(3600)" in own["stack"]
