@@ -110,7 +110,15 @@ def command_for(plan: dict[str, Any]) -> list[str]:
     size = str(plan["size"])
     if plan["launcher"] == "torchrun":
         local = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-        return [sys.executable, "-m", "torch.distributed.run", *local, "--nproc-per-node", size, *job]
+        return [
+            sys.executable,
+            "-m",
+            "torch.distributed.run",
+            *local,
+            "--nproc-per-node",
+            size,
+            *job,
+        ]
     run = [str(PROGRAM), "run", "-n", size, "--dir", f"{plan['scratch']}/run", "--"]
     return [*run, sys.executable, *job]
 

@@ -96,7 +96,8 @@ Ranks ranks_in(const std::vector<RankRun>& runs, std::int32_t world_size) {
 
 void write_vitals(Writer& out, const Vitals& vitals) {
   const Memory& memory = vitals.memory;
-  for (const auto bytes : {memory.resident, memory.used, memory.limit}) out.put(bytes);
+  for (const auto bytes : {memory.resident, memory.used, memory.limit})
+    out.put<std::uint64_t>(bytes);
   out.put<bool>(memory.of_cgroup);
   out.put<std::uint64_t>(vitals.pace.steps);
   out.put<double>(vitals.pace.waited);

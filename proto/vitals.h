@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "gatherd/error.h"
 #include "gatherd/value.h"
 
 namespace gatherd::proto {

@@ -51,7 +51,8 @@ class Session {
 
   using CollectiveEntry = worker::ReportedCollectives::Entry;
   /// For one of the job's own collectives. A null `group` is the whole job.
-  CollectiveEntry enter_collective(std::string_view name, const std::shared_ptr<const Members>& group,
+  CollectiveEntry enter_collective(std::string_view name,
+                                   const std::shared_ptr<const Members>& group,
                                    std::optional<std::int64_t> size);
   void leave_collective(CollectiveEntry entry, bool has_failed);
 

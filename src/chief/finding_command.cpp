@@ -88,10 +88,9 @@ std::string FindingCommand::run(const std::string& finding) try {
   if (status == 0) return {};
   os::read_what_is_there(errors.read_end, said, 0);
   const std::string_view words = trimmed(said);
-  return fmt::format("failed with code {}{}{}",
-                     WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
-                     words.empty() ? "" : ": ",
-                     printable(clip(words.substr(words.rfind('\n') + 1), 300)));
+  return fmt::format(
+      "failed with code {}{}{}", WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
+      words.empty() ? "" : ": ", printable(clip(words.substr(words.rfind('\n') + 1), 300)));
 } catch (const Error& error) {
   return fmt::format("failed: {}", error.what());
 }

@@ -58,7 +58,8 @@ void ChiefStarter::start(const std::string& dir) const {
   os::Pipe errors = os::Pipe::open();
   std::vector<std::string> arguments = {program_, "chief", "--dir", dir, "--detach"};
   arguments.insert(arguments.end(), flags_.begin(), flags_.end());
-  const pid_t pid = os::spawn(std::move(arguments), environment_, {.errors = errors.write_end.get()}, "start the chief");
+  const pid_t pid = os::spawn(std::move(arguments), environment_,
+                              {.errors = errors.write_end.get()}, "start the chief");
   errors.write_end = {};
 
   // The end of the pipe cannot be relied on: a child that another thread forks may hold it open.

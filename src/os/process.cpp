@@ -119,7 +119,8 @@ std::optional<std::chrono::milliseconds> own_age() {
   timespec up{};
   if (!status || clock_gettime(CLOCK_BOOTTIME, &up) != 0) return std::nullopt;
   // The start is rounded down to a tick, and the age must not come out too high.
-  const auto started = static_cast<std::int64_t>(status->start_ticks + 1) * 1000 / sysconf(_SC_CLK_TCK);
+  const auto started =
+      static_cast<std::int64_t>(status->start_ticks + 1) * 1000 / sysconf(_SC_CLK_TCK);
   return std::chrono::milliseconds(
       std::max<std::int64_t>((up.tv_sec * 1000) + (up.tv_nsec / 1'000'000) - started, 0));
 }

@@ -10,7 +10,8 @@
 
 namespace gatherd::os {
 
-pid_t spawn(std::vector<std::string> arguments, std::vector<std::string> environment, Streams streams, std::string_view action) {
+pid_t spawn(std::vector<std::string> arguments, std::vector<std::string> environment,
+            Streams streams, std::string_view action) {
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_adddup2(&files, streams.errors, STDERR_FILENO);
@@ -30,9 +31,8 @@ pid_t spawn(std::vector<std::string> arguments, std::vector<std::string> environ
   posix_spawnattr_setflags(&attributes,
                            POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
   pid_t pid = 0;
-  const int error =
-      posix_spawn(&pid, arguments[0].c_str(), &files, &attributes, exec_array(arguments).data(),
-                  exec_array(environment).data());
+  const int error = posix_spawn(&pid, arguments[0].c_str(), &files, &attributes,
+                                exec_array(arguments).data(), exec_array(environment).data());
   posix_spawn_file_actions_destroy(&files);
   posix_spawnattr_destroy(&attributes);
   errno = error;

@@ -12,7 +12,9 @@
 namespace gatherd::record {
 namespace {
 
-std::string ending_for(core::AttemptNumber attempt) { return fmt::format("-attempt-{}.json", attempt); }
+std::string ending_for(core::AttemptNumber attempt) {
+  return fmt::format("-attempt-{}.json", attempt);
+}
 
 /// The oldest first.
 std::vector<std::string> incident_paths(const std::string& dir) {

@@ -25,14 +25,15 @@ Link::Options link_options(const launch::Placement& placement, bool strict,
                     .process = os::this_process(),
                     .tells_passes = true,
                     .guest = placement.guest,
- .age = os::own_age()},
+                    .age = os::own_age()},
           .may_drop = !strict,
           .log_source = hooks.log_source,
           .vitals = std::move(vitals),
           .describe_stack = hooks.describe_stack};
 }
 
-std::shared_ptr<VitalsKeeper> vitals_for(const launch::Placement& placement, const LanguageHooks& hooks) {
+std::shared_ptr<VitalsKeeper> vitals_for(const launch::Placement& placement,
+                                         const LanguageHooks& hooks) {
   if (placement.guest) return nullptr;
   return std::make_shared<VitalsKeeper>(VitalsKeeper::Options{
       .rank = placement.rank,

@@ -44,8 +44,9 @@ TEST_CASE("one cause among 10,000 ranks is one finding") {
   MeshJob job(100, 100);
   job.run({Axis::row, Axis::column, Axis::world}, 6174, 3, false);
   CHECK(gist(job.causes()) == "stuck 6174");
-  CHECK(job.causes()[0].text == "rank 6174 has not entered all_reduce 2 of group row6100, where "
-                                "ranks 6100-6173, 6175-6199 have waited 40 s");
+  CHECK(job.causes()[0].text ==
+        "rank 6174 has not entered all_reduce 2 of group row6100, where "
+        "ranks 6100-6173, 6175-6199 have waited 40 s");
 }
 
 TEST_CASE("a pipeline's waits end at the stage that neither sends nor receives") {
@@ -57,7 +58,8 @@ TEST_CASE("a pipeline's waits end at the stage that neither sends nor receives")
   CHECK(gist(job.causes()) == "stuck 2");
 }
 
-TEST_CASE("ranks that cannot tell their place are candidates, unless another is known to be at fault") {
+TEST_CASE(
+    "ranks that cannot tell their place are candidates, unless another is known to be at fault") {
   MeshJob job(1, 4);
   job.run({Axis::world}, 2, 3, false);
   job.roster[1].vitals.groups.reset();
@@ -123,7 +125,8 @@ TEST_CASE("the rank that waits least is slow, and chance makes none so") {
         const bool waits = std::bernoulli_distribution(share_of(rank))(random);
         pace = {pace.steps + 1, pace.waited + (waits ? 1 : 0), step};
       }
-      if (const auto finding = step % 16 == 0 ? watch.review() : std::nullopt) return finding->ranks;
+      if (const auto finding = step % 16 == 0 ? watch.review() : std::nullopt)
+        return finding->ranks;
     }
     return Ranks();
   };

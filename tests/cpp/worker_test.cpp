@@ -110,7 +110,8 @@ TEST_CASE("a C++ job that tells of its own collectives has its stuck rank named"
   while (findings.empty())
     findings = viewer.ask(proto::StatusQuery{}, std::chrono::seconds(60)).at("findings").as<List>();
   CHECK(findings[0].at("ranks") == Value(List{2}));
-  CHECK(contains(findings[0].at("text").as<std::string>(), "not entered MPI_Bcast 1 of group pair"));
+  CHECK(
+      contains(findings[0].at("text").as<std::string>(), "not entered MPI_Bcast 1 of group pair"));
 }
 
 TEST_CASE("log, an accumulator and reduce from C++") {

@@ -189,9 +189,8 @@ nb::class_<SessionHandle> bind_session(nb::module_& module) {
           any, nb::arg())
       .def("enter_collective", enter_collective, any, any, any)
       .def("leave_collective",
-           [](const SessionHandle& self, client::Session::CollectiveEntry entered, bool has_failed) {
-             self.session->leave_collective(entered, has_failed);
-           })
+           [](const SessionHandle& self, client::Session::CollectiveEntry entered,
+              bool has_failed) { self.session->leave_collective(entered, has_failed); })
       .def("keep_until_exit",
            [](const SessionHandle& self) { client::keep_until_exit(self.session->runtime()); })
       .def("add_config", add_config)

@@ -371,9 +371,10 @@ bool ChiefMachine::done() const {
   // Even with no patience at all, the rank that started this chief needs a moment to connect.
   const Duration first_wait = std::max<Duration>(context_.settings.patience, 10s);
   return context_.settings.exit_when_done && waiting_.empty() &&
-         (has_admitted_ || now_ - started_ > first_wait) &&
-         held_back_.empty() && std::ranges::none_of(attempts_, [](const auto& entry) {
- return entry.second.running() || entry.second.awaits_latecomers(); });
+         (has_admitted_ || now_ - started_ > first_wait) && held_back_.empty() &&
+         std::ranges::none_of(attempts_, [](const auto& entry) {
+           return entry.second.running() || entry.second.awaits_latecomers();
+         });
 }
 
 bool ChiefMachine::has_connected_ranks() const {

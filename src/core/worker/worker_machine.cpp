@@ -65,9 +65,9 @@ void WorkerMachine::receive(Time now, const Bytes& frame) {
           [&](const proto::Chunk& chunk) { rounds_.receive(now, chunk); },
           [&](const proto::Pong& pong) { log_.release_recorded(pong); },
           [&](const proto::StackRequest& request) {
- stack_request_ = request.survey;
- groups_request_ = true;
- },
+            stack_request_ = request.survey;
+            groups_request_ = true;
+          },
           [&](const proto::Reintroduce&) {
             if (seated_) connect(now);
           },
@@ -192,7 +192,8 @@ void WorkerMachine::send_what_is_due(Time now) {
     if (now < next_hello_) return;
     next_hello_ = now + 500ms;
     options_.hello.ended_groups = rounds_.ended_groups();
-    if (options_.hello.age) options_.hello.age = std::chrono::floor<proto::Milliseconds>(now - started_);
+    if (options_.hello.age)
+      options_.hello.age = std::chrono::floor<proto::Milliseconds>(now - started_);
     return out_.send(options_.hello);
   }
   if (config_ && !std::exchange(config_sent_, true)) out_.send(*config_);

@@ -8,7 +8,10 @@ namespace gatherd::record {
 using namespace std::chrono_literals;
 
 RecordWriter::RecordWriter(const std::string& dir, Options options)
-    : dir_(dir), options_(std::move(options)), store_(dir, options_.complain), inherited_(store_.history()) {
+    : dir_(dir),
+      options_(std::move(options)),
+      store_(dir, options_.complain),
+      inherited_(store_.history()) {
   if (options_.tensorboard) tensorboard_.emplace(dir, inherited_, options_.complain);
   thread_ = os::start_thread("gatherd-record", [this] { run(); });
 }

@@ -37,9 +37,10 @@ bool keeps_too_many_entries() {
 }  // namespace
 
 std::string FlightRecorders::Recorder::dump(bool with_entries) const {
-  if (!takes_backend) return reinterpret_cast<std::string (*)(bool, bool)>(function)(with_entries, false);
-  return reinterpret_cast<std::string (*)(bool, bool, const std::string&)>(function)(with_entries,
-                                                                                     false, backend);
+  if (!takes_backend)
+    return reinterpret_cast<std::string (*)(bool, bool)>(function)(with_entries, false);
+  return reinterpret_cast<std::string (*)(bool, bool, const std::string&)>(function)(
+      with_entries, false, backend);
 }
 
 void FlightRecorders::look_up() {

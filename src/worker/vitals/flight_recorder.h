@@ -50,7 +50,8 @@ class FlightRecorders {
 
 // These read a recorder's JSON, and throw `Error` if it is not as expected.
 Motion motion_in(std::string_view dump);
-/// `now` is in seconds since the Unix epoch. Every group has its `members` listed, if they are known.
+/// `now` is in seconds since the Unix epoch. Every group has its `members` listed, if they are
+/// known.
 proto::JobGroups groups_in(std::string_view dump, const std::string& backend, double now);
 
 }  // namespace gatherd::worker

@@ -84,7 +84,8 @@ Motion motion_in(std::string_view dump) {
     const JsonFields fields(status);
     const std::int64_t begun = number_in(fields.text("last_enqueued_collective"));
     const std::int64_t ended = number_in(fields.text("last_completed_collective"));
-    all += {static_cast<std::uint64_t>(begun) + static_cast<std::uint64_t>(ended) + 2, begun > ended};
+    all +=
+        {static_cast<std::uint64_t>(begun) + static_cast<std::uint64_t>(ended) + 2, begun > ended};
   }
   return all;
 }

@@ -54,7 +54,8 @@ class Sampler {
     const core::Duration cpu_before = own_cpu_time();
     std::vector<std::optional<std::int64_t>> steps;
     for (const auto& keeper : keepers) steps.push_back(keeper->step());
-    // A recorder reads its settings when it is first asked, and by the first step a job has set them.
+    // A recorder reads its settings when it is first asked, and by the first step a job has set
+    // them.
     const bool has_begun = std::ranges::any_of(steps, [](auto step) { return step.has_value(); });
     if (now >= next_look_) {
       next_look_ = now + 1s;

@@ -105,7 +105,8 @@ TEST_CASE("a NaN is laid to the rank and key that began it, and is a fault while
   CHECK(!job.chief()->status().is_healthy());
   job.kill_chief();
   job.start_chief();
-  train_steps(job, 10, 20, [](Rank, std::int64_t) -> NamedPartials { return {{"loss", number(NAN)}}; });
+  train_steps(job, 10, 20,
+              [](Rank, std::int64_t) -> NamedPartials { return {{"loss", number(NAN)}}; });
   CHECK(findings_of(job).size() == 1);
   train_steps(job, 30, 3, [](Rank, std::int64_t) -> NamedPartials {
     return {{"loss", number(1)}, {"grad_norm", number(1)}};

@@ -15,8 +15,8 @@ bool Announcer::announce(Time now, const AttemptHeader& header, const Findings& 
   };
   if (std::ranges::equal(findings, header.findings, same)) return false;
   const auto is_among = [](const Finding& finding, const Findings& others) {
-    return std::ranges::any_of(others,
-                               [&](const Finding& other) { return finding.tells_the_same_as(other); });
+    return std::ranges::any_of(
+        others, [&](const Finding& other) { return finding.tells_the_same_as(other); });
   };
   for (const Finding& old : header.findings) {
     if (!old.stops_the_job() || is_among(old, findings)) continue;

@@ -78,7 +78,8 @@ void BadValues::extend_spell(const Row& row, const std::string& key, const Value
 }
 
 Finding BadValues::finding_on_first_spell() const {
-  const auto counting = std::ranges::find_if(spells_, [](const auto& s) { return s.second.counts; });
+  const auto counting =
+      std::ranges::find_if(spells_, [](const auto& s) { return s.second.counts; });
   // An overflow in a key that is seldom logged may be long past.
   const auto is_stale = [&](const Spell& spell) {
     return !spell.counts && spell.step + spell.rows + 1 < counting->second.step;

@@ -41,13 +41,14 @@ Diagnosis::Diagnosis(Time now, Roster& roster, Effects& out, Duration stall_afte
 void Diagnosis::note_row(Time now, const Row& row, const std::vector<SectionTimes>& timers) {
   if (row.source == "log") {
     for (const Stragglers::Straggler& slow : alerts_.note_timers(now, timers)) {
-      note_slow({.kind = Finding::Kind::slow,
-                 .ranks = {slow.rank},
-                 .step = row.step,
-                 .text = fmt::format("{} is slow: it takes {:.1f} ms in {}, and its peers {:.1f} ms",
-                                     roster_.name(slow.rank), 1000 * slow.own, quote(slow.section),
-                                     1000 * slow.peers),
-                 .is_fault = false});
+      note_slow(
+          {.kind = Finding::Kind::slow,
+           .ranks = {slow.rank},
+           .step = row.step,
+           .text = fmt::format("{} is slow: it takes {:.1f} ms in {}, and its peers {:.1f} ms",
+                               roster_.name(slow.rank), 1000 * slow.own, quote(slow.section),
+                               1000 * slow.peers),
+           .is_fault = false});
     }
   }
   alerts_.note_row(now, row);
@@ -63,8 +64,9 @@ void Diagnosis::note_row(Time now, const Row& row, const std::vector<SectionTime
 
 void Diagnosis::note_slow(Finding finding) {
   constexpr std::size_t most_slow = 8;
-  const bool is_known = std::ranges::any_of(
-      slow_, [&](const Finding& known) { return std::ranges::includes(known.ranks, finding.ranks); });
+  const bool is_known = std::ranges::any_of(slow_, [&](const Finding& known) {
+    return std::ranges::includes(known.ranks, finding.ranks);
+  });
   if (is_known) return;
   if (slow_.size() >= most_slow) slow_.erase(slow_.begin());
   slow_.push_back(std::move(finding));
@@ -123,11 +125,11 @@ void Diagnosis::conclude(Time now, bool has_failed, std::vector<Wait> rounds) {
 
 Findings Diagnosis::findings() const {
   Findings values = inherited_;
-  for (const Findings* more : {&diverged_.findings(), &spikes_.findings(), &nonfinite_.findings()}) {
+  for (const Findings* more :
+       {&diverged_.findings(), &spikes_.findings(), &nonfinite_.findings()}) {
     for (const Finding& finding : *more) {
-      const bool goes_on = std::ranges::any_of(inherited_, [&](const Finding& old) {
-        return old.is_fault && old.kind == finding.kind;
-      });
+      const bool goes_on = std::ranges::any_of(
+          inherited_, [&](const Finding& old) { return old.is_fault && old.kind == finding.kind; });
       if (!goes_on) values.push_back(finding);
     }
   }

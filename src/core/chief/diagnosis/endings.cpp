@@ -61,10 +61,10 @@ Endings::Endings(const Roster& roster, const WaitGraph& graph) : roster_(roster)
     const bool is_late = follows_a_stop || ending.when > failed_[0].ending->when + 1s;
     if (is_stop_request(ending)) {
       failed.manner = Manner::told_to_stop;
-    } else if (ending.kind == Way::vanished
-                   ? is_late
-                   : is_about_a_peer(ending.detail) ||
-                         (gives_no_reason(ending) && (graph.waits_in_any(failed.rank) || is_late))) {
+    } else if (ending.kind == Way::vanished ? is_late
+                                            : is_about_a_peer(ending.detail) ||
+                                                  (gives_no_reason(ending) &&
+                                                   (graph.waits_in_any(failed.rank) || is_late))) {
       failed.manner = Manner::as_victim;
     }
   }

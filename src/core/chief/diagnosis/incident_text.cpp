@@ -27,7 +27,8 @@ Dict evidence_of(Rank rank, const Seat& seat) {
   for (const auto& [key, value] : seat.progress()) object.append(key, value);
   if (!seat.vitals.groups) return object;
   List groups;
-  for (const proto::JobGroup& group : *seat.vitals.groups) groups.emplace_back(group_to_dict(group));
+  for (const proto::JobGroup& group : *seat.vitals.groups)
+    groups.emplace_back(group_to_dict(group));
   object.append("collectives", std::move(groups));
   return object;
 }
@@ -60,8 +61,9 @@ std::string incident_text(const AttemptHeader& header, double time, const Roster
   text += "],\n\"ranks\":[";
   Ranks ranks = roster.all();
   if (!header.findings.empty()) {
-    std::ranges::stable_partition(
-        ranks, [&](Rank rank) { return std::ranges::binary_search(header.findings[0].ranks, rank); });
+    std::ranges::stable_partition(ranks, [&](Rank rank) {
+      return std::ranges::binary_search(header.findings[0].ranks, rank);
+    });
   }
   const std::size_t left_out = append_lines(
       text, most_bytes - 100, ranks, [&](Rank rank) { return evidence_of(rank, roster[rank]); });

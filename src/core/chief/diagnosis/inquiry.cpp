@@ -97,9 +97,9 @@ void Inquiry::judge(Time now, std::vector<Wait> rounds, bool is_final) {
   if (!is_gathering_ && !std::ranges::equal(causes, causes_, same)) has_news_ = true;
   causes_ = std::move(causes);
   // What the ranks do once they are told to stop must not undo this.
-  const bool is_hang = !causes_.empty() && causes_[0].is_certain &&
-                       (causes_[0].kind == Finding::Kind::stuck ||
-                        causes_[0].kind == Finding::Kind::frozen);
+  const bool is_hang =
+      !causes_.empty() && causes_[0].is_certain &&
+      (causes_[0].kind == Finding::Kind::stuck || causes_[0].kind == Finding::Kind::frozen);
   if (is_hang && failed_at_) earlier_ = causes_;
 }
 

@@ -26,9 +26,7 @@ class Inquiry {
   /// Whether the answers are still coming in.
   [[nodiscard]] bool is_gathering() const { return is_gathering_; }
   /// Whether they are, and it is the first time since a failure.
-  [[nodiscard]] bool is_securing_evidence() const {
-    return is_gathering_ && failed_at_ == asked_;
-  }
+  [[nodiscard]] bool is_securing_evidence() const { return is_gathering_ && failed_at_ == asked_; }
   /// True once each time that the incident's evidence is worth saving.
   bool take_news() { return std::exchange(has_news_, false); }
 

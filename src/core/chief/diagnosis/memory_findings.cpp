@@ -49,7 +49,8 @@ Findings memory_findings(const Roster& roster) {
     const Rank largest = std::ranges::max(ranks, {}, [&](Rank r) { return growth_of(roster[r]); });
     const Seat& seat = roster[largest];
     if (has_grown(seat))
-      std::erase_if(ranks, [&](Rank rank) { return growth_of(roster[rank]) < growth_of(seat) / 2; });
+      std::erase_if(ranks,
+                    [&](Rank rank) { return growth_of(roster[rank]) < growth_of(seat) / 2; });
     findings.push_back(
         {.kind = Finding::Kind::memory,
          .ranks = ranks,

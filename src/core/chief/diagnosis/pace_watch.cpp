@@ -69,12 +69,11 @@ std::optional<Finding> PaceWatch::review() {
       .kind = Finding::Kind::slow,
       .ranks = slow,
       .step = std::max<std::int64_t>(roster_[slow[0]].vitals.pace.last_step, 0),
-      .text = fmt::format("{} {} the others waiting: they spend {:.0f}% of a step in collectives, "
-                          "and {} {:.0f}%",
-                          roster_.name(slow), is_one ? "keeps" : "keep",
-                          100 * first.peers / first.steps,
-                          is_one ? "it" : fmt::format("rank {}", slow[0]),
-                          100 * first.own / first.steps),
+      .text = fmt::format(
+          "{} {} the others waiting: they spend {:.0f}% of a step in collectives, "
+          "and {} {:.0f}%",
+          roster_.name(slow), is_one ? "keeps" : "keep", 100 * first.peers / first.steps,
+          is_one ? "it" : fmt::format("rank {}", slow[0]), 100 * first.own / first.steps),
       .is_fault = false};
 }
 

@@ -37,7 +37,8 @@ void RowAlerts::note_row(Time now, const Row& row) {
   }
 }
 
-std::vector<Stragglers::Straggler> RowAlerts::note_timers(Time now, const std::vector<SectionTimes>& timers) {
+std::vector<Stragglers::Straggler> RowAlerts::note_timers(Time now,
+                                                          const std::vector<SectionTimes>& timers) {
   std::vector<Stragglers::Straggler> found = stragglers_.observe(timers);
   for (const Stragglers::Straggler& straggler : found)
     straggler_lines_.say(now, Severity::warning, describe(straggler), out_);

@@ -38,7 +38,8 @@ Ranks ranks_that_skipped(const Roster& roster, const WaitGraph& graph) {
     if (!groups || !graph.waits_in_any(rank)) continue;
     Standing standing{{}, graph.wait_of(rank)};
     for (const proto::JobGroup& group : *groups) {
-      const auto run = group.members.empty() ? proto::RankRun{0, 1, roster.size()} : group.members[0];
+      const auto run =
+          group.members.empty() ? proto::RankRun{0, 1, roster.size()} : group.members[0];
       if (group.entered > 0) standing.entered[{run.count, run.stride}] += group.entered;
     }
     by_standing[std::move(standing)].push_back(rank);

@@ -66,7 +66,7 @@ void JobStatus::describe(const AttemptHeader& header, const Roster& roster, Time
   remarks.insert(remarks.begin(), found.begin(), found.end());
   if (!silent.empty())
     remarks.push_back({true, "no heartbeat comes from " + ranks_text(silent) + ":" +
-                                  roster.whereabouts(silent, now)});
+                                 roster.whereabouts(silent, now)});
   if (header.outcome == AttemptOutcome::interrupted)
     remarks.push_back({true, "the chief was stopped while ranks were connected"});
   if (const Ranks absent = roster.ranks_that_are(SeatState::never_seen);
@@ -77,8 +77,8 @@ void JobStatus::describe(const AttemptHeader& header, const Roster& roster, Time
   std::ranges::stable_partition(remarks, &Remark::is_fault);
   if (remarks.empty()) {
     remarks.push_back({false, header.outcome == AttemptOutcome::running
-                                   ? "no rank waits for another"
-                                   : "every rank has finished and closed"});
+                                  ? "no rank waits for another"
+                                  : "every rank has finished and closed"});
   }
 }
 
@@ -122,8 +122,9 @@ Dict JobStatus::to_dict() const {
                   return rank_to_dict(rank++, entry.first, entry.second, time);
                 }));
   if (stacks) {
-    object.append("stacks",
-                  each(*stacks, [](const StackSurvey::Answer& answer) { return answer.to_dict(); }));
+    object.append("stacks", each(*stacks, [](const StackSurvey::Answer& answer) {
+                    return answer.to_dict();
+                  }));
   }
   return object;
 }

@@ -30,7 +30,10 @@ std::string where_others_wait(const Wait& wait) {
 class Verdict {
  public:
   explicit Verdict(const Evidence& evidence)
-      : evidence_(evidence), roster_(evidence.roster), graph_(evidence), endings_(roster_, graph_) {}
+      : evidence_(evidence),
+        roster_(evidence.roster),
+        graph_(evidence),
+        endings_(roster_, graph_) {}
 
   /// A hang outranks the failures that it leads to, which include the killing of the hung rank.
   [[nodiscard]] Findings evident() const {
@@ -53,8 +56,8 @@ class Verdict {
     const std::vector<Root> roots = graph_.roots();
     if (auto silent = frozen(roots)) return {*silent};
     Findings findings;
-    for (const auto& finding : {first_to_fail(roots), closed_early(roots), stuck(roots),
-                                never_connected(roots)}) {
+    for (const auto& finding :
+         {first_to_fail(roots), closed_early(roots), stuck(roots), never_connected(roots)}) {
       if (finding) findings.push_back(*finding);
     }
     if (!findings.empty()) return findings;
@@ -167,10 +170,10 @@ class Verdict {
     // A rank with no worker may well take part in the job's own collectives.
     const bool is_needed = !std::ranges::binary_search(wait->unknown, ranks[0]);
     if (!is_needed && stuck(roots)) return std::nullopt;
-    return finding(Kind::frozen, ranks,
-                   ranks_text(ranks) + " never connected, and may hold up " +
-                       where_others_wait(*wait),
-                   is_needed || ranks.size() == 1);
+    return finding(
+        Kind::frozen, ranks,
+        ranks_text(ranks) + " never connected, and may hold up " + where_others_wait(*wait),
+        is_needed || ranks.size() == 1);
   }
 
   [[nodiscard]] std::optional<Finding> deadlock() const {

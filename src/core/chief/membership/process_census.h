@@ -31,7 +31,8 @@ class ProcessCensus {
 
   /// How many processes on this host it has looked at.
   [[nodiscard]] std::int64_t count() const {
-    return std::ranges::count_if(states_, [](const auto& one) { return one.second != State::unknown; });
+    return std::ranges::count_if(states_,
+                                 [](const auto& one) { return one.second != State::unknown; });
   }
 
  private:

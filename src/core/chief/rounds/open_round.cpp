@@ -198,8 +198,8 @@ void OpenRound::check_members(Time now) {
   failed_wait_ = wait(now);
   failed_wait_->awaited = gone;
   fail_for_want_of(FailureKind::rank_lost, gone,
-       fmt::format("{} cannot finish without {}:{}", title(), ranks_text(gone),
-                   roster.whereabouts(gone, now)));
+                   fmt::format("{} cannot finish without {}:{}", title(), ranks_text(gone),
+                               roster.whereabouts(gone, now)));
 }
 
 void OpenRound::check_deadline(Time now) {
@@ -209,8 +209,8 @@ void OpenRound::check_deadline(Time now) {
       failed_wait_->is_long = failed_wait_->has_timed_out = true;
     }
     fail_for_want_of(FailureKind::timeout, awaited(),
-         fmt::format("{} timed out after {}: {}{}", title(), duration_text(timeout_),
-                     what_it_waits_for(now), attempt_.advice_on_stacks));
+                     fmt::format("{} timed out after {}: {}{}", title(), duration_text(timeout_),
+                                 what_it_waits_for(now), attempt_.advice_on_stacks));
   } else if (now >= next_warning_) {
     next_warning_ = now + warning_interval;
     attempt_.out.say(Severity::warning,

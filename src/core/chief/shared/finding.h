@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/json.h"
+#include "gatherd/error.h"
 
 namespace gatherd::core {
 
