@@ -82,7 +82,7 @@ class Worker(Collectives):
     def in_collective(
         self, name: str, *, group: _native.Group | None = None, size: int | None = None
     ) -> Iterator[None]:
-        """Says that a `with` block is a collective of the job's own, so that a hang names its cause.
+        """Says that a `with` block is a collective of the job's own, so a hang names its cause.
 
         PyTorch's need no such block. All members of `group`, by default the whole job, must give
         the same names and sizes in the same order. It never waits.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "proto/wire_limits.h"
 
 namespace gatherd::core {
 
