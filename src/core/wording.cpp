@@ -9,12 +9,11 @@
 
 namespace gatherd::core {
 
-std::string ranks_text(const Ranks& ranks) {
-  constexpr std::size_t longest = 400;
+std::string ranks_text(const Ranks& ranks, std::size_t longest) {
   if (std::ranges::any_of(ranks, is_guest)) {
     Ranks real = ranks;
     const std::string guests = std::erase_if(real, is_guest) == 1 ? "a guest" : "guests";
-    return real.empty() ? guests : ranks_text(real) + " and " + guests;
+    return real.empty() ? guests : ranks_text(real, longest) + " and " + guests;
   }
   std::string text = ranks.size() == 1 ? "rank " : "ranks ";
   for (std::size_t first = 0; first < ranks.size();) {

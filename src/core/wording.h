@@ -11,8 +11,9 @@
 
 namespace gatherd::core {
 
-/// Such as "rank 3" or "ranks 0-2, 5". `ranks` must be in rising order.
-std::string ranks_text(const Ranks& ranks);
+/// Such as "rank 3" or "ranks 0-2, 5". `ranks` must be in rising order. After about `longest`
+/// characters, the rest are only counted.
+std::string ranks_text(const Ranks& ranks, std::size_t longest = 400);
 
 /// Such as "0.25 s" or "131 s".
 std::string duration_text(Duration duration);

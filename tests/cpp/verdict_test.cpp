@@ -45,8 +45,8 @@ TEST_CASE("one cause among 10,000 ranks is one finding") {
   job.run({Axis::row, Axis::column, Axis::world}, 6174, 3, false);
   CHECK(gist(job.causes()) == "stuck 6174");
   CHECK(job.causes()[0].text ==
-        "rank 6174 has not entered all_reduce 2 of group row6100, where "
-        "ranks 6100-6173, 6175-6199 have waited 40 s");
+        "rank 6174 has not entered all_reduce 2 of group column74, where "
+        "ranks 74, 174, 274, 374, 474, 574 and 93 more have waited 40 s");
 }
 
 TEST_CASE("a pipeline's waits end at the stage that neither sends nor receives") {

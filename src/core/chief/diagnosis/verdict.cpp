@@ -23,7 +23,7 @@ bool overlap(const Ranks& some, const Ranks& others) {
 }
 
 std::string where_others_wait(const Wait& wait) {
-  return fmt::format("{}, where {} {} waited {}", wait.call, ranks_text(wait.waiting),
+  return fmt::format("{}, where {} {} waited {}", wait.call, ranks_text(wait.waiting, 30),
                      has_or_have(wait.waiting), duration_text(wait.age));
 }
 
