@@ -11,6 +11,7 @@ import os
 import random
 import re
 import shlex
+import shutil
 import statistics
 import subprocess
 import sys
@@ -158,8 +159,13 @@ def run_drill(plan: dict[str, Any], scratch: Path) -> Result:
 
 
 def run_and_tell(plan: dict[str, Any]) -> Result:
-    with tempfile.TemporaryDirectory() as scratch:
-        result = run_drill(plan, Path(scratch))
+    scratch = Path(tempfile.mkdtemp(prefix="drill-"))
+    result = run_drill(plan, scratch)
+    if result.is_right and not result.has_accused_another:
+        shutil.rmtree(scratch)
+    else:
+        (scratch / "output").write_text(result.output)
+        print(f"seed {plan['seed']} is kept in {scratch}", file=sys.stderr)
     findings = result.status["findings"]
     planted = f"{plan['fault']} on rank {plan['rank']}" if plan["fault"] else "healthy"
     print(

@@ -102,7 +102,7 @@ def test_a_run_of_each_released_format_opens_whole_and_goes_on(job, sample):
     assert cli("tail", "--json", job.dir).stdout.count("\n") == len(lines)
     assert str(2**53 + 1) in cli("export", job.dir).stdout
     assert job.status()["outcome"] == job.attempts()[-1]["outcome"]
-    before = job.attempts()
+    before = [{"findings": []} | attempt for attempt in job.attempts()]
     log_steps(job, [9], 1)
     assert job.attempts()[:-1] == before
     assert job.rows()[:-1] == lines and job.rows()[-1]["attempt"] == len(before)

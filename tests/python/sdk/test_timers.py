@@ -61,7 +61,7 @@ def test_the_first_nan_is_named_with_rank_and_step_also_from_reduce(job):
     warnings = sorted(
         line.split(" ", 2)[2].split(" (")[0]
         for line in job.chief_log().splitlines()
-        if "NaN" in line
+        if "is NaN" in line
     )
     assert warnings == [
         '"acc" is NaN for the first time, at step 12 of phase "val", on rank 1',

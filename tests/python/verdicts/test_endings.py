@@ -172,6 +172,7 @@ def test_a_hang_leaves_its_evidence_and_outranks_the_kill_that_ends_it(job):
     wait_for(lambda: "it is in load_batch" in job.chief_log() + json.dumps(job_findings(job)))
     for rank in ranks:
         os.kill(rank.pid, signal.SIGKILL)
+        wait_for(lambda rank=rank: f"pid {rank.pid}) died" in job.chief_log())
     wait_for(lambda: "stopped: " in job.chief_log())
     assert first_finding(job) == ("stuck", [2]) and job.attempts()[0]["failed_rank"] == 2
     assert "has not entered MPI_Allreduce 6" in cli("tail", "--log", job.dir).stdout

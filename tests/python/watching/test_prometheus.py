@@ -71,7 +71,8 @@ def test_a_real_prometheus_scrapes_names_values_and_states_and_fires_an_alert(jo
             name: index + 0.5 for index, name in enumerate(NAMES)
         }
         assert query("gatherd_round_seconds_count", "") == {None: 1}
-        assert wait_for(lambda: query("ALERTS", "alertname")) == {"GatherdMetricIsNaN": 1}
+        alerts = {"GatherdMetricIsNaN": 1, "GatherdJobUnhealthy": 1}
+        wait_for(lambda: query("ALERTS", "alertname") == alerts)
         assert query('gatherd_finding{kind="nonfinite"}', "rank") == {"0": 1, "1": 1}
         check = subprocess.run(
             ["promtool", "check", "metrics"], input=fetch(url[0]), capture_output=True, check=False

@@ -183,7 +183,7 @@ def test_watch_draws_a_sparkline_per_metric_and_ends_with_the_run(job):
                 commit=True,
             )
         wait_for(lambda: "▁▂▃▄▅▆▇█" in watcher.output)
-    watcher.succeed()
+    assert watcher.wait(60) == 3, "a run that ends on a NaN is unhealthy"
     assert "▅!▅!" in watcher.output and "completed" in watcher.output
     screen = on_terminal("status", "--watch", "--keys", "up", job.dir)
     assert "train/up" in screen and "train/odd" not in screen and screen.startswith("\x1b[H")

@@ -25,10 +25,10 @@ Dict evidence_of(Rank rank, const Seat& seat) {
   Dict object{{"rank", rank}, {"host", seat.process.host}, {"last_call", seat.last_call}};
   if (!seat.failure.empty()) object.append("failure", seat.failure);
   for (const auto& [key, value] : seat.progress()) object.append(key, value);
-  if (!seat.vitals.groups) return object;
+  const auto& told = seat.vitals.groups ? seat.vitals.groups : seat.earlier_groups;
+  if (!told) return object;
   List groups;
-  for (const proto::JobGroup& group : *seat.vitals.groups)
-    groups.emplace_back(group_to_dict(group));
+  for (const proto::JobGroup& group : *told) groups.emplace_back(group_to_dict(group));
   object.append("collectives", std::move(groups));
   return object;
 }

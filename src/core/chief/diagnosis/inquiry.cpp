@@ -30,7 +30,11 @@ void Inquiry::drop() {
 
 void Inquiry::ask(Time now) {
   for (const Rank rank : roster_.ranks_that_are(SeatState::connected)) {
-    if (!roster_[rank].vitals.is_exiting) roster_[rank].vitals.groups.reset();
+    Seat& seat = roster_[rank];
+    if (!began_) seat.earlier_groups.reset();
+    if (seat.vitals.is_exiting || !seat.vitals.groups) continue;
+    auto groups = std::exchange(seat.vitals.groups, {});
+    if (began_) seat.earlier_groups = std::move(groups);
   }
   stacks_.begin_anew(now, roster_, out_, began_.has_value());
   if (!began_) began_ = now;

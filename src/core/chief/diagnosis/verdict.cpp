@@ -43,7 +43,8 @@ class Verdict {
     if (findings.empty()) return {*own};
     if (overlap(own->ranks, findings[0].ranks)) {
       if (own->kind == Kind::raised && findings[0].kind == Kind::stuck) return {*own};
-    } else if (own->ranks.size() == 1 && roster_.size() > 2) {
+    } else if (own->ranks.size() == 1 && roster_.size() > 2 &&
+               !were_both_killed(*own, findings[0])) {
       findings.insert(findings.begin(), *own);
     }
     return findings;
@@ -67,6 +68,14 @@ class Verdict {
   }
 
  private:
+  /// Whoever kills a hung job kills its ranks one after another.
+  [[nodiscard]] bool were_both_killed(const Finding& one, const Finding& other) const {
+    return std::ranges::all_of(Ranks{one.ranks[0], other.ranks[0]}, [&](Rank rank) {
+      const auto& ending = roster_[rank].ending;
+      return ending && ending->kind == Ending::Kind::vanished;
+    });
+  }
+
   [[nodiscard]] Finding finding(Kind kind, Ranks ranks, std::string text, bool is_certain) const {
     const auto step = roster_[ranks[0]].last_step();
     return {kind, std::move(ranks), step, std::move(text), is_certain};

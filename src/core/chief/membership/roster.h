@@ -41,6 +41,8 @@ struct Seat : SeatRecord {
 
   /// The last that it sent, but `groups` are kept until it moves on.
   proto::Vitals vitals{};
+  /// What it answered earlier in an incident, in case it is killed before it can answer again.
+  std::optional<proto::JobGroups> earlier_groups{};
   Time groups_at{};
   Time idle_since{};
   /// Its resident memory when it had made its first call, and when that was.
