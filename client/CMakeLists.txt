@@ -3,7 +3,7 @@ gatherd_library(gatherd_client
   cpp/collectives/operations.cpp cpp/collectives/request.cpp cpp/collectives/worker_methods.cpp
   cpp/collectives/join/column_summary.cpp cpp/collectives/join/concat.cpp
   cpp/collectives/join/merge.cpp cpp/collectives/join/row_ids.cpp cpp/collectives/join/sparse.cpp
-  cpp/logging/activity.cpp cpp/logging/log_buffer.cpp cpp/logging/sections.cpp
+  cpp/logging/activity.cpp cpp/logging/call_spool.cpp cpp/logging/log_buffer.cpp cpp/logging/sections.cpp
   cpp/values/accumulation.cpp cpp/values/capture.cpp cpp/values/measurement.cpp
   cpp/values/metric.cpp)
 add_library(gatherd::client ALIAS gatherd_client)

@@ -36,7 +36,7 @@ void add_settings(CLI::App& app, chief::Flags& flags, bool with_world_size) {
     const std::string help(setting.help);
     if (setting.type == chief::Setting::Type::flag) {
       app.add_flag_function(
-          fmt::format("{},!--no-{}", setting.flag(), key),
+          fmt::format("{},!--no-{}", setting.flag(), setting.flag().substr(2)),
           [&flags, key](std::int64_t count) { flags.values[key] = count > 0 ? "true" : "false"; },
           help);
       continue;

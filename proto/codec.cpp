@@ -25,10 +25,25 @@ void write(Writer& out, const Ranks& ranks) {
   for (const Rank rank : ranks) out.put<Rank>(rank);
 }
 
-void write_header(Writer& out, const Message& message) {
+void write_header(Writer& out, std::size_t type) {
   out.raw(magic);
   out.put<std::uint8_t>(wire_version);
-  out.put<std::uint8_t>(static_cast<std::uint8_t>(message.index()));
+  out.put<std::uint8_t>(static_cast<std::uint8_t>(type));
+}
+
+template <class Body, std::size_t index = 0>
+constexpr std::size_t type_of() {
+  if constexpr (std::is_same_v<Body, std::variant_alternative_t<index, Message>>) {
+    return index;
+  } else {
+    return type_of<Body, index + 1>();
+  }
+}
+
+/// In UTF-8 and within the limit, which it nearly always is.
+void write_clipped(Writer& out, std::string_view text) {
+  if (text.size() <= limits::name_bytes && is_utf8(text)) return out.text(text);
+  out.text(clip(text, limits::name_bytes));
 }
 
 void write_head(Writer& out, const Contribution& message) {
@@ -43,15 +58,24 @@ void write_head(Writer& out, const Contribution& message) {
   out.text(message.call.arguments);
   out.put<std::int64_t>(message.timeout.count());
   out.put<double>(message.time);
-  out.text(clip(message.site, limits::name_bytes));
-  out.text(clip(message.problem, limits::name_bytes));
-  out.put<std::uint64_t>(message.size);
+  write_clipped(out, message.site);
+  write_clipped(out, message.problem);
+}
+
+void write_key_set(Writer& out, std::uint64_t number, const KeySet* keys) {
+  out.put<std::uint64_t>(number);
+  out.put<bool>(keys != nullptr);
+  if (keys != nullptr) out.blob(keys->encoded());
 }
 
 void write(Writer& out, const Contribution& message) {
   write_head(out, message);
+  out.put<std::uint64_t>(message.size);
   out.blob(message.payload.view());
+  if (message.key_set != 0) write_key_set(out, message.key_set, message.keys.get());
 }
+
+void write(Writer& out, const UnknownKeys& message) { write(out, message.id); }
 
 void write(Writer& out, const Ack& message) {
   write(out, message.id);
@@ -209,7 +233,14 @@ class Decoder {
     message.site = name();
     message.problem = name();
     read_payload(message);
+    if (in_.done()) return;
+    message.key_set = in_.get<std::uint64_t>();
+    if (message.key_set == 0 || message.call.kind != CallKind::reduce)
+      throw Malformed("only a reduce has a key set, and its number is not 0");
+    if (in_.flag()) message.keys = std::make_shared<const KeySet>(in_.blob());
   }
+
+  void read(UnknownKeys& message) { message.id = round_id(); }
 
   void read(Ack& message) {
     message.id = round_id();
@@ -280,20 +311,23 @@ class Decoder {
 
 Bytes encode(const Message& message) {
   Writer out;
-  write_header(out, message);
+  write_header(out, message.index());
   std::visit([&](const auto& body) { write(out, body); }, message);
   return std::move(out).finish();
 }
 
-Bytes encode(Contribution head, std::initializer_list<std::string_view> pieces) {
-  constexpr std::size_t usual_head_bytes = 128;
-  head.size = 0;
-  for (const std::string_view piece : pieces) head.size += piece.size();
-  Writer out(usual_head_bytes + head.size);
-  write_header(out, Contribution{});
+Bytes encode_contribution(const Contribution& head, std::initializer_list<std::string_view> pieces,
+                          std::uint64_t key_set, const KeySet* keys) {
+  constexpr std::size_t usual_head_bytes = 192;
+  std::uint64_t size = 0;
+  for (const std::string_view piece : pieces) size += piece.size();
+  Writer out(usual_head_bytes + size);
+  write_header(out, type_of<Contribution>());
   write_head(out, head);
-  out.put<std::uint64_t>(head.size);
+  out.put<std::uint64_t>(size > 0 ? size : head.size);
+  out.put<std::uint64_t>(size);
   for (const std::string_view piece : pieces) out.raw(piece);
+  if (key_set != 0) write_key_set(out, key_set, keys);
   return std::move(out).finish();
 }
 
@@ -301,7 +335,7 @@ bool is_query(const Bytes& frame) {
   constexpr std::size_t type_at = magic.size() + 1;
   if (frame.size() <= type_at) return false;
   const auto type = static_cast<std::uint8_t>(frame.view()[type_at]);
-  return type == Message(StatusQuery{}).index() || type == Message(ExcerptQuery{}).index();
+  return type == type_of<StatusQuery>() || type == type_of<ExcerptQuery>();
 }
 
 Message decode(const Bytes& frame) {
@@ -310,7 +344,7 @@ Message decode(const Bytes& frame) {
   const auto version = in.get<std::uint8_t>();
   const auto type = in.get<std::uint8_t>();
   // A refusal reads the same in every version, so that a mismatch of versions can be explained.
-  if (version != wire_version && type != Message(Refusal{}).index()) {
+  if (version != wire_version && type != type_of<Refusal>()) {
     throw WrongVersion(
         fmt::format("the message is of protocol version {}, and its receiver speaks version {}",
                     version, wire_version));

@@ -12,8 +12,10 @@ struct WrongVersion : Malformed {
 
 Bytes encode(const Message& message);
 
-/// The frame of `head`, whose payload is `pieces` in a row. Each is copied once.
-Bytes encode(Contribution head, std::initializer_list<std::string_view> pieces);
+/// The frame of `head`, but with this key set, and with `pieces` in a row as its payload. Each is
+/// copied once.
+Bytes encode_contribution(const Contribution& head, std::initializer_list<std::string_view> pieces,
+                          std::uint64_t key_set = 0, const KeySet* keys = nullptr);
 
 /// Throws `Malformed`. Payloads share the frame's memory.
 Message decode(const Bytes& frame);

@@ -73,6 +73,7 @@ std::string to_json_text(const Hello& message) {
   for (const GroupId id : message.ended_groups) ended.emplace_back(fmt::format("{:x}", id));
   if (!ended.empty()) object.append("ended_groups", std::move(ended));
   if (message.tells_passes) object.append("passes", true);
+  if (message.is_on_lane) object.append("on_lane", true);
   if (message.age) object.append("age_ms", message.age->count());
   return to_json(object);
 }
@@ -87,6 +88,7 @@ void from_json_text(std::string_view text, Hello& message) {
     message.rank = static_cast<Rank>(fields.integer("rank", 0, message.world_size - 1));
   }
   message.tells_passes = fields.flag("passes");
+  message.is_on_lane = fields.flag("on_lane");
   if (fields.has("age_ms"))
     message.age = Milliseconds(fields.integer("age_ms", 0, longest_wait.count()));
   message.incarnation = fields.text("incarnation", limits::name_bytes);
@@ -109,6 +111,8 @@ std::string to_json_text(const Welcome& message) {
   append_process(object, message.process);
   if (message.takes_passes) object.append("passes", true);
   if (message.takes_vitals) object.append("vitals", true);
+  if (message.takes_key_sets) object.append("key_sets", true);
+  if (!message.lane.empty()) object.append("lane", message.lane);
   return to_json(object);
 }
 
@@ -120,6 +124,8 @@ void from_json_text(std::string_view text, Welcome& message) {
   message.process = read_process(fields);
   message.takes_passes = fields.flag("passes");
   message.takes_vitals = fields.flag("vitals");
+  message.takes_key_sets = fields.flag("key_sets");
+  message.lane = fields.text("lane", limits::name_bytes);
   message.dir = fields.text("dir", limits::text_bytes);
   message.heartbeat_timeout =
       Milliseconds(fields.integer("heartbeat_timeout_ms", 1, longest_wait.count()));

@@ -68,7 +68,8 @@ Bytes encode_log_frame(RoundId id, std::uint64_t follows, std::string_view names
                        std::string_view calls) {
   Writer lead;
   lead.put<std::uint64_t>(follows);
-  return encode({.id = id, .call = {.kind = CallKind::log}}, {lead.view(), names, calls});
+  return encode_contribution({.id = id, .call = {.kind = CallKind::log}},
+                             {lead.view(), names, calls});
 }
 
 void write_log_names(Writer& out, const std::vector<std::string_view>& names) {

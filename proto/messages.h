@@ -11,6 +11,7 @@
 #include "gatherd/value.h"
 #include "proto/call.h"
 #include "proto/failure.h"
+#include "proto/key_set.h"
 #include "proto/vitals.h"
 
 /// The messages of the wire. README.md in this folder specifies each field.
@@ -60,6 +61,8 @@ struct Hello {
   std::optional<std::string> guest{};
   /// How long ago its process started.
   std::optional<Milliseconds> age{};
+  /// It comes by a lane, and so has lost no connection.
+  bool is_on_lane = false;
 };
 
 struct Welcome {
@@ -73,6 +76,9 @@ struct Welcome {
   /// Whether logged calls may tell of passes and of dropped calls.
   bool takes_passes = false;
   bool takes_vitals = false;
+  bool takes_key_sets = false;
+  /// For the transport: how to get a lane, if one is to be had.
+  std::string lane{};
 };
 
 struct Refusal {
@@ -111,6 +117,15 @@ struct Contribution {
   /// If this is more than `payload` holds, `payload` is empty and the chief fetches it.
   std::uint64_t size = 0;
   Bytes payload{};
+  /// If not 0, the payload has no names, as they are those of the sender's key set of this number.
+  std::uint64_t key_set = 0;
+  /// That set, unless the chief is thought to know it.
+  SharedKeySet keys{};
+};
+
+/// The chief does not know the key set of this round's contribution, and has ignored that.
+struct UnknownKeys {
+  RoundId id{};
 };
 
 struct Ack {
@@ -210,8 +225,9 @@ struct Config {
 };
 
 /// A message's index here is its type on the wire.
-using Message = std::variant<Hello, Welcome, Refusal, Reintroduce, Notice, Goodbye, Farewell,
-                             Contribution, Ack, Fetch, Chunk, Ping, Pong, Latest, StatusQuery,
-                             ExcerptQuery, Report, StackRequest, Stack, Config, Vitals>;
+using Message =
+    std::variant<Hello, Welcome, Refusal, Reintroduce, Notice, Goodbye, Farewell, Contribution, Ack,
+                 Fetch, Chunk, Ping, Pong, Latest, StatusQuery, ExcerptQuery, Report, StackRequest,
+                 Stack, Config, Vitals, UnknownKeys>;
 
 }  // namespace gatherd::proto

@@ -12,8 +12,6 @@ namespace gatherd::proto {
 namespace {
 
 constexpr std::size_t cell_bytes = 24;
-constexpr std::size_t single_bytes = 10;
-constexpr Reducer last_single = Reducer::max;
 
 static_assert(sizeof(Share) == 24, "the wire has the fields in order, without padding");
 
@@ -174,11 +172,6 @@ Sketch read_sketch(Reader& in) {
   return sketch;
 }
 
-bool starts_with_single(std::string_view bytes) {
-  return bytes.size() >= single_bytes && bytes[0] == static_cast<char>(PartialForm::single) &&
-         static_cast<Reducer>(bytes[1]) <= last_single;
-}
-
 }  // namespace
 
 Shape Grid::shape() const {
@@ -309,13 +302,6 @@ bool read_single(Reader& in, Partial& into) {
   into.q.clear();
   into.share = {};
   return true;
-}
-
-std::string_view skip_partial(Reader& in) {
-  const std::string_view start = in.rest();
-  if (starts_with_single(start)) return in.raw(single_bytes);
-  read_partial(in);
-  return start.substr(0, start.size() - in.rest().size());
 }
 
 bool is_rate(std::string_view encoded) {

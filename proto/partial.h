@@ -155,9 +155,17 @@ enum class PartialForm : std::uint8_t {
   qualified,
 };
 
+inline constexpr std::size_t single_bytes = 2 + sizeof(double);
+inline constexpr Reducer last_single = Reducer::max;
+
+inline bool starts_with_single(std::string_view bytes) {
+  return bytes.size() >= single_bytes && bytes[0] == static_cast<char>(PartialForm::single) &&
+         static_cast<Reducer>(bytes[1]) <= last_single;
+}
+
 /// The short form of one real number under `mean`, `sum`, `min` or `max`.
 inline void write_single(Writer& out, Reducer reducer, double value) {
-  char* bytes = out.extend(2 + sizeof(value));
+  char* bytes = out.extend(single_bytes);
   bytes[0] = static_cast<char>(PartialForm::single);
   bytes[1] = static_cast<char>(reducer);
   std::memcpy(bytes + 2, &value, sizeof(value));
@@ -174,7 +182,12 @@ bool read_single(Reader& in, Partial& into);
 std::size_t heap_bytes(const Partial& partial);
 
 /// Checks one partial as `read_partial` does, and returns its bytes.
-std::string_view skip_partial(Reader& in);
+inline std::string_view skip_partial(Reader& in) {
+  const std::string_view start = in.rest();
+  if (starts_with_single(start)) return in.raw(single_bytes);
+  read_partial(in);
+  return start.substr(0, start.size() - in.rest().size());
+}
 
 /// Whether bytes from `skip_partial` hold a `rate`.
 bool is_rate(std::string_view encoded);

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "client/cpp/logging/log_buffer.h"
+#include "core/calls/rate_clock.h"
 #include "gatherd/timer.h"
 #include "gatherd/value.h"
 #include "worker/runtime.h"

@@ -1,5 +1,5 @@
 # The SDK has this, for `BroadcastServer`.
-gatherd_library(gatherd_server broadcast_server.cpp server.cpp)
+gatherd_library(gatherd_server broadcast_server.cpp server.cpp side_combiner.cpp)
 gatherd_public_headers(gatherd_server)
 target_link_libraries(gatherd_server PUBLIC gatherd_launch)
 

@@ -46,8 +46,10 @@ os::Descriptor claim(const std::string& dir) {
 }
 
 transport::ListenOptions listen_options(const Options& options) {
-  if (!options.bind || !options.bind->is_tcp || options.insecure) return {options.bind, {}};
-  return {options.bind, options.token.empty() ? transport::make_token() : options.token};
+  transport::ListenOptions wanted{.bind = options.bind, .shared_memory = options.shared_memory};
+  if (options.bind && options.bind->is_tcp && !options.insecure)
+    wanted.token = options.token.empty() ? transport::make_token() : options.token;
+  return wanted;
 }
 
 launch::ChiefFile announce(const os::PinnedDirectory& dir, const Options& options,
@@ -101,6 +103,8 @@ void serve(const Options& options, const Hooks& hooks) {
   const transport::ListenOptions wanted = listen_options(options);
   const transport::Listening listening = transport::listen(wanted);
   ServerConfig config = ServerConfig::for_this_process(options.settings, dir);
+  // Not for a program's own chief, which is handed payloads with their names.
+  config.identity.takes_key_sets = true;
   config.history = run.writer().inherited();
   Server server(config, *listening.listener, run);
   run.writer().every_second(

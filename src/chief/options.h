@@ -16,6 +16,7 @@ struct Options {
   std::string dir{};
   std::optional<transport::Address> bind{};
   bool insecure = false;
+  bool shared_memory = true;
   bool tensorboard = true;
   bool rows_to_stdout = false;
   std::optional<transport::Address> prometheus{};

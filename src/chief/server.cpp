@@ -26,7 +26,13 @@ Server::Server(const ServerConfig& config, transport::Listener& listener, Record
       listener_(listener),
       recorder_(recorder),
       machine_(system_.now(), config.settings, config.identity, config.history,
-               {system_.has_ended, system_.is_known_to_run}) {}
+               {system_.has_ended, system_.is_known_to_run},
+               {[&listener] { return listener.lane_offer(); },
+                [&listener](const core::Peer& peer, bool has_died) {
+                  return listener.take_spool(peer, has_died);
+                }}) {
+  if (const os::Doorbell* doorbell = recorder.doorbell()) side_combiner_.emplace(*doorbell);
+}
 
 bool Server::is_done() const { return machine_.done() && confirmed_.handled == submitted_; }
 
@@ -63,11 +69,18 @@ void Server::gather() {
 void Server::combine_steps() { machine_.combine_steps(); }
 
 std::optional<core::GatheredRound> Server::take_round() {
-  auto& gathers = machine_.effects().gathers;
-  if (gathers.empty() || stopped_) return std::nullopt;
-  core::GatheredRound round = std::move(gathers.front());
-  gathers.pop_front();
-  return round;
+  if (stopped_) return std::nullopt;
+  if (side_combiner_) {
+    for (auto& [round, outcome] : side_combiner_->take_combined())
+      decide(round, std::move(outcome));
+  }
+  for (auto& gathers = machine_.effects().gathers; !gathers.empty();) {
+    core::GatheredRound round = std::move(gathers.front());
+    gathers.pop_front();
+    if (!side_combiner_ || !SideCombiner::is_worthwhile(round)) return round;
+    side_combiner_->add(std::move(round));
+  }
+  return std::nullopt;
 }
 
 void Server::decide(const core::GatheredRound& round, core::Outcome outcome) {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "chief/recorder.h"
+#include "chief/side_combiner.h"
 #include "core/chief/chief_machine.h"
 #include "os/system.h"
 #include "transport/listener.h"
@@ -12,7 +13,7 @@ namespace gatherd::chief {
 
 struct ServerConfig {
   core::ChiefSettings settings{};
-  /// The `chief_id`, `process` and `dir` that workers are told.
+  /// The `chief_id`, `process`, `dir` and `takes_key_sets` that workers are told.
   proto::Welcome identity{};
   core::RunHistory history{};
   os::System system{};
@@ -36,7 +37,8 @@ class Server {
   void gather();
   /// Makes rows of the logged steps that every rank has finished.
   void combine_steps();
-  /// A round at which every member has arrived, for `decide`.
+  /// A round at which every member has arrived, for `decide`. If the recorder has a doorbell, a
+  /// large one goes to another thread instead, and is decided when that has combined it.
   std::optional<core::GatheredRound> take_round();
   void decide(const core::GatheredRound& round, core::Outcome outcome);
   /// Hands new rows to the record, and hears which it has written.
@@ -65,6 +67,7 @@ class Server {
   transport::Listener& listener_;
   Recorder& recorder_;
   core::ChiefMachine machine_;
+  std::optional<SideCombiner> side_combiner_;
   core::Ticket submitted_ = 0;
   Recorder::Progress confirmed_;
   core::Time next_tick_{};

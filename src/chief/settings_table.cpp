@@ -88,7 +88,7 @@ bool set_log_level(const Value& value, Options& options) {
 
 constexpr std::string_view any_size = "a size from 1 KiB to 1 TiB, in bytes or such as \"512MiB\"";
 
-constexpr std::array<Setting, 16> settings = {{
+constexpr std::array<Setting, 17> settings = {{
     {"dir", Type::text, "DIR", "The run directory (default: a new one under gatherd-runs/)",
      "a path", set_dir},
     {"world_size", Type::number, "N", "Refuse jobs of any other size (default: admit any)",
@@ -98,6 +98,8 @@ constexpr std::array<Setting, 16> settings = {{
      [](const Value& value, Options& options) { return set_address(value, options.bind); }},
     {"insecure", Type::flag, "", "Use no token and no encryption on TCP", "true or false",
      set_flag<&Options::insecure>},
+    {"shared_memory", Type::flag, "", "Use it for ranks on this host (default: true)",
+     "true or false", set_flag<&Options::shared_memory>},
     {"patience", Type::number, "SECONDS", "How long a row waits for slow ranks (default: 60)",
      "a number of seconds, from 0 to 31536000",
      [](const Value& value, Options& options) {

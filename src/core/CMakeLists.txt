@@ -8,14 +8,15 @@ gatherd_library(gatherd_core
   chief/diagnosis/row_alerts.cpp chief/diagnosis/stack_survey.cpp chief/diagnosis/stall_watch.cpp
   chief/diagnosis/status.cpp chief/diagnosis/stragglers.cpp
   chief/membership/admission.cpp chief/membership/guest_list.cpp chief/membership/roster.cpp
-  chief/rounds/combine.cpp chief/rounds/group_rounds.cpp chief/rounds/open_round.cpp
-  chief/rounds/rounds.cpp
+  chief/rounds/combine.cpp chief/rounds/group_rounds.cpp chief/rounds/key_set_table.cpp
+  chief/rounds/open_round.cpp chief/rounds/rounds.cpp
   chief/shared/fill_row.cpp chief/shared/history.cpp chief/shared/log_stream.cpp
   chief/shared/finding.cpp chief/shared/marks.cpp
   chief/steps/logged_steps.cpp chief/steps/phase_steps.cpp chief/steps/rank_progress.cpp
   chief/steps/step_calls.cpp chief/steps/step_warnings.cpp
   reduce/array_fold.cpp reduce/combiner.cpp reduce/element.cpp reduce/finish.cpp reduce/fold.cpp
   reduce/key_rules.cpp reduce/shard_totals.cpp reduce/sketch.cpp
-  worker/log_queue.cpp worker/passes.cpp worker/rate_clock.cpp worker/round_client.cpp
-  worker/worker_machine.cpp)
+  calls/batch_encoder.cpp calls/passes.cpp calls/passes_state.cpp calls/rate_clock.cpp
+  calls/spool_records.cpp
+  worker/log_queue.cpp worker/round_client.cpp worker/sent_key_sets.cpp worker/worker_machine.cpp)
 target_link_libraries(gatherd_core PUBLIC gatherd_proto)

@@ -1,2 +1,3 @@
-gatherd_library(gatherd_os chief_lock.cpp directory.cpp file.cpp memory.cpp process.cpp spawn.cpp)
+gatherd_library(gatherd_os
+  chief_lock.cpp directory.cpp file.cpp memory.cpp process.cpp shared_memory.cpp spawn.cpp)
 target_link_libraries(gatherd_os PUBLIC gatherd_proto Threads::Threads)

@@ -42,6 +42,12 @@ class Listener {
   /// Answers waiting handshakes, makes again a socket that was removed, and returns the rejections
   /// since the last call.
   virtual Rejections check_connections() = 0;
+
+  /// What an admitted worker needs for `open_lane`. Empty if no lane is to be had.
+  [[nodiscard]] virtual std::string lane_offer() const { return {}; }
+  /// What a peer on a lane has left in its spool, once. Empty unless its process has ended, which
+  /// the caller or the lane may know.
+  virtual std::string take_spool(const std::string& /*peer*/, bool /*has_died*/) { return {}; }
 };
 
 struct ListenOptions {
@@ -49,6 +55,7 @@ struct ListenOptions {
   std::optional<Address> bind{};
   /// TCP is open to anyone if this is empty.
   std::string token{};
+  bool shared_memory = true;
 };
 
 struct Listening {

@@ -39,8 +39,55 @@ void Link::send() {
 
 bool Link::receive_one() {
   const auto frame = connection_ ? connection_->receive() : std::nullopt;
-  if (frame) machine_.receive(options_.system.now(), *frame);
-  return frame.has_value();
+  if (!frame) return leave_ended_lane();
+  machine_.receive(options_.system.now(), *frame);
+  if (machine_.take_new_offer() && !lane_) enter_lane();
+  // So that the chief does not take the coming exit for a death, and keep the spool.
+  if (lane_ && machine_.farewell()) disconnect();
+  return true;
+}
+
+std::optional<int> Link::prepare_to_sleep() {
+  if (lane_ && !lane_->prepare_to_sleep()) return std::nullopt;
+  return connection_ ? connection_->descriptor() : -1;
+}
+
+void Link::use(std::shared_ptr<transport::Connection> connection,
+               std::shared_ptr<transport::Lane> lane) {
+  connection_ = std::move(connection);
+  lane_ = std::move(lane);
+  connected_ = options_.system.now();
+  machine_.outbox().frames.clear();
+  if (options_.log_source)
+    machine_.set_witness(&options_.log_source->spool_into(lane_ ? lane_->spool() : nullptr));
+  if (connection_) machine_.connect(connected_, lane_ != nullptr);
+}
+
+void Link::connect(const transport::Endpoint& endpoint) {
+  use(options_.connect(endpoint), nullptr);
+  endpoint_ = endpoint;
+}
+
+void Link::enter_lane() {
+  const auto& welcome = machine_.welcome();
+  if (!welcome || !endpoint_ ||
+      (shunned_.first == welcome->chief_id && options_.system.now() < shunned_.second))
+    return;
+  if (const auto lane = options_.open_lane(welcome->lane, *endpoint_)) use(lane, lane);
+}
+
+bool Link::leave_ended_lane() {
+  const auto& welcome = machine_.welcome();
+  if (!lane_ || !lane_->has_ended() || !welcome || !endpoint_) return false;
+  shunned_ = {welcome->chief_id, options_.system.now() + 10s};
+  disconnect();
+  try {
+    connect(*endpoint_);
+  } catch (const Error&) {
+    // The next search tries again, and tells why it fails.
+    endpoint_.reset();
+  }
+  return true;
 }
 
 std::uint64_t Link::take_logged_calls() {
@@ -52,6 +99,7 @@ std::uint64_t Link::take_logged_calls() {
 void Link::tick() {
   take_logged_calls();
   const core::Time now = options_.system.now();
+  if (lane_) lane_->look_for_end();
   if (options_.vitals) pass_on_vitals(now);
   machine_.advance(now);
   if (connection_ && connection_->take_handshake_failure() && !machine_.welcome() &&
@@ -105,15 +153,9 @@ void Link::found(const launch::Search& search) {
   search_ = search;
   // After a protocol error libzmq never reconnects, yet takes messages as before.
   const core::Duration silence = std::min(machine_.silence(now), now - connected_);
-  if (!search.endpoint ||
-      (search.endpoint == endpoint_ && silence <= machine_.heartbeat_timeout() / 3)) {
-    return;
-  }
-  connection_ = options_.connect(*search.endpoint);
-  endpoint_ = search.endpoint;
-  connected_ = now;
-  machine_.outbox().frames.clear();
-  machine_.connect(now);
+  const core::Duration longest_silence = machine_.heartbeat_timeout() / (lane_ ? 1 : 3);
+  if (search.endpoint && (search.endpoint != endpoint_ || silence > longest_silence))
+    connect(*search.endpoint);
 }
 
 }  // namespace gatherd::worker

@@ -4,6 +4,7 @@
 
 #include "launch/chief_search.h"
 #include "os/system.h"
+#include "transport/lane.h"
 #include "worker/log_source.h"
 #include "worker/stack_fetcher.h"
 #include "worker/vitals/vitals_keeper.h"
@@ -11,7 +12,7 @@
 namespace gatherd::worker {
 
 /// A worker's state machine on a connection, which it replaces when the chief moves or falls
-/// silent. It has no thread and no lock, and never waits.
+/// silent, or offers a lane. It has no thread and no lock, and never waits.
 class Link {
  public:
   struct Options {
@@ -24,6 +25,8 @@ class Link {
     std::function<std::string()> describe_stack{};
     std::function<std::unique_ptr<transport::Connection>(const transport::Endpoint&)> connect =
         transport::connect;
+    std::function<std::shared_ptr<transport::Lane>(const std::string&, const transport::Endpoint&)>
+        open_lane = transport::open_lane;
     os::System system{};
   };
 
@@ -35,9 +38,20 @@ class Link {
   void send();
   /// False if no frame has come.
   bool receive_one();
-  /// What to poll once `receive_one` has returned false. It is -1 while there is no connection.
-  [[nodiscard]] int descriptor() const { return connection_ ? connection_->descriptor() : -1; }
-  void disconnect() { connection_.reset(); }
+  /// What to poll once `receive_one` has returned false. It is -1 while there is no connection, and
+  /// empty if there is something to do first.
+  std::optional<int> prepare_to_sleep();
+  /// Whether the chief's next frame should be answered at once, even if no caller waits for it.
+  [[nodiscard]] bool expects_answer() const {
+    return machine_.expects_answer() || (lane_ && lane_->is_mid_frame());
+  }
+  /// Null unless the connection is one.
+  [[nodiscard]] const std::shared_ptr<transport::Lane>& lane() const { return lane_; }
+  /// Whether it has been admitted, and is not on its way into a lane.
+  [[nodiscard]] bool has_settled() const {
+    return machine_.welcome() && (!lane_ || machine_.is_seated() || machine_.chief_lost_since());
+  }
+  void disconnect() { use(nullptr, nullptr); }
 
   /// Takes what was logged, and returns how many calls still wait for the GPU.
   std::uint64_t take_logged_calls();
@@ -54,13 +68,22 @@ class Link {
 
  private:
   void pass_on_vitals(core::Time now);
+  void use(std::shared_ptr<transport::Connection> connection,
+           std::shared_ptr<transport::Lane> lane);
+  void connect(const transport::Endpoint& endpoint);
+  void enter_lane();
+  /// Returns whether it had ended.
+  bool leave_ended_lane();
 
   Options options_;
   core::WorkerMachine machine_;
   StackFetcher stack_;
   /// When a survey's question went to the sampler.
   std::optional<core::Time> groups_asked_;
-  std::unique_ptr<transport::Connection> connection_;
+  std::shared_ptr<transport::Connection> connection_;
+  std::shared_ptr<transport::Lane> lane_;
+  /// After a lane of this chief's has failed, no other is tried until then.
+  std::pair<std::string, core::Time> shunned_;
   std::optional<transport::Endpoint> endpoint_;
   core::Time connected_;
   launch::Search search_;

@@ -40,9 +40,11 @@ void LinkThread::run() {
       next_tick = os::now() + core::tick;
     }
     const auto warnings = std::exchange(link.machine().outbox().warnings, {});
-    shared_.rest(lock, [&](int descriptor) {
+    shared_.rest(lock, [&](std::optional<int> descriptor) {
       for (const std::string& warning : warnings) warn_(warning);
-      if (doorbell_.wait_with(descriptor, next_tick - os::now())) next_tick = os::now();
+      if (doorbell_.wait_with(descriptor.value_or(-1),
+                              descriptor ? next_tick - os::now() : core::Duration::zero()))
+        next_tick = os::now();
     });
   }
 }

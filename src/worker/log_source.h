@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/worker/worker_machine.h"
+#include "transport/local/spool.h"
 
 namespace gatherd::worker {
 
@@ -12,6 +13,9 @@ class LogSource {
   LogSource& operator=(const LogSource&) = delete;
   virtual ~LogSource() = default;
 
+  /// From now on calls also go into this spool, or into none if it is null. The result lives as
+  /// long as this.
+  virtual core::BatchWitness& spool_into(std::shared_ptr<transport::Spool> spool) = 0;
   virtual void drain_into(core::Time now, core::WorkerMachine& machine) = 0;
   /// Calls that are not ready to be drained, as the GPU has yet to produce their values.
   virtual std::uint64_t calls_held_back() = 0;

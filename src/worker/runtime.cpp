@@ -123,15 +123,15 @@ void Runtime::await_admission(core::Duration timeout) {
   Lock lock = shared_.lock();
   const launch::Search& search = shared_.link().last_search();
   const auto settled = [&] {
-    return machine_.welcome() || machine_.refusal() || thread_.set_up_error();
+    return shared_.link().has_settled() || machine_.refusal() || thread_.set_up_error();
   };
   while (!settled()) {
     shared_.wait_until(lock, [&] {
       return settled() || waited.elapsed(now()) >= std::min(next_warning, timeout) ||
              (search.is_news && !has_told_news);
     });
-    if (settled()) break;
     const core::Duration elapsed = waited.elapsed(now());
+    if (settled() || machine_.welcome()) break;
     const std::string text =
         fmt::format("{} for {}{}", core::duration_text(elapsed), search.awaited,
                     placement_.guest ? ", and for a job to run there" : "");

@@ -66,11 +66,12 @@ class SharedLink {
   }
 
   /// Runs `sleep(descriptor)` without the lock, for the background thread. The descriptor is -1
-  /// if a caller receives, or if whatever may come can wait for the next tick.
+  /// if a caller receives, or if whatever may come can wait for the next tick. It is empty if
+  /// something has come already.
   template <class Sleep>
   void rest(Lock& lock, Sleep sleep) {
-    thread_polls_ = machine().expects_answer() && !caller_polls_;
-    const int descriptor = thread_polls_ ? link_.descriptor() : -1;
+    thread_polls_ = link_.expects_answer() && !caller_polls_;
+    const std::optional<int> descriptor = thread_polls_ ? link_.prepare_to_sleep() : -1;
     lock.unlock();
     changed_.notify_all();
     sleep(descriptor);
@@ -84,12 +85,26 @@ class SharedLink {
   }
 
  private:
+  /// Returns whether anything has happened meanwhile.
+  bool spin(Lock& lock) {
+    const std::shared_ptr<transport::Lane> lane = link_.lane();
+    if (!lane) return false;
+    const std::uint64_t taken = lane->bytes_taken();
+    lock.unlock();
+    const bool has_come = lane->spin_for_bytes_beyond(taken);
+    lock.lock();
+    return has_come || lane != link_.lane() || lane->bytes_taken() != taken;
+  }
+
   void poll_as_caller(Lock& lock) {
     caller_polls_ = true;
-    const int descriptor = link_.descriptor();
-    lock.unlock();
-    static_cast<void>(callers_doorbell_.wait_with(descriptor, core::tick));
-    lock.lock();
+    if (!spin(lock)) {
+      if (const std::optional<int> descriptor = link_.prepare_to_sleep()) {
+        lock.unlock();
+        static_cast<void>(callers_doorbell_.wait_with(*descriptor, core::tick));
+        lock.lock();
+      }
+    }
     caller_polls_ = false;
   }
 

@@ -109,6 +109,14 @@ std::map<std::string, Message> messages() {
                                     "",
                                     3,
                                     payload}},
+      {"contribution_key_set",
+       Contribution{.id = id,
+                    .call = {CallKind::reduce},
+                    .size = 3,
+                    .payload = payload,
+                    .key_set = 7,
+                    .keys = std::make_shared<const KeySet>(std::string_view("\4\0\0\0loss", 8))}},
+      {"unknown_keys", UnknownKeys{id}},
       {"ack", Ack{id, {}, 3, payload}},
       {"ack_failure", Ack{id, Failure{FailureKind::timeout, {3}, "slow"}}},
       {"fetch", Fetch{id, 524288}},
@@ -203,8 +211,9 @@ TEST_CASE("every cut and every extension of a message is malformed") {
       accepted += error_text<Malformed>([&] { sample.decode(cut); }).empty() ? 1 : 0;
     }
     INFO(entry.first);
-    // The whole message, and for a batch also its names with no calls.
-    CHECK(accepted == (entry.first.starts_with("log_batch") ? 2 : 1));
+    // The whole message, and also a batch with no calls or a contribution with no key set.
+    CHECK(accepted ==
+          (entry.first.starts_with("log_batch") || entry.first.ends_with("key_set") ? 2 : 1));
   }
 }
 

@@ -15,7 +15,8 @@ TEST_CASE("the fuzzers' kept inputs do no harm") {
       {"objects", fuzz::objects},
       {"worker_lines", fuzz::worker_lines},
       {"record_files", fuzz::record_files},
-      {"recorder_dumps", fuzz::recorder_dumps}};
+      {"recorder_dumps", fuzz::recorder_dumps},
+      {"lanes", fuzz::lanes}};
   for (const auto& target : targets) {
     for (const auto& file : std::filesystem::directory_iterator(
              GATHERD_SOURCE_DIR "/tests/fuzz/inputs/" + target.first)) {

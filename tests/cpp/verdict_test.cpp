@@ -99,6 +99,14 @@ TEST_CASE("the order of reports is not that of causes") {
   CHECK(gist(job.causes()) == "raised 2");
 }
 
+TEST_CASE("a rank that exits right after a call is no victim, though the call still looks open") {
+  MeshJob job(2, 2);
+  job.run({Axis::row, Axis::world}, 3, 3, false);
+  job.group_of(3, Axis::row).calls[0] = {2, "all_reduce", "", false, 50ms};
+  job.end(3, Way::raised, "its process exited with status 3", 0s);
+  CHECK(gist(job.causes()) == "raised 3");
+}
+
 TEST_CASE("a watchdog's abort, and the kill that follows, do not hide a hang") {
   MeshJob job(1, 3);
   job.run({Axis::world}, 1, 3, false);

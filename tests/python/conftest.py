@@ -24,6 +24,11 @@ def no_launcher(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(params=["lane", "zeromq"])
+def either_transport(request, monkeypatch, no_launcher):
+    monkeypatch.setenv("GATHERD_SHARED_MEMORY", str(request.param == "lane").lower())
+
+
 @pytest.fixture
 def job(tmp_path):
     job = Job(tmp_path)

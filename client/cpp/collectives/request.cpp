@@ -14,16 +14,23 @@ PendingRound::PendingRound(std::shared_ptr<Session> session,
     : session_(std::move(session)), round_(std::move(round)), finish_(std::move(finish)) {}
 
 const Value& PendingRound::wait() {
+  if (const Value* value = wait_unless_reals()) return *value;
+  const std::lock_guard lock(mutex_);
+  if (result_.value.is<None>()) result_.value = result_.reals.to_dict();
+  return result_.value;
+}
+
+const Value* PendingRound::wait_unless_reals() {
   if (session_->runtime().in_forked_child()) session_->runtime().require_usable();
   std::unique_lock lock(mutex_);
   if (const auto round = round_) {
     lock.unlock();
     const Bytes reply = session_->runtime().wait(*round);
     lock.lock();
-    if (round_) result_ = finish_(reply);
+    if (round_) result_ = round->keys ? RoundResult{.reals = {round->keys, reply}} : finish_(reply);
     round_.reset();
   }
-  return result_.value;
+  return result_.reals.keys ? nullptr : &result_.value;
 }
 
 bool PendingRound::done() {

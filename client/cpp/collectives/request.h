@@ -11,6 +11,8 @@ struct RoundResult {
   Value value{};
   /// For the caller, once.
   std::string warning{};
+  /// If it has keys, this stands for the value.
+  proto::NamedReals reals{};
 };
 
 /// Turns a reply's payload into the call's result. It runs on the thread that waits.
@@ -24,6 +26,9 @@ class PendingRound {
 
   /// Throws the round's error, each time it is called.
   const Value& wait();
+  /// The same, but null if the result is `reals()`, of which the caller can make better use.
+  const Value* wait_unless_reals();
+  [[nodiscard]] const proto::NamedReals& reals() const { return result_.reals; }
   bool done();
   std::string take_warning();
   [[nodiscard]] Session& session() const { return *session_; }

@@ -28,13 +28,18 @@ LogBuffer::Receipt LogBuffer::offer(const core::CapturedCall& head, CapturedValu
     hold(head, values);
     return Receipt::taken;
   }
-  core::CapturedCall call = head;
-  call.values = values.bytes.view();
-  core::write_captured_call(calls_, call);
-  ++call_count_;
+  spool_.add(append(head, values.bytes.view()));
   if (calls_.size() < drain_now_bytes || std::exchange(drain_requested_, true))
     return Receipt::taken;
   return Receipt::taken_drain_now;
+}
+
+std::string_view LogBuffer::append(core::CapturedCall head, std::string_view values) {
+  const std::size_t start = calls_.size();
+  head.values = values;
+  core::write_captured_call(calls_, head);
+  ++call_count_;
+  return calls_.view().substr(start);
 }
 
 LogBuffer::Receipt LogBuffer::check_step(const core::CapturedCall& head) {
@@ -55,7 +60,14 @@ void LogBuffer::hold(const core::CapturedCall& head, CapturedValues& values) {
     first_held_ = 0;
     held_.resize(std::max<std::size_t>(8, 2 * held_.size()));
   }
+  resolved_.clear();
+  values.write_host_keys_to(resolved_);
+  core::CapturedCall on_host = head;
+  on_host.values = resolved_.view();
+  host_part_.clear();
+  core::write_captured_call(host_part_, on_host);
   Held& held = held_[(first_held_ + held_count_++) % held_.size()];
+  held.number = spool_.add(host_part_.view());
   held.head = head;
   held.phase = head.phase;
   std::swap(held.values, values);
@@ -68,9 +80,7 @@ void LogBuffer::release_ready() {
     resolved_.clear();
     held.values.write_to(resolved_);
     held.head.phase = held.phase;
-    held.head.values = resolved_.view();
-    core::write_captured_call(calls_, held.head);
-    ++call_count_;
+    spool_.complete(held.number, append(held.head, resolved_.view()));
     held_bytes_ -= held.values.most_bytes + bytes_per_held_call;
     held.values.clear();
   }
@@ -81,6 +91,7 @@ void LogBuffer::drain_into(core::Time now, core::WorkerMachine& machine) {
   {
     const std::lock_guard lock(mutex_);
     release_ready();
+    spool_.note_checkpoint();
     std::swap(calls_, drained_);
     count = std::exchange(call_count_, 0);
     queued_bytes_ = machine.log_queue().unsent_bytes() + drained_.size();

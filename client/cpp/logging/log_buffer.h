@@ -5,15 +5,16 @@
 #include <vector>
 
 #include "client/cpp/logging/activity.h"
+#include "client/cpp/logging/call_spool.h"
 #include "client/cpp/logging/sections.h"
-#include "core/worker/captured_call.h"
+#include "core/calls/captured_call.h"
 #include "gatherd/call_options.h"
 #include "worker/log_source.h"
 
 namespace gatherd::client {
 
 /// Where training threads leave their calls of `log` for the runtime's thread. Its lock is never
-/// held over a system call or for more than a copy, and once warm it allocates nothing.
+/// held for more than a copy or a spool's growth, and once warm it allocates nothing.
 class LogBuffer final : public worker::LogSource {
  public:
   enum class Receipt : std::uint8_t {
@@ -39,6 +40,10 @@ class LogBuffer final : public worker::LogSource {
   /// Returns the totals.
   proto::Losses note_loss(proto::Losses losses, std::string reason);
 
+  core::BatchWitness& spool_into(std::shared_ptr<transport::Spool> spool) override {
+    spool_.begin(std::move(spool));
+    return spool_;
+  }
   void drain_into(core::Time now, core::WorkerMachine& machine) override;
   std::uint64_t calls_held_back() override;
   void describe_activity(core::Time now, proto::Ping& ping) override;
@@ -50,11 +55,14 @@ class LogBuffer final : public worker::LogSource {
     core::CapturedCall head;
     std::string phase;
     CapturedValues values;
+    std::uint64_t number = 0;
   };
 
   Receipt check_step(const core::CapturedCall& head);
   void hold(const core::CapturedCall& head, CapturedValues& values);
   void release_ready();
+  /// Returns it as it lies in `calls_`.
+  std::string_view append(core::CapturedCall head, std::string_view values);
 
   const bool strict_;
   std::mutex mutex_;
@@ -75,10 +83,13 @@ class LogBuffer final : public worker::LogSource {
   Sections sections_;
   proto::Losses losses_;
   std::string last_loss_;
-
-  // Only the drainer uses these.
-  proto::Writer drained_;
+  CallSpool spool_;
+  // These only keep their memory.
   proto::Writer resolved_;
+  proto::Writer host_part_;
+
+  /// Only the drainer uses it.
+  proto::Writer drained_;
 };
 
 }  // namespace gatherd::client

@@ -65,6 +65,20 @@ void CapturedValues::write_to(proto::Writer& out) const {
   out.raw(bytes.view().substr(written));
 }
 
+void CapturedValues::write_host_keys_to(proto::Writer& out) const {
+  thread_local std::vector<std::string_view> on_devices;
+  on_devices.clear();
+  for (const Pending& part : pending) part.call->append_names_to(on_devices);
+  std::ranges::sort(on_devices);
+  for (proto::Reader in(bytes.view()); !in.done();) {
+    const std::string_view name = in.trusted_text();
+    const std::string_view partial = proto::skip_partial(in);
+    if (std::ranges::binary_search(on_devices, name)) continue;
+    out.text(name);
+    out.raw(partial);
+  }
+}
+
 void Capture::reset(std::size_t max_bytes) {
   values_.clear();
   unsubmitted_.clear();

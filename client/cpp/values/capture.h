@@ -35,6 +35,8 @@ class CapturedValues {
   void wait_until_ready(const KeepWaiting& keep_waiting) const;
   /// Only once it is ready.
   void write_to(proto::Writer& out) const;
+  /// The keys that need nothing from a GPU.
+  void write_host_keys_to(proto::Writer& out) const;
 };
 
 /// A call of `add` that a CUDA graph replays.

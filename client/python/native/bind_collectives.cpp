@@ -23,9 +23,10 @@ class RoundHandle {
     const Value* result = nullptr;
     {
       const Unlocked unlocked;
-      result = &round_->wait();
+      result = round_->wait_unless_reals();
     }
-    if (!result_.is_valid()) result_ = to_python(*result);
+    if (!result_.is_valid())
+      result_ = result != nullptr ? to_python(*result) : to_python(round_->reals());
     if (const std::string warning = round_->take_warning(); !warning.empty()) {
       nb::module_::import_("gatherd._errors").attr("warn")(to_str(warning));
     }

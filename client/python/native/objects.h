@@ -5,6 +5,7 @@
 
 #include "client/python/native/python.h"
 #include "gatherd/value.h"
+#include "proto/key_set.h"
 
 namespace gatherd::python {
 
@@ -27,5 +28,6 @@ class ObjectReader {
 
 /// Arrays are not copied, and come out writable: nothing else may use the value's memory later.
 nb::object to_python(const Value& value);
+nb::object to_python(const proto::NamedReals& reals);
 
 }  // namespace gatherd::python

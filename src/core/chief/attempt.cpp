@@ -4,6 +4,7 @@
 
 #include "base/overloaded.h"
 #include "base/text.h"
+#include "core/calls/spool_records.h"
 #include "core/chief/diagnosis/incident_text.h"
 #include "core/wording.h"
 
@@ -104,7 +105,7 @@ void Attempt::admit(Time now, const Peer& peer, const proto::Hello& hello) {
       say(Severity::info, "every rank has joined");
       rounds_.advance(now);
     }
-  } else if (new_connection && seat.state == SeatState::connected) {
+  } else if (new_connection && !hello.is_on_lane && seat.state == SeatState::connected) {
     say(Severity::info, roster_.name(rank) + " reconnected");
   }
   hear(now, rank);
@@ -239,7 +240,20 @@ void Attempt::leave(Time now, Rank rank, const proto::Goodbye& goodbye) {
   }
 }
 
+void Attempt::take_last_calls(Time now, Rank rank, bool has_died) {
+  LogStream& stream = streams_[static_cast<std::size_t>(rank)];
+  try {
+    replay_spool(chief_.lanes.take_spool(roster_[rank].peer, has_died), stream.next_round(),
+                 [&](std::uint64_t round, Bytes batch) {
+                   steps_.take_spooled(now, rank, stream, round, std::move(batch));
+                 });
+  } catch (const Malformed& error) {
+    chief_.note_refusal(now, fmt::format("the last calls of rank {}: {}", rank, error.what()));
+  }
+}
+
 void Attempt::note_end_of_process(Time now, Rank rank) {
+  take_last_calls(now, rank, true);
   if (roster_[rank].vitals.is_exiting) return leave(now, rank, {});
   roster_[rank].ending = {Ending::Kind::vanished, now};
   vacate(now, rank, SeatState::lost, std::string(process_ended));
@@ -280,8 +294,10 @@ void Attempt::watch(Time now, Rank rank, ProcessCensus& processes) {
   seat.is_out_of_sight = state == ProcessCensus::State::unknown;
   if (state == ProcessCensus::State::has_ended || (is_lost_now && seat.vitals.is_exiting)) {
     seat.is_excusable = false;
-    if (seat.state == SeatState::connected) note_end_of_process(now, rank);
+    if (seat.state == SeatState::connected) return note_end_of_process(now, rank);
+    take_last_calls(now, rank, true);
   } else if (is_lost_now) {
+    take_last_calls(now, rank, false);
     seat.is_excusable = seat.failure.empty();
     vacate(now, rank, SeatState::lost,
            fmt::format("was lost: no heartbeat for {}; it froze, died or was cut off",
@@ -298,7 +314,8 @@ bool Attempt::awaits_a_paused_rank() const {
 void Attempt::advance(Time now, ProcessCensus& processes) {
   for (const Rank rank : roster_.all()) {
     const Seat& seat = roster_[rank];
-    if (seat.state == SeatState::connected || (seat.is_excusable && running()))
+    if (seat.state == SeatState::connected || (seat.is_excusable && running()) ||
+        (seat.state == SeatState::lost && seat.is_known_to_run))
       watch(now, rank, processes);
   }
   // Looking at a process takes some tens of microseconds.

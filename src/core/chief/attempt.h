@@ -76,6 +76,8 @@ class Attempt final : private AttemptListener {
   void take(Time now, Rank from, const proto::Ping& ping);
   void take(Time now, Rank from, proto::Contribution contribution);
   void take(Rank from, proto::Config config);
+  /// Those that it left in its spool, if its process has ended.
+  void take_last_calls(Time now, Rank rank, bool has_died);
   void note_end_of_process(Time now, Rank rank);
   void vacate(Time now, Rank rank, SeatState state, std::string failure);
   void end_if_deserted(Time now);

@@ -10,6 +10,14 @@
 
 namespace gatherd::core {
 
+/// What the chief asks of its transport, as `Listener` describes it.
+struct LaneProbes {
+  std::function<std::string()> offer = [] { return std::string(); };
+  std::function<std::string(const Peer&, bool)> take_spool = [](const Peer&, bool) {
+    return std::string();
+  };
+};
+
 /// What all the attempts of one chief share.
 struct ChiefContext {
   ChiefContext(ChiefSettings chief_settings, Marks marks)
@@ -25,6 +33,7 @@ struct ChiefContext {
   Marks inherited;
   Track::Changed changed_tracks;
   GuestList guests{inherited, changed_tracks};
+  LaneProbes lanes;
   std::string dir;
   /// How to get at the ranks' stacks, as a line to end a message with.
   std::string advice_on_stacks;

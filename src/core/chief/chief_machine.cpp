@@ -19,7 +19,7 @@ constexpr std::size_t most_unwritten_values = 500'000;
 }  // namespace
 
 ChiefMachine::ChiefMachine(Time now, ChiefSettings settings, proto::Welcome identity,
-                           const RunHistory& history, ProcessProbes probes)
+                           const RunHistory& history, ProcessProbes probes, LaneProbes lanes)
     : context_(std::move(settings), history.marks),
       identity_(std::move(identity)),
       probes_(std::move(probes)),
@@ -27,6 +27,7 @@ ChiefMachine::ChiefMachine(Time now, ChiefSettings settings, proto::Welcome iden
       running_time_(now),
       now_(now) {
   identity_.takes_passes = identity_.takes_vitals = true;
+  context_.lanes = std::move(lanes);
   context_.dir = identity_.dir;
   identity_.heartbeat_timeout =
       std::chrono::ceil<proto::Milliseconds>(context_.settings.heartbeat_timeout);
@@ -260,7 +261,10 @@ void ChiefMachine::seat(Time now, AttemptNumber number, const Newcomer& newcomer
   places_.insert_or_assign(newcomer.peer, Place{number, newcomer.hello.rank});
   has_admitted_ = true;
   identity_.attempt = number;
-  context_.out.send(newcomer.peer, identity_);
+  proto::Welcome welcome = identity_;
+  if (has_descriptors_for_lanes(attempt.roster().size(), context_.settings.connection_limit))
+    welcome.lane = context_.lanes.offer();
+  context_.out.send(newcomer.peer, welcome);
   attempt.admit(now, newcomer.peer, newcomer.hello);
 }
 

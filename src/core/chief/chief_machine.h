@@ -18,7 +18,7 @@ class ChiefMachine {
  public:
   /// `identity` gives the `chief_id`, `process` and `dir` that workers are told.
   ChiefMachine(Time now, ChiefSettings settings, proto::Welcome identity, const RunHistory& history,
-               ProcessProbes probes);
+               ProcessProbes probes, LaneProbes lanes = {});
   ChiefMachine(const ChiefMachine&) = delete;
   ChiefMachine& operator=(const ChiefMachine&) = delete;
   ~ChiefMachine() = default;

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "core/chief/membership/admission.h"
+
 namespace gatherd::core {
 
 void GuestDesk::greet(Time now, const Peer& from, const proto::Hello& hello, const Attempt* newest,
@@ -11,8 +13,11 @@ void GuestDesk::greet(Time now, const Peer& from, const proto::Hello& hello, con
     throw Malformed("a connection cannot speak for another worker");
   if (newest == nullptr || (!newest->running() && !hello.attempt)) return;
   // Guests must leave the ranks their descriptors.
+  const std::int32_t ranks = newest->roster().size();
+  const std::int64_t limit = chief_.settings.connection_limit;
   const std::int64_t room = std::min<std::int64_t>(
-      limits::guests, chief_.settings.connection_limit - newest->roster().size());
+      limits::guests,
+      limit - ((has_descriptors_for_lanes(ranks, limit) ? 2 : 1) * std::int64_t{ranks}));
   if (!hello.attempt && chief_.guests.at(from) == nullptr &&
       std::cmp_greater_equal(chief_.guests.count(), room)) {
     const std::string reason = fmt::format(

@@ -3,16 +3,10 @@
 #include <algorithm>
 
 #include "base/storage.h"
-#include "core/name_index.h"
 #include "proto/log_batch.h"
 #include "proto/wire_limits.h"
 
 namespace gatherd::core {
-namespace {
-
-constexpr std::size_t full_batch_bytes = 512 * limits::kib;
-
-}  // namespace
 
 bool LogQueue::Batch::is_within(const proto::Pong& marks) const {
   return round < marks.recorded_batches && std::ranges::all_of(
@@ -46,7 +40,7 @@ std::uint64_t LogQueue::push(std::string_view calls, std::uint64_t count) {
     dropped += unsent_.front().count;
     unsent_bytes_ -= unsent_.front().calls.size();
     note_gaps_of(unsent_.front().calls.view());
-    rates_.reset();
+    encoder_.note_dropped_calls();
   }
   return dropped;
 }
@@ -68,50 +62,22 @@ void LogQueue::forget_oldest() {
   --next_;
 }
 
-void LogQueue::write_gaps(Batch& batch, NameIndex& names) {
-  const StepRanges gaps = std::exchange(gaps_, {});
-  if (!tells_gaps_) return;
-  for (const auto& [phase, range] : gaps) {
-    proto::begin_logged_call(
-        numbered_,
-        {.phase = names.intern(phase), .step = range.first, .dropped_through = range.last});
-  }
-  batch.steps.add(gaps);
-}
-
-// Keys that are in different passes go as separate calls.
-void LogQueue::write_call(const CapturedCall& call, NameIndex& names) {
-  proto::LoggedCall head{names.intern(call.phase), call.step, call.time, call.commit};
-  std::optional<std::size_t> values_start;
-  const auto begin = [&] {
-    if (values_start) proto::end_logged_call(numbered_, *values_start);
-    values_start = proto::begin_logged_call(numbered_, head);
-  };
-  if (tells_passes_) passes_.begin_call(call.phase, call.step);
-  for (proto::Reader pairs(call.values); !pairs.done();) {
-    const std::string_view name = pairs.trusted_text();
-    const proto::Pass pass = tells_passes_ ? passes_.note(name) : proto::Pass{};
-    if (std::exchange(head.pass, pass) != pass || !values_start) begin();
-    numbered_.put<std::uint32_t>(names.intern(name));
-    rates_.copy_timed(numbered_, proto::skip_partial(pairs), call.phase, name, call.step,
-                      call.when);
-  }
-  if (!values_start) begin();
-  proto::end_logged_call(numbered_, values_start.value_or(0));
-  if (tells_passes_) passes_.end_call(call.commit);
+void LogQueue::offer_state() {
+  if (witness_ == nullptr || !witness_->wants_state(first_unsent())) return;
+  witness_->note_state(first_unsent(), state_record(encoder_, first_unsent(), next_round_).view());
 }
 
 LogQueue::Batch LogQueue::make_batch() {
-  Batch batch{.round = next_round_++, .first_call = delivered_through()};
-  NameIndex names;
-  numbered_.clear();
-  write_gaps(batch, names);
+  StepRanges gaps = std::exchange(gaps_, {});
+  if (!tells_gaps_) gaps = {};
+  Batch batch{.round = next_round_++, .first_call = first_unsent(), .steps = gaps};
+  encoder_.begin(gaps);
   std::size_t captured_bytes = 0;
-  while (!unsent_.empty() && captured_bytes < full_batch_bytes) {
+  while (!unsent_.empty() && captured_bytes < BatchEncoder::full_batch_bytes) {
     Unsent& oldest = unsent_.front();
     proto::Reader in(oldest.calls.view());
     const CapturedCall call = read_captured_call(in);
-    write_call(call, names);
+    encoder_.add(call);
     batch.steps.add(call.phase, {call.step, call.step});
     ++batch.count;
 
@@ -121,11 +87,13 @@ LogQueue::Batch LogQueue::make_batch() {
     oldest = {oldest.calls.share(in.rest()), oldest.first_call + 1, oldest.count - 1};
     if (oldest.count == 0) unsent_.pop_front();
   }
-  proto::Writer table;
-  proto::write_log_names(table, names.names());
-  frame(batch, table.view(), numbered_.view());
+  const auto [names, calls] = encoder_.finish();
+  frame(batch, names, calls);
+  if (witness_ != nullptr) {
+    witness_->note_mark(
+        mark_record({batch.round, batch.first_call, batch.count, std::move(gaps)}).view());
+  }
   batch_bytes_ += batch.bytes();
-  if (numbered_.capacity() > 4 * full_batch_bytes) numbered_ = {};
   return batch;
 }
 
@@ -148,6 +116,7 @@ bool LogQueue::acknowledge(std::uint64_t round) {
   if (next_ == batches_.size() || batches_[next_].round != round) return false;
   batches_[next_++].ever_acknowledged = true;
   follows_ = round + 1;
+  if (next_ == batches_.size()) offer_state();
   return true;
 }
 
@@ -171,8 +140,7 @@ std::uint64_t LogQueue::rewind() {
 }
 
 std::uint64_t LogQueue::delivered_through() const {
-  if (next_ < batches_.size()) return batches_[next_].first_call;
-  return unsent_.empty() ? pushed_ : unsent_.front().first_call;
+  return next_ < batches_.size() ? batches_[next_].first_call : first_unsent();
 }
 
 std::uint64_t LogQueue::never_acknowledged() const {

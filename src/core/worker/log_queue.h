@@ -3,10 +3,7 @@
 #include <deque>
 #include <optional>
 
-#include "core/worker/captured_call.h"
-#include "core/worker/passes.h"
-#include "core/worker/rate_clock.h"
-#include "core/worker/step_ranges.h"
+#include "core/calls/spool_records.h"
 #include "proto/messages.h"
 
 namespace gatherd::core {
@@ -25,7 +22,13 @@ class LogQueue {
   void fit_to(const proto::Welcome& chief, bool is_guest) {
     attempt_ = chief.attempt;
     tells_gaps_ = chief.takes_passes;
-    tells_passes_ = chief.takes_passes && !is_guest;
+    encoder_.tells_passes = chief.takes_passes && !is_guest;
+  }
+
+  /// It may be null, and must else stay valid until it is replaced.
+  void set_witness(BatchWitness* witness) {
+    witness_ = witness;
+    offer_state();
   }
 
   /// The next batch tells the chief that calls for these steps were dropped.
@@ -78,8 +81,10 @@ class LogQueue {
   };
 
   Batch make_batch();
-  void write_gaps(Batch& batch, NameIndex& names);
-  void write_call(const CapturedCall& call, NameIndex& names);
+  void offer_state();
+  [[nodiscard]] std::uint64_t first_unsent() const {
+    return unsent_.empty() ? pushed_ : unsent_.front().first_call;
+  }
   void note_gaps_of(std::string_view calls);
   void frame(Batch& batch, std::string_view names, std::string_view calls) const;
   void forget_oldest();
@@ -99,12 +104,9 @@ class LogQueue {
   std::size_t batch_bytes_ = 0;
   std::uint32_t attempt_ = 0;
   bool tells_gaps_ = false;
-  bool tells_passes_ = false;
   StepRanges gaps_;
-  Passes passes_;
-  RateClock rates_;
-  /// Where a batch's calls are put together. It keeps its memory.
-  proto::Writer numbered_;
+  BatchEncoder encoder_;
+  BatchWitness* witness_ = nullptr;
 };
 
 }  // namespace gatherd::core

@@ -30,13 +30,31 @@ std::shared_ptr<const Completion> RoundClient::start(Time now, proto::Contributi
   if (contribution.size > limits::inline_payload_bytes) {
     large_payload.append(std::exchange(contribution.payload, {}));
   }
-  const proto::RoundId id = contribution.id;
   const Time timeout = now + contribution.timeout;
   Outstanding& round = group.round.emplace(
-      Outstanding{id, proto::encode(std::move(contribution)), std::move(large_payload), timeout,
-                  grace, Retry{}, std::nullopt, std::make_shared<Completion>()});
-  if (connected_) send(now, round);
+      Outstanding{std::move(contribution), std::move(large_payload), timeout, grace, Retry{},
+                  std::nullopt, std::make_shared<Completion>()});
+  if (connected_ && !send_by_key_set(now, round)) send(now, round);
   return round.completion;
+}
+
+bool RoundClient::send_by_key_set(Time now, Outstanding& round) {
+  const proto::Contribution& whole = round.contribution;
+  if (!takes_key_sets_ || whole.call.kind != proto::CallKind::reduce || whole.payload.empty())
+    return false;
+  SentKeySets::Entry* entry = key_sets_.split(whole.payload.view());
+  if (entry == nullptr) return false;
+  round.keys = entry->keys;
+  const bool is_known = std::exchange(entry->is_known_to_chief, true);
+  out_.frames.push_back(proto::encode_contribution(whole, {key_sets_.partials()}, entry->number,
+                                                   is_known ? nullptr : entry->keys.get()));
+  round.retry.start(now);
+  return true;
+}
+
+void RoundClient::send_in_full(const Outstanding& round) {
+  out_.frames.push_back(
+      proto::encode_contribution(round.contribution, {round.contribution.payload.view()}));
 }
 
 void RoundClient::send(Time now, Outstanding& round) {
@@ -44,7 +62,7 @@ void RoundClient::send(Time now, Outstanding& round) {
     round.download->resume();
     request_chunks(now, *round.download);
   } else {
-    out_.frames.push_back(round.frame);
+    send_in_full(round);
     round.retry.start(now);
   }
 }
@@ -60,8 +78,10 @@ bool RoundClient::any_transfer() const {
   });
 }
 
-void RoundClient::connect(Time now) {
+void RoundClient::connect(Time now, bool takes_key_sets) {
   connected_ = true;
+  takes_key_sets_ = takes_key_sets;
+  key_sets_.note_that_chief_forgot();
   for (auto& [id, group] : groups_) {
     if (group.round) send(now, *group.round);
   }
@@ -71,7 +91,7 @@ RoundClient::Outstanding* RoundClient::find(const proto::RoundId& id) {
   const auto found = groups_.find(id.group);
   if (found == groups_.end()) return nullptr;
   auto& round = found->second.round;
-  return round && round->id == id ? &*round : nullptr;
+  return round && round->contribution.id == id ? &*round : nullptr;
 }
 
 void RoundClient::receive(Time now, const proto::Ack& ack) {
@@ -112,6 +132,11 @@ void RoundClient::receive(Time now, const proto::Fetch& fetch) {
   }
 }
 
+void RoundClient::receive(Time now, const proto::UnknownKeys& unknown) {
+  key_sets_.note_that_chief_forgot();
+  if (Outstanding* round = find(unknown.id)) send(now, *round);
+}
+
 void RoundClient::advance(Time now) {
   constexpr std::chrono::seconds longest_stall{30};
   for (auto& [id, group] : groups_) {
@@ -125,7 +150,7 @@ void RoundClient::advance(Time now) {
     } else if (connected_ && round.download) {
       request_chunks(now, *round.download);
     } else if (connected_ && round.retry.take_if_due(now)) {
-      out_.frames.push_back(round.frame);
+      send_in_full(round);
     }
   }
 }
@@ -158,7 +183,12 @@ void RoundClient::complete(proto::GroupId id, std::optional<proto::Failure> fail
                            Bytes payload) {
   Group& group = groups_.at(id);
   if (failure && failure->ends_group()) group.ended = failure;
-  if (group.round) *group.round->completion = {true, std::move(failure), std::move(payload)};
+  if (group.round) {
+    proto::NamedReals reals{std::move(group.round->keys), std::move(payload)};
+    if (!reals.fits()) reals.keys.reset();
+    *group.round->completion = {true, std::move(failure), std::move(reals.reply),
+                                std::move(reals.keys)};
+  }
   group.round.reset();
   ++group.rounds_done;
 }

@@ -6,6 +6,7 @@
 
 #include "core/download.h"
 #include "core/worker/outbox.h"
+#include "core/worker/sent_key_sets.h"
 
 namespace gatherd::core {
 
@@ -14,6 +15,8 @@ struct Completion {
   bool done = false;
   std::optional<proto::Failure> failure;
   Bytes payload;
+  /// Set if the payload is `NamedReals`.
+  proto::SharedKeySet keys{};
 };
 
 /// A worker's side of its groups' rounds: at most one per group is outstanding.
@@ -32,7 +35,7 @@ class RoundClient {
                                           Duration grace);
 
   /// Sends what is outstanding on a connection that is new, and all later rounds.
-  void connect(Time now);
+  void connect(Time now, bool takes_key_sets);
   void disconnect() { connected_ = false; }
   /// A new chief makes the outstanding rounds again, so half a reply is of no use.
   void start_over();
@@ -40,6 +43,7 @@ class RoundClient {
   void receive(Time now, const proto::Ack& ack);
   void receive(Time now, const proto::Chunk& chunk);
   void receive(Time now, const proto::Fetch& fetch);
+  void receive(Time now, const proto::UnknownKeys& unknown);
   void advance(Time now);
   void excuse_pause(Duration pause);
 
@@ -58,14 +62,14 @@ class RoundClient {
 
  private:
   struct Outstanding {
-    proto::RoundId id;
-    Bytes frame;
+    proto::Contribution contribution;
     proto::Rope large_payload;
     Time timeout;
     Duration grace;
     Retry retry;
     std::optional<Download> download;
     std::shared_ptr<Completion> completion;
+    proto::SharedKeySet keys{};
   };
 
   struct Group {
@@ -76,12 +80,17 @@ class RoundClient {
 
   /// Null unless that very round is outstanding.
   Outstanding* find(const proto::RoundId& id);
+  /// Only a first try refers to a key set. A later one has all that a chief may need.
+  bool send_by_key_set(Time now, Outstanding& round);
   void send(Time now, Outstanding& round);
+  void send_in_full(const Outstanding& round);
   void request_chunks(Time now, Download& download);
   void complete(proto::GroupId id, std::optional<proto::Failure> failure, Bytes payload);
 
   Outbox& out_;
   std::map<proto::GroupId, Group> groups_;
+  SentKeySets key_sets_;
+  bool takes_key_sets_ = false;
   bool connected_ = false;
   bool download_finished_ = false;
   bool gave_up_ = false;

@@ -37,7 +37,12 @@ Duration WorkerMachine::rest(Time now) const {
   return std::clamp<Duration>(next_ping_ - now, tick, (is_logging ? 2 : 5) * tick);
 }
 
-void WorkerMachine::connect(Time now) {
+void WorkerMachine::connect(Time now, bool is_lane) {
+  options_.hello.is_on_lane = is_lane;
+  introduce(now);
+}
+
+void WorkerMachine::introduce(Time now) {
   seated_ = false;
   rounds_.disconnect();
   next_hello_ = now;
@@ -63,13 +68,14 @@ void WorkerMachine::receive(Time now, const Bytes& frame) {
           [&](const proto::Notice& notice) { out_.warnings.push_back(printable(notice.text)); },
           [&](const proto::Fetch& fetch) { rounds_.receive(now, fetch); },
           [&](const proto::Chunk& chunk) { rounds_.receive(now, chunk); },
+          [&](const proto::UnknownKeys& unknown) { rounds_.receive(now, unknown); },
           [&](const proto::Pong& pong) { log_.release_recorded(pong); },
           [&](const proto::StackRequest& request) {
             stack_request_ = request.survey;
             groups_request_ = true;
           },
           [&](const proto::Reintroduce&) {
-            if (seated_) connect(now);
+            if (seated_) introduce(now);
           },
           [&](const proto::Latest& latest) {
             if (latest_.size() < limits::phases || latest_.contains(latest.phase)) {
@@ -99,7 +105,8 @@ void WorkerMachine::take(Time now, const proto::Welcome& welcome) {
   seated_ = true;
   batch_in_flight_ = goodbye_sent_ = config_sent_ = false;
   next_ping_ = now;
-  rounds_.connect(now);
+  has_new_offer_ = !welcome.lane.empty();
+  rounds_.connect(now, welcome.takes_key_sets);
 }
 
 void WorkerMachine::take(Time now, const proto::Ack& ack) {
@@ -187,7 +194,7 @@ void WorkerMachine::send_what_is_due(Time now) {
   start_failed_calls(now);
   if (refusal_ || farewell_) return;
   // The other members must hear of a group that has ended here, and only a hello tells.
-  if (rounds_.take_gave_up() && seated_) return connect(now);
+  if (rounds_.take_gave_up() && seated_) return introduce(now);
   if (!seated_ || !welcome_) {
     if (now < next_hello_) return;
     next_hello_ = now + 500ms;

@@ -32,12 +32,16 @@ class WorkerMachine {
   WorkerMachine& operator=(const WorkerMachine&) = delete;
   ~WorkerMachine() = default;
 
-  void connect(Time now);
+  void connect(Time now, bool is_lane = false);
   void receive(Time now, const Bytes& frame);
   void advance(Time now);
   /// The transport was turned away.
   void refuse(Time now, std::string reason);
   Outbox& outbox() { return out_; }
+
+  /// True once after a `welcome()` that offers a lane.
+  bool take_new_offer() { return std::exchange(has_new_offer_, false); }
+  void set_witness(BatchWitness* witness) { log_.set_witness(witness); }
 
   /// Takes `count` captured calls.
   void log(Time now, std::string_view calls, std::uint64_t count);
@@ -76,6 +80,7 @@ class WorkerMachine {
 
   /// Empty until the first admission.
   [[nodiscard]] const std::optional<proto::Welcome>& welcome() const { return welcome_; }
+  [[nodiscard]] bool is_seated() const { return seated_; }
   [[nodiscard]] const std::optional<std::string>& refusal() const { return refusal_; }
   [[nodiscard]] const std::optional<proto::Farewell>& farewell() const { return farewell_; }
   [[nodiscard]] std::optional<Time> chief_lost_since() const { return lost_since_; }
@@ -92,6 +97,7 @@ class WorkerMachine {
   void take(Time now, const proto::Welcome& welcome);
   void take(Time now, const proto::Ack& ack);
   void take(Time now, const proto::Farewell& farewell);
+  void introduce(Time now);
   void watch_chief(Time now);
   void lose_chief(Time now, std::string_view how);
   void send_what_is_due(Time now);
@@ -116,6 +122,7 @@ class WorkerMachine {
   Time started_;
   /// Whether the chief knows the present connection.
   bool seated_ = false;
+  bool has_new_offer_ = false;
   bool batch_in_flight_ = false;
   bool goodbye_sent_ = false;
   std::optional<proto::Config> config_;

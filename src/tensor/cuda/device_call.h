@@ -43,6 +43,9 @@ class DeviceCall {
   [[nodiscard]] void* stream() const { return stream_; }
   [[nodiscard]] std::size_t value_count() const { return work_.values.size(); }
   [[nodiscard]] std::string_view first_name() const { return name_of(work_.values.front()); }
+  void append_names_to(std::vector<std::string_view>& names) const {
+    for (const Wanted& wanted : work_.values) names.push_back(name_of(wanted));
+  }
   Plan& plan() { return work_.plan; }
   [[nodiscard]] const Plan& plan() const { return work_.plan; }
   [[nodiscard]] bool is_for_graph() const { return plan().replayed() && !source_; }

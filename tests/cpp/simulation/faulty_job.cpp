@@ -23,6 +23,7 @@ Simulation::Options options_for(std::uint64_t seed, Bug bug) {
           .seed = seed,
           .longest_delay = std::chrono::milliseconds(random() % 150),
           .chief_moves = random() % 2 == 0,
+          .has_lanes = seed % 3 == 1,
           .bug = bug};
 }
 
@@ -95,7 +96,7 @@ class FaultyJob {
     if (job_.chief() == nullptr) {
       job_.start_chief();
     } else if (fault < 5) {
-      (chance(4) ? guest_ : victim).reconnect();
+      if (!victim.dead) (chance(4) ? guest_ : victim).reconnect();
     } else if (fault < 9) {
       victim.isolated = !victim.isolated;
     } else if (fault < 11) {
@@ -106,6 +107,8 @@ class FaultyJob {
       job_.faults.disk_hangs = !job_.faults.disk_hangs;
     } else if (fault < 16) {
       victim.dead = true;
+      trainers_[victim.rank].died_on_its_first_lane =
+          victim.is_on_lane() && victim.lanes_opened == 1;
     } else if (fault < 20) {
       job_.kill_chief();
       if (chance(2)) job_.disk.lose_power();

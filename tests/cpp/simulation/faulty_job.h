@@ -30,6 +30,7 @@ struct Trainer {
   bool closing = false;
   /// What a rank that has gone left in open rows is lost if the chief dies too.
   bool left_before_a_crash = false;
+  bool died_on_its_first_lane = false;
 };
 
 /// The phase in which steps jump about, so that keys are rewound. Its calls have only their bit.

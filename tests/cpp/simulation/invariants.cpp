@@ -122,6 +122,8 @@ void check_rows(const std::vector<Trainer>& trainers, Simulation& job, const Sim
   for (Rank rank = 0; rank < size_of_job(trainers); ++rank) {
     if (!job.worker(rank).dead && !trainers[rank].left_before_a_crash)
       check_losses(job.worker(rank), Trainer::all_calls, recorded[rank]);
+    if (trainers[rank].died_on_its_first_lane && !job.has_lost_a_chief())
+      check_losses(job.worker(rank), trainers[rank].calls, recorded[rank]);
   }
   // A chief that finds the job over has no place for the guest.
   if (!guest.machine.chief_lost_since()) check_losses(guest, guests_calls, recorded.back());

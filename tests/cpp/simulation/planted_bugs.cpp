@@ -16,9 +16,10 @@ std::optional<proto::Contribution> collective_in(const Bytes& frame) {
 }  // namespace
 
 Bytes plant_on_the_way_up(Bug bug, Rank rank, const Bytes& frame) {
-  const auto call =
+  auto call =
       bug == Bug::chief_leaves_out_a_rank && rank == 1 ? collective_in(frame) : std::nullopt;
-  return call ? proto::encode(*call, {}) : frame;
+  if (call) call->size = 0;
+  return call ? proto::encode_contribution(*call, {}) : frame;
 }
 
 Bytes plant_as_answer(Bug bug, const Bytes& frame) {

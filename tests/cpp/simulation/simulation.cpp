@@ -35,9 +35,17 @@ SimulatedWorker::SimulatedWorker(Simulation& job, Rank own_rank, std::int64_t ow
                  [this](const transport::Endpoint& endpoint) {
                    return job_.network.connect(endpoint, rank, isolated);
                  },
+             .open_lane =
+                 [this](const std::string& /*offer*/, const transport::Endpoint& /*endpoint*/) {
+                   ++lanes_opened;
+                   return job_.lanes.open(rank, isolated);
+                 },
              .system = job.system()}) {}
 
-void SimulatedWorker::reconnect() { job_.network.break_connections(rank); }
+void SimulatedWorker::reconnect() {
+  job_.network.break_connections(rank);
+  job_.lanes.hang_up(rank);
+}
 
 void SimulatedWorker::log(const NamedPartials& values, std::int64_t step, bool commit,
                           std::string_view phase) {
@@ -81,6 +89,7 @@ bool SimulatedWorker::receive_one() {
 Simulation::Simulation(Options options)
     : random(options.seed),
       network(now_, random, options.longest_delay, options.bug),
+      lanes(network, options.has_lanes),
       options_(std::move(options)) {
   if (options_.bug == Bug::journal_is_not_synced)
     disk.never_synced = std::string(simulated_dir) + "/chief.journal";
@@ -89,8 +98,8 @@ Simulation::Simulation(Options options)
   start_chief();
   for (Rank rank = 0; rank < options_.world_size; ++rank) add_worker(rank);
   run_until([&] {
-    return std::ranges::all_of(
-        workers_, [](const auto& worker) { return worker.machine.welcome().has_value(); });
+    return std::ranges::all_of(workers_,
+                               [](const auto& worker) { return worker.machine.is_seated(); });
   });
 }
 
@@ -112,7 +121,9 @@ os::System Simulation::system() {
 void Simulation::kill_chief() {
   chief_.reset();
   record_.reset();
+  has_lost_a_chief_ = true;
   network.break_connections(std::nullopt);
+  lanes.hang_up(std::nullopt);
   if (on_chiefs_death) on_chiefs_death();
 }
 
@@ -124,15 +135,16 @@ void Simulation::crash() {
 void Simulation::start_chief() try {
   chief_pid_ = next_pid_++;
   record_ = std::make_unique<SimulatedRecord>(disk, system(), chief_log_, options_.bug);
-  chief::ServerConfig config{
-      options_.settings,
-      {.chief_id = std::to_string(chief_pid_), .process = {"host", chief_pid_}},
-      record_->history(),
-      system()};
+  chief::ServerConfig config{options_.settings,
+                             {.chief_id = std::to_string(chief_pid_),
+                              .process = {"host", chief_pid_},
+                              .takes_key_sets = true},
+                             record_->history(),
+                             system()};
   if (options_.bug == Bug::restarted_chief_forgets_marks) config.history.marks = {};
   if (options_.bug == Bug::chief_ignores_its_limit) config.settings.max_log_bytes = limits::mib;
   if (options_.chief_moves) network.chiefs_endpoint.address.host = config.identity.chief_id;
-  chief_ = std::make_unique<chief::Server>(config, network, *record_);
+  chief_ = std::make_unique<chief::Server>(config, lanes, *record_);
 } catch (const Crash&) {
   crash();
 }

@@ -8,6 +8,7 @@
 #include "chief/server.h"
 #include "client/cpp/logging/log_buffer.h"
 #include "tests/cpp/simulation/simulated_disk.h"
+#include "tests/cpp/simulation/simulated_lanes.h"
 #include "tests/cpp/simulation/simulated_network.h"
 #include "tests/cpp/simulation/simulated_record.h"
 #include "worker/link.h"
@@ -41,6 +42,7 @@ class SimulatedWorker {
 
   /// What was in flight is lost, and the chief sees a new peer.
   void reconnect();
+  [[nodiscard]] bool is_on_lane() const { return link_.lane() && machine.is_seated(); }
 
   const Rank rank;
   const std::int64_t pid;
@@ -48,6 +50,7 @@ class SimulatedWorker {
   /// Nothing passes between it and the chief.
   bool isolated = false;
   Time paused_until{};
+  int lanes_opened = 0;
 
  private:
   friend class Simulation;
@@ -77,6 +80,7 @@ class Simulation {
     Duration longest_delay{};
     /// Each chief has a new address, as on a private socket, and not the last one's, as on a port.
     bool chief_moves = false;
+    bool has_lanes = false;
     Bug bug = Bug::nothing;
   };
 
@@ -109,6 +113,7 @@ class Simulation {
   [[nodiscard]] Time now() const { return now_; }
   [[nodiscard]] const Options& options() const { return options_; }
   [[nodiscard]] chief::Server* chief() const { return chief_.get(); }
+  [[nodiscard]] bool has_lost_a_chief() const { return has_lost_a_chief_; }
   [[nodiscard]] const std::string& chief_log() const { return chief_log_; }
 
   // As they are in the files.
@@ -119,6 +124,7 @@ class Simulation {
   Faults faults;
   std::mt19937_64 random;
   SimulatedNetwork network;
+  SimulatedLanes lanes;
   SimulatedDisk disk{random};
   /// Called when a chief has died.
   std::function<void()> on_chiefs_death;
@@ -136,6 +142,7 @@ class Simulation {
   Time now_ = Time() + std::chrono::hours(1);
   std::int64_t next_pid_ = 1;
   std::int64_t chief_pid_ = 0;
+  bool has_lost_a_chief_ = false;
   std::string chief_log_;
   std::unique_ptr<SimulatedRecord> record_;
   std::unique_ptr<chief::Server> chief_;

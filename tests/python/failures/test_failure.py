@@ -11,6 +11,8 @@ import pytest
 
 import gatherd
 from harness import PROGRAM, cli, error_of, is_running, wait_for
+
+pytestmark = pytest.mark.usefixtures("either_transport")
 from hosts import Host
 
 

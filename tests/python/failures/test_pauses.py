@@ -12,6 +12,8 @@ import pytest
 import gatherd
 from harness import PROGRAM, ROOT, cli, error_of, is_running, wait_for
 
+pytestmark = pytest.mark.usefixtures("either_transport")
+
 LONGER_THAN_EVERY_DEADLINE = 6
 
 

@@ -62,3 +62,13 @@ def test_rounds_that_fit_only_one_at_a_time_take_turns(job):
     chief = job.start_chief("--max-round-bytes", "100MiB")
     assert job.run(2, body) == [[{3.0}] * 6] * 2
     assert peak_bytes(chief.pid) < 250 * 2**20
+
+
+def test_a_large_allreduce_is_folded_beside_the_chiefs_loop(job):
+    def threads():
+        return {path.read_text() for path in Path(f"/proc/{chief.pid}/task").glob("*/comm")}
+
+    chief = job.start_chief()
+    with job.connect() as w:
+        assert w.allreduce(np.ones(1000)).sum() == 1000 and "gatherd-fold\n" not in threads()
+        assert w.allreduce(np.ones(2**20)).sum() == 2**20 and "gatherd-fold\n" in threads()

@@ -38,6 +38,11 @@ bool gives_no_reason(const Ending& ending) {
          (text.starts_with("SystemExit") && !mentions(text, {", after "}));
 }
 
+/// Gloo may mark a call as finished only after its caller has gone on, and exited.
+bool is_held_up(const Wait* wait) {
+  return wait != nullptr && (wait->is_long || !wait->awaited.empty());
+}
+
 /// Ranks that hit the same bug give the same text, but for its numbers.
 std::string_view gist_of(const Ending& ending) {
   return std::string_view(ending.detail).substr(0, ending.detail.find_first_of("0123456789"));
@@ -61,10 +66,11 @@ Endings::Endings(const Roster& roster, const WaitGraph& graph) : roster_(roster)
     const bool is_late = follows_a_stop || ending.when > failed_[0].ending->when + 1s;
     if (is_stop_request(ending)) {
       failed.manner = Manner::told_to_stop;
-    } else if (ending.kind == Way::vanished ? is_late
-                                            : is_about_a_peer(ending.detail) ||
-                                                  (gives_no_reason(ending) &&
-                                                   (graph.waits_in_any(failed.rank) || is_late))) {
+    } else if (ending.kind == Way::vanished
+                   ? is_late
+                   : is_about_a_peer(ending.detail) ||
+                         (gives_no_reason(ending) &&
+                          (is_held_up(graph.wait_of(failed.rank)) || is_late))) {
       failed.manner = Manner::as_victim;
     }
   }

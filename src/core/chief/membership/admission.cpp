@@ -83,6 +83,11 @@ std::string descriptor_shortage(std::int32_t world_size, std::int64_t connection
       world_size + spare_descriptors, world_size, connection_limit + spare_descriptors);
 }
 
+bool has_descriptors_for_lanes(std::int32_t world_size, std::int64_t connection_limit) {
+  // A lane takes two, and one more for a while after its rank has died.
+  return world_size + (3 * std::min<std::int64_t>(world_size, limits::lanes)) <= connection_limit;
+}
+
 Admission judge(Time now, const proto::Hello& hello, Time since, const Memberships& attempts,
                 AttemptNumber next_attempt, const ChiefSettings& settings) {
   for (const auto& [number, attempt] : attempts) {

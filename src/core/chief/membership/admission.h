@@ -35,6 +35,7 @@ Admission judge(Time now, const proto::Hello& hello, Time since, const Membershi
 
 /// Empty if a process that may open `connection_limit` sockets can serve `world_size` ranks.
 std::string descriptor_shortage(std::int32_t world_size, std::int64_t connection_limit);
+bool has_descriptors_for_lanes(std::int32_t world_size, std::int64_t connection_limit);
 
 /// Descriptors that the chief needs besides one per rank.
 inline constexpr std::int64_t spare_descriptors = 48;

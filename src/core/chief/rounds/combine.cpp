@@ -6,6 +6,8 @@
 #include "base/text.h"
 #include "core/chief/shared/fill_row.h"
 #include "core/reduce/array_fold.h"
+#include "core/reduce/element.h"
+#include "core/reduce/finish.h"
 #include "proto/value_codec.h"
 #include "proto/wire_limits.h"
 
@@ -40,19 +42,54 @@ Outcome failed_keys(const GatheredRound& round, const std::vector<KeyError>& err
   return failed(round, first.failure.kind, first.failure.ranks, why);
 }
 
+/// Whether every member has one plain number for each of the same keys, under the same reducers.
+bool has_only_singles(const GatheredRound& round) {
+  const proto::SharedKeySet& keys = round.keys.front();
+  const std::string_view first = round.payloads.front().view();
+  if (!keys || !keys->are_distinct() || first.size() != keys->names().size() * proto::single_bytes)
+    return false;
+  for (std::size_t member = 0; member < round.ranks.size(); ++member) {
+    const std::string_view own = round.payloads[member].view();
+    if (round.keys[member] != keys || own.size() != first.size()) return false;
+    for (std::size_t at = 0; at < own.size(); at += proto::single_bytes) {
+      if (!proto::starts_with_single(own.substr(at)) || own[at + 1] != first[at + 1]) return false;
+    }
+  }
+  return true;
+}
+
+/// The same bits as the `Combiner` gives, with no look at a name.
+Outcome reduce_singles(const GatheredRound& round) {
+  const std::string_view first = round.payloads.front().view();
+  proto::Writer reply(first.size() + 1);
+  reply.put<char>(proto::reals_tag);
+  for (std::size_t at = 0; at < first.size(); at += proto::single_bytes) {
+    const auto reducer = static_cast<Reducer>(first[at + 1]);
+    const Fold how = spec_of(reducer).fold;
+    Cell total;
+    for (const Bytes& payload : round.payloads)
+      fold(total, {.weight = 1, .value = load<double>(payload.data() + at + 2)}, how, Domain::real);
+    reply.put<double>(real_result(total, reducer));
+  }
+  return {.payload = proto::Rope(std::move(reply).finish())};
+}
+
 Outcome reduce(const GatheredRound& round) {
+  if (!round.call.step && has_only_singles(round)) return reduce_singles(round);
   KeyRules rules(round.globs);
   Combiner combiner(round.ranks, rules);
   read_payloads(round, [&](std::size_t member, const Bytes& payload) {
     combiner.begin_rank(round.ranks[member]);
-    for (proto::Reader in(payload.view()); !in.done();) {
-      const std::string_view name = in.text(limits::name_bytes);
-      combiner.add(name, in);
+    const proto::KeySet* keys = round.keys[member].get();
+    proto::Reader in(payload.view());
+    for (std::size_t i = 0; keys != nullptr ? i < keys->names().size() : !in.done(); ++i) {
+      combiner.add(keys != nullptr ? keys->names()[i] : in.text(limits::name_bytes), in);
       if (combiner.key_count() > limits::keys) {
         throw InvalidData(fmt::format("the ranks name more than {} keys", limits::keys),
                           round.ranks);
       }
     }
+    in.expect_end();
   });
   Combined combined = std::move(combiner).finish();
   if (!combined.errors.empty()) return failed_keys(round, combined.errors);

@@ -168,7 +168,11 @@ void OpenRound::hand_out() {
   GatheredRound& round = attempt_.out.gathers.emplace_back(
       GatheredRound{.id = id_, .group = group_, .call = call_, .ranks = members_});
   if (call_.step) round.globs = {attempt_.settings.per_rank, attempt_.settings.headline};
+  round.sites.reserve(arrivals_.size());
+  round.payloads.reserve(arrivals_.size());
+  round.keys.reserve(arrivals_.size());
   for (Arrival& arrival : arrivals_) {
+    round.keys.push_back(std::move(arrival.contribution.keys));
     round.time = std::max(round.time, arrival.contribution.time);
     round.sites.push_back(std::move(arrival.contribution.site));
     round.payloads.push_back(std::move(arrival.contribution.payload));

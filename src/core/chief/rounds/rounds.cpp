@@ -44,6 +44,7 @@ void Rounds::receive(Time now, Rank from, proto::Contribution contribution) {
                   proto::Ack{.id = id, .failure = {{proto::FailureKind::refused, {from}, reason}}});
     return;
   }
+  if (!key_sets_.resolve(from, contribution)) return attempt_.send(from, proto::UnknownKeys{id});
   auto group = groups_.find(id.group);
   if (group == groups_.end()) {
     const std::uint64_t first_round = attempt_.resumed ? id.round : 0;

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "core/chief/rounds/group_rounds.h"
+#include "core/chief/rounds/key_set_table.h"
 
 namespace gatherd::core {
 
@@ -32,6 +33,7 @@ class Rounds {
   /// Groups that a member ended before this chief heard of them.
   std::map<proto::GroupId, proto::Failure> ended_early_;
   std::vector<std::size_t> groups_made_by_;
+  KeySetTable key_sets_;
 };
 
 }  // namespace gatherd::core

@@ -21,6 +21,8 @@ struct GatheredRound {
   Ranks ranks{};
   std::vector<std::string> sites{};
   std::vector<Bytes> payloads{};
+  /// Null for a payload that has its own names.
+  std::vector<proto::SharedKeySet> keys{};
   /// Only for a round that writes a row.
   KeyGlobs globs{};
 };

@@ -22,6 +22,13 @@ void LoggedSteps::receive(Time now, Rank from, LogStream& stream,
   }
 }
 
+void LoggedSteps::take_spooled(Time now, Rank from, LogStream& stream, std::uint64_t round,
+                               Bytes payload) {
+  proto::LogBatch batch = proto::decode_log_batch(std::move(payload));
+  stream.take(round, stream.next_round());
+  take(now, from, stream, round, std::move(batch));
+}
+
 PhaseSteps* LoggedSteps::phase_named(Time now, std::string_view name) {
   if (const auto known = phases_.find(name); known != phases_.end()) return &known->second;
   // Each rank keeps to its own limit, but they may all name different phases.

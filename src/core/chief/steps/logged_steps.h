@@ -15,6 +15,8 @@ class LoggedSteps {
 
   /// Gathers a rank's or a guest's batch. Throws `Malformed` before it changes anything.
   void receive(Time now, Rank from, LogStream& stream, const proto::Contribution& contribution);
+  /// The same for a batch that a dead rank never sent, which needs no ack.
+  void take_spooled(Time now, Rank from, LogStream& stream, std::uint64_t round, Bytes payload);
   void finish_rank(Time now, Rank rank);
   /// A guest leaves, and must not wait for its values to be written.
   void finish_guests();

@@ -1,4 +1,4 @@
-#include "core/worker/passes.h"
+#include "core/calls/passes.h"
 
 #include <algorithm>
 
@@ -7,7 +7,6 @@
 namespace gatherd::core {
 
 void Passes::begin_call(std::string_view phase, std::int64_t step) {
-  constexpr std::size_t most_open_visits = 8;
   auto found = phases_.find(phase);
   if (found == phases_.end()) found = phases_.emplace(phase, Phase{}).first;
   phase_ = &found->second;

@@ -22,9 +22,15 @@ class Passes {
   proto::Pass note(std::string_view name);
   void end_call(bool commit);
 
+  /// Between calls. What `read` makes of it goes on exactly as this would. It throws `Malformed`.
+  void write(proto::Writer& out) const;
+  static Passes read(proto::Reader& in);
+
  private:
+  static constexpr std::size_t most_open_visits = 8;
+
   struct Key {
-    StepSet steps;
+    StepSet steps{};
     std::int64_t last = -1;
     std::int64_t before_last = -1;
     std::uint64_t visit = 0;
@@ -61,6 +67,9 @@ class Passes {
     std::vector<Visit> visits;
     Rollback rollback;
   };
+
+  static void write_key(proto::Writer& out, const Key& key);
+  static Key read_key(proto::Reader& in);
 
   /// Null for a key too many.
   Key* key_named(std::string_view name);

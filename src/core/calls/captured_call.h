@@ -10,7 +10,7 @@
 namespace gatherd::core {
 
 /// One call of `log` as the training thread leaves it, with names spelled out so that it needs no
-/// lookup. This form never leaves the process.
+/// lookup. It leaves the process only in a spool.
 struct CapturedCall {
   std::int64_t step = 0;
   /// Seconds since the Unix epoch.

@@ -21,6 +21,10 @@ class RateClock {
   /// After calls were dropped, the next count does not cover the time since the last one seen.
   void reset() { keys_.clear(); }
 
+  void write(proto::Writer& out) const;
+  /// Throws `Malformed`.
+  static RateClock read(proto::Reader& in);
+
  private:
   struct Entry {
     std::optional<std::int64_t> first_step;

@@ -1,0 +1,37 @@
+#include "core/worker/sent_key_sets.h"
+
+#include "proto/partial.h"
+
+namespace gatherd::core {
+
+bool SentKeySets::split_as(const proto::KeySet& keys, std::string_view pairs) {
+  partials_.clear();
+  proto::Reader in(pairs);
+  for (const std::string_view name : keys.names()) {
+    if (in.done() || in.trusted_text() != name) return false;
+    partials_.raw(proto::skip_partial(in));
+  }
+  return in.done();
+}
+
+SentKeySets::Entry* SentKeySets::split(std::string_view pairs) try {
+  for (std::size_t tried = 0; tried < entries_.size(); ++tried) {
+    Entry& entry = entries_[last_used_];
+    if (entry.keys && split_as(*entry.keys, pairs)) return &entry;
+    last_used_ = (last_used_ + 1) % entries_.size();
+  }
+  partials_.clear();
+  proto::Writer names;
+  for (proto::Reader in(pairs); !in.done();) {
+    names.text(in.trusted_text());
+    partials_.raw(proto::skip_partial(in));
+  }
+  auto keys = std::make_shared<const proto::KeySet>(names.view());
+  last_used_ = ++numbered_ % entries_.size();
+  entries_[last_used_] = {numbered_, std::move(keys)};
+  return &entries_[last_used_];
+} catch (const Malformed&) {
+  return nullptr;
+}
+
+}  // namespace gatherd::core
