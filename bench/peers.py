@@ -3,6 +3,7 @@
 import os
 import statistics
 import sys
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,8 +15,8 @@ import torch.distributed as dist
 from mpi4py import MPI
 
 import gatherd
-from jobs import bare_round_seconds, floats, require
-from timing import report, seconds_of
+from jobs import bare_round_seconds, cpu_seconds, floats, require
+from timing import report, report_limit, seconds_of
 
 RANK, SIZE = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
 METRICS, MEANS = floats(20, RANK), floats(20, (SIZE - 1) / 2)
@@ -38,11 +39,23 @@ def timed(step: Callable[[], object], bursts: int, size: int = BURST) -> float:
     return burst_seconds(step, bursts, size)
 
 
+def spaced(step: Callable[[], object]) -> float:
+    """The median call, with 10 ms of computing before each."""
+
+    def after_computing() -> float:
+        end = time.perf_counter() + 0.01
+        while time.perf_counter() < end:
+            pass
+        return seconds_of(step)
+
+    return statistics.median(after_computing() for _ in range(21))
+
+
 def mean_of(dicts: list[Any]) -> dict[str, float]:
     return {key: sum(each[key] for each in dicts) / SIZE for key in dicts[0]}
 
 
-def mpi_packed() -> float:
+def mpi_packed(measure: Callable[[Callable[[], object]], float]) -> float:
     total = np.empty(len(METRICS))
     allreduce = MPI.COMM_WORLD.Allreduce
 
@@ -52,7 +65,7 @@ def mpi_packed() -> float:
 
     # As mpirun would bind it.
     os.sched_setaffinity(0, {CORES[RANK % len(CORES)]})
-    seconds = timed(step, 100 if len(CORES) >= SIZE else 10)
+    seconds = measure(step)
     os.sched_setaffinity(0, CORES)
     return seconds
 
@@ -118,23 +131,36 @@ def take_turns(
     return {name: statistics.median(seconds) for name, seconds in turns.items()}
 
 
+def waiting_share(worker: gatherd.Worker) -> float:
+    """Of a core, for a rank that waits 2 s in a barrier right after a burst of rounds."""
+    burst_seconds(worker.barrier, 10)
+    before = cpu_seconds("self", ("python", "gatherd", "ZMQ"))
+    time.sleep(2 if RANK == 0 else 0)
+    worker.barrier()
+    share = (cpu_seconds("self", ("python", "gatherd", "ZMQ")) - before) / 2
+    return float(worker.reduce({"share": gatherd.max(share)})["share"])
+
+
 def print_rows(seconds: dict[str, float]) -> None:
+    mpi, ranks = "MPI packed", f"20 floats, {SIZE} ranks"
     if SIZE == 2:
         for work, target in (
-            ("`log`, 20 floats", 0.2),
+            ("`log`, 20 floats", 0.1),
             ("`log`, 20 PyTorch scalars", 1),
             ("`log`, 20 floats, until every row is written", None),
         ):
-            report(f"{work}, 2 ranks", seconds[work], "MPI packed", seconds["MPI packed"], target)
+            report(f"{work}, 2 ranks", seconds[work], mpi, seconds[mpi], target)
     peers = {
-        "bare libzmq": 1.4,
+        mpi: 1.5 if SIZE == 2 else 0.7,
         "Determined": 1,
-        "MPI packed": None,
         "Gloo packed": None,
         "Gloo objects": None,
     }
     for peer, target in peers.items():
-        report(f"`reduce`, 20 floats, {SIZE} ranks", seconds["reduce"], peer, seconds[peer], target)
+        report(f"`reduce`, {ranks}", seconds["reduce"], peer, seconds[peer], target)
+    report(f"`reduce` after 10 ms, {ranks}", seconds["spaced"], mpi, seconds["MPI spaced"], 2)
+    zmq = "bare libzmq"
+    report(f"`reduce`, no shared memory, {ranks}", seconds["by ZeroMQ"], zmq, seconds[zmq], 1.4)
 
 
 def main() -> None:
@@ -143,13 +169,20 @@ def main() -> None:
     context = determined.core.DistributedContext(
         rank=RANK, size=SIZE, local_rank=RANK, local_size=SIZE, cross_rank=0, cross_size=1
     )
-    with gatherd.connect(dir=run) as worker:
+    os.environ["GATHERD_SHARED_MEMORY"] = "false"
+    by_zeromq = gatherd.connect(dir=f"{run}/by-zeromq")
+    del os.environ["GATHERD_SHARED_MEMORY"]
+    with by_zeromq, gatherd.connect(dir=run) as worker:
+        bursts = 100 if len(CORES) >= SIZE else 10
         logging = Logging(worker)
         contenders: dict[str, Callable[[], float]] = {
-            "reduce": partial(timed, partial(worker.reduce, METRICS), 1, 1000),
+            "reduce": partial(timed, partial(worker.reduce, METRICS), bursts),
+            "MPI packed": partial(mpi_packed, partial(timed, bursts=bursts)),
+            "spaced": partial(spaced, partial(worker.reduce, METRICS)),
+            "MPI spaced": partial(mpi_packed, spaced),
+            "by ZeroMQ": partial(timed, partial(by_zeromq.reduce, METRICS), 1, 1000),
             "bare libzmq": lambda: bare_round_seconds(SIZE, SIZE, 1000) if RANK == 0 else 0,
             "Determined": partial(timed, partial(determined_gather, context), 1, 1000),
-            "MPI packed": mpi_packed,
             "Gloo packed": partial(timed, gloo_packed, 3, 5),
             "Gloo objects": partial(timed, gloo_objects, 3, 5),
         }
@@ -158,6 +191,7 @@ def main() -> None:
             contenders["`log`, 20 PyTorch scalars"] = partial(logging.call_seconds, logging.scalars)
             contenders["`log`, 20 floats, until every row is written"] = logging.recorded_seconds
         seconds = take_turns(worker, contenders)
+        share = waiting_share(worker)
         worker.log({}, step=logging.steps)
         worker.flush()
         worker.reduce(METRICS, step=logging.steps + 1, phase="val")
@@ -167,6 +201,7 @@ def main() -> None:
         right = sum(row["source"] == "log" and row["metrics"] == MEANS for row in gatherd.read(run))
         require(right == logging.steps, "the record")
         print_rows(seconds)
+        report_limit(f"a wait of 2 s in a barrier, {SIZE} ranks", 100 * share, 1, "% of a core")
 
 
 if __name__ == "__main__":

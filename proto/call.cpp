@@ -19,6 +19,8 @@ std::string_view name_of(CallKind kind) {
 }
 
 std::string to_string(const Call& call) {
+  if (call.arguments.empty() && !call.step && !call.root && call.tag.empty())
+    return std::string(name_of(call.kind));
   std::string arguments = printable(call.arguments);
   const auto add = [&](const std::string& argument) {
     arguments += (arguments.empty() ? "" : ", ") + argument;
@@ -34,6 +36,7 @@ std::string to_string(const Call& call) {
 }
 
 void validate_name(std::string_view what, std::string_view text) {
+  if (text.empty()) return;
   if (text.size() > limits::name_bytes) {
     throw InvalidArgument(
         fmt::format("{} has {} bytes; the limit is {}", what, text.size(), limits::name_bytes));

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <array>
 #include <cmath>
 
 #include "base/text.h"
@@ -166,21 +167,32 @@ class Decoder {
  public:
   Decoder(const Bytes& frame, Reader in) : frame_(frame), in_(in) {}
 
-  template <std::size_t index = 0>
   Message message(std::size_t type) {
-    if constexpr (index == std::variant_size_v<Message>) {
+    if (type >= std::variant_size_v<Message>)
       throw Malformed(fmt::format("{} is no known message type", type));
-    } else {
-      if (type != index) return message<index + 1>(type);
-      Message result(std::in_place_index<index>);
-      read(std::get<index>(result));
-      in_.expect_end();
-      return result;
-    }
+    return message_among(type, std::make_index_sequence<std::variant_size_v<Message>>());
   }
 
  private:
+  template <std::size_t... types>
+  Message message_among(std::size_t type, std::index_sequence<types...> /*all*/) {
+    static constexpr std::array readers = {&Decoder::message_of_type<types>...};
+    return (this->*readers[type])();
+  }
+
+  template <std::size_t type>
+  Message message_of_type() {
+    Message result(std::in_place_index<type>);
+    read(std::get<type>(result));
+    in_.expect_end();
+    return result;
+  }
+
   std::string name() { return std::string(in_.text(limits::name_bytes)); }
+  /// Into an empty string. Most of a contribution's names are empty too.
+  void read_name(std::string& into) {
+    if (const std::string_view text = in_.text(limits::name_bytes); !text.empty()) into = text;
+  }
   Bytes blob() { return frame_.share(in_.blob()); }
 
   RoundId round_id() {
@@ -220,18 +232,19 @@ class Decoder {
 
   void read(Contribution& message) {
     message.id = round_id();
-    message.group = {.name = name(), .ranks = ranks()};
-    message.call = {.kind = in_.choice(CallKind::exchange, "kind of call"),
-                    .tag = name(),
-                    .step = unless_negative<std::int64_t>(),
-                    .phase = name(),
-                    .root = unless_negative<Rank>(),
-                    .arguments = name()};
+    read_name(message.group.name);
+    message.group.ranks = ranks();
+    message.call.kind = in_.choice(CallKind::exchange, "kind of call");
+    read_name(message.call.tag);
+    message.call.step = unless_negative<std::int64_t>();
+    read_name(message.call.phase);
+    message.call.root = unless_negative<Rank>();
+    read_name(message.call.arguments);
     message.timeout = duration();
     message.time = in_.get<double>();
     if (!std::isfinite(message.time)) throw Malformed(fmt::format("a time is {}", message.time));
-    message.site = name();
-    message.problem = name();
+    read_name(message.site);
+    read_name(message.problem);
     read_payload(message);
     if (in_.done()) return;
     message.key_set = in_.get<std::uint64_t>();

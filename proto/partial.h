@@ -164,11 +164,23 @@ inline bool starts_with_single(std::string_view bytes) {
 }
 
 /// The short form of one real number under `mean`, `sum`, `min` or `max`.
-inline void write_single(Writer& out, Reducer reducer, double value) {
-  char* bytes = out.extend(single_bytes);
+inline void put_single(char* bytes, Reducer reducer, double value) {
   bytes[0] = static_cast<char>(PartialForm::single);
   bytes[1] = static_cast<char>(reducer);
   std::memcpy(bytes + 2, &value, sizeof(value));
+}
+
+inline void write_single(Writer& out, Reducer reducer, double value) {
+  put_single(out.extend(single_bytes), reducer, value);
+}
+
+/// A text and a single, with one check for room.
+inline void write_named_single(Writer& out, std::string_view name, Reducer reducer, double value) {
+  const auto size = static_cast<std::uint32_t>(name.size());
+  char* bytes = out.extend(sizeof(size) + size + single_bytes);
+  std::memcpy(bytes, &size, sizeof(size));
+  name.copy(bytes + sizeof(size), size);
+  put_single(bytes + sizeof(size) + size, reducer, value);
 }
 
 void write_partial(Writer& out, const Partial& partial);

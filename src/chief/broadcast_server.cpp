@@ -109,7 +109,7 @@ std::optional<Gather> BroadcastServer::gather_with_polling(
 
 void BroadcastServer::broadcast(const Gather& gather, const Reply& reply) {
   if (!gather.round_) return;
-  state_->server.decide(*gather.round_, *reply.outcome_);
+  state_->server.decide(*gather.round_, core::Outcome(*reply.outcome_));
   state_->server.record();
   state_->server.acknowledge();
 }

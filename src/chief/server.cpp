@@ -83,7 +83,7 @@ std::optional<core::GatheredRound> Server::take_round() {
   return std::nullopt;
 }
 
-void Server::decide(const core::GatheredRound& round, core::Outcome outcome) {
+void Server::decide(const core::GatheredRound& round, core::Outcome&& outcome) {
   machine_.decide(round, std::move(outcome));
 }
 
@@ -102,10 +102,11 @@ void Server::record() {
 void Server::acknowledge() {
   machine_.acknowledge_batches();
   core::Effects& effects = machine_.effects();
-  for (const auto& [viewer, query] : std::exchange(effects.excerpt_queries, {})) {
+  for (const auto& [viewer, query] : effects.excerpt_queries) {
     if (!recorder_.ask_for_excerpt(viewer, query))
       effects.send(viewer, proto::Refusal{"it is hosted by a program, and keeps no record"});
   }
+  effects.excerpt_queries.clear();
   drained_ = drained_ && effects.sends.empty();
   for (const auto& [peer, frame] : effects.sends) listener_.send(peer, frame);
   effects.sends.clear();

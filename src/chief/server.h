@@ -40,7 +40,7 @@ class Server {
   /// A round at which every member has arrived, for `decide`. If the recorder has a doorbell, a
   /// large one goes to another thread instead, and is decided when that has combined it.
   std::optional<core::GatheredRound> take_round();
-  void decide(const core::GatheredRound& round, core::Outcome outcome);
+  void decide(const core::GatheredRound& round, core::Outcome&& outcome);
   /// Hands new rows to the record, and hears which it has written.
   void record();
   /// Sends every ack and answer that is due.

@@ -151,7 +151,7 @@ void Runtime::await_admission(core::Duration timeout) {
   }
 }
 
-std::shared_ptr<const core::Completion> Runtime::start(proto::Contribution contribution) {
+std::shared_ptr<const core::Completion> Runtime::start(proto::Contribution&& contribution) {
   require_usable();
   proto::validate(contribution.call);
   contribution.time = os::wall_time();

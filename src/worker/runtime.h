@@ -45,7 +45,7 @@ class Runtime {
   void warn(const std::string& text) const;
 
   /// Waits for the ack of the group's previous round, and then sends.
-  std::shared_ptr<const core::Completion> start(proto::Contribution contribution);
+  std::shared_ptr<const core::Completion> start(proto::Contribution&& contribution);
   /// Returns the reply, or throws the round's error.
   Bytes wait(const core::Completion& round);
   bool is_done(const core::Completion& round);

@@ -104,7 +104,8 @@ Bytes resolved(Request& request, Capture& capture, core::Time when) {
     return request.session().with_timed_rates(ready, request.group()->id, request.call().phase,
                                               when);
   };
-  if (values.pending.empty()) return timed(values.bytes.view());
+  if (values.pending.empty())
+    return capture.may_have_rates() ? timed(values.bytes.view()) : copy_of(values.bytes.view());
   values.wait_until_ready(request.gpu_wait());
   proto::Writer all;
   values.write_to(all);

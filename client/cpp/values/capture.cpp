@@ -84,7 +84,7 @@ void Capture::reset(std::size_t max_bytes) {
   unsubmitted_.clear();
   submitted_.clear();
   replayed_.clear();
-  may_replay_ = false;
+  may_replay_ = may_have_rates_ = false;
   unsubmitted_values_ = keys_ = 0;
   max_bytes_ = max_bytes;
 }
@@ -107,6 +107,7 @@ void Capture::reserve(std::size_t bytes) {
 }
 
 void Capture::write(std::string_view name, const Partial& partial) {
+  may_have_rates_ = may_have_rates_ || partial.reducer == Reducer::rate;
   values_.bytes.text(name);
   proto::write_partial(values_.bytes, partial);
 }
@@ -133,6 +134,7 @@ void Capture::add_text(std::string_view name, std::string_view text) {
 
 void Capture::add(const CapturedValues& earlier) {
   if (values_.most_bytes + earlier.most_bytes > max_bytes_) throw_too_large(max_bytes_);
+  may_have_rates_ = true;
   values_.append(earlier);
 }
 

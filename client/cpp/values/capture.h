@@ -58,8 +58,7 @@ class Capture {
   /// A name that `is_ascii` is not checked for valid UTF-8.
   void add_number(std::string_view name, double value, bool is_ascii = false) {
     begin_key(name, 0, is_ascii);
-    values_.bytes.text(name);
-    proto::write_single(values_.bytes, proto::Reducer::mean, value);
+    proto::write_named_single(values_.bytes, name, proto::Reducer::mean, value);
   }
   void add(std::string_view name, const Measurement& measurement);
   void add(std::string_view name, const proto::Partial& partial);
@@ -68,6 +67,7 @@ class Capture {
   /// Takes what its replays add up to, as of `submit`.
   void add(const Replayed& replayed);
 
+  [[nodiscard]] bool may_have_rates() const { return may_have_rates_; }
   [[nodiscard]] bool has_device_work() const { return !unsubmitted_.empty(); }
 
   /// Launches the kernels. If a stream's cannot be, this throws after launching the others, and
@@ -109,6 +109,7 @@ class Capture {
   DeviceCalls submitted_;
   std::vector<Replayed> replayed_;
   bool may_replay_ = false;
+  bool may_have_rates_ = false;
   std::size_t unsubmitted_values_ = 0;
   std::size_t keys_ = 0;
   std::size_t max_bytes_ = SIZE_MAX;

@@ -89,8 +89,8 @@ class Collectives:
 
         With `step` and `phase`, they are also a row of the record, written before this returns.
         """
-        common = (tag, timeout, group, async_op)
-        return _outcome(self._session.reduce(common, metrics, step, phase), async_op)
+        result = self._session.reduce((tag, timeout, group, async_op), metrics, step, phase)
+        return Handle(result, None) if async_op else result
 
     @overload
     def gather_metrics(

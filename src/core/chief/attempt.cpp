@@ -146,7 +146,7 @@ void Attempt::excuse(Rank rank) {
   chief_.update.attempts.push_back(header_);
 }
 
-void Attempt::receive(Time now, Rank from, proto::Message message) {
+void Attempt::receive(Time now, Rank from, proto::Message&& message) {
   hear(now, from);
   std::visit(
       Overloaded{
@@ -170,7 +170,7 @@ void Attempt::receive(Time now, Rank from, proto::Message message) {
       message);
 }
 
-void Attempt::take(Time now, Rank from, proto::Contribution contribution) {
+void Attempt::take(Time now, Rank from, proto::Contribution&& contribution) {
   if (contribution.id.attempt != header_.number) {
     throw Malformed(fmt::format("the sender is in attempt {}, not {}", header_.number,
                                 contribution.id.attempt));

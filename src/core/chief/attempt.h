@@ -29,7 +29,7 @@ class Attempt final : private AttemptListener {
   void admit(Time now, const Peer& peer, const proto::Hello& hello);
 
   /// Takes any message but `Hello` and `Goodbye`. Throws `Malformed`.
-  void receive(Time now, Rank from, proto::Message message);
+  void receive(Time now, Rank from, proto::Message&& message);
   void leave(Time now, Rank rank, const proto::Goodbye& goodbye);
 
   void advance(Time now, ProcessCensus& processes);
@@ -74,7 +74,7 @@ class Attempt final : private AttemptListener {
   void watch(Time now, Rank rank, ProcessCensus& processes);
   [[nodiscard]] bool awaits_a_paused_rank() const;
   void take(Time now, Rank from, const proto::Ping& ping);
-  void take(Time now, Rank from, proto::Contribution contribution);
+  void take(Time now, Rank from, proto::Contribution&& contribution);
   void take(Rank from, proto::Config config);
   /// Those that it left in its spool, if its process has ended.
   void take_last_calls(Time now, Rank rank, bool has_died);

@@ -77,7 +77,7 @@ void ChiefMachine::receive(Time now, const Peer& from, const Bytes& frame) {
   }
 }
 
-void ChiefMachine::dispatch(Time now, const Peer& from, proto::Message message) {
+void ChiefMachine::dispatch(Time now, const Peer& from, proto::Message&& message) {
   if (auto* hello = std::get_if<proto::Hello>(&message)) return greet(now, from, std::move(*hello));
   if (const auto* query = std::get_if<proto::StatusQuery>(&message))
     return answer(now, from, *query);
@@ -312,7 +312,7 @@ void ChiefMachine::advance(Time now) {
   decide_on_waiting(now);
 }
 
-void ChiefMachine::decide(const GatheredRound& round, Outcome outcome) {
+void ChiefMachine::decide(const GatheredRound& round, Outcome&& outcome) {
   const auto attempt = attempts_.find(round.id.attempt);
   if (attempt == attempts_.end()) return;
   if (auto* group = attempt->second.rounds().group_of(round.ranks.front(), round.id.group)) {

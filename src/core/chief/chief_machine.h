@@ -35,7 +35,7 @@ class ChiefMachine {
   void acknowledge_batches();
 
   /// Decides a round from `effects().gathers`. Does nothing if it has failed in the meantime.
-  void decide(const GatheredRound& round, Outcome outcome);
+  void decide(const GatheredRound& round, Outcome&& outcome);
 
   Effects& effects() { return context_.out; }
 
@@ -76,7 +76,7 @@ class ChiefMachine {
     bool told_why = false;
   };
 
-  void dispatch(Time now, const Peer& from, proto::Message message);
+  void dispatch(Time now, const Peer& from, proto::Message&& message);
   void owe_farewell(const Peer& peer);
   void release_held_back();
   void answer(Time now, const Peer& from, const proto::StatusQuery& query);

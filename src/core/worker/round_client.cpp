@@ -14,7 +14,7 @@ std::shared_ptr<const Completion> RoundClient::outstanding(proto::GroupId group)
   return round ? round->completion : nullptr;
 }
 
-std::shared_ptr<const Completion> RoundClient::start(Time now, proto::Contribution contribution,
+std::shared_ptr<const Completion> RoundClient::start(Time now, proto::Contribution&& contribution,
                                                      Duration grace) {
   if (groups_.size() >= limits::groups_per_rank && !groups_.contains(contribution.id.group)) {
     throw InvalidArgument(

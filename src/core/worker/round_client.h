@@ -31,7 +31,7 @@ class RoundClient {
 
   /// Fills in the round's number and size. It gives up if no outcome has come `grace` after the
   /// round's timeout. Throws `InvalidArgument` if this would be one group too many.
-  std::shared_ptr<const Completion> start(Time now, proto::Contribution contribution,
+  std::shared_ptr<const Completion> start(Time now, proto::Contribution&& contribution,
                                           Duration grace);
 
   /// Sends what is outstanding on a connection that is new, and all later rounds.

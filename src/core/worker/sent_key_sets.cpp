@@ -9,7 +9,12 @@ bool SentKeySets::split_as(const proto::KeySet& keys, std::string_view pairs) {
   proto::Reader in(pairs);
   for (const std::string_view name : keys.names()) {
     if (in.done() || in.trusted_text() != name) return false;
-    partials_.raw(proto::skip_partial(in));
+    // A copy of a known size needs no call.
+    if (proto::starts_with_single(in.rest())) {
+      partials_.raw(in.raw(proto::single_bytes));
+    } else {
+      partials_.raw(proto::skip_partial(in));
+    }
   }
   return in.done();
 }

@@ -263,7 +263,7 @@ void WorkerMachine::note_drop(Time now, std::uint64_t calls, std::string_view wh
 }
 
 std::shared_ptr<const Completion> WorkerMachine::start_round(Time now,
-                                                             proto::Contribution contribution) {
+                                                             proto::Contribution&& contribution) {
   contribution.id.attempt = options_.hello.attempt.value_or(0);
   return rounds_.start(now, std::move(contribution), heartbeat_timeout());
 }

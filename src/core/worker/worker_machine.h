@@ -50,7 +50,7 @@ class WorkerMachine {
   /// Calls for these steps were dropped before they got here.
   void note_gaps(const StepRanges& steps) { log_.note_gaps(steps); }
   /// The group must have no round outstanding.
-  std::shared_ptr<const Completion> start_round(Time now, proto::Contribution contribution);
+  std::shared_ptr<const Completion> start_round(Time now, proto::Contribution&& contribution);
   /// Uses up the group's round after those that are outstanding, with `contribution.problem`.
   void fail_next_round(Time now, proto::Contribution contribution);
   /// It is sent at the next `advance`, and again on each new connection.

@@ -21,7 +21,8 @@ class Spinner {
     const auto start = os::now();
     std::chrono::nanoseconds elapsed{};
     bool holds = condition();
-    for (int looks = 0; !holds && (elapsed < 50us || looks < 4) && elapsed < 500us; ++looks) {
+    // Where ranks outnumber cores, most of the time that passes is the others' work.
+    for (int looks = 0; !holds && (elapsed < 50us || looks < 16) && elapsed < 500us; ++looks) {
       sched_yield();
       holds = condition();
       elapsed = os::now() - start;

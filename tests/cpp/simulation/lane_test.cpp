@@ -105,7 +105,7 @@ TEST_CASE("only the first of equal rounds carries names, up or down") {
   const proto::Contribution contribution{.call = {.kind = proto::CallKind::reduce},
                                          .payload = encoded({{name, number(1)}})};
   for (std::uint64_t round = 0; round < 2; ++round) {
-    client.start({}, contribution, 1s);
+    client.start({}, proto::Contribution(contribution), 1s);
     CHECK(contains(std::string(out.frames.back().view()), name) == (round == 0));
     if (round == 0) client.receive({}, proto::Ack{});
   }

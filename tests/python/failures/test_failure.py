@@ -11,9 +11,9 @@ import pytest
 
 import gatherd
 from harness import PROGRAM, cli, error_of, is_running, wait_for
+from hosts import Host
 
 pytestmark = pytest.mark.usefixtures("either_transport")
-from hosts import Host
 
 
 def test_a_timeout_tells_the_stuck_rank_from_the_one_never_seen(job):

@@ -54,7 +54,7 @@ GroupRounds::Decided* GroupRounds::find_decided(std::uint64_t round) {
   return &decided_[decided_.size() - (round_ - round)];
 }
 
-void GroupRounds::receive(Time now, Rank from, proto::Contribution contribution) {
+void GroupRounds::receive(Time now, Rank from, proto::Contribution&& contribution) {
   now_ = now;
   const std::size_t position = position_of(from);
   Member& member = members_[position];
@@ -102,7 +102,7 @@ void GroupRounds::note_rounds_done(Rank from, std::uint64_t rounds) {
   forget_delivered();
 }
 
-void GroupRounds::take_combined(std::uint64_t round, Outcome outcome) {
+void GroupRounds::take_combined(std::uint64_t round, Outcome&& outcome) {
   if (!open_ || round != round_) return;
   open_->take_combined(now_, std::move(outcome));
   settle();
@@ -171,7 +171,7 @@ void GroupRounds::settle() {
   decide(std::move(outcome), std::move(lease));
 }
 
-void GroupRounds::decide(Outcome outcome, Budget::Lease lease) {
+void GroupRounds::decide(Outcome&& outcome, Budget::Lease lease) {
   Counters& counters = attempt_.counters;
   if (open_) counters.count_round(Seconds(now_ - open_->opened()).count());
   timeout_.clear();

@@ -20,12 +20,12 @@ class GroupRounds {
   [[nodiscard]] bool has_member(Rank rank) const;
 
   // In these, `from` must be a member.
-  void receive(Time now, Rank from, proto::Contribution contribution);
+  void receive(Time now, Rank from, proto::Contribution&& contribution);
   void receive(Time now, Rank from, const proto::Chunk& chunk);
   void receive(Rank from, const proto::Fetch& fetch);
   void note_rounds_done(Rank from, std::uint64_t rounds);
 
-  void take_combined(std::uint64_t round, Outcome outcome);
+  void take_combined(std::uint64_t round, Outcome&& outcome);
   void advance(Time now);
   /// Adds who waits for whom, or else a timeout that the group has not got past.
   void add_to(JobStatus& status, Time now) const;
@@ -61,7 +61,7 @@ class GroupRounds {
   [[nodiscard]] std::optional<bool> had_outcome(Rank rank) const;
   [[nodiscard]] bool may_contradict(const Outcome& outcome) const;
   void settle();
-  void decide(Outcome outcome, Budget::Lease lease);
+  void decide(Outcome&& outcome, Budget::Lease lease);
   void acknowledge(std::size_t member, std::uint64_t round);
   void forget_delivered();
 

@@ -32,7 +32,7 @@ OpenRound::OpenRound(Time now, const RoundsView& attempt, proto::RoundId id,
       opened_(now),
       next_warning_(now + warning_interval) {}
 
-void OpenRound::arrive(Time now, std::size_t member, proto::Contribution contribution) {
+void OpenRound::arrive(Time now, std::size_t member, proto::Contribution&& contribution) {
   Arrival& arrival = arrivals_[member];
   if (arrival.present) {
     if (arrival.download) {
@@ -179,7 +179,7 @@ void OpenRound::hand_out() {
   }
 }
 
-void OpenRound::take_combined(Time now, Outcome outcome) {
+void OpenRound::take_combined(Time now, Outcome&& outcome) {
   if (stage_ != Stage::combining) return;
   outcome_ = std::move(outcome);
   stage_ = outcome_.row ? Stage::recording : Stage::decided;

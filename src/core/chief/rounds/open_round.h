@@ -21,9 +21,9 @@ class OpenRound {
             const Ranks& members);
 
   /// `member` is a position in `members`. A repeat counts once.
-  void arrive(Time now, std::size_t member, proto::Contribution contribution);
+  void arrive(Time now, std::size_t member, proto::Contribution&& contribution);
   void receive(Time now, std::size_t member, const proto::Chunk& chunk);
-  void take_combined(Time now, Outcome outcome);
+  void take_combined(Time now, Outcome&& outcome);
 
   /// Looks again at the members, the memory, the record and the deadline.
   void advance(Time now);

@@ -34,7 +34,7 @@ std::string Rounds::objection_to(Rank from, const proto::Contribution& contribut
   return {};
 }
 
-void Rounds::receive(Time now, Rank from, proto::Contribution contribution) {
+void Rounds::receive(Time now, Rank from, proto::Contribution&& contribution) {
   const proto::RoundId id = contribution.id;
   if (const std::string objection = objection_to(from, contribution); !objection.empty()) {
     const std::string reason =

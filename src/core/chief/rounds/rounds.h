@@ -12,7 +12,7 @@ class Rounds {
  public:
   explicit Rounds(const RoundsView& attempt);
 
-  void receive(Time now, Rank from, proto::Contribution contribution);
+  void receive(Time now, Rank from, proto::Contribution&& contribution);
   void advance(Time now);
   void add_to(JobStatus& status, Time now) const;
   /// Who waits for whom, or last did so in vain.
