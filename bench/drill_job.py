@@ -79,7 +79,8 @@ def mesh_groups() -> list[dist.ProcessGroup]:
     """This rank's pair, and the ranks that have the same place in theirs."""
     pairs = [[rank, rank + 1] for rank in range(0, SIZE, 2)]
     columns = [list(range(first, SIZE, 2)) for first in (0, 1)]
-    return [dist.new_subgroups_by_enumeration(axis)[0] for axis in (pairs, columns)]
+    groups = [dist.new_subgroups_by_enumeration(axis)[0] for axis in (pairs, columns)]
+    return [group for group in groups if isinstance(group, dist.ProcessGroup)]
 
 
 def build() -> tuple[nn.Module, list[dist.ProcessGroup]]:
@@ -141,7 +142,7 @@ def train(w: gatherd.Worker, is_over: Callable[[], bool]) -> None:
         if is_planted("nan", step):
             loss = loss * float("nan")
         crash_if_planted(step, "before the backward")
-        (loss * scale).backward()
+        torch.autograd.backward(loss * scale)
         if groups:
             average_gradients(model, groups, step)
         norm = gradient_norm(model, scale)
@@ -169,7 +170,7 @@ def update(model: nn.Module, norm: float, scale: float, step: int) -> float:
     overflows = PLAN["fault"] is None and not norm < float("inf")
     for parameter in model.parameters():
         if parameter.grad is not None and not overflows:
-            parameter -= (parameter.grad.double() * (0.05 / scale / max(norm, 1))).float()
+            parameter.sub_((parameter.grad.double() * (0.05 / scale / max(norm, 1))).float())
     model.zero_grad()
     if is_planted("bit", step):
         next(model.parameters()).view(torch.int32)[0, 0] ^= 1 << 8
