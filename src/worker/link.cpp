@@ -80,9 +80,10 @@ bool Link::leave_ended_lane() {
   const auto& welcome = machine_.welcome();
   if (!lane_ || !lane_->has_ended() || !welcome || !endpoint_) return false;
   shunned_ = {welcome->chief_id, options_.system.now() + 10s};
+  const transport::Endpoint endpoint = *endpoint_;
   disconnect();
   try {
-    connect(*endpoint_);
+    connect(endpoint);
   } catch (const Error&) {
     // The next search tries again, and tells why it fails.
     endpoint_.reset();

@@ -1,6 +1,8 @@
 // The inner loops that work on the elements' bits: the sketch's bins, and the checksum.
 #include <algorithm>
+#include <array>
 #include <limits>
+#include <numeric>
 
 #include "core/reduce/checksum.h"
 #include "core/reduce/sketch.h"
@@ -57,6 +59,14 @@ std::size_t checksum_vectors(const Run& /*run*/, std::uint32_t /*position*/, Che
   return 0;
 }
 #else
+/// `SumOfLanes` adds signed numbers in GCC's AVX-512 header, where overflow is undefined.
+template <class Tag>
+hn::TFromD<Tag> wrapping_sum(Tag tag, hn::Vec<Tag> vector) {
+  std::array<hn::TFromD<Tag>, hn::MaxLanes(Tag())> lanes{};
+  hn::StoreU(vector, tag, lanes.data());
+  return std::accumulate(lanes.begin(), lanes.end(), hn::TFromD<Tag>{0});
+}
+
 /// Returns how many elements it took. A 64-bit element is two lanes with one position.
 template <class T>
 std::size_t checksum_vectors(const Run& run, std::uint32_t position, Checksum& checksum) {
@@ -98,10 +108,9 @@ std::size_t checksum_vectors(const Run& run, std::uint32_t position, Checksum& c
     plain = hn::Add(plain, values);
     places = hn::Add(places, stride);
   }
-  checksum.of_low_words += hn::GetLane(hn::SumOfLanes(pairs, even));
-  (is_wide ? checksum.of_high_words : checksum.of_low_words) +=
-      hn::GetLane(hn::SumOfLanes(pairs, odd));
-  checksum.plain += hn::GetLane(hn::SumOfLanes(words, plain));
+  checksum.of_low_words += wrapping_sum(pairs, even);
+  (is_wide ? checksum.of_high_words : checksum.of_low_words) += wrapping_sum(pairs, odd);
+  checksum.plain += wrapping_sum(words, plain);
   return i;
 }
 #endif

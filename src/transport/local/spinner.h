@@ -28,8 +28,8 @@ class Spinner {
       elapsed = os::now() - start;
     }
     // After a yield to a process that computes, a sleeper would have been back sooner.
-    const int gain = elapsed >= 500us ? -4 : (holds ? 2 : -1);
-    credit_ = std::clamp(credit_ + gain, 0, most_credit);
+    const int gain_if_brief = holds ? 2 : -1;
+    credit_ = std::clamp(credit_ + (elapsed >= 500us ? -4 : gain_if_brief), 0, most_credit);
     return holds;
   }
 

@@ -96,7 +96,7 @@ proto::JobGroups groups_in(std::string_view dump, const std::string& backend, do
   std::map<std::string, Listed> by_name;
   for (const auto& [key, config] : fields.dict("pg_config")) {
     const JsonFields group(config);
-    const std::string& name = key.as<std::string>();
+    const auto& name = key.as<std::string>();
     const std::string purpose = group.text("desc");
     Listed& listed = by_name[name];
     Ranks sorted = listed.members = ranks_of(group.text("ranks"));
@@ -110,7 +110,8 @@ proto::JobGroups groups_in(std::string_view dump, const std::string& backend, do
   const auto is_finished = [](const Value& entry) {
     return JsonFields(entry).flag("retired") || JsonFields(entry).text("state") == "completed";
   };
-  const auto last_finished = std::find_if(entries.rbegin(), entries.rend(), is_finished).base();
+  const auto last_finished =
+      std::ranges::find_if(entries.rbegin(), entries.rend(), is_finished).base();
   for (auto item = entries.begin(); item != entries.end(); ++item) {
     const JsonFields entry(*item);
     const List& names = entry.list("process_group");

@@ -63,6 +63,7 @@ Bytes result_of_reduce(Simulation& job, const std::vector<NamedPartials>& values
                        proto::Call call) {
   call.kind = proto::CallKind::reduce;
   std::vector<std::shared_ptr<const core::Completion>> rounds;
+  rounds.reserve(values.size());
   for (Rank rank = 0; rank < std::ssize(values); ++rank)
     rounds.push_back(job.worker(rank).start(call, encoded(values[rank]), 1h));
   REQUIRE(job.run_until([&] { return std::ranges::all_of(rounds, &core::Completion::done); }));
