@@ -12,8 +12,8 @@ from pathlib import Path
 import gatherd
 
 PROGRAMS = Path(gatherd.__file__).with_name("bin")
-# The size of a frame that carries 20 floats.
-FRAME_BYTES = 560
+# About the size of a frame that carries 20 floats and names their key set.
+FRAME_BYTES = 256
 
 
 def require(condition: bool, what: str) -> None:

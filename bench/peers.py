@@ -5,6 +5,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,7 @@ import torch.distributed as dist
 from mpi4py import MPI
 
 import gatherd
-from jobs import bare_round_seconds, cpu_seconds, floats, require
+from jobs import bare_round_seconds, cpu_seconds, floats, own_chief, require
 from timing import report, report_limit, seconds_of
 
 RANK, SIZE = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
@@ -158,9 +159,17 @@ def print_rows(seconds: dict[str, float]) -> None:
     }
     for peer, target in peers.items():
         report(f"`reduce`, {ranks}", seconds["reduce"], peer, seconds[peer], target)
+    work = f"`reduce`, the chief in the ranks' session, {ranks}"
+    report(work, seconds["one session"], mpi, seconds[mpi], peers[mpi])
     report(f"`reduce` after 10 ms, {ranks}", seconds["spaced"], mpi, seconds["MPI spaced"], 2)
     zmq = "bare libzmq"
     report(f"`reduce`, no shared memory, {ranks}", seconds["by ZeroMQ"], zmq, seconds[zmq], 1.4)
+
+
+def join_chief_in_this_session(stack: ExitStack) -> gatherd.Worker:
+    """As under `gatherd run`. The chief that `connect` starts has a session to itself."""
+    run = stack.enter_context(own_chief()).dir if RANK == 0 else None
+    return stack.enter_context(gatherd.connect(dir=MPI.COMM_WORLD.bcast(run)))
 
 
 def main() -> None:
@@ -172,11 +181,13 @@ def main() -> None:
     os.environ["GATHERD_SHARED_MEMORY"] = "false"
     by_zeromq = gatherd.connect(dir=f"{run}/by-zeromq")
     del os.environ["GATHERD_SHARED_MEMORY"]
-    with by_zeromq, gatherd.connect(dir=run) as worker:
+    with by_zeromq, gatherd.connect(dir=run) as worker, ExitStack() as stack:
+        in_session = join_chief_in_this_session(stack)
         bursts = 100 if len(CORES) >= SIZE else 10
         logging = Logging(worker)
         contenders: dict[str, Callable[[], float]] = {
             "reduce": partial(timed, partial(worker.reduce, METRICS), bursts),
+            "one session": partial(timed, partial(in_session.reduce, METRICS), bursts),
             "MPI packed": partial(mpi_packed, partial(timed, bursts=bursts)),
             "spaced": partial(spaced, partial(worker.reduce, METRICS)),
             "MPI spaced": partial(mpi_packed, spaced),
