@@ -15,7 +15,7 @@ class MeshJob {
 
   MeshJob(Rank rows, Rank columns) : roster(rows * columns) {
     for (const Rank rank : roster.all()) {
-      roster[rank].state = core::SeatState::connected;
+      roster.set_state(rank, core::SeatState::connected);
       roster[rank].last_heard = roster[rank].groups_at = now;
       auto& groups = roster[rank].vitals.groups.emplace();
       groups.push_back(group("row", {rank / columns * columns, 1, columns}));
@@ -54,7 +54,7 @@ class MeshJob {
 
   void end(Rank rank, core::Ending::Kind kind, const std::string& detail, core::Duration after) {
     roster[rank].ending = {kind, now + after, detail};
-    roster[rank].state = core::SeatState::failed;
+    roster.set_state(rank, core::SeatState::failed);
     roster[rank].failure = "failed: " + detail;
   }
 

@@ -92,7 +92,7 @@ void Attempt::admit(Time now, const Peer& peer, const proto::Hello& hello) {
   Seat& seat = roster_[rank];
   const bool new_connection = std::exchange(seat.peer, peer) != peer;
   if (seat.state == SeatState::never_seen) {
-    seat.state = SeatState::connected;
+    roster_.set_state(rank, SeatState::connected);
     seat.incarnation = hello.incarnation;
     seat.process = hello.process;
     reopen();
@@ -125,7 +125,7 @@ void Attempt::hear(Time now, Rank rank) {
   seat.last_heard = now;
   // What a dead process sent may still arrive after its death was noticed.
   if (seat.state != SeatState::lost || seat.failure.starts_with("died")) return;
-  seat.state = SeatState::connected;
+  roster_.set_state(rank, SeatState::connected);
   if (seat.is_excusable && !is_superseded_ && roster_.has_only_excusable_failures()) excuse(rank);
   seat.is_excusable = false;
   record_seat(rank);
@@ -261,9 +261,9 @@ void Attempt::note_end_of_process(Time now, Rank rank) {
 
 void Attempt::vacate(Time now, Rank rank, SeatState state, std::string failure) {
   Seat& seat = roster_[rank];
-  seat.state = state;
+  roster_.set_state(rank, state);
   update_seat(rank);
-  inquiry().note_departure(now);
+  inquiry().note_departure(now, rank);
   if (!failure.empty()) {
     seat.failure = std::move(failure);
     if (!std::exchange(roster_.sealed, true) && seat.ending && roster_.any(SeatState::never_seen))
@@ -279,7 +279,10 @@ void Attempt::vacate(Time now, Rank rank, SeatState state, std::string failure) 
   }
   record_seat(rank);
   last_departure_ = now;
-  rounds_.advance(now);
+  // That looks at every member, so when a whole job leaves, the next tick does it once for all.
+  constexpr int most_looks_in_a_tick = 16;
+  if (++departures_in_tick_ <= most_looks_in_a_tick || !roster_.any(SeatState::connected))
+    rounds_.advance(now);
   steps_.reconsider();
   end_if_deserted(now);
 }
@@ -312,6 +315,7 @@ bool Attempt::awaits_a_paused_rank() const {
 }
 
 void Attempt::advance(Time now, ProcessCensus& processes) {
+  departures_in_tick_ = 0;
   for (const Rank rank : roster_.all()) {
     const Seat& seat = roster_[rank];
     if (seat.state == SeatState::connected || (seat.is_excusable && running()) ||

@@ -105,6 +105,7 @@ class Attempt final : private AttemptListener {
   std::pair<Time, double> incident_began_{};
   Time seats_recorded_;
   Time last_departure_;
+  std::int64_t departures_in_tick_ = 0;
   Time next_waiting_report_;
   bool is_superseded_ = false;
 };

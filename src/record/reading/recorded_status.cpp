@@ -27,7 +27,7 @@ core::JobStatus recorded_status(const std::string& dir, const std::string& chief
   roster.restore(newest.seats, now, status.time);
   for (const Rank rank : roster.ranks_that_are(core::SeatState::connected)) {
     roster[rank].last_heard = now - std::chrono::hours(1);
-    if (os::has_ended(roster[rank].process)) roster[rank].state = core::SeatState::lost;
+    if (os::has_ended(roster[rank].process)) roster.set_state(rank, core::SeatState::lost);
   }
   status.describe(newest.header, roster, now);
   return status;

@@ -57,7 +57,8 @@ class Sampler {
     // A recorder reads its settings when it is first asked, and by the first step a job has set
     // them.
     const bool has_begun = std::ranges::any_of(steps, [](auto step) { return step.has_value(); });
-    if (now >= next_look_) {
+    // Finding the recorder late would look like progress, and so put off a hang's finding.
+    if (std::exchange(has_begun_, has_begun) != has_begun || now >= next_look_) {
       next_look_ = now + 1s;
       memory_ = gauge_.read();
       if (has_begun) recorders_.look_up();
@@ -96,6 +97,7 @@ class Sampler {
   proto::Memory memory_;
   core::Time next_sample_;
   core::Time next_look_;
+  bool has_begun_ = false;
   core::Duration usual_cost_{};
   std::minstd_rand random_{static_cast<std::uint32_t>(os::now().time_since_epoch().count())};
 };

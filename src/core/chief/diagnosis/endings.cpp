@@ -76,6 +76,11 @@ Endings::Endings(const Roster& roster, const WaitGraph& graph) : roster_(roster)
   }
 }
 
+bool Endings::has_missed_a_peer(Rank rank) const {
+  const auto& ending = roster_[rank].ending;
+  return ending && ending->kind == Way::raised && is_about_a_peer(ending->detail);
+}
+
 std::optional<Finding> Endings::own_failure() const {
   const auto first = std::ranges::find(failed_, Manner::own, &Failed::manner);
   if (first == failed_.end()) return std::nullopt;

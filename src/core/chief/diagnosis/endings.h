@@ -22,6 +22,7 @@ class Endings {
   [[nodiscard]] bool was_first(Rank rank) const { return any() && failed_[0].rank == rank; }
   /// `ranks` must have failed in the same way.
   [[nodiscard]] Finding finding_on(Ranks ranks) const;
+  [[nodiscard]] bool has_missed_a_peer(Rank rank) const;
 
  private:
   enum class Manner : std::uint8_t { own, told_to_stop, as_victim };

@@ -34,12 +34,21 @@ void Inquiry::ask(Time now) {
     if (!began_) seat.earlier_groups.reset();
     if (seat.vitals.is_exiting || !seat.vitals.groups) continue;
     auto groups = std::exchange(seat.vitals.groups, {});
-    if (began_) seat.earlier_groups = std::move(groups);
+    if (began_ || now - seat.groups_at < 1s) seat.earlier_groups = std::move(groups);
   }
   stacks_.begin_anew(now, roster_, out_, began_.has_value());
   if (!began_) began_ = now;
   asked_ = now;
   is_gathering_ = awaits_stacks_ = true;
+}
+
+void Inquiry::note_departure(Time now, Rank rank) {
+  last_departure_ = now;
+  // It told its place just before its goodbye, and a new question may have come between the two.
+  Seat& seat = roster_[rank];
+  const bool has_said_goodbye = seat.ending && seat.ending->kind != Ending::Kind::vanished;
+  if (has_said_goodbye && !seat.vitals.groups && seat.idle_since <= seat.groups_at)
+    seat.vitals.groups = seat.earlier_groups;
 }
 
 bool Inquiry::all_have_answered(Time now) const {

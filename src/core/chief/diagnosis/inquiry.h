@@ -18,7 +18,7 @@ class Inquiry {
   /// For the last time, unless a rank comes back.
   void conclude(Time now, Trouble trouble, std::vector<Wait> rounds);
   /// There is new evidence: a rank has failed, left or been lost.
-  void note_departure(Time now) { last_departure_ = now; }
+  void note_departure(Time now, Rank rank);
 
   [[nodiscard]] const Findings& causes() const { return causes_; }
   /// Empty if there is no incident.

@@ -159,7 +159,11 @@ class Verdict {
       return root.has_told_its_place && holds_up(root, seat);
     });
     const bool is_proven = !chosen.first.empty();
-    if (!is_proven) chosen = select(roots, holds_up);
+    // One that has raised a victim's error was in some collective, though it has not told which.
+    const auto may_hold_up = [&](const Root& root, const Seat& seat) {
+      return holds_up(root, seat) && !endings_.has_missed_a_peer(root.rank);
+    };
+    if (!is_proven) chosen = select(roots, may_hold_up);
     const auto& [ranks, wait] = chosen;
     if (ranks.empty()) return std::nullopt;
     const bool is_certain = is_proven || ranks.size() == 1;

@@ -39,21 +39,32 @@ std::optional<std::int64_t> Seat::last_step() const {
 Roster::Roster(std::int32_t world_size)
     : seats_(static_cast<std::size_t>(world_size)), all_(seats_.size()) {
   std::iota(all_.begin(), all_.end(), 0);
+  counts_[static_cast<std::size_t>(SeatState::never_seen)] = world_size;
 }
 
 void Roster::restore(const std::vector<SeatRecord>& records, Time now, double wall_time) {
   for (std::size_t i = 0; i < records.size(); ++i) {
     const double age = records[i].last_call_time > 0 ? wall_time - records[i].last_call_time : 0;
+    set_state(static_cast<Rank>(i), records[i].state);
     seats_[i] = {records[i], {}, now, now - to_duration(Seconds(std::max(age, 0.0)))};
   }
 }
 
-bool Roster::any(SeatState state) const {
-  return std::ranges::find(seats_, state, &Seat::state) != seats_.end();
+void Roster::set_state(Rank rank, SeatState state) {
+  --counts_[static_cast<std::size_t>(std::exchange((*this)[rank].state, state))];
+  ++counts_[static_cast<std::size_t>(state)];
+}
+
+const Ranks& Roster::neighbours_of(Rank rank) const {
+  if (by_host_.empty()) {
+    for (const Rank each : all_) by_host_[(*this)[each].process.host].push_back(each);
+  }
+  return by_host_.at((*this)[rank].process.host);
 }
 
 Ranks Roster::ranks_that_are(SeatState state) const {
   Ranks ranks;
+  if (!any(state)) return ranks;
   for (const Rank rank : all_) {
     if ((*this)[rank].state == state) ranks.push_back(rank);
   }

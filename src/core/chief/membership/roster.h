@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -77,8 +79,14 @@ class Roster {
   Seat& operator[](Rank rank) { return seats_[static_cast<std::size_t>(rank)]; }
   const Seat& operator[](Rank rank) const { return seats_[static_cast<std::size_t>(rank)]; }
 
-  [[nodiscard]] bool any(SeatState state) const;
+  /// The only way to change a seat's `state`, as the roster counts them.
+  void set_state(Rank rank, SeatState state);
+  [[nodiscard]] bool any(SeatState state) const {
+    return counts_[static_cast<std::size_t>(state)] > 0;
+  }
   [[nodiscard]] Ranks ranks_that_are(SeatState state) const;
+  /// The ranks on the same host. Only once every rank has been seen.
+  [[nodiscard]] const Ranks& neighbours_of(Rank rank) const;
 
   /// Whether all that has gone wrong is that ranks fell silent while nobody needed them.
   [[nodiscard]] bool has_only_excusable_failures() const;
@@ -107,6 +115,9 @@ class Roster {
 
   std::vector<Seat> seats_;
   Ranks all_;
+  std::array<std::int32_t, static_cast<std::size_t>(SeatState::lost) + 1> counts_{};
+  /// Made when it is first asked for.
+  mutable std::map<std::string, Ranks, std::less<>> by_host_;
 };
 
 }  // namespace gatherd::core
