@@ -6,3 +6,6 @@ target_link_libraries(many_workers PRIVATE gatherd::client)
 
 gatherd_executable(verdict_time verdict_time.cpp)
 target_link_libraries(verdict_time PRIVATE gatherd_core gatherd_os)
+
+gatherd_executable(simulated_ranks simulated_ranks.cpp)
+target_link_libraries(simulated_ranks PRIVATE gatherd_core gatherd_os)

@@ -144,6 +144,28 @@ def keys_and_steps() -> None:
     )
 
 
+def simulated_job(size: int, keys: int) -> dict[str, float]:
+    output = subprocess.check_output([PROGRAMS / "simulated_ranks", str(size), str(keys)])
+    figures: dict[str, float] = json.loads(output)
+    return figures
+
+
+def wide_rows() -> None:
+    peak = logged_job(128, 30_000, 6)[2]
+    report_limit("`log` of 30,000 keys by 128 ranks: the chief's peak memory", peak, 256, "MiB")
+    peak = simulated_job(10_000, 3000)["peak MiB"]
+    report_limit("the same for 3,000 keys by 10,000 simulated ranks", peak, 256, "MiB")
+    many, few = (simulated_job(size, 20) for size in (65_536, 6554))
+    for work in ("joining", "`reduce`", "heartbeats", "`log`", "`local_group`", "failing"):
+        report(
+            f"the chief's time for 65,536 simulated ranks: {work}",
+            many[work],
+            "6,554",
+            few[work],
+            12,
+        )
+
+
 def idle_share(workers: list[gatherd.Worker]) -> float:
     """Of a core, for the busier of this process and the chief."""
     pids = ["self", json.loads((workers[0].dir / "chief.json").read_text())["pid"]]

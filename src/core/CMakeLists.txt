@@ -12,10 +12,11 @@ gatherd_library(gatherd_core
   chief/rounds/open_round.cpp chief/rounds/rounds.cpp
   chief/shared/fill_row.cpp chief/shared/history.cpp chief/shared/log_stream.cpp
   chief/shared/finding.cpp chief/shared/marks.cpp
-  chief/steps/logged_steps.cpp chief/steps/phase_steps.cpp chief/steps/rank_progress.cpp
-  chief/steps/step_calls.cpp chief/steps/step_warnings.cpp
+  chief/steps/early_fold.cpp chief/steps/logged_steps.cpp chief/steps/phase_steps.cpp
+  chief/steps/rank_progress.cpp chief/steps/step_calls.cpp chief/steps/step_warnings.cpp
   reduce/array_fold.cpp reduce/combiner.cpp reduce/element.cpp reduce/finish.cpp reduce/fold.cpp
-  reduce/key_rules.cpp reduce/shard_totals.cpp reduce/sketch.cpp
+  reduce/key_rules.cpp reduce/long_sum.cpp reduce/shard_totals.cpp reduce/sketch.cpp
+  reduce/totals.cpp
   calls/batch_encoder.cpp calls/passes.cpp calls/passes_state.cpp calls/rate_clock.cpp
   calls/spool_records.cpp
   worker/log_queue.cpp worker/round_client.cpp worker/sent_key_sets.cpp worker/worker_machine.cpp)

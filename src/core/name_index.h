@@ -23,6 +23,10 @@ class NameIndex {
     return number;
   }
 
+  [[nodiscard]] std::optional<std::uint32_t> find(std::string_view name) const {
+    const auto found = numbers_.find(name);
+    return found != numbers_.end() ? std::optional(found->second) : std::nullopt;
+  }
   [[nodiscard]] bool contains(std::string_view name) const { return numbers_.contains(name); }
   [[nodiscard]] const std::vector<std::string_view>& names() const { return names_; }
   [[nodiscard]] std::size_t size() const { return names_.size(); }

@@ -16,7 +16,8 @@ function(gatherd_test target)
 endfunction()
 
 gatherd_test(core_tests
-  codec_test.cpp fuzz_inputs_test.cpp record_test.cpp reducer_test.cpp verdict_test.cpp
+  codec_test.cpp fuzz_inputs_test.cpp record_test.cpp reducer_test.cpp totals_test.cpp
+  verdict_test.cpp
   simulation/alerts_test.cpp simulation/faulty_job.cpp simulation/invariants.cpp
   simulation/lane_test.cpp simulation/simulated_lanes.cpp
   simulation/planted_bugs.cpp simulation/random_faults_test.cpp simulation/reducer_samples.cpp

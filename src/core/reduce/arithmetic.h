@@ -30,13 +30,24 @@ constexpr Int128 saturated(Int128 x) {
   return x < -integer_ceiling ? -integer_ceiling : x;
 }
 
-/// Adds `x` and keeps the rounding error. This is Neumaier's sum in Knuth's branch-free form.
+struct RoundedSum {
+  double sum;
+  /// Exactly what rounding took, or not finite after an overflow.
+  double error;
+};
+
+/// Knuth's branch-free form.
+constexpr RoundedSum two_sum(double a, double b) {
+  const double sum = a + b;
+  const double from_b = sum - a;
+  return {sum, (a - (sum - from_b)) + (b - from_b)};
+}
+
+/// Adds `x` and keeps the rounding error. This is Neumaier's sum.
 constexpr void add_compensated(double& sum, double& residue, double x) {
-  const double total = sum + x;
-  const double from_x = total - sum;
-  const double error = (sum - (total - from_x)) + (x - from_x);
-  if (is_finite(error)) residue += error;
-  sum = total;
+  const RoundedSum next = two_sum(sum, x);
+  if (is_finite(next.error)) residue += next.error;
+  sum = next.sum;
 }
 
 /// Unlike a plain comparison, these keep a NaN from either side.

@@ -91,29 +91,36 @@ Combiner::Key& Combiner::key_of_this_rank(std::string_view name) {
 }
 
 void Combiner::add(std::string_view name, Partial&& partial) {
-  key_of_this_rank(name).pending.add(std::move(partial));
+  Key& key = key_of_this_rank(name);
+  if (is_summable(partial)) key.totals.add(partial);
+  key.pending.add(std::move(partial));
 }
 
 void Combiner::add(std::string_view name, proto::Reader& in) {
-  RankValue& pending = key_of_this_rank(name).pending;
-  if (std::holds_alternative<Absent>(pending.plain.state) && read_single(in, pending.plain)) return;
-  pending.add(read_partial(in));
+  Key& key = key_of_this_rank(name);
+  Partial& own = key.pending.plain;
+  if (std::holds_alternative<Absent>(own.state) && read_single(in, own)) return key.totals.add(own);
+  Partial partial = read_partial(in);
+  if (is_summable(partial)) key.totals.add(partial);
+  key.pending.add(std::move(partial));
+}
+
+void Combiner::add_without_numbers(std::string_view name, Partial&& partial) {
+  key_of_this_rank(name).pending.add(std::move(partial));
+}
+
+void Combiner::add_totals(std::string_view name, const KeyTotals& totals) {
+  if (const auto number = names_.find(name)) keys_[*number].totals.add(totals);
 }
 
 bool Combiner::add_plain_number(Key& key) {
-  const auto is_plain = [](const Partial& partial) {
-    const auto* cell = std::get_if<Cell>(&partial.state);
-    return cell != nullptr && cell->weight > 0 && partial.domain == Domain::real &&
-           partial.replicas == 1 && partial.then == proto::Then::nothing &&
-           partial.reducer <= Reducer::max;
-  };
   const Partial& own = key.pending.plain;
   if (key.rare_parts || key.traits.per_rank || key.traits.headline || !key.pending.shares.empty() ||
       key.leading_ranks != key.pending_position || own.reducer != key.total.reducer ||
-      !is_plain(own) || !is_plain(key.total) || !is_finite(std::get<Cell>(own.state).value)) {
+      !is_plain_number(own) || !is_plain_number(key.total) ||
+      !is_finite(std::get<Cell>(own.state).value)) {
     return false;
   }
-  fold(std::get<Cell>(key.total.state), std::get<Cell>(own.state), own.spec().fold, Domain::real);
   ++key.leading_ranks;
   ++key.contributors;
   return true;
@@ -190,12 +197,12 @@ void Combiner::add_to_total(Key& key, Partial&& partial) {
   } else if (partial.share.layout != 0) {
     key.rare().shards.add(std::move(partial));
   } else if (first || key.total.replicas == partial.replicas) {
-    fold(key.total, std::move(partial));
+    fold_unless_summable(key.total, std::move(partial));
   } else {
     // Integers divide evenly only once all the replicas of a value are added up.
     auto& others = key.rare().totals_of_other_replicas;
     const auto same = std::ranges::find(others, partial.replicas, &Partial::replicas);
-    fold(same != others.end() ? *same : others.emplace_back(), std::move(partial));
+    fold_unless_summable(same != others.end() ? *same : others.emplace_back(), std::move(partial));
   }
 }
 
@@ -259,10 +266,14 @@ void Combiner::finish_key(std::string_view name, Key& key, Combined& out) const 
 
 void Combiner::add_results(std::string_view name, Key& key, Combined& out) const {
   Partial& total = key.total;
+  key.totals.put_into(total);
   divide_by_replicas(total);
   if (key.rare_parts) {
-    for (Partial& other : key.rare().totals_of_other_replicas) fold_totals(total, std::move(other));
-    std::move(key.rare().shards).fold_into(total);
+    for (Partial& other : key.rare().totals_of_other_replicas) {
+      key.totals.put_into(other);
+      fold_totals(total, std::move(other));
+    }
+    std::move(key.rare().shards).fold_into(total, key.totals);
     if (const auto* spoiled = std::get_if<Spoiled>(&total.state))
       throw InvalidData(spoiled->reason);
   }

@@ -9,6 +9,7 @@
 #include "core/reduce/extremes.h"
 #include "core/reduce/key_rules.h"
 #include "core/reduce/shard_totals.h"
+#include "core/reduce/totals.h"
 #include "core/wording.h"
 #include "proto/failure.h"
 #include "proto/log_batch.h"
@@ -47,8 +48,8 @@ struct Combined {
   [[nodiscard]] Dict metrics_and_text() const;
 };
 
-/// Reduces metrics across ranks. Each rank's values are folded first, in the order of its calls,
-/// and then the ranks in rising order, so the result does not depend on the order of arrival.
+/// Reduces metrics across ranks. Their numbers go into exact totals. Beside that, it goes through
+/// the ranks in rising order, to see who reported what and to finish what needs each rank's own.
 class Combiner {
  public:
   /// A `per_rank` key also gets a list with an entry for each of `members`. Both references must
@@ -60,6 +61,10 @@ class Combiner {
   void add(std::string_view name, Partial&& partial);
   /// Takes the next partial from `in`. Throws `Malformed`.
   void add(std::string_view name, proto::Reader& in);
+  /// For a value, or a stand-in, whose numbers come by `add_totals`.
+  void add_without_numbers(std::string_view name, Partial&& partial);
+  /// Does nothing for a key that no rank has reported.
+  void add_totals(std::string_view name, const KeyTotals& totals);
 
   [[nodiscard]] std::size_t key_count() const { return keys_.size(); }
   [[nodiscard]] Combined finish() &&;
@@ -80,7 +85,9 @@ class Combiner {
   struct Key {
     Rank pending_rank = -1;
     RankValue pending;
+    /// If it is summable, its numbers are those of `totals`, from when the key is finished.
     Partial total;
+    KeyTotals totals;
     /// The ranks in `total`, as positions in `ranks_`: a leading run, and any that follow a gap.
     std::uint32_t leading_ranks = 0;
     std::vector<std::uint32_t> later_ranks;

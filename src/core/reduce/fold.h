@@ -28,6 +28,14 @@ Cell as_real(Cell cell);
 /// Divides value and residue as one number, so that the mean of equal values is that value.
 void divide(Cell& cell, double divisor);
 
+/// One real number with data and no options, under `mean`, `sum`, `min` or `max`.
+inline bool is_plain_number(const Partial& partial) {
+  const auto* cell = std::get_if<Cell>(&partial.state);
+  return cell != nullptr && cell->weight > 0 && partial.domain == Domain::real &&
+         partial.replicas == 1 && partial.then == proto::Then::nothing &&
+         partial.reducer <= proto::last_single && partial.share.layout == 0;
+}
+
 bool has_data(const Partial& partial);
 bool has_nonfinite(const Partial& partial);
 

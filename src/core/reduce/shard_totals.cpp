@@ -29,10 +29,10 @@ void ShardTotals::add(Partial&& share) {
   Layout& layout = layouts_[{share.share, std::string(content.view())}];
   ++layout.reports;
   layout.shard_hashes += hash_of_shard(shard);
-  fold(layout.total, std::move(share));
+  fold_unless_summable(layout.total, std::move(share));
 }
 
-void ShardTotals::fold_into(Partial& total) && {
+void ShardTotals::fold_into(Partial& total, const KeyTotals& numbers) && {
   for (auto& [key, layout] : layouts_) {
     const proto::Share& share = key.first;
     const std::uint32_t shards = std::max(share.shards, 1U);
@@ -43,6 +43,7 @@ void ShardTotals::fold_into(Partial& total) && {
           "on every rank of its mesh",
           shards, layout.reports));
     }
+    numbers.put_into(layout.total);
     layout.total.replicas = static_cast<std::uint32_t>(replicas);
     for (Cell& cell : cells_of(layout.total)) cell.weight /= share.summed;
     fold_totals(total, std::move(layout.total));

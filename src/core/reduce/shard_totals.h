@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "core/reduce/fold.h"
+#include "core/reduce/totals.h"
 #include "gatherd/error.h"
 
 namespace gatherd::core {
@@ -14,7 +14,7 @@ class ShardTotals {
   void add(Partial&& share);
 
   /// Throws `InvalidData` unless each layout's shards were all reported, and equally often.
-  void fold_into(Partial& total) &&;
+  void fold_into(Partial& total, const KeyTotals& numbers) &&;
 
  private:
   struct Layout {

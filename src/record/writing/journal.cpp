@@ -1,5 +1,7 @@
 #include "record/writing/journal.h"
 
+#include <algorithm>
+
 #include "proto/reader.h"
 #include "proto/wire_limits.h"
 #include "proto/writer.h"
@@ -131,7 +133,7 @@ Journal::Content Journal::read() const {
 }
 
 bool Journal::is_spent() const {
-  return !file_ || appended_ > 4 * limits::mib || file_->is_displaced();
+  return !file_ || appended_ > std::max(4 * limits::mib, 4 * marks_bytes_) || file_->is_displaced();
 }
 
 void Journal::append(const Entry& entry, bool synced) {
@@ -145,7 +147,9 @@ void Journal::append(const Entry& entry, bool synced) {
 
 void Journal::replace_with(const Entry& entry) {
   file_.reset();
-  disk_.replace(path_, encode(entry));
+  const std::string encoded = encode(entry);
+  disk_.replace(path_, encoded);
+  marks_bytes_ = encoded.size() - entry.rows.size();
   file_ = disk_.open(path_);
   appended_ = 0;
 }

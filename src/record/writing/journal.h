@@ -52,7 +52,9 @@ class Journal {
   std::string path_;
   std::unique_ptr<GrowingFile> file_;
   /// Of the entries after the first.
-  std::uint64_t appended_ = 0;
+  std::size_t appended_ = 0;
+  /// Of the first entry, which has the marks of all ranks. The more, the rarer it is written.
+  std::size_t marks_bytes_ = 0;
 };
 
 }  // namespace gatherd::record

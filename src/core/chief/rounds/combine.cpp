@@ -66,10 +66,10 @@ Outcome reduce_singles(const GatheredRound& round) {
   for (std::size_t at = 0; at < first.size(); at += proto::single_bytes) {
     const auto reducer = static_cast<Reducer>(first[at + 1]);
     const Fold how = spec_of(reducer).fold;
-    Cell total;
+    CellTotal total;
     for (const Bytes& payload : round.payloads)
-      fold(total, {.weight = 1, .value = load<double>(payload.data() + at + 2)}, how, Domain::real);
-    reply.put<double>(real_result(total, reducer));
+      total.add({.weight = 1, .value = load<double>(payload.data() + at + 2)}, how, Domain::real);
+    reply.put<double>(real_result(total.cell(how, Domain::real), reducer));
   }
   return {.payload = proto::Rope(std::move(reply).finish())};
 }

@@ -218,11 +218,12 @@ void GroupRounds::forget_delivered() {
   while (!decided_.empty()) {
     const std::uint64_t oldest = round_ - decided_.size();
     const bool large = is_large(decided_.front().outcome);
-    for (std::size_t i = 0; i < members_.size() && decided_.size() < most_kept_outcomes; ++i) {
-      const bool gone = attempt_.roster[ranks_[i]].state != SeatState::connected;
-      if (members_[i].rounds_done <= oldest && !(large && gone)) return;
+    for (; delivered_ < members_.size() && decided_.size() < most_kept_outcomes; ++delivered_) {
+      const bool gone = attempt_.roster[ranks_[delivered_]].state != SeatState::connected;
+      if (members_[delivered_].rounds_done <= oldest && !(large && gone)) return;
     }
     decided_.pop_front();
+    delivered_ = 0;
   }
 }
 

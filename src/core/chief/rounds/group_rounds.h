@@ -75,6 +75,8 @@ class GroupRounds {
   std::uint64_t round_;
   std::optional<OpenRound> open_;
   std::deque<Decided> decided_;
+  /// The members before this one have the oldest of those, or need it no more.
+  std::size_t delivered_ = 0;
   std::optional<proto::Failure> ended_;
   /// What the last round failed with, if it timed out.
   std::string timeout_;

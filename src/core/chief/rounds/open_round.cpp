@@ -117,13 +117,8 @@ void OpenRound::advance(Time now) {
 void OpenRound::answer_local_group() {
   const Roster& roster = attempt_.roster;
   if (roster.any(SeatState::never_seen)) return;
-  List neighbours;
-  for (const Rank rank : roster.all()) {
-    if (roster[rank].process.host == roster[members_.front()].process.host) {
-      neighbours.emplace_back(rank);
-    }
-  }
-  outcome_.payload = proto::Rope(proto::encode_value(neighbours));
+  const Ranks& neighbours = roster.neighbours_of(members_.front());
+  outcome_.payload = proto::Rope(proto::encode_value(List(neighbours.begin(), neighbours.end())));
   stage_ = Stage::decided;
 }
 

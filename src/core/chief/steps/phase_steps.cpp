@@ -48,7 +48,7 @@ void PhaseSteps::add(Time now, LoggedArrival arrival, bool recorded) {
     Step& step = open_step(call.step);
     RowWait& wait = wait_for(step, arrival);
     if (is_rank) wait.came[static_cast<std::size_t>(sender)] = true;
-    step.calls.add(std::move(arrival), wait.id, attempt_.memory);
+    step.calls.add(std::move(arrival), wait.id, attempt_.memory, attempt_.key_rules);
   }
   if (!is_rank) return;
   progress_.note(sender, call);
@@ -278,7 +278,7 @@ void PhaseSteps::write_alone(LoggedArrival arrival) {
   const Rank rank = arrival.sender;
   const std::int64_t step = arrival.call->step;
   StepCalls alone;
-  alone.add(std::move(arrival), ++waits_begun_, attempt_.memory);
+  alone.add(std::move(arrival), ++waits_begun_, attempt_.memory, attempt_.key_rules);
   StepCalls::Lane result = alone.write(0, 0, attempt_.roster.all(), attempt_.key_rules);
   Row row = row_of(step, result);
   row.late = true;

@@ -2,39 +2,26 @@
 
 #include <algorithm>
 
+#include "core/reduce/metric_table.h"
+
 namespace gatherd::core {
-namespace {
-
-std::uint64_t bytes_of(const MetricTable& table) {
-  std::uint64_t bytes = 0;
-  table.for_each([&](std::string_view name, const Partial& partial) {
-    bytes += name.size() + (2 * sizeof(Partial)) + heap_bytes(partial);
-  });
-  return bytes;
-}
-
-}  // namespace
 
 template <class Visitor>
-void StepCalls::Entry::for_each_value(Visitor&& visitor) const {
-  if (!folded) return batch->batch.for_each_value(*call, visitor);
-  folded->table.for_each(
-      [&](std::string_view name, const Partial& partial) { visitor(name, Partial(partial)); });
+void StepCalls::for_each_value(const Entry& entry, Visitor&& visitor) const {
+  if (entry.folded) return early_->fold.for_each_value(entry.folded->outline, visitor);
+  Partial partial;
+  entry.batch->batch.for_each_encoded(*entry.call, [&](std::string_view name, proto::Reader& in) {
+    if (!read_single(in, partial)) partial = read_partial(in);
+    visitor(name, partial);
+  });
 }
 
-// Folds as the combiner would, so the bits do not change.
+std::size_t StepCalls::Entry::bytes() const {
+  return bytes_per_call + (folded ? folded->outline.own_bytes() : call->values.size());
+}
+
 void StepCalls::Entry::absorb(const Entry& later) {
-  auto into = std::move(folded);
-  const auto add = [&](std::string_view name, Partial&& partial) {
-    into->table.add(name, std::move(partial));
-  };
-  if (!into) {
-    into = std::make_unique<Folded>();
-    for_each_value(add);
-    batch.reset();
-  }
-  later.for_each_value(add);
-  std::vector<CallSet::Span>& more = into->more_places;
+  std::vector<CallSet::Span>& more = folded->more_places;
   if (CallSet::Span& last = more.empty() ? places : more.back(); last.end == later.places.begin) {
     last.end = later.places.end;
   } else {
@@ -42,7 +29,6 @@ void StepCalls::Entry::absorb(const Entry& later) {
   }
   if (later.folded)
     more.insert(more.end(), later.folded->more_places.begin(), later.folded->more_places.end());
-  folded = std::move(into);
   time = later.time;
   wait = std::max(wait, later.wait);
   was_written = was_written || later.was_written;
@@ -56,13 +42,29 @@ void StepCalls::Entry::record() {
   for (const CallSet::Span& span : std::exchange(folded->more_places, {})) track->record(span);
 }
 
-void StepCalls::add(LoggedArrival arrival, WaitId wait, Budget& memory) {
+void StepCalls::add(LoggedArrival arrival, WaitId wait, Budget& memory, KeyRules& rules) {
   const proto::LoggedCall& call = *arrival.call;
   if (entries_.empty()) entries_.reserve(2);
   entries_.push_back({std::move(arrival), call.pass, call.time, wait});
-  if (entries_.size() >= next_compaction_ || (entries_.size() > 1 && !memory.has_room_for(0))) {
-    compact(memory);
+  encoded_bytes_ += entries_.back().bytes();
+  const bool folds_all = (early_ && early_->takes_every_call) || would_shrink_if_folded(memory);
+  const bool compacts =
+      entries_.size() >= next_compaction_ || (entries_.size() > 1 && !memory.has_room_for(0));
+  if (!folds_all && !compacts) return;
+  if (!early_) early_ = std::make_unique<Early>(memory, rules);
+  if (folds_all && !std::exchange(early_->takes_every_call, true)) {
+    for (Entry& entry : entries_) fold(entry);
   }
+  if (folds_all) fold(entries_.back());
+  if (compacts) compact();
+  renew_lease();
+}
+
+bool StepCalls::would_shrink_if_folded(const Budget& memory) const {
+  if (entries_.size() >= 8 && encoded_bytes_ >= limits::mib) return true;
+  // Folding early costs time, so smaller steps wait until memory is half full.
+  return entries_.size() >= 32 && encoded_bytes_ >= 4 * bytes_per_call * entries_.size() &&
+         !memory.has_room_for(memory.used());
 }
 
 void StepCalls::sort() {
@@ -70,26 +72,63 @@ void StepCalls::sort() {
   if (!std::ranges::is_sorted(entries_, {}, key)) std::ranges::stable_sort(entries_, {}, key);
 }
 
-void StepCalls::compact(Budget& memory) {
+void StepCalls::fold(Entry& entry) {
+  if (entry.folded) return;
+  for_each_value(entry, [&](std::string_view name, const Partial& partial) {
+    early_->fold.add_and_note(name, entry.pass.number, partial);
+  });
+  encoded_bytes_ -= entry.bytes();
+  entry.folded = std::make_unique<Folded>(Folded{early_->fold.take_outline()});
+  entry.batch.reset();
+  early_->entry_bytes += entry.bytes();
+}
+
+// The table folds as the combiner would, so a rank's own results do not change.
+void StepCalls::fold_together(std::span<Entry> entries) {
+  MetricTable table;
+  for (const Entry& entry : entries) {
+    for_each_value(entry, [&](std::string_view name, Partial& partial) {
+      if (!entry.folded) early_->fold.add(name, entry.pass.number, partial);
+      table.add(name, std::exchange(partial, {}));
+    });
+  }
+  table.for_each(
+      [&](std::string_view name, const Partial& partial) { early_->fold.note(name, partial); });
+  Entry& first = entries.front();
+  if (!first.folded) first.folded = std::make_unique<Folded>();
+  first.folded->outline = early_->fold.take_outline();
+  first.batch.reset();
+  for (const Entry& later : entries.subspan(1)) first.absorb(later);
+}
+
+void StepCalls::compact() {
   sort();
   std::vector<Entry> kept;
-  for (Entry& entry : entries_) {
+  for (auto first = entries_.begin(); first != entries_.end();) {
     // A call that rewinds stays apart, as it speaks only for its own keys.
-    if (!kept.empty() && kept.back().sender == entry.sender &&
-        kept.back().pass.number == entry.pass.number &&
-        kept.back().pass.rewinds_through == entry.pass.rewinds_through) {
-      kept.back().absorb(entry);
-    } else {
-      kept.push_back(std::move(entry));
-    }
-  }
-  for (const Entry& entry : kept) {
-    if (!entry.folded) continue;
-    entry.folded->bytes = bytes_of(entry.folded->table);
-    entry.folded->lease = memory.take(entry.folded->bytes);
+    const auto end = std::find_if(first, entries_.end(), [&](const Entry& entry) {
+      return entry.sender != first->sender || entry.pass.number != first->pass.number ||
+             entry.pass.rewinds_through != first->pass.rewinds_through;
+    });
+    if (end - first > 1) fold_together({first, end});
+    kept.push_back(std::move(*std::exchange(first, end)));
   }
   entries_ = std::move(kept);
   next_compaction_ = 64 + (8 * entries_.size());
+  early_->fold.forget_unused_outlines();
+  measure();
+}
+
+void StepCalls::measure() {
+  encoded_bytes_ = 0;
+  if (early_) early_->entry_bytes = 0;
+  for (const Entry& entry : entries_)
+    (entry.folded ? early_->entry_bytes : encoded_bytes_) += entry.bytes();
+}
+
+void StepCalls::renew_lease() {
+  if (early_->entry_bytes == 0) return early_.reset();
+  early_->lease = early_->memory.take(early_->entry_bytes + early_->fold.bytes());
 }
 
 std::vector<std::uint32_t> StepCalls::unwritten_lanes(WaitId wait, std::uint32_t depth) const {
@@ -107,9 +146,6 @@ StepCalls::Lane StepCalls::write(std::uint32_t lane, std::uint32_t depth, const 
   sort();
   Lane result;
   Combiner combiner(members, rules);
-  const auto add = [&](std::string_view name, auto&& value) {
-    combiner.add(name, std::forward<decltype(value)>(value));
-  };
   for (Entry& entry : entries_) {
     if (std::min(entry.pass.number, depth) != lane) continue;
     result.time = std::max(result.time, entry.time);
@@ -117,12 +153,16 @@ StepCalls::Lane StepCalls::write(std::uint32_t lane, std::uint32_t depth, const 
     result.had_ranks = result.had_ranks || (entry.was_written && !is_guest(entry.sender));
     combiner.begin_rank(entry.sender, entry.pass);
     if (entry.folded) {
-      entry.for_each_value(add);
+      for_each_value(entry, [&](std::string_view name, Partial& partial) {
+        combiner.add_without_numbers(name, std::move(partial));
+      });
     } else {
-      entry.batch->batch.for_each_encoded(*entry.call, add);
+      entry.batch->batch.for_each_encoded(
+          *entry.call, [&](std::string_view name, proto::Reader& in) { combiner.add(name, in); });
     }
     entry.record();
   }
+  if (early_) early_->fold.add_totals_to(combiner, lane, lane < depth ? lane : UINT32_MAX);
   result.combined = std::move(combiner).finish();
   return result;
 }
@@ -142,20 +182,22 @@ bool StepCalls::separate(std::uint32_t depth, WaitId wait) {
 }
 
 Ranks StepCalls::left_behind(std::uint32_t lane) const {
-  const auto first_key = [](const Entry& entry) {
+  const auto first_key = [&](const Entry& entry) {
     std::string key;
-    entry.for_each_value([&](std::string_view name, const Partial& /*partial*/) {
+    for_each_value(entry, [&](std::string_view name, const Partial& /*partial*/) {
       if (key.empty()) key = name;
     });
     return key;
   };
   const auto in_lane = [&](const Entry& entry) { return entry.pass.number >= lane; };
+  const auto first_in_lane = std::ranges::find_if(entries_, in_lane);
+  if (first_in_lane == entries_.end()) return {};
+  const std::string key_of_lane = first_key(*first_in_lane);
   Ranks ranks;
   // They are sorted, so a rank's last entry has its highest pass.
   for (const Entry& entry : entries_) {
     const bool is_last = &entry == &entries_.back() || (&entry + 1)->sender != entry.sender;
-    if (is_last && !in_lane(entry) && !is_guest(entry.sender) &&
-        first_key(entry) == first_key(*std::ranges::find_if(entries_, in_lane))) {
+    if (is_last && !in_lane(entry) && !is_guest(entry.sender) && first_key(entry) == key_of_lane) {
       ranks.push_back(entry.sender);
     }
   }
@@ -163,18 +205,24 @@ Ranks StepCalls::left_behind(std::uint32_t lane) const {
 }
 
 void StepCalls::forget_old_passes(std::uint32_t depth) {
-  if (depth <= kept_passes) return;
+  if (depth <= kept_passes + 1) return;
+  // A pass has its totals in common, so it goes whole or not at all.
+  std::uint32_t first_kept = depth - kept_passes;
+  for (const Entry& entry : entries_) {
+    if (entry.wait != no_wait && entry.pass.number > 0)
+      first_kept = std::min(first_kept, entry.pass.number);
+  }
   std::erase_if(entries_, [&](const Entry& entry) {
-    return entry.wait == no_wait && entry.pass.number > 0 &&
-           entry.pass.number < depth - kept_passes;
+    return entry.pass.number > 0 && entry.pass.number < first_kept;
   });
+  measure();
+  if (!early_) return;
+  if (first_kept > 1) early_->fold.forget(1, first_kept - 1);
+  renew_lease();
 }
 
 std::size_t StepCalls::bytes() const {
-  std::size_t bytes = 0;
-  for (const Entry& entry : entries_)
-    bytes += bytes_per_call + (entry.folded ? entry.folded->bytes : entry.call->values.size());
-  return bytes;
+  return encoded_bytes_ + (early_ ? early_->entry_bytes + early_->fold.bytes() : 0);
 }
 
 }  // namespace gatherd::core

@@ -5,8 +5,7 @@
 
 #include "core/chief/shared/budget.h"
 #include "core/chief/shared/log_stream.h"
-#include "core/reduce/combiner.h"
-#include "core/reduce/metric_table.h"
+#include "core/chief/steps/early_fold.h"
 
 namespace gatherd::core {
 
@@ -27,8 +26,8 @@ struct LoggedArrival {
   CallSet::Span places{};
 };
 
-/// The calls of `log` for one step. They stay encoded, because ranks are folded in rank order and
-/// an encoded value is an eighth of the size.
+/// The calls of `log` for one step. While they are few they stay encoded, which takes a tenth of
+/// the memory of a total. From then on, each is folded as it arrives.
 ///
 /// Where ranks have gone over the step `depth` times again, a call's *lane* is the lesser of that
 /// and its pass. Each lane is a row of its own.
@@ -47,7 +46,8 @@ class StepCalls {
     bool had_ranks = false;
   };
 
-  void add(LoggedArrival arrival, WaitId wait, Budget& memory);
+  /// `memory` and `rules` must outlive this.
+  void add(LoggedArrival arrival, WaitId wait, Budget& memory, KeyRules& rules);
 
   /// The lanes that have calls of that wait which no row has yet, in rising order.
   [[nodiscard]] std::vector<std::uint32_t> unwritten_lanes(WaitId wait, std::uint32_t depth) const;
@@ -68,13 +68,11 @@ class StepCalls {
   static constexpr WaitId no_wait = 0;
 
   struct Folded {
-    MetricTable table;
-    std::size_t bytes = 0;
-    Budget::Lease lease;
-    std::vector<CallSet::Span> more_places;
+    EarlyFold::Outline outline{};
+    std::vector<CallSet::Span> more_places{};
   };
 
-  /// One call in `batch`, or several in `folded`.
+  /// One call in `batch`, or any number of a sender's in `folded`.
   struct Entry : LoggedArrival {
     proto::Pass pass;
     double time = 0;
@@ -82,17 +80,39 @@ class StepCalls {
     bool was_written = false;
     std::unique_ptr<Folded> folded{};
 
-    template <class Visitor>
-    void for_each_value(Visitor&& visitor) const;
+    [[nodiscard]] std::size_t bytes() const;
+    /// Takes over all but the values.
     void absorb(const Entry& later);
     void record();
   };
 
+  struct Early {
+    Early(Budget& budget, KeyRules& rules) : memory(budget), fold(rules) {}
+
+    Budget& memory;
+    EarlyFold fold;
+    /// Of the entries that are folded.
+    std::size_t entry_bytes = 0;
+    Budget::Lease lease;
+    bool takes_every_call = false;
+  };
+
+  template <class Visitor>
+  void for_each_value(const Entry& entry, Visitor&& visitor) const;
+  [[nodiscard]] bool would_shrink_if_folded(const Budget& memory) const;
   void sort();
-  void compact(Budget& memory);
+  void fold(Entry& entry);
+  /// Leaves them all in the first.
+  void fold_together(std::span<Entry> entries);
+  /// Makes one entry of each sender's calls.
+  void compact();
+  void measure();
+  void renew_lease();
 
   std::vector<Entry> entries_;
+  std::size_t encoded_bytes_ = 0;
   std::size_t next_compaction_ = 64;
+  std::unique_ptr<Early> early_;
 };
 
 }  // namespace gatherd::core

@@ -1,0 +1,227 @@
+#include "core/reduce/totals.h"
+
+#include "base/overloaded.h"
+#include "core/reduce/sketch.h"
+
+namespace gatherd::core {
+namespace {
+
+using CellTotals = std::vector<CellTotal>;
+
+/// Of two NaNs or two zeros, it does not matter which came first.
+double extreme_of(double a, double b, Fold how) {
+  if (is_nan(a) || is_nan(b)) return std::nan("");
+  const bool a_is_less = a < b || (a == b && std::signbit(a));
+  return a_is_less == (how == Fold::least) ? a : b;
+}
+
+void add_sketch(Sketch& into, const Sketch& next) {
+  const bool both_have_data = !into.entries.empty() && !next.entries.empty();
+  const double min = extreme_of(into.min, next.min, Fold::least);
+  const double max = extreme_of(into.max, next.max, Fold::greatest);
+  fold(into, next);
+  if (!both_have_data) return;
+  into.min = min;
+  into.max = max;
+}
+
+}  // namespace
+
+void CellTotal::add_other(const Cell& cell, Fold how, Domain domain) {
+  if (domain == Domain::real) return add_extreme(cell.value, how);
+  // No tensor sums to this much, and a billion that do not still fit.
+  constexpr Int128 largest = Int128{1} << 96U;
+  has_overflowed_ = has_overflowed_ || cell.integer > largest || cell.integer < -largest;
+  add_integer(std::clamp(cell.integer, -largest, largest), how);
+}
+
+void CellTotal::add_integer(Int128 integer, Fold how) {
+  if (!std::exchange(has_integer_, true)) {
+    integer_ = integer;
+  } else if (how == Fold::total) {
+    integer_ = saturated(integer_ + integer);
+  } else if ((integer < integer_) == (how == Fold::least)) {
+    integer_ = integer;
+  }
+}
+
+void CellTotal::add_extreme(double real, Fold how) {
+  extreme_ = extreme_of(std::exchange(has_extreme_, true) ? extreme_ : real, real, how);
+}
+
+void CellTotal::add(const CellTotal& other, Fold how) {
+  weight_.add(other.weight_);
+  sum_.add(other.sum_);
+  if (other.has_integer_) add_integer(other.integer_, how);
+  if (other.has_extreme_) add_extreme(other.extreme_, how);
+  has_overflowed_ = has_overflowed_ || other.has_overflowed_;
+}
+
+Cell CellTotal::cell(Fold how, Domain domain) const {
+  const double weight = weight_.rounded().value;
+  const Cell whole{.weight = weight,
+                   .integer = has_overflowed_ && how == Fold::total ? integer_ceiling : integer_};
+  if (domain != Domain::real) return whole;
+  if (how == Fold::least || how == Fold::greatest) {
+    if (!has_integer_) return {.weight = weight, .value = extreme_};
+    const double real = as_real(whole).value;
+    return {.weight = weight, .value = has_extreme_ ? extreme_of(extreme_, real, how) : real};
+  }
+  Cell result = sum_.rounded();
+  if (has_integer_) {
+    ExactSum all;
+    all.add(sum_);
+    all.add(as_real(whole).value);
+    all.add(as_real(whole).residue);
+    result = all.rounded();
+  }
+  result.weight = weight;
+  return result;
+}
+
+void MomentsTotal::add(const Moments& moments) {
+  Moments rest = moments;
+  if (moments.count > 0 && is_finite(moments.mean)) {
+    sum_.add(std::exchange(rest.mean, 0), moments.count);
+    squares_.add_square(moments.mean, moments.count);
+  }
+  if (moments.count > 0 && is_finite(moments.squared_deviations))
+    squares_.add(std::exchange(rest.squared_deviations, 0));
+  add_to_rest(rest);
+}
+
+void MomentsTotal::add(const MomentsTotal& other) {
+  sum_.add(other.sum_);
+  squares_.add(other.squares_);
+  add_to_rest(other.rest_);
+}
+
+void MomentsTotal::add_to_rest(const Moments& moments) {
+  rest_.nonfinite += moments.nonfinite;
+  rest_.nonfinite_kinds |= moments.nonfinite_kinds;
+  if (moments.count == 0) return;
+  rest_.min = extreme_of(rest_.count > 0 ? rest_.min : moments.min, moments.min, Fold::least);
+  rest_.max = extreme_of(rest_.count > 0 ? rest_.max : moments.max, moments.max, Fold::greatest);
+  rest_.count += moments.count;
+  rest_.mean += moments.mean;
+  rest_.squared_deviations += moments.squared_deviations;
+}
+
+Moments MomentsTotal::moments() const {
+  Moments result = rest_;
+  if (result.count == 0) return result;
+  const auto count = static_cast<double>(result.count);
+  LongSum exact_count;
+  exact_count.add(-1, result.count);
+  // The count times the sum of the squared deviations.
+  LongSum spread;
+  spread.subtract_product(exact_count, squares_);
+  spread.subtract_product(sum_, sum_);
+  result.mean = is_nan(rest_.mean) ? std::nan("") : rest_.mean + sum_.divided_by(count);
+  result.squared_deviations = is_nan(rest_.squared_deviations) || !is_finite(rest_.mean)
+                                  ? std::nan("")
+                                  : rest_.squared_deviations + spread.divided_by(count);
+  return result;
+}
+
+template <class State>
+State* Total::as(Fold how) {
+  if (std::holds_alternative<std::monostate>(state_)) {
+    state_.emplace<State>();
+    how_ = how;
+  }
+  return how == how_ ? std::get_if<State>(&state_) : nullptr;
+}
+
+void Total::add(const Partial& partial) {
+  const Fold how = partial.spec().fold;
+  if (const auto* cell = std::get_if<Cell>(&partial.state)) {
+    if (auto* total = as<CellTotal>(how)) total->add(*cell, how, partial.domain);
+    // An empty float tensor must not turn an integer sum into a real one.
+    if (cell->weight > 0) domain_ = std::max(domain_, partial.domain);
+  } else if (const auto* moments = std::get_if<Moments>(&partial.state)) {
+    if (auto* total = as<MomentsTotal>(how)) total->add(*moments);
+  } else if (const auto* sketch = std::get_if<Sketch>(&partial.state)) {
+    if (auto* total = as<Sketch>(how)) add_sketch(*total, *sketch);
+  } else if (auto* totals = as<CellTotals>(how)) {
+    const auto cells = cells_of(partial);
+    if (totals->size() < cells.size()) totals->resize(cells.size());
+    for (std::size_t i = 0; i < cells.size(); ++i) (*totals)[i].add(cells[i], how, partial.domain);
+    if (has_data(partial)) domain_ = std::max(domain_, partial.domain);
+  }
+}
+
+void Total::add(const Total& other) {
+  const Fold how = other.how_;
+  domain_ = std::max(domain_, other.domain_);
+  std::visit(Overloaded{[](std::monostate) {},
+                        [&](const CellTotal& more) {
+                          if (auto* total = as<CellTotal>(how)) total->add(more, how);
+                        },
+                        [&](const CellTotals& more) {
+                          auto* totals = as<CellTotals>(how);
+                          if (totals == nullptr) return;
+                          if (totals->size() < more.size()) totals->resize(more.size());
+                          for (std::size_t i = 0; i < more.size(); ++i)
+                            (*totals)[i].add(more[i], how);
+                        },
+                        [&](const MomentsTotal& more) {
+                          if (auto* total = as<MomentsTotal>(how)) total->add(more);
+                        },
+                        [&](const Sketch& more) {
+                          if (auto* total = as<Sketch>(how)) add_sketch(*total, more);
+                        }},
+             other.state_);
+}
+
+void Total::put_into(Partial& partial) const {
+  const auto put_cells = [&](std::span<const CellTotal> totals) {
+    const auto cells = cells_of(partial);
+    for (std::size_t i = 0; i < std::min(cells.size(), totals.size()); ++i)
+      cells[i] = totals[i].cell(how_, domain_);
+    if (has_data(partial)) partial.domain = domain_;
+  };
+  std::visit(
+      Overloaded{[](std::monostate) {}, [&](const CellTotal& total) { put_cells({&total, 1}); },
+                 [&](const CellTotals& totals) { put_cells(totals); },
+                 [&](const MomentsTotal& total) { partial.state = total.moments(); },
+                 [&](const Sketch& total) { partial.state = total; }},
+      state_);
+}
+
+std::size_t Total::heap_bytes() const {
+  return std::visit(
+      Overloaded{[](std::monostate) { return std::size_t{0}; },
+                 [](const CellTotals& totals) {
+                   std::size_t bytes = totals.size() * sizeof(CellTotal);
+                   for (const CellTotal& total : totals) bytes += total.heap_bytes();
+                   return bytes;
+                 },
+                 [](const Sketch& total) { return total.entries.size() * sizeof(Sketch::Entry); },
+                 [](const auto& total) { return total.heap_bytes(); }},
+      state_);
+}
+
+std::ptrdiff_t KeyTotals::add_and_measure(const Partial& partial) {
+  constexpr std::size_t node_bytes = sizeof(Kind) + sizeof(Total) + 48;
+  const std::size_t nodes = others_.size();
+  Total& total = total_for(kind_of(partial));
+  const auto before = static_cast<std::ptrdiff_t>(total.heap_bytes());
+  total.add(partial);
+  return static_cast<std::ptrdiff_t>(total.heap_bytes() + ((others_.size() - nodes) * node_bytes)) -
+         before;
+}
+
+void KeyTotals::add(const KeyTotals& other) {
+  plain_.add(other.plain_);
+  for (const auto& [kind, total] : other.others_) others_[kind].add(total);
+}
+
+void KeyTotals::put_into(Partial& partial) const {
+  const Kind kind = kind_of(partial);
+  if (is_plain(kind)) return plain_.put_into(partial);
+  if (const auto total = others_.find(kind); total != others_.end())
+    total->second.put_into(partial);
+}
+
+}  // namespace gatherd::core
