@@ -1,11 +1,23 @@
+import argparse
+import collections
+import dataclasses
+import datetime
+import decimal
+import enum
+import json
 import socket
+import sys
+import types
+import uuid
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 from determined import util as real_util
 from determined.pytorch import _metric_utils as real
 
+import gatherd
 from gatherd.compat import determined
 from gatherd.compat.determined import DistributedContext
 from harness import cli, error_of, wait_for
@@ -135,3 +147,82 @@ def test_transposing():
     assert determined.dict_to_list(determined.list_to_dict(rows)) == rows
     with pytest.raises(ValueError, match="one length"):
         determined.dict_to_list(columns)
+
+
+class Stage(enum.IntEnum):
+    TRAIN = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    stage: Stage
+
+
+def test_everyday_objects_arrive_as_they_were_sent():
+    objects = [
+        Path("a/b"),
+        {Path("c"): {1, (2, 3)}},
+        frozenset("ab"),
+        uuid.UUID(int=7),
+        2**100,
+        1j,
+        range(3),
+        decimal.Decimal("0.1"),
+        datetime.datetime(2020, 1, 2, tzinfo=datetime.timezone.utc),
+        datetime.timedelta(1, 2),
+        collections.OrderedDict(a=1),
+        collections.Counter("aab"),
+        argparse.Namespace(lr=[0.1]),
+        Checkpoint(Path("d"), Stage.TRAIN),
+        determined.MetricsInfo({"x": 1}, 2),
+    ]
+
+    def body(context):
+        # As with Determined, it does not matter what the others pass to a broadcast.
+        own = objects if context.rank == 0 else object()
+        calls = [context.broadcast(own), context.broadcast_local(own)]
+        return [*calls, context.allgather(objects)[1], context.allgather_local(objects)[0]]
+
+    for results in in_threads(1, 2, body):
+        assert results == [objects] * 4 and list(map(repr, results[0])) == list(map(repr, objects))
+
+
+def test_an_object_that_only_pickle_could_send_is_refused_on_every_rank():
+    errors = in_threads(1, 2, lambda context: error_of(context.allgather, [1, print][context.rank]))
+    assert all(
+        isinstance(error, gatherd.Error) and "builtin_function" in str(error) for error in errors
+    )
+
+
+def test_the_place_comes_from_horovod_deepspeed_or_tensorflow(monkeypatch):
+    monkeypatch.setattr(
+        DistributedContext, "__init__", lambda self, **place: vars(self).update(place)
+    )
+    place = {
+        "rank": 5,
+        "size": 8,
+        "local_rank": 1,
+        "local_size": 4,
+        "cross_rank": 1,
+        "cross_size": 2,
+    }
+    hvd = types.SimpleNamespace(**{key: lambda value=value: value for key, value in place.items()})
+    assert vars(DistributedContext.from_horovod(hvd, "node0")) == place | {"chief_ip": "node0"}
+
+    assert "CROSS_SIZE" in str(error_of(DistributedContext.from_deepspeed))
+    for key, value in place.items():
+        monkeypatch.setenv("WORLD_SIZE" if key == "size" else key.upper(), str(value))
+    assert vars(DistributedContext.from_deepspeed("node0")) == place | {"chief_ip": "node0"}
+
+    distribute = types.SimpleNamespace(MultiWorkerMirroredStrategy=lambda: "the strategy")
+    monkeypatch.setitem(sys.modules, "tensorflow", types.SimpleNamespace(distribute=distribute))
+    config = {"cluster": {"worker": ["node0:1", "node1:1"]}, "task": {"type": "worker", "index": 1}}
+    monkeypatch.setenv("TF_CONFIG", json.dumps(config))
+    context, strategy = DistributedContext.from_tf_config()
+    assert (context.rank, context.cross_size, context.chief_ip, strategy) == (
+        1,
+        2,
+        "node0",
+        "the strategy",
+    )

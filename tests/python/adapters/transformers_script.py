@@ -1,5 +1,6 @@
 """Trains a tiny GPT-2 under a launcher, and saves what the trainer itself has logged."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from gatherd.integrations.transformers import GatherdCallback
 
 config = transformers.GPT2Config(vocab_size=16, n_positions=8, n_embd=8, n_layer=1, n_head=1)
 torch.manual_seed(0)
+evaluations = itertools.count()
 samples = [{"input_ids": tokens, "labels": tokens} for tokens in torch.randint(16, (16, 8))]
 arguments = transformers.TrainingArguments(
     output_dir="out",
@@ -30,8 +32,11 @@ trainer = transformers.Trainer(
     train_dataset=samples,
     eval_dataset=samples,
     callbacks=[GatherdCallback()],
+    compute_metrics=lambda _: {"per_class": [0.25, 0.5, next(evaluations)]},
 )
 trainer.train()
+for _ in range(2):
+    trainer.evaluate(metric_key_prefix="test")
 if trainer.is_world_process_zero():
     Path("history.json").write_text(json.dumps(trainer.state.log_history))
 torch.distributed.destroy_process_group()

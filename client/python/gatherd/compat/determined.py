@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,8 +11,10 @@ import numpy as np
 
 from .._errors import InvalidArgument
 from .._worker import Worker, open_worker, open_workers
+from ._rich_objects import packed, unpacked
 
 _DEFAULT_PORT = 12360
+_PLACE = ("rank", "size", "local_rank", "local_size", "cross_rank", "cross_size")
 
 
 class MetricsInfo(NamedTuple):
@@ -84,19 +87,53 @@ class DistributedContext:
     @classmethod
     def from_torch_distributed(cls, chief_ip: str | None = None) -> DistributedContext:
         """Takes the ranks and sizes from torchrun's variables."""
-        variables = {
-            "rank": "RANK",
-            "size": "WORLD_SIZE",
-            "local_rank": "LOCAL_RANK",
-            "local_size": "LOCAL_WORLD_SIZE",
-            "cross_rank": "GROUP_RANK",
-            "cross_size": "GROUP_WORLD_SIZE",
+        names = ("LOCAL_WORLD_SIZE", "GROUP_RANK", "GROUP_WORLD_SIZE")
+        return cls._from_variables("torchrun", names, chief_ip)
+
+    @classmethod
+    def from_deepspeed(cls, chief_ip: str | None = None) -> DistributedContext:
+        """Takes the ranks and sizes from the variables of DeepSpeed's launcher."""
+        names = ("LOCAL_SIZE", "CROSS_RANK", "CROSS_SIZE")
+        return cls._from_variables("DeepSpeed", names, chief_ip)
+
+    @classmethod
+    def _from_variables(
+        cls, launcher: str, own_names: tuple[str, ...], chief_ip: str | None
+    ) -> DistributedContext:
+        names = ("RANK", "WORLD_SIZE", "LOCAL_RANK", *own_names)
+        if unset := [name for name in names if name not in os.environ]:
+            raise InvalidArgument(f"{launcher}'s variables are not set: {', '.join(unset)}")
+        place: dict[str, Any] = {
+            key: int(os.environ[name]) for key, name in zip(_PLACE, names, strict=True)
         }
-        if unset := [name for name in variables.values() if name not in os.environ]:
-            raise InvalidArgument(f"torchrun's variables are not set: {', '.join(unset)}")
-        place: dict[str, Any] = {key: int(os.environ[name]) for key, name in variables.items()}
         address = chief_ip or os.environ.get("DET_CHIEF_IP") or os.environ.get("MASTER_ADDR")
         return cls(**place, chief_ip=address)
+
+    @classmethod
+    def from_horovod(cls, hvd: Any, chief_ip: str | None = None) -> DistributedContext:
+        """Takes the ranks and sizes from an initialised Horovod module."""
+        place: dict[str, Any] = {key: getattr(hvd, key)() for key in _PLACE}
+        return cls(**place, chief_ip=chief_ip or os.environ.get("DET_CHIEF_IP"))
+
+    @classmethod
+    def from_tf_config(cls) -> tuple[DistributedContext, Any]:
+        """A context for the workers in `TF_CONFIG`, and the TensorFlow strategy that suits them."""
+        import tensorflow as tf
+
+        config = json.loads(os.environ.get("TF_CONFIG") or "{}")
+        task, workers = config.get("task", {}), config.get("cluster", {}).get("worker", [])
+        if task.get("type", "worker") != "worker":
+            raise InvalidArgument(f"TF_CONFIG has a task of type {task['type']!r}, not 'worker'")
+        size = max(len(workers), 1)
+        rank = task["index"] if size > 1 else 0
+        host = workers[0].rpartition(":")[0].strip("[]") if size > 1 else None
+        place: dict[str, Any] = dict(zip(_PLACE, (rank, size, 0, 1, rank, size), strict=True))
+        context = cls(**place, chief_ip=host)
+        if size > 1:
+            return context, tf.distribute.MultiWorkerMirroredStrategy()
+        has_many_gpus = len(tf.config.list_physical_devices("GPU")) > 1
+        strategy = tf.distribute.MirroredStrategy if has_many_gpus else tf.distribute.get_strategy
+        return context, strategy()
 
     def get_rank(self) -> int:
         return self.rank
@@ -112,38 +149,50 @@ class DistributedContext:
 
     def gather(self, stuff: Any) -> list[Any] | None:
         """Every rank's object on rank 0, and None elsewhere."""
-        return self._worker.gather(stuff, group=self._everyone) if self._worker else [stuff]
+        if not self._worker:
+            return [stuff]
+        objects = self._worker.gather(packed(stuff), group=self._everyone)
+        return None if objects is None else [unpacked(one) for one in objects]
 
     def allgather(self, stuff: Any) -> list[Any]:
         """Every rank's object."""
-        return self._worker.allgather(stuff, group=self._everyone) if self._worker else [stuff]
+        if not self._worker:
+            return [stuff]
+        return [
+            unpacked(one) for one in self._worker.allgather(packed(stuff), group=self._everyone)
+        ]
 
     def broadcast(self, stuff: Any) -> Any:
         """Rank 0's object."""
-        return self._worker.broadcast(stuff, group=self._everyone) if self._worker else stuff
+        if not self._worker:
+            return stuff
+        sent = packed(stuff) if self.rank == 0 else None
+        return unpacked(self._worker.broadcast(sent, group=self._everyone))
 
     def gather_local(self, stuff: Any) -> list[Any] | None:
         """The objects of this machine's ranks on its local rank 0, and None elsewhere."""
         if not self._worker:
             return [stuff]
-        objects = self._worker.gather(stuff, dst=self._neighbours[0], group=self._local)
+        objects = self._worker.gather(packed(stuff), dst=self._neighbours[0], group=self._local)
         return None if objects is None else self._by_local_rank(objects)
 
     def allgather_local(self, stuff: Any) -> list[Any]:
         """The objects of this machine's ranks."""
         if not self._worker:
             return [stuff]
-        return self._by_local_rank(self._worker.allgather(stuff, group=self._local))
+        return self._by_local_rank(self._worker.allgather(packed(stuff), group=self._local))
 
     def broadcast_local(self, stuff: Any = None) -> Any:
         """The object of this machine's local rank 0."""
         if not self._worker:
             return stuff
-        return self._worker.broadcast(stuff, src=self._neighbours[0], group=self._local)
+        source = self._neighbours[0]
+        sent = packed(stuff) if self.rank == source else None
+        return unpacked(self._worker.broadcast(sent, src=source, group=self._local))
 
     def _by_local_rank(self, objects: list[Any]) -> list[Any]:
         by_rank = dict(zip(self._local.ranks, objects, strict=True))
-        return [by_rank[rank] for rank in self._neighbours]
+        return [unpacked(by_rank[rank]) for rank in self._neighbours]
 
     def close(self) -> None:
         """Ranks may close in any order."""

@@ -3,22 +3,66 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from typing import Any
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
 
+from .._metrics import mean, text
 from .._worker import Worker, connect, open_workers
+
+Kind = TypeVar("Kind")
+
+# Those that have connected a worker of their own, and not closed it.
+_owners: list[FrameworkLog] = []
+
+
+def callers(kind: type[Kind]) -> Iterator[Kind]:
+    """The trainers that are running on this thread. Frameworks show theirs to no logger."""
+    frame = sys._getframe().f_back
+    while frame:
+        code = frame.f_code
+        if code.co_argcount and code.co_varnames[0] in ("self", "trainer"):
+            first = frame.f_locals.get(code.co_varnames[0])
+            if isinstance(first, kind):
+                yield first
+        frame = frame.f_back
+
+
+def kept_whole(value: Any) -> Any:
+    """Frameworks mean a list as one number for each class, and not as samples to average."""
+    is_many = isinstance(value, (list, tuple)) or getattr(value, "shape", ()) not in ((), (1,))
+    if not is_many:
+        return value
+    try:
+        return mean(value, elementwise=True)
+    except (TypeError, ValueError):
+        return value
+
+
+def scripts_worker(dir: str | os.PathLike[str] | None = None) -> Worker | None:
+    """One that the script has connected itself, in `dir` if that is given."""
+    of_loggers = [owner._worker for owner in _owners]
+    workers = [worker for worker in open_workers() if worker not in of_loggers]
+    return next((worker for worker in reversed(workers) if _is_in(worker, dir)), None)
+
+
+def _is_in(worker: Worker, dir: str | os.PathLike[str] | None) -> bool:
+    return dir is None or os.path.realpath(dir) == os.path.realpath(worker.dir)
 
 
 class FrameworkLog:
     """Logs for a framework, which neither tells when a step is over nor closes a logger.
 
-    A copy that is pickled for another process connects by itself.
+    So it is closed when the next one connects. A copy that is pickled for another process connects
+    by itself.
     """
 
     def __init__(self, options: dict[str, Any]) -> None:
         self.options = options
+        self.is_in_use: Callable[[], bool] = lambda: False
+        #: What to close it with, if its framework gives no word of a failure.
+        self.unfinished: str | None = None
         self._worker: Worker | None = None
-        self._is_own = False
         self._open_steps: dict[str, int] = {}
 
     def __reduce__(self) -> tuple[type[FrameworkLog], tuple[dict[str, Any]]]:
@@ -29,37 +73,42 @@ class FrameworkLog:
         return self._worker is not None and self._worker._session.usable
 
     def worker(self, **defaults: Any) -> Worker:
-        """The script's own open worker, if that fits, and else one that is connected now."""
-        if self._worker is None or not self.is_connected:
-            self._open_steps.clear()
-            shared = self._open_one_that_fits()
-            self._is_own = shared is None
-            self._worker = shared or connect(**defaults | self.options)
+        """An open worker that fits, and else one that is connected now."""
+        if self._worker is not None and self.is_connected:
+            return self._worker
+        self._open_steps.clear()
+        options = defaults | self.options
+        for owner in [owner for owner in _owners if owner is self or not owner.is_in_use()]:
+            owner.close(owner.unfinished)
+        busy = (owner._worker for owner in _owners if owner._worker and owner.is_connected)
+        self._worker = scripts_worker(self.options.get("dir")) or next(
+            (worker for worker in busy if _is_in(worker, options.get("dir"))), None
+        )
+        if self._worker is None:
+            self._worker = connect(**options)
+            _owners.append(self)
         return self._worker
-
-    def _open_one_that_fits(self) -> Worker | None:
-        wanted = self.options.get("dir")
-        for worker in reversed(open_workers()):
-            if wanted is None or os.path.realpath(wanted) == os.path.realpath(worker.dir):
-                return worker
-        return None
 
     def log(self, metrics: Mapping[str, Any], step: int | None, phase: str) -> None:
         worker = self.worker()
         step = self._open_steps.get(phase, -1) + 1 if step is None else int(step)
         self._open_steps[phase] = step
-        values = {key: value for key, value in metrics.items() if not isinstance(value, str)}
+        values = {key: text(v) if isinstance(v, str) else v for key, v in metrics.items()}
         worker.log(values, step, phase=phase)
 
-    def finish_steps(self) -> None:
-        if self._worker is None or not self.is_connected:
-            return
-        while self._open_steps:
-            phase, step = self._open_steps.popitem()
-            self._worker.log({}, step, phase=phase, commit=True)
-        self._worker.flush()
+    def finish_step(self, phase: str) -> None:
+        if self._worker is not None and self.is_connected and phase in self._open_steps:
+            self._worker.log({}, self._open_steps.pop(phase), phase=phase, commit=True)
 
-    def fail(self, error: BaseException | str) -> None:
+    def finish_steps(self) -> None:
+        for phase in list(self._open_steps):
+            self.finish_step(phase)
+        if self._worker is not None and self.is_connected:
+            self._worker.flush()
+
+    def close(self, error: BaseException | str | None = None) -> None:
         """Ends the attempt, unless the worker is the script's, which may yet handle the error."""
-        if self._worker is not None and self._is_own:
+        if self._worker is not None and self in _owners:
+            _owners.remove(self)
             self._worker.close(error)
+        self._worker = self.unfinished = None

@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 import weakref
+from collections import Counter
 from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .. import _native
+from .._config import as_dict
+from .._errors import Error
+from .._host import framework_place
 from .._worker import Worker
-from ._framework_log import FrameworkLog
+from ._framework_log import FrameworkLog, callers, scripts_worker
+from ._lightning_results import Results
 
 
 def _uses_old_package() -> bool:
@@ -23,8 +30,10 @@ def _uses_old_package() -> bool:
 
 try:
     if not TYPE_CHECKING and _uses_old_package():
+        from pytorch_lightning import Trainer
         from pytorch_lightning.loggers import Logger
     else:
+        from lightning.pytorch import Trainer
         from lightning.pytorch.loggers import Logger
 except ModuleNotFoundError as error:
     raise ImportError("GatherdLogger needs Lightning: pip install lightning") from error
@@ -34,20 +43,51 @@ __all__ = ["GatherdLogger"]
 _PHASES = {"validate": "val", "test": "test", "predict": "predict"}
 
 
-class GatherdLogger(Logger):
-    """Logs from every rank, so that `self.log` needs no `sync_dist`.
+# How many loggers have asked for each default directory. "" stands for the launcher's.
+_askers: Counter[str] = Counter()
+_launchers_dir: list[str] = []
 
-    A row has the mean over the ranks. The arguments are those of `gatherd.connect`.
+
+def _default_dir() -> tuple[str | None, str]:
+    """Each logger gets its own: a directory, and a suffix for it from the second logger on.
+
+    The directory is None if it is up to the launcher, and so known only on connecting.
+    """
+    base = os.environ.get("GATHERD_DIR", "")
+    if not base and not _is_under_a_launcher():
+        base = f"gatherd-runs/{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}-lightning"
+    _askers[base] += 1
+    suffix = f"-{_askers[base]}" if _askers[base] > 1 else ""
+    return os.path.abspath(base) + suffix if base else None, suffix
+
+
+def _is_under_a_launcher() -> bool:
+    try:
+        return _native.placement(framework_place())[2]
+    except Error:
+        # Lightning's own launcher sets a size and no rank. Rank 0 will tell its directory.
+        return False
+
+
+class GatherdLogger(Logger):
+    """Logs from every rank, with the `batch_size` and `reduce_fx` that `self.log` was given.
+
+    The arguments are those of `gatherd.connect`. With no `dir`, each logger has a run of its own.
     """
 
     def __init__(self, dir: str | os.PathLike[str] | None = None, **connect_options: Any) -> None:
         super().__init__()
-        self._dir = dir or os.environ.get("GATHERD_DIR")
-        self._log = FrameworkLog(connect_options | ({"dir": self._dir} if self._dir else {}))
-        self._trainer: weakref.ref[Any] | None = None
+        self._log = FrameworkLog(connect_options | ({"dir": dir} if dir else {}))
+        self._dir, self._suffix = os.fspath(dir) if dir else None, ""
+        if not dir and not scripts_worker():
+            self._dir, self._suffix = _default_dir()
+        self._trainer: weakref.ref[Trainer] | None = None
+        self._results: Results | None = None
+        self._place: dict[str, Any] = {}
+        self._config: dict[str, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_trainer": None}
+        return self.__dict__ | {"_trainer": None, "_results": None, "_place": {}}
 
     @property
     def name(self) -> str:
@@ -55,41 +95,76 @@ class GatherdLogger(Logger):
 
     @property
     def version(self) -> str:
-        return Path(self._dir).name if self._dir else "run"
+        return Path(self.save_dir).name if self.save_dir else "run"
 
-    # Not `experiment`, which Lightning reads before the ranks can agree on a directory.
+    @property
+    def save_dir(self) -> str | None:
+        """The run directory, and so `trainer.log_dir`."""
+        if self._dir is None and (worker := scripts_worker()):
+            return str(worker.dir)
+        return self._dir
+
+    @property
+    def log_dir(self) -> str | None:
+        return self.save_dir
+
     @property
     def worker(self) -> Worker:
         """This rank's worker, for weights, other reducers and timers, once the trainer runs."""
-        return self._log.worker()
+        # With no trainer, as under Fabric, the ranks have not agreed on a directory of ours.
+        is_agreed = self._dir and (self._place or framework_place() is None)
+        return self._log.worker(**self._place | ({"dir": self._dir} if is_agreed else {}))
+
+    @property
+    def experiment(self) -> Worker | None:
+        """Lightning reads this on every rank as a trainer starts."""
+        if trainer := self._running_trainer():
+            self._join(trainer)
+        return self.worker if self._log.is_connected else None
+
+    def _running_trainer(self) -> Trainer | None:
+        return next((one for one in callers(Trainer) if self in one.loggers), None)
+
+    def _join(self, trainer: Trainer) -> None:
+        if self._trainer and self._trainer() is trainer and self._log.is_connected:
+            return
+        if self._trainer and self._trainer() is not trainer:
+            self._log.close()
+        self._trainer, self._results = weakref.ref(trainer), Results(trainer)
+        self._log.is_in_use = lambda: self._running_trainer() is not None
+        self._place = {"rank": trainer.global_rank, "world_size": trainer.world_size}
+        if "dir" not in self._log.options:
+            # Lightning's own launcher gives the ranks nothing else to agree on a directory by.
+            was_up_to_launcher = self._dir is None and not scripts_worker()
+            if was_up_to_launcher and _launchers_dir:
+                self._dir = _launchers_dir[0] + self._suffix
+            own = str(self.worker.dir) if trainer.is_global_zero else ""
+            self._dir = trainer.strategy.broadcast(own)
+            if was_up_to_launcher:
+                _launchers_dir.append(self._dir)
+        self.worker.add_config(self._config)
 
     def log_graph(self, model: Any, input_array: Any = None) -> None:
-        """Lightning calls this on every rank as it starts, and shows its trainer nowhere else."""
-        trainer = model.trainer
-        self._trainer = weakref.ref(trainer)
-        place = {"rank": trainer.global_rank, "world_size": trainer.world_size}
-        if self._dir is None:
-            # Lightning's own launcher gives the ranks nothing else to agree on a directory by.
-            own = str(self._log.worker(**place).dir) if trainer.is_global_zero else None
-            place["dir"] = trainer.strategy.broadcast(own)
-        self._log.worker(**place)
+        self._join(model.trainer)
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         trainer = self._trainer() if self._trainer else None
-        phase = (
-            _PHASES.get(trainer.state.stage.value, "train")
-            if trainer and trainer.state.stage
-            else "train"
-        )
-        # What is logged per evaluation batch has a step counter of its own, and no epoch.
-        if phase != "train" and "epoch" not in metrics:
-            phase += "_batch"
+        phase = "train"
+        if trainer and trainer.state.stage and self._results:
+            metrics, is_of_batch = self._results.read(trainer, metrics)
+            phase = _PHASES.get(trainer.state.stage.value, "train")
+            if phase != "train" and is_of_batch:
+                phase += "_batch"
+        _ = self.worker
         self._log.log(metrics, step, phase)
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        """The record has no place for them."""
+        """They become the attempt's config."""
+        self._config = self._config | as_dict(params)
+        if self._log.is_connected:
+            self.worker.add_config(self._config)
 
     def finalize(self, status: str) -> None:
         self._log.finish_steps()
         if status == "failed":
-            self._log.fail(sys.exc_info()[1] or "Lightning's trainer failed")
+            self._log.close(sys.exc_info()[1] or "Lightning's trainer failed")
