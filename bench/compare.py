@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import looking
 import scale
 from jobs import PROGRAMS
 from timing import HEADER
@@ -52,9 +53,11 @@ def main() -> None:
         "peers-8": lambda: against_peers(8),
         "ranks": lambda: scale.ranks(arguments.plot),
         "keys-and-steps": scale.keys_and_steps,
+        "wide-rows": scale.wide_rows,
         "training": lambda: in_training("training.py"),
         "layers": lambda: in_training("layers.py"),
         "tensors": on_tensors,
+        "looking": looking.main,
         "at-rest": scale.at_rest,
     }
     parser.add_argument("--only", choices=list(parts), action="append", help="by default, all")

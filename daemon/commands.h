@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -68,5 +69,8 @@ int execute(const ExportCommand& command);
 
 /// Such as "gatherd: error: ...", on standard error.
 void report(std::string_view level, std::string_view text);
+
+/// Becomes Python, for `report` or `forward`, which is the first of `arguments`.
+[[noreturn]] void hand_over_to_python(std::span<char*> arguments);
 
 }  // namespace gatherd::cli

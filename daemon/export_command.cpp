@@ -20,8 +20,8 @@ class Export {
 
   void print_current_values() {
     record::JoinedRows rows(
-        dir_, [&](Row& row) { return keys_.narrow(row); },
-        [&](const Row& row) { add_columns(row); });
+        dir_, {.narrow = [&](Row& row) { return keys_.narrow(row); },
+               .inspect = [&](const Row& row, std::uint64_t /*offset*/) { add_columns(row); }});
     print_header();
     while (const auto row = rows.next()) print(*row);
     output_.flush();

@@ -187,6 +187,8 @@ CLI::App* add_export(CLI::App& app, ExportCommand& command) {
 }
 
 int run(int argc, char** argv) {
+  if (argc > 1 && (argv[1] == std::string_view("report") || argv[1] == std::string_view("forward")))
+    hand_over_to_python({argv + 1, argv + argc});
   CLI::App app("Combines metrics across the ranks of a training job.", "gatherd");
   app.set_version_flag("--version", "gatherd " GATHERD_VERSION);
   app.require_subcommand(0, 1);
@@ -201,6 +203,8 @@ int run(int argc, char** argv) {
   const CLI::App* tail = add_tail(app, tail_command);
   const CLI::App* status = add_status(app, status_command);
   const CLI::App* exported = add_export(app, export_command);
+  app.add_subcommand("report", "Write runs as one HTML page, with the verdict and the curves");
+  app.add_subcommand("forward", "Send a run to Weights & Biases or MLflow");
   const CLI::App* chief = add_chief(app, chief_command);
   const CLI::App* worker = add_worker(app, worker_command);
   const CLI::App* token = app.add_subcommand("token", "Print a new secret for GATHERD_TOKEN")

@@ -7,6 +7,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "daemon/view/labels.h"
 #include "record/curves.h"
 
 namespace gatherd::cli {
@@ -107,9 +108,17 @@ std::string FeedText::aligned_row(const Row& row, const Terminal& terminal) {
   std::string text = terminal.paint(Colour::bold, head);
   std::size_t used = clock_width + width_of(head);
   std::size_t left = row.metrics.size();
-  for (const Dict::Item* item : headlines_.in_order(row)) {
-    const auto& [key, value] = *item;
-    const std::string name = cut_to(brief(key), 24);
+  // No terminal has room for more.
+  constexpr std::size_t most_keys = 64;
+  std::vector<const Dict::Item*> items = headlines_.in_order(row);
+  items.resize(std::min(items.size(), most_keys));
+  std::vector<std::string> names(items.size());
+  std::ranges::transform(items, names.begin(), [](const auto* item) { return brief(item->first); });
+  names = short_labels(std::move(names), 24);
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    const Value& value = items[i]->second;
+    // A name that cannot be shortened has the line to itself.
+    const std::string name = i > 0 ? names[i] : cut_to(names[i], terminal.columns / 2);
     const std::string number = cut_to(brief(value, 5), 20);
     const std::size_t width = column_width(
         "=" + name, std::max<std::size_t>(width_of(number), value.is<double>() ? 8 : 0));

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "base/text.h"
+#include "daemon/view/labels.h"
 #include "record/curves.h"
 
 namespace gatherd::cli {
@@ -57,14 +58,19 @@ void Sparklines::add(const Row& row) {
 std::string Sparklines::text(const Terminal& terminal, std::size_t most_lines) const {
   constexpr std::size_t value_width = 12;
   const std::size_t columns = terminal.is_interactive ? terminal.columns : 100;
-  std::size_t name_width = 0;
   std::vector<const Line*> shown;
   for (const Line& line : lines_) {
-    if (line.curve.points().empty()) continue;
-    shown.push_back(&line);
-    name_width = std::max(name_width, std::min(width_of(line.name), columns / 2));
+    if (!line.curve.points().empty()) shown.push_back(&line);
   }
   std::ranges::stable_partition(shown, &Line::is_headline);
+  std::vector<std::string> labels(std::min(shown.size(), std::max<std::size_t>(most_lines, 1)));
+  for (std::size_t i = 0; i < labels.size(); ++i) labels[i] = shown[i]->name;
+  labels = short_labels(std::move(labels), columns / 2);
+  std::size_t name_width = 0;
+  for (const std::string& label : labels)
+    name_width = std::max(
+        name_width, std::min(width_of(label),
+                             std::max(columns / 2, columns - std::min(columns, value_width + 12))));
   const std::size_t room = std::min(columns - name_width - value_width - 3, points);
   std::string text;
   for (std::size_t i = 0; i < shown.size(); ++i) {
@@ -76,9 +82,9 @@ std::string Sparklines::text(const Terminal& terminal, std::size_t most_lines) c
     const std::span all(shown[i]->curve.points());
     std::vector<double> values;
     for (const auto& point : all.last(std::min(room, all.size()))) values.push_back(point.payload);
-    text += fmt::format("{} {:>{}.6g}  {}\n",
-                        padded(cut_to(shown[i]->name, name_width), name_width), all.back().payload,
-                        value_width, terminal.paint(Colour::cyan, sparkline_of(values)));
+    text += fmt::format("{} {:>{}.6g}  {}\n", padded(cut_to(labels[i], name_width), name_width),
+                        all.back().payload, value_width,
+                        terminal.paint(Colour::cyan, sparkline_of(values)));
   }
   return text;
 }

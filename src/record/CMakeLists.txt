@@ -1,9 +1,9 @@
 # The SDK has this, and only the chief's program the rest.
 gatherd_library(gatherd_record
   current_values.cpp curves.cpp disk.cpp incidents.cpp run_file.cpp
-  reading/excerpt.cpp reading/joined_rows.cpp
+  reading/columns.cpp reading/excerpt.cpp reading/joined_rows.cpp
   reading/line_reader.cpp reading/recorded_status.cpp reading/row_index.cpp reading/run_end.cpp
-  reading/run_reader.cpp)
+  reading/run_reader.cpp reading/value_feed.cpp)
 gatherd_public_headers(gatherd_record)
 target_link_libraries(gatherd_record PUBLIC gatherd_core gatherd_os)
 

@@ -5,7 +5,8 @@
 #include "daemon/view/sparklines.h"
 #include "daemon/view/status_text.h"
 #include "record/incidents.h"
-#include "record/reading/joined_rows.h"
+#include "record/reading/columns.h"
+#include "record/reading/value_feed.h"
 #include "record/run_file.h"
 #include "record/writing/journal.h"
 #include "tests/cpp/scratch_directory.h"
@@ -21,12 +22,17 @@ void require_inert(const std::string& text) {
 void export_rows(const std::string& dir) {
   cli::CsvTable table;
   record::JoinedRows rows(
-      dir, [](Row& /*row*/) { return true; }, [&](const Row& row) { table.add_columns(row); });
+      dir, {.inspect = [&](const Row& row, std::uint64_t /*offset*/) { table.add_columns(row); }});
   require_inert(table.header());
+  std::int64_t exported = 0;
   while (const auto row = rows.next()) {
+    ++exported;
     require_inert(table.line_of(*row));
     require(parse_row(line_of(*row)).has_value(), "a row that was written does not read");
   }
+  const Dict columns = record::read_columns(dir, true, [](double /*done*/) {});
+  require(columns.at("current").as<Array>().shape[0] == exported, "a table lacks rows of export");
+  for (record::ValueFeed feed(dir, false, 1); !feed.finished();) feed.next();
 }
 
 void view(const std::string& dir) {

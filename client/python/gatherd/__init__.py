@@ -35,7 +35,7 @@ from ._metrics import (
     text,
 )
 from ._native import Group, Metric
-from ._record import read
+from ._record import read, table
 from ._results import Handle, IndexedSlices
 from ._worker import Worker, connect
 
@@ -72,6 +72,7 @@ __all__ = [
     "same",
     "stats",
     "sum",
+    "table",
     "text",
 ]
 

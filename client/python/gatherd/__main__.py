@@ -1,4 +1,4 @@
-"""Runs the `gatherd` program that is installed inside this package."""
+"""Runs the `gatherd` program that is installed inside this package, or a command in Python."""
 
 import os
 import sys
@@ -7,6 +7,10 @@ from ._host import PROGRAM
 
 
 def main() -> None:
+    if sys.argv[1:2] in (["report"], ["forward"]):
+        from ._looking.commands import run
+
+        sys.exit(run(sys.argv[1:]))
     os.execv(PROGRAM, ["gatherd", *sys.argv[1:]])
 
 

@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 version: str
@@ -35,6 +35,18 @@ class RunReader:
     def next(self) -> dict[str, Any] | None: ...
     @property
     def finished(self) -> bool: ...
+
+class ValueFeed:
+    def __init__(self, dir: bytes, follow: bool, joined_lines: int, /) -> None: ...
+    def next(self) -> tuple[float, int, str, dict[str, Any], dict[str, Any], bool] | None: ...
+    @property
+    def finished(self) -> bool: ...
+    @property
+    def joined_lines(self) -> int: ...
+
+def read_columns(
+    dir: bytes, with_ranks: bool, progress: Callable[[float], object], /
+) -> dict[str, Any]: ...
 
 class Session:
     @property

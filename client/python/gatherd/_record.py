@@ -1,9 +1,12 @@
 import os
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ._native import RunReader
+
+if TYPE_CHECKING:
+    import pandas
 
 
 def read(dir: str | os.PathLike[str], *, follow: bool = False) -> Iterator[dict[str, Any]]:
@@ -13,6 +16,19 @@ def read(dir: str | os.PathLike[str], *, follow: bool = False) -> Iterator[dict[
     it waits for the run to begin and for new rows, and ends when the run's chief has stopped.
     """
     return _rows(RunReader(os.fsencode(dir), follow))
+
+
+def table(dir: str | os.PathLike[str], *, all: bool = False) -> "pandas.DataFrame":
+    """What `gatherd export` gives: a row for each phase and step, and a column for each key.
+
+    Values that a rollback or a later attempt has replaced are left out, unless `all` asks for
+    every row of the record. Elementwise values and histograms are NumPy arrays.
+    """
+    from ._looking.extras import needing
+
+    with needing("gatherd.table", "report"):
+        from ._looking.table import data_frame
+    return data_frame(dir, all)
 
 
 def _rows(reader: RunReader) -> Iterator[dict[str, Any]]:

@@ -21,6 +21,7 @@ struct GroupHandle {
   std::shared_ptr<const client::Members> members;
 };
 
+void bind_record(nb::module_& module);
 nb::class_<SessionHandle> bind_session(nb::module_& module);
 void bind_collectives(nb::module_& module, nb::class_<SessionHandle>& session);
 

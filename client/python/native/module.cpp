@@ -3,7 +3,6 @@
 #include "client/python/native/bindings.h"
 #include "client/python/native/metric_reader.h"
 #include "client/python/native/objects.h"
-#include "gatherd/run_reader.h"
 #include "os/process.h"
 
 namespace gatherd::python {
@@ -53,20 +52,6 @@ void bind_metrics(nb::module_& module) {
       .def(nb::init<>())
       .def("add", accumulate, any)
       .def("reset", &client::Accumulation::clear);
-}
-
-void bind_record(nb::module_& module) {
-  nb::class_<RunReader>(module, "RunReader")
-      .def("__init__",
-           [](RunReader* self, const nb::bytes& dir, bool follow) {
-             new (self) RunReader({dir.c_str(), dir.size()}, {.follow = follow});
-           })
-      .def("next",
-           [](RunReader& self) {
-             const auto row = self.next();
-             return row ? to_python(row->to_dict()) : nb::none();
-           })
-      .def_prop_ro("finished", &RunReader::finished);
 }
 
 void bind_devices(nb::module_& module) {

@@ -45,22 +45,24 @@ void JoinedRows::Series::note(const Row& row) {
   last_step = std::max(last_step, row.step);
 }
 
-JoinedRows::JoinedRows(const std::string& dir, std::function<bool(Row&)> narrow,
-                       const std::function<void(const Row&)>& inspect)
-    : narrow_(std::move(narrow)) {
+JoinedRows::JoinedRows(const std::string& dir, const Options& options) : narrow_(options.narrow) {
   LineReader reader(dir);
   file_ = os::open_file(rows_path(dir), O_RDONLY);
   core::NameIndex names;
-  while (const auto line = reader.next()) {
+  for (std::uint64_t lines = 0; lines < options.most_lines; ++lines) {
+    const auto line = reader.next();
+    if (!line) break;
     auto row = parse_row(*line);
     if (!row) continue;
+    lines_ = lines + 1;
     const std::uint32_t series = names.intern(series_name(*row));
     series_.resize(names.size());
     const bool is_wanted = narrow_(*row);
-    inspect(*row);
+    if (options.inspect) options.inspect(*row, reader.offset_of(*line));
     if (!is_wanted) continue;
     series_[series].note(*row);
-    index_.add({series, row->step, reader.offset_of(*line), line->size()});
+    index_.add({series, row->step, reader.offset_of(*line),
+                static_cast<std::uint32_t>(line->size()), row->rewinds.empty() ? 0U : 1U});
   }
   upcoming_ = index_.next();
 }
@@ -73,13 +75,20 @@ Row JoinedRows::read(const RowIndex::Entry& entry) const {
 }
 
 std::optional<Row> JoinedRows::next() {
+  auto next = next_unless_unchanged();
+  if (!next) return std::nullopt;
+  if (const auto* entry = std::get_if<RowIndex::Entry>(&*next)) return as_joined(read(*entry));
+  return std::get<Row>(std::move(*next));
+}
+
+std::optional<std::variant<RowIndex::Entry, Row>> JoinedRows::next_unless_unchanged() {
   while (upcoming_) {
-    if (auto row = join_step()) return as_joined(std::move(*row));
+    if (auto next = join_step()) return next;
   }
   return std::nullopt;
 }
 
-std::optional<Row> JoinedRows::join_step() {
+std::optional<std::variant<RowIndex::Entry, Row>> JoinedRows::join_step() {
   const RowIndex::Entry first = upcoming_.value_or(RowIndex::Entry{});
   const auto take_next = [&] {
     upcoming_ = index_.next();
@@ -87,13 +96,12 @@ std::optional<Row> JoinedRows::join_step() {
                ? upcoming_
                : std::nullopt;
   };
-  Row row = read(first);
   auto other = take_next();
-  if (!other && keys_.empty() && row.rewinds.empty() &&
+  if (!other && keys_.empty() && first.rewinds == 0 &&
       first.step > series_[first.series].older_attempts_end) {
-    return row;
+    return first;
   }
-  const auto head = std::make_shared<const Row>(std::move(row));
+  const auto head = std::make_shared<const Row>(read(first));
   offer(head, first);
   for (; other; other = take_next()) offer(std::make_shared<const Row>(read(*other)), *other);
   std::optional<Row> joined = keys_of_step_.empty() ? *head : current_row();
@@ -107,7 +115,8 @@ std::optional<Row> JoinedRows::join_step() {
     }
   }
   keys_of_step_.clear();
-  return joined;
+  if (!joined) return std::nullopt;
+  return as_joined(std::move(*joined));
 }
 
 void JoinedRows::offer(const SharedRow& row, const RowIndex::Entry& entry) {

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <variant>
 
 #include "record/current_values.h"
 #include "record/reading/row_index.h"
@@ -18,12 +19,23 @@ class JoinedRows {
     std::string first{};
   };
 
-  /// Reads the whole record once, and shows each row to `inspect`. Both then and later, a row goes
-  /// through `narrow`, and is passed over if that returns false.
-  JoinedRows(const std::string& dir, std::function<bool(Row&)> narrow,
-             const std::function<void(const Row&)>& inspect);
+  struct Options {
+    /// Each time a row is read it goes through this, and is passed over if that returns false.
+    std::function<bool(Row&)> narrow = [](Row& /*row*/) { return true; };
+    /// Is shown each row once, with its offset in the file, before the constructor returns.
+    std::function<void(const Row&, std::uint64_t)> inspect{};
+    std::uint64_t most_lines = UINT64_MAX;
+  };
+
+  /// Reads the whole record once.
+  JoinedRows(const std::string& dir, const Options& options);
 
   std::optional<Row> next();
+  /// Gives only the place of a row that is current just as `inspect` saw it.
+  std::optional<std::variant<RowIndex::Entry, Row>> next_unless_unchanged();
+
+  /// How many lines it has taken, up to the last that is a row.
+  [[nodiscard]] std::uint64_t lines() const { return lines_; }
 
   /// So far: by a rewind or a later attempt, and for coming late to a step that had their key.
   [[nodiscard]] const LeftOut& replaced() const { return replaced_; }
@@ -50,12 +62,13 @@ class JoinedRows {
 
   [[nodiscard]] Row read(const RowIndex::Entry& entry) const;
   /// Empty if nothing at the upcoming step is current.
-  std::optional<Row> join_step();
+  std::optional<std::variant<RowIndex::Entry, Row>> join_step();
   void offer(const SharedRow& row, const RowIndex::Entry& entry);
   [[nodiscard]] std::optional<Row> current_row() const;
 
   std::function<bool(Row&)> narrow_;
   os::Descriptor file_;
+  std::uint64_t lines_ = 0;
   RowIndex index_;
   std::vector<Series> series_;
   std::optional<RowIndex::Entry> upcoming_;

@@ -17,7 +17,9 @@ class RowIndex {
     std::uint64_t series;
     std::int64_t step;
     std::uint64_t offset;
-    std::uint64_t size;
+    std::uint32_t size;
+    /// 1 if the row rewinds a key. As wide as it is, an entry has no padding.
+    std::uint32_t rewinds = 0;
 
     friend auto operator<=>(const Entry&, const Entry&) = default;
   };

@@ -145,8 +145,7 @@ Curves exported(Simulation& job) {
   static const ScratchDirectory scratch;
   const std::string rows = job.disk.read(record::rows_path(simulated_dir)).value_or("");
   os::replace_file(record::rows_path(scratch.path()), rows);
-  record::JoinedRows joined(
-      scratch.path(), [](Row& /*row*/) { return true; }, [](const Row& /*row*/) {});
+  record::JoinedRows joined(scratch.path(), {});
   Curves curves;
   while (const auto row = joined.next()) {
     for (const auto& [key, value] : row->metrics)

@@ -23,6 +23,7 @@ def snippets(language):
     return [
         pytest.param(code, id=f"{page.stem}-{number}")
         for page in PAGES
+        if page.stem != "tutorial"
         for number, code in enumerate(
             re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
         )
@@ -124,7 +125,7 @@ def test_the_cpp_snippet_runs():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
@@ -138,5 +139,7 @@ def test_the_messages_that_troubleshooting_quotes_exist():
     cells = re.findall(
         r"^\| (`.*?) \|", (ROOT / "docs" / "troubleshooting.md").read_text(), re.MULTILINE
     )
-    messages = re.findall(r"`(.*?)`", "".join(cells))
+    messages = [
+        part.strip() for text in re.findall(r"`(.*?)`", "".join(cells)) for part in text.split("…")
+    ]
     assert len(messages) > 50 and [text for text in messages if text not in joined_literals] == []

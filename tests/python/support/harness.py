@@ -75,10 +75,10 @@ def peak_memory_of(*arguments):
     return int(result.stderr.split()[-1]) / 1024
 
 
-def on_terminal(*arguments, **variables):
-    """What a command of the program shows on a terminal of 80 columns."""
+def on_terminal(*arguments, columns=80, **variables):
+    """What a command of the program shows on a terminal."""
     ours, theirs = pty.openpty()
-    termios_size = struct.pack("4H", 24, 80, 0, 0)
+    termios_size = struct.pack("4H", 24, columns, 0, 0)
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, termios_size)
     environment = os.environ | {"TERM": "xterm", "NO_COLOR": ""} | variables
     with (

@@ -1,10 +1,12 @@
+import itertools
 import json
 import math
+import re
 
 import numpy as np
 
 import gatherd
-from harness import cli, on_terminal
+from harness import cli, on_terminal, wait_for, without_colour
 
 
 def test_headline_keys_get_each_ranks_extremes_in_log_and_reduce(job):
@@ -34,3 +36,26 @@ def test_the_setting_chooses_the_keys_that_come_first(job):
     assert list(job.rows()[0]["extremes"]) == ["reward"]
     assert "step 0  reward=2  layer0=1" in cli("tail", "--no-follow", job.dir).stdout
     assert "reward" in on_terminal("tail", "--no-follow", job.dir)
+
+
+def test_long_keys_get_labels_that_differ(job):
+    parts = itertools.product(
+        range(25),
+        ("self_attention.query", "self_attention.key", "feed_forward"),
+        ("norm", "mean", "std", "absmax"),
+    )
+    metrics = {
+        f"gradient/transformer.encoder.layers.{i}.{part}.weight/{s}": 1 for i, part, s in parts
+    }
+    job.run_threads(1, lambda w: w.log(metrics | {"loss": 2}, step=0))
+    wait_for(lambda: not job.chief_file())
+    row = without_colour(on_terminal("tail", "--no-follow", job.dir, columns=120))
+    row = re.findall(r"train +0 +loss 2 (.*)", row)[0]
+    labels = re.findall(r"(\S+) 1", row)
+    assert len(set(labels)) == len(labels) >= 2 and labels[0].endswith("/norm")
+    labels = re.findall(
+        r"^(t\S*/\S+) +[12] ",
+        without_colour(on_terminal("status", "--watch", job.dir)).replace("\x1b[K", ""),
+        re.MULTILINE,
+    )
+    assert len(set(labels)) == len(labels) > 8 and labels[0] == "train/loss"

@@ -1,0 +1,1 @@
+"""What reads a run after the fact, or beside it: `table`, `report` and `forward`."""

@@ -1,0 +1,61 @@
+"""A run's values as NumPy arrays. src/record/reading/columns.h describes what they come from."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _native
+from .terminal import Progress
+
+REAL, INTEGER, FLAG, OBJECT = range(4)
+
+
+@dataclass
+class Column:
+    field: str
+    key: str
+    rows: NDArray[Any]
+    kinds: NDArray[np.uint8]
+    bits: NDArray[np.int64]
+    objects: list[Any]
+
+    def part(self, chosen: NDArray[Any]) -> "Column":
+        parts = self.rows[chosen], self.kinds[chosen], self.bits[chosen]
+        return Column(self.field, self.key, *parts, self.objects)
+
+    def numbers(self) -> NDArray[np.float64]:
+        """It must have no objects."""
+        return np.where(self.kinds == REAL, self.bits.view(np.float64), self.bits)
+
+    def values(self) -> list[Any]:
+        ways = zip(self.bits.view(np.float64).tolist(), self.bits.tolist(), strict=True)
+        return [
+            self.objects[whole] if kind == OBJECT else (real, whole, bool(whole))[kind]
+            for kind, (real, whole) in zip(self.kinds.tolist(), ways, strict=True)
+        ]
+
+
+class Columns:
+    def __init__(self, dir: str | os.PathLike[str], *, with_ranks: bool = False) -> None:
+        with Progress() as progress:
+            read = _native.read_columns(
+                os.fsencode(dir), with_ranks, lambda done: progress.show(f"{dir}: {done:.0%} read")
+            )
+        self.time: NDArray[np.float64] = read["time"]
+        self.attempt: NDArray[np.int64] = read["attempt"]
+        self.step: NDArray[np.int64] = read["step"]
+        self.series: NDArray[np.uint32] = read["series"]
+        self.rewinds: NDArray[np.uint8] = read["rewinds"]
+        self.recorded: int = read["recorded"]
+        self.current: NDArray[np.uint32] = read["current"]
+        self.series_names: list[tuple[str, str]] = read["series_names"]
+        self.columns = [Column(*parts) for parts in read["columns"]]
+
+    def positions(self, rows: NDArray[Any]) -> NDArray[np.int64]:
+        """For each kept row, its position among `rows`, or -1."""
+        positions = np.full(len(self.time), -1)
+        positions[rows] = np.arange(len(rows))
+        return positions

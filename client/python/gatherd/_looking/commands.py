@@ -1,0 +1,71 @@
+"""The command lines of `gatherd report` and `gatherd forward`."""
+
+import argparse
+from pathlib import Path
+
+from .._errors import Error
+from .extras import MissingExtra, needing
+from .terminal import say
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("gatherd")
+    commands = parser.add_subparsers(dest="command")
+
+    def add(name: str, description: str, example: str) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name,
+            description=description,
+            epilog=f"Examples:\n  gatherd {name} {example}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+
+    report = add(
+        "report",
+        "Write runs as one HTML page that needs no network.",
+        "runs/exp1 runs/exp2 -o report.html",
+    )
+    report.add_argument("dirs", metavar="DIR", type=Path, nargs="+", help="the runs to overlay")
+    report.add_argument(
+        "-o", "--output", metavar="FILE", type=Path, default="report.html", help="(%(default)s)"
+    )
+
+    forward = add(
+        "forward",
+        "Send a run to a tracker until it ends. Started again, it goes on where it stopped.",
+        "runs/exp1 --to wandb --project my-project",
+    )
+    forward.add_argument("dir", metavar="DIR", type=Path, help="the run")
+    forward.add_argument("--to", required=True, choices=["wandb", "mlflow"])
+    forward.add_argument("--project", help="the project, or MLflow's experiment")
+    forward.add_argument("--name", help="what the tracker calls the run (the directory's name)")
+    forward.add_argument("--wait", action="store_true", help="wait for a run that has not begun")
+    forward.add_argument("--no-follow", action="store_true", help="send what is there and exit")
+    forward.add_argument(
+        "--fresh",
+        action="store_true",
+        help="start another run in the tracker, with no replaced values",
+    )
+    forward.add_argument(
+        "--state", metavar="FILE", type=Path, help="where it keeps its place (DIR/forward-TO.json)"
+    )
+    return parser
+
+
+def run(arguments: list[str]) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        if options.command == "report":
+            with needing("report", "report"):
+                from .report import write_report
+            write_report(options.dirs, options.output)
+        else:
+            from .forward import forward
+
+            forward(options)
+    except (Error, MissingExtra, OSError) as error:
+        say("error", error)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

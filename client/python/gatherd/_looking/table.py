@@ -1,0 +1,61 @@
+import os
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from .columns import FLAG, INTEGER, OBJECT, Column, Columns
+
+_FIXED = ("time", "attempt", "phase", "step", "group")
+
+
+def data_frame(dir: str | os.PathLike[str], every_row: bool) -> pd.DataFrame:
+    run = Columns(dir)
+    rows = np.arange(run.recorded) if every_row else run.current
+    phases, groups = np.array(run.series_names, dtype=object).reshape(-1, 2).T
+    frame: dict[str, Any] = {
+        "time": run.time[rows],
+        "attempt": run.attempt[rows],
+        "phase": phases[run.series[rows]],
+        "step": run.step[rows],
+    }
+    if any(groups):
+        frame["group"] = groups[run.series[rows]]
+    positions = run.positions(rows)
+    by_key: dict[str, list[Column]] = {}
+    for column in run.columns:
+        by_key.setdefault(column.key, []).append(column)
+    run.columns.clear()
+    taken = {*_FIXED, *by_key}
+    for key in list(by_key):
+        name = key
+        if key in _FIXED or not key:
+            while name in taken:
+                name = f"metrics/{name}"
+            taken.add(name)
+        parts = [column.part(positions[column.rows] >= 0) for column in by_key.pop(key)]
+        frame[name] = _cells(parts, positions, len(rows))
+    return pd.DataFrame(frame)
+
+
+def _cells(parts: list[Column], positions: NDArray[np.int64], size: int) -> Any:
+    """A key has two parts if it is a number at some steps and a text at others."""
+    column = parts[0]
+    kinds = set(np.flatnonzero(np.bincount(column.kinds)).tolist())
+    if len(parts) > 1 or OBJECT in kinds:
+        objects = np.full(size, None)
+        for part in parts:
+            for position, value in zip(positions[part.rows].tolist(), part.values(), strict=True):
+                objects[position] = value
+        return objects
+    places = positions[column.rows]
+    if kinds not in ({INTEGER}, {FLAG}):
+        reals = np.full(size, np.nan)
+        reals[places] = column.numbers()
+        return reals
+    # With gaps these take pandas' own types, as float64 would round a large count.
+    exact, gaps = np.zeros(size, bool if FLAG in kinds else np.int64), np.ones(size, bool)
+    exact[places], gaps[places] = column.bits, False
+    with_gaps = pd.arrays.BooleanArray if FLAG in kinds else pd.arrays.IntegerArray
+    return with_gaps(exact, gaps) if gaps.any() else exact

@@ -1,0 +1,42 @@
+"""What `forward` needs of a tracker."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+
+@dataclass
+class Entry:
+    """One row's values. Its `number` and all else are the same each time that it is sent."""
+
+    number: int
+    milliseconds: int
+    step: int
+    metrics: dict[str, Any]
+    texts: dict[str, str]
+
+
+class Tracker(Protocol):
+    #: Whether it has an entry for good once `send` returns, and not only after `close`.
+    keeps_at_once: bool
+
+    def open(self, identity: str, name: str, project: str | None) -> tuple[str, int | None]:
+        """Finds or makes the run. Returns where it is, and how many entries it has if it knows."""
+
+    def send(self, entries: list[Entry]) -> None: ...
+
+    def describe(self, attempts: list[dict[str, Any]]) -> None:
+        """Sends the config, the findings and the outcome."""
+
+    def close(self, outcome: str) -> None: ...
+
+    def may_pass(self, error: Exception) -> bool:
+        """Whether it is worth trying again."""
+
+
+def findings_of(attempts: list[dict[str, Any]]) -> list[str]:
+    """Those of the newest attempt come first."""
+    return [
+        f"attempt {attempt['attempt']}, {finding['kind']}: {finding['text']}"
+        for attempt in reversed(attempts)
+        for finding in attempt.get("findings", [])
+    ]

@@ -1,0 +1,52 @@
+#include "client/python/native/bindings.h"
+#include "client/python/native/objects.h"
+#include "gatherd/run_reader.h"
+#include "record/curves.h"
+#include "record/reading/columns.h"
+#include "record/reading/value_feed.h"
+
+namespace gatherd::python {
+namespace {
+
+std::string path_of(const nb::bytes& dir) { return {dir.c_str(), dir.size()}; }
+
+nb::object next_of(record::ValueFeed& feed) {
+  const auto item = feed.next();
+  if (!item) return nb::none();
+  const Row& row = item->row;
+  return to_python(Tuple{
+      {row.time, row.step, record::series_prefix(row), row.metrics, row.text, item->displaces}});
+}
+
+}  // namespace
+
+void bind_record(nb::module_& module) {
+  nb::class_<RunReader>(module, "RunReader")
+      .def("__init__", [](RunReader* self, const nb::bytes& dir,
+                          bool follow) { new (self) RunReader(path_of(dir), {.follow = follow}); })
+      .def("next",
+           [](RunReader& self) {
+             const auto row = self.next();
+             return row ? to_python(row->to_dict()) : nb::none();
+           })
+      .def_prop_ro("finished", &RunReader::finished);
+
+  using record::ValueFeed;
+  nb::class_<ValueFeed>(module, "ValueFeed")
+      .def("__init__",
+           [](ValueFeed* self, const nb::bytes& dir, bool follow, std::int64_t joined_lines) {
+             new (self) ValueFeed(path_of(dir), follow, static_cast<std::uint64_t>(joined_lines));
+           })
+      .def("next", next_of)
+      .def_prop_ro("finished", &ValueFeed::finished)
+      .def_prop_ro("joined_lines", &ValueFeed::joined_lines);
+
+  // Calling `progress` also lets signal handlers and other threads run.
+  module.def(
+      "read_columns", [](const nb::bytes& dir, bool with_ranks, const nb::callable& progress) {
+        return to_python(
+            record::read_columns(path_of(dir), with_ranks, [&](double done) { progress(done); }));
+      });
+}
+
+}  // namespace gatherd::python

@@ -1,0 +1,85 @@
+import io
+import json
+import random
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gatherd
+from harness import cli, error_of
+
+
+@pytest.mark.parametrize("every_row", [False, True])
+@pytest.mark.parametrize("seed", range(5))
+def test_it_equals_export_after_rewinds_resumes_and_late_rows(job, seed, every_row):
+    choose = random.Random(seed)
+    rows = []
+    for attempt in range(3):
+        step, passes = choose.randrange(20), 0
+        for _ in range(60):
+            keys = choose.sample(["a", "b", "step", "metrics/step"], choose.randint(1, 4))
+            row = {"attempt": attempt, "phase": choose.choice(["train", "val"])}
+            if choose.random() < 0.1:
+                passes, through, step = passes + 1, step, max(0, step - 5)
+                row["rewinds"] = dict.fromkeys(keys, through)
+            step += choose.randrange(3)
+            metrics = {key: choose.choice([choose.random(), 3, None, "NaN"]) for key in keys}
+            odd = choose.choice(
+                [{}, {}, {"late": True}, {"amends": True}, {"group": {"name": "g"}}]
+            )
+            rows.append(row | odd | {"step": step, "pass": passes, "metrics": metrics})
+    job.write_rows(rows)
+    exported = cli("export", job.dir, *["--all"] * every_row).stdout
+    expected = pd.read_csv(io.StringIO(exported), float_precision="round_trip").fillna(
+        {"group": ""}
+    )
+    pd.testing.assert_frame_equal(gatherd.table(job.dir, all=every_row), expected, check_exact=True)
+
+
+def test_values_keep_their_types(job):
+    def body(w):
+        for step in range(2):
+            w.log({"count": gatherd.sum(2**60 + 1), "ok": gatherd.min(True)}, step)
+        grid = gatherd.sum(np.ones((2, 3), np.int64), elementwise=True)
+        w.log({"grid": grid, "h": gatherd.histogram([1.0, 2.0]), "note": gatherd.text("NaN")}, 2)
+
+    job.run_threads(2, body)
+    table = gatherd.table(job.dir)
+    assert table["count"].tolist() == [2**61 + 2] * 2 + [pd.NA] and table["ok"].dtype == "boolean"
+    last = table.iloc[2]
+    assert last["grid"].dtype == np.int64 and last["grid"].tolist() == [[2] * 3] * 2
+    assert last["h/counts"].sum() == 4 and last["note"] == "NaN"
+
+
+def test_an_empty_run_has_no_rows_and_a_directory_that_is_no_run_is_named(job):
+    assert "is not a run directory" in str(error_of(gatherd.table, job.scratch))
+    job.write_rows([])
+    table = gatherd.table(job.dir)
+    assert (len(table), list(table)) == (0, ["time", "attempt", "phase", "step"])
+
+
+@pytest.mark.parametrize(
+    ("absent", "call", "extra"),
+    [
+        ("pandas", "gatherd.table('run')", "report"),
+        ("plotly", "command('report', 'run')", "report"),
+        ("wandb", "command('forward', 'run', '--to', 'wandb')", "wandb"),
+        ("mlflow", "command('forward', 'run', '--to', 'mlflow')", "mlflow"),
+    ],
+)
+def test_a_missing_extra_gives_the_line_that_installs_it(absent, call, extra):
+    script = f"""if True:
+        import sys, gatherd.__main__
+        assert not {{"pandas", "plotly", "wandb", "mlflow"}} & sys.modules.keys()
+        sys.modules[{json.dumps(absent)}] = None
+        def command(*arguments):
+            sys.argv[1:] = arguments
+            gatherd.__main__.main()
+        {call}"""
+    result = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=False
+    )
+    assert result.returncode == 1 and result.stderr.endswith(f"pip install 'gatherd[{extra}]'\n")
