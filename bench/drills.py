@@ -17,7 +17,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -106,20 +108,32 @@ class Result:
         return int(found[1]) if found else None
 
 
+@contextmanager
+def preloaded_python() -> Iterator[list[str]]:
+    """What to run in place of Python."""
+    with tempfile.TemporaryDirectory() as folder:
+        program = [sys.executable, str(Path(__file__).with_name("preloaded.py"))]
+        address = f"{folder}/socket"
+        with subprocess.Popen(
+            [*program, "serve", address],
+            stdout=subprocess.PIPE,
+            env=os.environ | {"OMP_NUM_THREADS": "1"},
+        ) as server:
+            try:
+                if server.stdout is None or not server.stdout.readline():
+                    raise RuntimeError("preloaded.py has not started")
+                yield [*program, address]
+            finally:
+                server.kill()
+
+
 def command_for(plan: dict[str, Any]) -> list[str]:
-    job = [str(Path(__file__).with_name("drill_job.py")), json.dumps(plan)]
+    python = plan.get("python", [sys.executable])
+    job = [*python[1:], str(Path(__file__).with_name("drill_job.py")), json.dumps(plan)]
     size = str(plan["size"])
     if plan["launcher"] == "torchrun":
         local = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-        return [
-            sys.executable,
-            "-m",
-            "torch.distributed.run",
-            *local,
-            "--nproc-per-node",
-            size,
-            *job,
-        ]
+        return [*python, "-m", "torch.distributed.run", *local, "--nproc-per-node", size, *job]
     run = [str(PROGRAM), "run", "-n", size, "--dir", f"{plan['scratch']}/run", "--"]
     return [*run, sys.executable, *job]
 
@@ -209,12 +223,16 @@ def main() -> int:
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--faults", nargs="+", choices=KINDS, default=list(KINDS))
     parser.add_argument("--at-once", type=int, default=1, help="how many jobs run side by side")
+    parser.add_argument("--preload", action="store_true", help="import PyTorch once, and fork")
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.drills + options.healthy)
     faults = [options.faults[seed % len(options.faults)] for seed in seeds[: options.drills]]
     plans = map(plan_for, seeds, [*faults, *[None] * options.healthy])
-    with ThreadPoolExecutor(options.at_once) as pool:
-        results = list(pool.map(run_and_tell, plans))
+    with (
+        preloaded_python() if options.preload else nullcontext([sys.executable]) as python,
+        ThreadPoolExecutor(options.at_once) as pool,
+    ):
+        results = list(pool.map(run_and_tell, (plan | {"python": python} for plan in plans)))
     report(results)
     print("findings among 10,000 simulated ranks: ", end="", flush=True)
     subprocess.run([PROGRAM.resolve().with_name("verdict_time")], check=True)
