@@ -1,14 +1,17 @@
 import io
+import itertools
 import json
 import random
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import gatherd
+from gatherd._looking import terminal
 from harness import cli, error_of
 
 
@@ -54,11 +57,14 @@ def test_values_keep_their_types(job):
     assert last["h/counts"].sum() == 4 and last["note"] == "NaN"
 
 
-def test_an_empty_run_has_no_rows_and_a_directory_that_is_no_run_is_named(job):
+def test_an_empty_run_has_no_rows_and_a_directory_that_is_no_run_is_named(job, capsys):
     assert "is not a run directory" in str(error_of(gatherd.table, job.scratch))
     job.write_rows([])
     table = gatherd.table(job.dir)
     assert (len(table), list(table)) == (0, ["time", "attempt", "phase", "step"])
+    assert capsys.readouterr().err == ""
+    (job.dir / "metrics.jsonl").write_text("step,loss\n0,1\n")
+    assert len(gatherd.table(job.dir)) == 0 and "no line of" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -83,3 +89,13 @@ def test_a_missing_extra_gives_the_line_that_installs_it(absent, call, extra):
         [sys.executable, "-c", script], capture_output=True, text=True, check=False
     )
     assert result.returncode == 1 and result.stderr.endswith(f"pip install 'gatherd[{extra}]'\n")
+
+
+def test_long_work_shows_progress_on_a_terminal_alone(capsys, monkeypatch):
+    clock = itertools.count()
+    monkeypatch.setattr(terminal, "time", types.SimpleNamespace(monotonic=lambda: next(clock)))
+    for is_terminal, shown in ((False, ""), (True, "\r\x1b[Ka\\x1b: 5% read\r\x1b[K")):
+        monkeypatch.setattr(sys.stderr, "isatty", lambda answer=is_terminal: answer)
+        with terminal.Progress() as progress:
+            progress.show("a\x1b: 5% read")
+        assert capsys.readouterr().err == shown

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _native
-from .terminal import Progress
+from .terminal import Progress, say
 
 REAL, INTEGER, FLAG, OBJECT = range(4)
 
@@ -53,6 +53,9 @@ class Columns:
         self.current: NDArray[np.uint32] = read["current"]
         self.series_names: list[tuple[str, str]] = read["series_names"]
         self.columns = [Column(*parts) for parts in read["columns"]]
+        path = os.path.join(dir, "metrics.jsonl")
+        if self.recorded == 0 and os.path.getsize(path) > len("\ufeff\r\n".encode()):
+            say("warning", f'no line of "{path}" is a row, as a chief writes them')
 
     def positions(self, rows: NDArray[Any]) -> NDArray[np.int64]:
         """For each kept row, its position among `rows`, or -1."""
