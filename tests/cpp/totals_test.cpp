@@ -219,7 +219,7 @@ TEST_CASE("an open step's memory grows with its keys plus its ranks, and not wit
     }
     return step.memory.used();
   };
-  CHECK(bytes_for(48) - bytes_for(16) < 32 * 2 * bytes_per_call);
+  CHECK(bytes_for(48) - bytes_for(16) < 2 * bytes_per_call * 32);
 }
 
 }  // namespace

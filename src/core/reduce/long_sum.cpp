@@ -92,8 +92,8 @@ void LongSum::carry() {
     carried /= radix;
   }
   if (carried != 0) digits_.push_back(carried);
-  const auto top = std::find_if(digits_.rbegin(), digits_.rend(), [](auto d) { return d != 0; });
-  const std::int64_t sign = top != digits_.rend() && *top < 0 ? -1 : 1;
+  while (!digits_.empty() && digits_.back() == 0) digits_.pop_back();
+  const std::int64_t sign = !digits_.empty() && digits_.back() < 0 ? -1 : 1;
   std::int64_t borrowed = 0;
   for (std::int64_t& digit : digits_) {
     digit -= borrowed;

@@ -36,11 +36,10 @@ void CellTotal::add_other(const Cell& cell, Fold how, Domain domain) {
 }
 
 void CellTotal::add_integer(Int128 integer, Fold how) {
-  if (!std::exchange(has_integer_, true)) {
-    integer_ = integer;
-  } else if (how == Fold::total) {
+  const bool is_first = !std::exchange(has_integer_, true);
+  if (how == Fold::total) {
     integer_ = saturated(integer_ + integer);
-  } else if ((integer < integer_) == (how == Fold::least)) {
+  } else if (is_first || (integer < integer_) == (how == Fold::least)) {
     integer_ = integer;
   }
 }
