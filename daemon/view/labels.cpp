@@ -49,7 +49,8 @@ std::vector<std::string> short_labels(std::vector<std::string> names, std::size_
     std::size_t needed = width_of(name);
     std::string label;
     for (const std::string_view piece : pieces_of(name)) {
-      const std::string_view kept = needed > width ? abbreviated(piece, words) : piece;
+      const bool is_last = piece.data() + piece.size() == name.data() + name.size();
+      const std::string_view kept = needed > width && !is_last ? abbreviated(piece, words) : piece;
       needed -= width_of(piece) - width_of(kept);
       label += kept;
     }

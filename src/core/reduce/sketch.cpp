@@ -36,7 +36,10 @@ void fold(Sketch& into, const Sketch& next) {
   auto ours = into.entries.begin();
   for (Sketch::Entry entry : next.entries) {
     for (; ours != into.entries.end() && ours->bin < entry.bin; ++ours) merged.push_back(*ours);
-    if (ours != into.entries.end() && ours->bin == entry.bin) entry.count += (ours++)->count;
+    if (ours != into.entries.end() && ours->bin == entry.bin) {
+      // A count that wrapped to 0 could not be decoded again.
+      entry.count += std::min((ours++)->count, UINT64_MAX - entry.count);
+    }
     merged.push_back(entry);
   }
   merged.insert(merged.end(), ours, into.entries.end());

@@ -21,7 +21,7 @@ std::optional<ValueFeed::Item> ValueFeed::next() {
 }
 
 ValueFeed::Item ValueFeed::current_part_of(Row row) {
-  constexpr std::size_t kept_points = 128;
+  constexpr std::size_t kept_points = 32;
   const std::string prefix = series_prefix(row);
   const RowOrigins origins(row, ++rows_);
   bool displaces = false;

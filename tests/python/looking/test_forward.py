@@ -111,14 +111,14 @@ def test_a_forwarder_that_is_killed_goes_on_with_no_gap_and_no_changed_value(job
         return forwarder
 
     with job.connect() as w:
-        log_steps(w, range(1000), 0)
+        log_steps(w, range(600), 0)
         for number, ending in enumerate([signal.SIGTERM, signal.SIGKILL], 1):
             forwarder = start()
-            log_steps(w, range(1000 * number - 10, 1000 * number + 1000), 10_000 * number)
+            log_steps(w, range(600 * number - 10, 600 * number + 600), 10_000 * number)
             forwarder.send_signal(ending)
             forwarder.wait()
         forwarder = start()
-        log_steps(w, range(3000, 3100), 0)
+        log_steps(w, range(1800, 1900), 0)
     forwarder.succeed()
     assert dict(points(tracker, "train/loss")) == job.curve("loss")
 

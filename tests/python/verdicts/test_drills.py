@@ -13,7 +13,6 @@ TELLS = {
     "size": "all_reduce of 64 x Float on ranks",
     "leak": "its memory grew from",
 }
-# Starting torchrun and importing FSDP2 take longer than a drill, so only a few pay for those.
 SPECIAL = {
     "kill": {"launcher": "torchrun"},
     "loader": {"launcher": "torchrun", "layout": "subgroups", "size": 4},
@@ -23,10 +22,19 @@ SPECIAL = {
 }
 
 
+@pytest.fixture(scope="module")
+def preloaded_python():
+    with drills.preloaded_python() as python:
+        yield python
+
+
 @pytest.mark.parametrize("fault", drills.KINDS)
-def test_the_first_finding_names_the_planted_rank(tmp_path, fault):
+def test_the_first_finding_names_the_planted_rank(tmp_path, preloaded_python, fault):
     usual = {"launcher": "gatherd run", "layout": "ddp", "size": 3, "skipped": None, "delay": 0.3}
     plan = drills.plan_for(0, fault) | usual | {"rank": 1, "step": 15} | SPECIAL.get(fault, {})
+    # Importing PyTorch takes longer than a drill, so only one under each launcher pays for that.
+    if fault not in ("kill", "segfault"):
+        plan["python"] = preloaded_python
     result = drills.run_drill(plan, tmp_path)
     assert result.is_right, (result.status["findings"], result.output)
     first = result.status["findings"][0]
