@@ -55,7 +55,7 @@ def test_long_keys_get_labels_that_differ(job):
     assert len(set(labels)) == len(labels) >= 2 and labels[0].endswith("/norm")
     labels = re.findall(
         r"^(t\S*/\S+) +[12] ",
-        without_colour(on_terminal("status", "--watch", job.dir)).replace("\x1b[K", ""),
+        on_terminal("status", "--watch", job.dir).partition("\x1b[J")[0].replace("\x1b[2K", ""),
         re.MULTILINE,
     )
     assert len(set(labels)) == len(labels) > 8 and labels[0] == "train/loss"
