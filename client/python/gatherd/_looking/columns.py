@@ -52,6 +52,9 @@ class Columns:
         self.recorded: int = read["recorded"]
         self.current: NDArray[np.uint32] = read["current"]
         self.series_names: list[tuple[str, str]] = read["series_names"]
+        self.prefixes = [
+            f"{phase}/{group}/" if group else f"{phase}/" for phase, group in self.series_names
+        ]
         self.columns = [Column(*parts) for parts in read["columns"]]
         path = os.path.join(dir, "metrics.jsonl")
         if self.recorded == 0 and os.path.getsize(path) > len("\ufeff\r\n".encode()):

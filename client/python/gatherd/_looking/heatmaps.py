@@ -57,7 +57,7 @@ def rank_maps(
         column = track.column()
         seconds = track.run.time[column.rows] - origin
         count = min(_TIME_BINS, len(seconds))
-        bins = bins_of(seconds, seconds.min(), seconds.max(), count)
+        bins = bins_of(seconds, count)
         per_row = -(-world_size // _MOST_RANK_ROWS)
         rows = np.arange(world_size) // per_row
         shape = (int(rows[-1]) + 1, count)

@@ -109,7 +109,7 @@ def _curves(numbers: list[Track], tracks: dict[str, list[Track]], budget: int) -
 
 def _marks(run: Columns, attempts: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """A mark has the `prefix` of the curves that it is for."""
-    prefixes = [f"{phase}/{group}/" if group else f"{phase}/" for phase, group in run.series_names]
+    prefixes = run.prefixes
 
     def at(row: int, kind: str, text: str) -> dict[str, Any]:
         step, prefix = int(run.step[row]), prefixes[run.series[row]]

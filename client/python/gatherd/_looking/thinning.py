@@ -37,7 +37,8 @@ def spread_out(count: int, most: int) -> NDArray[np.int64]:
     return np.unique(np.linspace(count - 1, 0, min(count, most)).round().astype(np.int64))
 
 
-def bins_of(places: NDArray[Any], first: float, last: float, count: int) -> NDArray[np.int64]:
+def bins_of(places: NDArray[Any], count: int) -> NDArray[np.int64]:
+    first, last = places.min(), places.max()
     shares = (places - first) / (last - first) if last > first else np.zeros(len(places))
     return np.clip((shares * (count - 1)).round(), 0, count - 1).astype(np.int64)
 

@@ -26,8 +26,7 @@ class Track:
 
     @property
     def prefix(self) -> str:
-        phase, group = self.run.series_names[self.series]
-        return f"{phase}/{group}/" if group else f"{phase}/"
+        return self.run.prefixes[self.series]
 
     @property
     def name(self) -> str:

@@ -37,13 +37,15 @@ def state_names(part: Metric) -> list[str]:
 
 def snapshot_of(part: Metric) -> Snapshot:
     states = {key: getattr(part, key) for key in part._reductions}
-    is_touched = not all(_is_equal(state, part._defaults[key]) for key, state in states.items())
+    updates = part.update_count or int(
+        not all(_is_equal(state, part._defaults[key]) for key, state in states.items())
+    )
     others = {
         key: value
         for key, value in vars(part).items()
         if isinstance(value, torch.Tensor) and key not in states and not key.startswith("_")
     }
-    return Snapshot(part.update_count or int(is_touched), states, others)
+    return Snapshot(updates, states, others)
 
 
 def _is_equal(a: Any, b: Any) -> bool:
