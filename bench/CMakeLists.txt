@@ -9,3 +9,9 @@ target_link_libraries(verdict_time PRIVATE gatherd_core gatherd_os)
 
 gatherd_executable(simulated_ranks simulated_ranks.cpp)
 target_link_libraries(simulated_ranks PRIVATE gatherd_core gatherd_os)
+
+gatherd_executable(simulated_tree simulated_tree.cpp)
+target_link_libraries(simulated_tree PRIVATE gatherd_core gatherd_os)
+
+gatherd_executable(relayed_workers relayed_workers.cpp)
+target_link_libraries(relayed_workers PRIVATE gatherd::client)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import looking
+import relays
 import scale
 from jobs import PROGRAMS
 from timing import HEADER
@@ -54,6 +55,7 @@ def main() -> None:
         "ranks": lambda: scale.ranks(arguments.plot),
         "keys-and-steps": scale.keys_and_steps,
         "wide-rows": scale.wide_rows,
+        "relays": relays.main,
         "training": lambda: in_training("training.py"),
         "layers": lambda: in_training("layers.py"),
         "tensors": on_tensors,

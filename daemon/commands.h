@@ -9,6 +9,7 @@
 #include "daemon/view/key_filter.h"
 #include "daemon/view/viewed_run.h"
 #include "gatherd/connect_options.h"
+#include "relay/relay.h"
 
 /// Each command returns the program's exit code, or throws `Error`.
 namespace gatherd::cli {
@@ -21,6 +22,12 @@ struct ChiefCommand {
   bool outlast_ranks = false;
   /// From the rank that starts the chief, for a job that spans hosts.
   std::string default_bind;
+};
+
+struct RelayCommand {
+  chief::Flags flags;
+  relay::Options options;
+  std::string bind;
 };
 
 struct RunCommand {
@@ -61,6 +68,7 @@ struct ExportCommand {
 };
 
 int execute(const ChiefCommand& command);
+int execute(const RelayCommand& command);
 int execute(const RunCommand& command);
 int execute(const WorkerCommand& command);
 int execute(const TailCommand& command);

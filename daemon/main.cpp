@@ -67,6 +67,27 @@ CLI::App* add_chief(CLI::App& app, ChiefCommand& command) {
   return chief;
 }
 
+CLI::App* add_relay(CLI::App& app, RelayCommand& command) {
+  CLI::App* relay = app.add_subcommand("relay", "Fold the calls of some workers for their chief");
+  relay::Options& options = command.options;
+  CLI::Option* address =
+      relay->add_option("--address", options.address, "Its chief, or another relay")
+          ->option_text("ADDRESS");
+  relay->add_option("--dir", options.dir, "Its chief's run directory, instead")
+      ->option_text("DIR")
+      ->excludes(address);
+  relay->add_option("--bind", command.bind, "Where its workers connect")->type_name("ADDRESS");
+  relay->add_flag_callback(
+      "--insecure", [&] { command.flags.values["insecure"] = "true"; },
+      "Admit workers on TCP with no token");
+  relay->add_option("--home", options.home)->group("");
+  relay->footer(R"(Examples:
+  gatherd relay --address tcp://chief-host:29650 --bind ipc:///tmp/relay.sock
+  GATHERD_ADDRESS=ipc:///tmp/relay.sock python train.py
+Under torchrun, Slurm and MPI, relays start by themselves.)");
+  return relay;
+}
+
 CLI::App* add_run(CLI::App& app, RunCommand& command) {
   CLI::App* run = app.add_subcommand("run", "Start a chief and N workers on this host");
   run->add_option("-n,--world-size", command.ranks, "How many workers (default: 1)")
@@ -198,6 +219,7 @@ int run(int argc, char** argv) {
   StatusCommand status_command;
   ExportCommand export_command;
   ChiefCommand chief_command;
+  RelayCommand relay_command;
   WorkerCommand worker_command;
   const CLI::App* run = add_run(app, run_command);
   const CLI::App* tail = add_tail(app, tail_command);
@@ -206,6 +228,7 @@ int run(int argc, char** argv) {
   app.add_subcommand("report", "Write runs as one HTML page, with the verdict and the curves");
   app.add_subcommand("forward", "Send a run to Weights & Biases or MLflow");
   const CLI::App* chief = add_chief(app, chief_command);
+  const CLI::App* relay = add_relay(app, relay_command);
   const CLI::App* worker = add_worker(app, worker_command);
   const CLI::App* token = app.add_subcommand("token", "Print a new secret for GATHERD_TOKEN")
                               ->footer("Examples:\n  export GATHERD_TOKEN=$(gatherd token)");
@@ -231,6 +254,7 @@ int run(int argc, char** argv) {
   if (status->parsed()) return execute(status_command);
   if (exported->parsed()) return execute(export_command);
   if (chief->parsed()) return execute(chief_command);
+  if (relay->parsed()) return execute(relay_command);
   if (worker->parsed()) return execute(worker_command);
   if (token->parsed()) {
     os::write_fully(STDOUT_FILENO, transport::make_token() + "\n");

@@ -14,6 +14,8 @@ namespace gatherd::proto {
 namespace {
 
 constexpr std::string_view magic = "GD";
+/// In the place of the number of a group's ranks.
+constexpr std::uint32_t runs_follow = UINT32_MAX;
 
 void write(Writer& out, const RoundId& id) {
   out.put<std::uint32_t>(id.attempt);
@@ -32,15 +34,6 @@ void write_header(Writer& out, std::size_t type) {
   out.put<std::uint8_t>(static_cast<std::uint8_t>(type));
 }
 
-template <class Body, std::size_t index = 0>
-constexpr std::size_t type_of() {
-  if constexpr (std::is_same_v<Body, std::variant_alternative_t<index, Message>>) {
-    return index;
-  } else {
-    return type_of<Body, index + 1>();
-  }
-}
-
 /// In UTF-8 and within the limit, which it nearly always is.
 void write_clipped(Writer& out, std::string_view text) {
   if (text.size() <= limits::name_bytes && is_utf8(text)) return out.text(text);
@@ -50,7 +43,12 @@ void write_clipped(Writer& out, std::string_view text) {
 void write_head(Writer& out, const Contribution& message) {
   write(out, message.id);
   out.text(message.group.name);
-  write(out, message.group.ranks);
+  if (message.runs) {
+    out.put<std::uint32_t>(runs_follow);
+    write_runs(out, *message.runs);
+  } else {
+    write(out, message.group.ranks);
+  }
   out.put<CallKind>(message.call.kind);
   out.text(message.call.tag);
   out.put<std::int64_t>(message.call.step.value_or(-1));
@@ -158,6 +156,11 @@ void write(Writer& out, const Stack& message) {
 
 void write(Writer& out, const Vitals& message) { write_vitals(out, message); }
 
+template <RelayedMessage Relayed>
+void write(Writer& out, const Relayed& message) {
+  write_relayed(out, message);
+}
+
 template <ControlMessage Control>
 void write(Writer& out, const Control& message) {
   out.raw(to_json_text(message));
@@ -233,7 +236,12 @@ class Decoder {
   void read(Contribution& message) {
     message.id = round_id();
     read_name(message.group.name);
-    message.group.ranks = ranks();
+    if (Reader(in_).get<std::uint32_t>() == runs_follow) {
+      in_.get<std::uint32_t>();
+      message.runs = read_runs(in_);
+    } else {
+      message.group.ranks = ranks();
+    }
     message.call.kind = in_.choice(CallKind::exchange, "kind of call");
     read_name(message.call.tag);
     message.call.step = unless_negative<std::int64_t>();
@@ -311,6 +319,11 @@ class Decoder {
     }
   }
 
+  template <RelayedMessage Relayed>
+  void read(Relayed& message) {
+    read_relayed(in_, frame_, message);
+  }
+
   template <ControlMessage Control>
   void read(Control& message) {
     from_json_text(in_.raw(in_.rest().size()), message);
@@ -342,13 +355,6 @@ Bytes encode_contribution(const Contribution& head, std::initializer_list<std::s
   for (const std::string_view piece : pieces) out.raw(piece);
   if (key_set != 0) write_key_set(out, key_set, keys);
   return std::move(out).finish();
-}
-
-bool is_query(const Bytes& frame) {
-  constexpr std::size_t type_at = magic.size() + 1;
-  if (frame.size() <= type_at) return false;
-  const auto type = static_cast<std::uint8_t>(frame.view()[type_at]);
-  return type == type_of<StatusQuery>() || type == type_of<ExcerptQuery>();
 }
 
 Message decode(const Bytes& frame) {

@@ -20,7 +20,21 @@ Bytes encode_contribution(const Contribution& head, std::initializer_list<std::s
 /// Throws `Malformed`. Payloads share the frame's memory.
 Message decode(const Bytes& frame);
 
-/// Whether its header says that it is from a viewer.
-bool is_query(const Bytes& frame);
+template <class Body, std::size_t index = 0>
+constexpr std::size_t type_of() {
+  if constexpr (std::is_same_v<Body, std::variant_alternative_t<index, Message>>) {
+    return index;
+  } else {
+    return type_of<Body, index + 1>();
+  }
+}
+
+/// Whether its header says that it is one of these.
+template <class... Bodies>
+bool holds(const Bytes& frame) {
+  constexpr std::size_t type_at = 3;
+  return frame.size() > type_at &&
+         ((static_cast<std::uint8_t>(frame.view()[type_at]) == type_of<Bodies>()) || ...);
+}
 
 }  // namespace gatherd::proto

@@ -42,6 +42,15 @@ GroupId read_group_id(const Value& value) {
   throw Malformed("\"ended_groups\" must hold hexadecimal strings");
 }
 
+std::vector<std::string> read_texts(const JsonFields& fields, std::string_view key) {
+  std::vector<std::string> texts;
+  for (const Value& text : fields.list(key)) {
+    if (!text.is<std::string>()) throw Malformed(fmt::format("\"{}\" must hold strings", key));
+    texts.push_back(text.as<std::string>());
+  }
+  return texts;
+}
+
 }  // namespace
 
 void append_process(Dict& object, const Process& process) {
@@ -74,6 +83,8 @@ std::string to_json_text(const Hello& message) {
   if (!ended.empty()) object.append("ended_groups", std::move(ended));
   if (message.tells_passes) object.append("passes", true);
   if (message.is_on_lane) object.append("on_lane", true);
+  if (message.knows_relays) object.append("knows_relays", true);
+  if (message.expects_relays) object.append("expects_relays", true);
   if (message.age) object.append("age_ms", message.age->count());
   return to_json(object);
 }
@@ -89,6 +100,8 @@ void from_json_text(std::string_view text, Hello& message) {
   }
   message.tells_passes = fields.flag("passes");
   message.is_on_lane = fields.flag("on_lane");
+  message.knows_relays = fields.flag("knows_relays");
+  message.expects_relays = fields.flag("expects_relays");
   if (fields.has("age_ms"))
     message.age = Milliseconds(fields.integer("age_ms", 0, longest_wait.count()));
   message.incarnation = fields.text("incarnation", limits::name_bytes);
@@ -112,6 +125,7 @@ std::string to_json_text(const Welcome& message) {
   if (message.takes_passes) object.append("passes", true);
   if (message.takes_vitals) object.append("vitals", true);
   if (message.takes_key_sets) object.append("key_sets", true);
+  if (message.takes_runs) object.append("runs", true);
   if (!message.lane.empty()) object.append("lane", message.lane);
   return to_json(object);
 }
@@ -125,6 +139,7 @@ void from_json_text(std::string_view text, Welcome& message) {
   message.takes_passes = fields.flag("passes");
   message.takes_vitals = fields.flag("vitals");
   message.takes_key_sets = fields.flag("key_sets");
+  message.takes_runs = fields.flag("runs");
   message.lane = fields.text("lane", limits::name_bytes);
   message.dir = fields.text("dir", limits::text_bytes);
   message.heartbeat_timeout =
@@ -168,6 +183,55 @@ std::string to_json_text(const Config& message) {
 }
 void from_json_text(std::string_view text, Config& message) {
   message.values = JsonFields(parse(text, 1 + limits::config_depth)).dict("config");
+}
+
+std::string to_json_text(const RelayHello& message) {
+  return to_json(Dict{{"host", name(message.host)},
+                      {"pid", message.pid},
+                      {"address", message.address},
+                      {"token", message.token},
+                      {"stays", message.stays}});
+}
+
+void from_json_text(std::string_view text, RelayHello& message) {
+  const Value object = parse(text);
+  const JsonFields fields(object);
+  message = {fields.text("host", limits::name_bytes), fields.integer("pid"),
+             fields.text("address", limits::name_bytes), fields.text("token", limits::name_bytes),
+             fields.flag("stays")};
+}
+
+std::string to_json_text(const RelayTerms& message) {
+  Dict object{{"heartbeat_timeout_ms", message.heartbeat_timeout.count()},
+              {"most_children", message.most_children}};
+  const auto add_texts = [&](std::string_view key, const std::vector<std::string>& texts) {
+    if (!texts.empty()) object.append(key, List(texts.begin(), texts.end()));
+  };
+  const auto add_text = [&](std::string_view key, const std::string& text) {
+    if (!text.empty()) object.append(key, name(text));
+  };
+  add_texts("per_rank", message.per_rank);
+  add_texts("headline", message.headline);
+  add_text("chief_id", message.chief_id);
+  add_text("upstream", message.upstream);
+  add_text("go_to", message.go_to);
+  add_text("token", message.token);
+  if (message.declines) object.append("declines", true);
+  return to_json(object);
+}
+
+void from_json_text(std::string_view text, RelayTerms& message) {
+  const Value object = parse(text);
+  const JsonFields fields(object);
+  message = {fields.text("chief_id", limits::name_bytes),
+             Milliseconds(fields.integer("heartbeat_timeout_ms", 1, longest_wait.count())),
+             fields.integer("most_children", 1),
+             read_texts(fields, "per_rank"),
+             read_texts(fields, "headline"),
+             fields.text("upstream", limits::name_bytes),
+             fields.text("go_to", limits::name_bytes),
+             fields.text("token", limits::name_bytes),
+             fields.flag("declines")};
 }
 
 }  // namespace gatherd::proto

@@ -14,10 +14,10 @@ constexpr std::uint8_t commits = 1;
 constexpr std::uint8_t has_pass = 2;
 constexpr std::uint8_t has_dropped = 4;
 
-std::uint32_t read_name_index(Reader& in, const LogBatch& batch) {
+std::uint32_t read_name_index(Reader& in, std::size_t names) {
   const auto index = in.get<std::uint32_t>();
-  if (index >= batch.names.size()) {
-    throw Malformed(fmt::format("a batch of {} names uses name {}", batch.names.size(), index));
+  if (index >= names) {
+    throw Malformed(fmt::format("a batch of {} names uses name {}", names, index));
   }
   return index;
 }
@@ -29,8 +29,10 @@ std::int64_t read_later_step(Reader& in, const LoggedCall& call) {
   return step;
 }
 
-LoggedCall read_call(Reader& in, const LogBatch& batch) {
-  LoggedCall call{read_name_index(in, batch), in.get<std::int64_t>(), in.get<double>()};
+}  // namespace
+
+LoggedCall read_logged_call(Reader& in, std::size_t names) {
+  LoggedCall call{read_name_index(in, names), in.get<std::int64_t>(), in.get<double>()};
   if (call.step < 0) throw Malformed(fmt::format("a step is {}", call.step));
   if (!std::isfinite(call.time)) throw Malformed(fmt::format("a time is {}", call.time));
   const auto flags = in.choice<std::uint8_t>(commits | has_pass | has_dropped, "flag");
@@ -41,8 +43,6 @@ LoggedCall read_call(Reader& in, const LogBatch& batch) {
   call.values = in.blob();
   return call;
 }
-
-}  // namespace
 
 std::size_t begin_logged_call(Writer& out, const LoggedCall& call) {
   out.put<std::uint32_t>(call.phase);
@@ -85,9 +85,9 @@ LogBatch decode_log_batch(Bytes encoded) {
   batch.names.resize(in.count(4, 2 * limits::keys));
   for (std::string_view& name : batch.names) name = in.text(limits::name_bytes);
   while (!in.done()) {
-    const LoggedCall call = read_call(in, batch);
+    const LoggedCall call = read_logged_call(in, batch.names.size());
     for (Reader values(call.values); !values.done(); skip_partial(values)) {
-      read_name_index(values, batch);
+      read_name_index(values, batch.names.size());
     }
     batch.calls.push_back(call);
   }

@@ -51,10 +51,14 @@ struct LogBatch {
     for (Reader in(call.values); !in.done();) visitor(names[in.get<std::uint32_t>()], in);
   }
 
+  /// `visitor` gets a name and a partial that it may move from.
   template <class Visitor>
   void for_each_value(const LoggedCall& call, Visitor&& visitor) const {
-    for_each_encoded(call,
-                     [&](std::string_view name, Reader& in) { visitor(name, read_partial(in)); });
+    Partial partial;
+    for_each_encoded(call, [&](std::string_view name, Reader& in) {
+      read_partial_into(in, partial);
+      visitor(name, partial);
+    });
   }
 };
 
@@ -67,6 +71,9 @@ void write_log_names(Writer& out, const std::vector<std::string_view>& names);
 /// Writes all but the values, which the caller appends. Returns what `end_logged_call` needs.
 std::size_t begin_logged_call(Writer& out, const LoggedCall& call);
 void end_logged_call(Writer& out, std::size_t values_start);
+
+/// Does not look into its values. Throws `Malformed`.
+LoggedCall read_logged_call(Reader& in, std::size_t names);
 
 /// Checks every value, so that `for_each_value` cannot fail.
 LogBatch decode_log_batch(Bytes encoded);

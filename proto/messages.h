@@ -12,6 +12,7 @@
 #include "proto/call.h"
 #include "proto/failure.h"
 #include "proto/key_set.h"
+#include "proto/relay_messages.h"
 #include "proto/vitals.h"
 
 /// The messages of the wire. README.md in this folder specifies each field.
@@ -63,6 +64,10 @@ struct Hello {
   std::optional<Milliseconds> age{};
   /// It comes by a lane, and so has lost no connection.
   bool is_on_lane = false;
+  /// It understands a relay's `RelayTerms`.
+  bool knows_relays = false;
+  /// The ranks of its job on other hosts will come through relays.
+  bool expects_relays = false;
 };
 
 struct Welcome {
@@ -77,6 +82,7 @@ struct Welcome {
   bool takes_passes = false;
   bool takes_vitals = false;
   bool takes_key_sets = false;
+  bool takes_runs = false;
   /// For the transport: how to get a lane, if one is to be had.
   std::string lane{};
 };
@@ -121,9 +127,12 @@ struct Contribution {
   std::uint64_t key_set = 0;
   /// That set, unless the chief is thought to know it.
   SharedKeySet keys{};
+  /// If set, it travels in the place of the group's ranks. If empty, the chief is thought to know
+  /// them.
+  std::optional<std::vector<RankRun>> runs{};
 };
 
-/// The chief does not know the key set of this round's contribution, and has ignored that.
+/// The receiver has ignored this round's contribution or batch, and wants it again in full.
 struct UnknownKeys {
   RoundId id{};
 };
@@ -228,6 +237,6 @@ struct Config {
 using Message =
     std::variant<Hello, Welcome, Refusal, Reintroduce, Notice, Goodbye, Farewell, Contribution, Ack,
                  Fetch, Chunk, Ping, Pong, Latest, StatusQuery, ExcerptQuery, Report, StackRequest,
-                 Stack, Config, Vitals, UnknownKeys>;
+                 Stack, Config, Vitals, UnknownKeys, RelayHello, RelayTerms, Bundle, Folded, Death>;
 
 }  // namespace gatherd::proto

@@ -189,6 +189,10 @@ Partial read_partial(Reader& in);
 /// False, and nothing is read, for any other form.
 bool read_single(Reader& in, Partial& into);
 
+inline void read_partial_into(Reader& in, Partial& into) {
+  if (!read_single(in, into)) into = read_partial(in);
+}
+
 /// The memory of its state and options beyond `sizeof(Partial)`, and more than they add on the
 /// wire.
 std::size_t heap_bytes(const Partial& partial);

@@ -26,10 +26,7 @@ Milliseconds read_age(Reader& in) {
 void write_job_group(Writer& out, const JobGroup& group) {
   write_word(out, group.id);
   write_word(out, group.label);
-  out.count(group.members.size());
-  for (const RankRun& run : group.members) {
-    for (const Rank field : {run.first, run.stride, run.count}) out.put<Rank>(field);
-  }
+  write_runs(out, group.members);
   out.put<std::uint64_t>(group.entered);
   out.count(group.calls.size());
   for (const JobCall& call : group.calls) {
@@ -44,14 +41,7 @@ void write_job_group(Writer& out, const JobGroup& group) {
 
 JobGroup read_job_group(Reader& in) {
   JobGroup group{read_word(in), read_word(in)};
-  group.members.resize(in.count(12, limits::world_size));
-  std::int64_t last = -1;
-  for (RankRun& run : group.members) {
-    run = {in.get<Rank>(), in.get<Rank>(), in.get<Rank>()};
-    if (run.first <= last || run.stride < 1 || run.count < 1)
-      throw Malformed("a group's ranks are not in rising order from 0");
-    last = run.first + (std::int64_t{run.stride} * (run.count - 1));
-  }
+  group.members = read_runs(in);
   group.entered = read_amount(in);
   group.calls.resize(in.count(29, limits::calls_per_job_group));
   for (JobCall& call : group.calls) {
@@ -92,6 +82,23 @@ Ranks ranks_in(const std::vector<RankRun>& runs, std::int32_t world_size) {
       ranks.push_back(static_cast<Rank>(rank));
   }
   return ranks;
+}
+
+void write_runs(Writer& out, const std::vector<RankRun>& runs) {
+  out.count(runs.size());
+  for (const RankRun& run : runs) out.put<RankRun>(run);
+}
+
+std::vector<RankRun> read_runs(Reader& in) {
+  std::vector<RankRun> runs(in.count(sizeof(RankRun), limits::world_size));
+  std::int64_t last = -1;
+  for (RankRun& run : runs) {
+    run = in.get<RankRun>();
+    if (run.first <= last || run.stride < 1 || run.count < 1)
+      throw Malformed("a group's ranks are not in rising order from 0");
+    last = run.first + (std::int64_t{run.stride} * (run.count - 1));
+  }
+  return runs;
 }
 
 void write_vitals(Writer& out, const Vitals& vitals) {

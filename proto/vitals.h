@@ -86,7 +86,9 @@ class Reader;
 class Writer;
 
 void write_vitals(Writer& out, const Vitals& vitals);
-/// Throws `Malformed`.
+void write_runs(Writer& out, const std::vector<RankRun>& runs);
+/// These throw `Malformed`.
 Vitals read_vitals(Reader& in);
+std::vector<RankRun> read_runs(Reader& in);
 
 }  // namespace gatherd::proto

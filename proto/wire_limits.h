@@ -29,7 +29,7 @@ inline constexpr std::size_t log_call_bytes = 32 * mib;
 inline constexpr std::size_t worker_log_bytes = 64 * mib;
 inline constexpr std::size_t latest_row_bytes = 4 * mib;
 
-inline constexpr std::int32_t world_size = 65'536;
+inline constexpr std::int32_t world_size = 1 << 20;
 inline constexpr std::size_t lanes = 256;
 inline constexpr std::size_t phases = 256;
 inline constexpr std::size_t phases_per_attempt = 4096;

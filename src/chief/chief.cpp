@@ -19,32 +19,6 @@ namespace {
 using namespace std::chrono_literals;
 using core::Severity;
 
-std::optional<launch::ChiefFile> chief_file_if_trusted(const std::string& dir) {
-  try {
-    return launch::ChiefFile::read(dir);
-  } catch (const Error&) {
-    return std::nullopt;
-  }
-}
-
-os::Descriptor claim(const std::string& dir) {
-  os::make_directories(dir);
-  os::Descriptor lock = os::take_chief_lock(dir);
-  const auto previous = chief_file_if_trusted(dir);
-  if (!lock) {
-    const std::string holder =
-        previous
-            ? fmt::format(" ({}, pid {})", printable(previous->process.host), previous->process.pid)
-            : "";
-    throw DirectoryInUse(fmt::format("another chief{} serves \"{}\"", holder, printable(dir)));
-  }
-  launch::ChiefFile::remove(dir);
-  if (previous && previous->local_address.starts_with("ipc://")) {
-    transport::remove_private_socket(transport::Address::parse(previous->local_address).host);
-  }
-  return lock;
-}
-
 transport::ListenOptions listen_options(const Options& options) {
   transport::ListenOptions wanted{.bind = options.bind, .shared_memory = options.shared_memory};
   if (options.bind && options.bind->is_tcp && !options.insecure)
@@ -58,7 +32,8 @@ launch::ChiefFile announce(const os::PinnedDirectory& dir, const Options& option
   launch::ChiefFile file{.process = os::this_process(),
                          .local_address = listening.private_address.text(),
                          .token = token,
-                         .exits_with_job = options.settings.exit_when_done};
+                         .exits_with_job = options.settings.exit_when_done,
+                         .relays = options.settings.relays};
   std::optional<transport::Address> bound = listening.bound_address;
   if (bound && bound->is_wildcard()) {
     file.host_numbers = transport::own_host_numbers(bound->is_ipv6());
@@ -92,17 +67,18 @@ void keep_announced(const std::string& dir, os::Descriptor& lock, launch::ChiefF
 
 }  // namespace
 
-void serve(const Options& options, const Hooks& hooks) {
+void serve(const Options& options, const launch::Hooks& hooks) {
   const std::string dir =
       os::absolute_path(options.dir.empty() ? launch::timestamped_run_directory() : options.dir);
-  os::Descriptor lock = claim(dir);
+  os::Descriptor lock = launch::claim(dir);
   const os::PinnedDirectory pinned(dir);
   const auto exporter = options.prometheus ? Exporter::start(*options.prometheus) : nullptr;
   RunDirectory run(pinned.pin(), options, hooks.log_to_terminal, exporter.get());
   const auto echo = options.rows_to_stdout ? std::make_unique<RowEcho>(pinned.pin()) : nullptr;
   const transport::ListenOptions wanted = listen_options(options);
   const transport::Listening listening = transport::listen(wanted);
-  ServerConfig config = ServerConfig::for_this_process(options.settings, dir);
+  ServerConfig config =
+      ServerConfig::for_this_process(options.settings, dir, options.bind.has_value());
   // Not for a program's own chief, which is handed payloads with their names.
   config.identity.takes_key_sets = true;
   config.history = run.writer().inherited();

@@ -9,12 +9,14 @@ namespace gatherd::chief {
 
 using namespace std::chrono_literals;
 
-ServerConfig ServerConfig::for_this_process(core::ChiefSettings settings, std::string dir) {
+ServerConfig ServerConfig::for_this_process(core::ChiefSettings settings, std::string dir,
+                                            bool has_other_hosts) {
   settings.clock_origin = os::wall_time() - core::Seconds(os::now().time_since_epoch()).count();
   settings.connection_limit = os::raise_descriptor_limit() - core::spare_descriptors;
   const std::string shortage =
       core::descriptor_shortage(settings.world_size.value_or(1), settings.connection_limit);
-  if (!shortage.empty()) throw Error(shortage);
+  if (!shortage.empty() && (!has_other_hosts || settings.relays == core::RelayUse::off))
+    throw Error(shortage);
   return {.settings = std::move(settings),
           .identity = {.chief_id = transport::random_hex(8),
                        .process = os::this_process(),
@@ -107,11 +109,17 @@ void Server::acknowledge() {
       effects.send(viewer, proto::Refusal{"it is hosted by a program, and keeps no record"});
   }
   effects.excerpt_queries.clear();
-  drained_ = drained_ && effects.sends.empty();
-  for (const auto& [peer, frame] : effects.sends) listener_.send(peer, frame);
-  effects.sends.clear();
+  send();
   for (const core::Event& event : std::exchange(effects.events, {})) recorder_.say(event);
   for (const std::string& json : std::exchange(effects.announcements, {})) recorder_.announce(json);
+}
+
+void Server::send() {
+  machine_.bundle_sends();
+  auto& sends = machine_.effects().sends;
+  drained_ = drained_ && sends.empty();
+  for (const auto& [peer, frame] : sends) listener_.send(peer, frame);
+  sends.clear();
 }
 
 bool Server::is_idle() { return drained_ && machine_.effects().gathers.empty(); }
@@ -148,7 +156,7 @@ void Server::serve_last_viewers() {
     const auto incoming = listener_.receive();
     if (!incoming) {
       wait(core::tick);
-    } else if (proto::is_query(incoming->frame)) {
+    } else if (proto::holds<proto::StatusQuery, proto::ExcerptQuery>(incoming->frame)) {
       machine_.receive(system_.now(), incoming->peer, incoming->frame);
       acknowledge();
       end = system_.now() + 1s;
@@ -157,7 +165,9 @@ void Server::serve_last_viewers() {
 }
 
 void Server::send_excerpts() {
-  for (const auto& [viewer, frame] : recorder_.take_excerpts()) listener_.send(viewer, frame);
+  for (const auto& [viewer, frame] : recorder_.take_excerpts())
+    machine_.effects().send(viewer, frame);
+  send();
 }
 
 void Server::stop() {

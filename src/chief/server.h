@@ -18,8 +18,10 @@ struct ServerConfig {
   core::RunHistory history{};
   os::System system{};
 
-  /// Throws `Error` if this process cannot open a connection for each rank.
-  static ServerConfig for_this_process(core::ChiefSettings settings, std::string dir);
+  /// Throws `Error` if this process cannot open a connection for each rank, and relays
+  /// will not spare it that.
+  static ServerConfig for_this_process(core::ChiefSettings settings, std::string dir,
+                                       bool has_other_hosts = false);
 };
 
 /// The stages of the chief's loop, which main_loop.cpp puts in order: its state machine between a
@@ -59,6 +61,7 @@ class Server {
  private:
   [[nodiscard]] bool is_done() const;
   void note_rejections(core::Time time);
+  void send();
   void send_excerpts();
   void wait(core::Duration timeout);
   void stop();

@@ -41,11 +41,23 @@ bool set_on_finding(const Value& value, Options& options) {
   return options.on_finding.find('\0') == std::string::npos;
 }
 
-bool set_world_size(const Value& value, Options& options) {
-  const auto size = number_in(value, 1, limits::world_size);
-  if (!size || *size != std::floor(*size)) return false;
-  options.settings.world_size = static_cast<std::int32_t>(*size);
+template <class Count>
+bool set_count(const Value& value, Count& setting) {
+  const auto count = number_in(value, 1, limits::world_size);
+  if (!count || *count != std::floor(*count)) return false;
+  setting = static_cast<std::int32_t>(*count);
   return true;
+}
+
+bool set_world_size(const Value& value, Options& options) {
+  return set_count(value, options.settings.world_size);
+}
+
+bool set_relays(const Value& value, Options& options) {
+  const auto use =
+      value.is<std::string>() ? core::relay_use_named(value.as<std::string>()) : std::nullopt;
+  options.settings.relays = use.value_or(options.settings.relays);
+  return use.has_value();
 }
 
 bool set_address(const Value& value, std::optional<transport::Address>& setting) {
@@ -88,11 +100,11 @@ bool set_log_level(const Value& value, Options& options) {
 
 constexpr std::string_view any_size = "a size from 1 KiB to 1 TiB, in bytes or such as \"512MiB\"";
 
-constexpr std::array<Setting, 17> settings = {{
+constexpr std::array<Setting, 19> settings = {{
     {"dir", Type::text, "DIR", "The run directory (default: a new one under gatherd-runs/)",
      "a path", set_dir},
     {"world_size", Type::number, "N", "Refuse jobs of any other size (default: admit any)",
-     "an integer from 1 to 65536", set_world_size},
+     "an integer from 1 to 1048576", set_world_size},
     {"bind", Type::text, "ADDRESS", "Also listen here, for workers on other hosts",
      "tcp://HOST:PORT or ipc://PATH",
      [](const Value& value, Options& options) { return set_address(value, options.bind); }},
@@ -100,6 +112,13 @@ constexpr std::array<Setting, 17> settings = {{
      set_flag<&Options::insecure>},
     {"shared_memory", Type::flag, "", "Use it for ranks on this host (default: true)",
      "true or false", set_flag<&Options::shared_memory>},
+    {"relays", Type::text, "WHEN", "A relay on each host: auto (default), on, off",
+     R"("auto", "on" or "off")", set_relays},
+    {"relay_children", Type::number, "N", "How many relays have one parent (default: 128)",
+     "an integer from 1 to 1048576",
+     [](const Value& value, Options& options) {
+       return set_count(value, options.settings.relay_children);
+     }},
     {"patience", Type::number, "SECONDS", "How long a row waits for slow ranks (default: 60)",
      "a number of seconds, from 0 to 31536000",
      [](const Value& value, Options& options) {

@@ -1,6 +1,6 @@
 gatherd_library(gatherd_core
   download.cpp step_set.cpp wording.cpp
-  chief/attempt.cpp chief/chief_machine.cpp chief/guest_desk.cpp chief/latest_rows.cpp
+  chief/attempt.cpp chief/chief_machine.cpp chief/chief_relays.cpp chief/guest_desk.cpp chief/latest_rows.cpp
   chief/diagnosis/announcer.cpp chief/diagnosis/bad_values.cpp chief/diagnosis/diagnosis.cpp
   chief/diagnosis/endings.cpp chief/diagnosis/incident_text.cpp chief/diagnosis/inquiry.cpp
   chief/diagnosis/memory_findings.cpp chief/diagnosis/pace_watch.cpp chief/diagnosis/spikes.cpp
@@ -8,15 +8,19 @@ gatherd_library(gatherd_core
   chief/diagnosis/row_alerts.cpp chief/diagnosis/stack_survey.cpp chief/diagnosis/stall_watch.cpp
   chief/diagnosis/status.cpp chief/diagnosis/stragglers.cpp
   chief/membership/admission.cpp chief/membership/guest_list.cpp chief/membership/roster.cpp
+  chief/membership/relay_links.cpp
   chief/rounds/combine.cpp chief/rounds/group_rounds.cpp chief/rounds/key_set_table.cpp
   chief/rounds/open_round.cpp chief/rounds/rounds.cpp
   chief/shared/fill_row.cpp chief/shared/history.cpp chief/shared/log_stream.cpp
   chief/shared/finding.cpp chief/shared/marks.cpp
-  chief/steps/early_fold.cpp chief/steps/logged_steps.cpp chief/steps/phase_steps.cpp
+  chief/steps/logged_steps.cpp chief/steps/phase_steps.cpp
   chief/steps/rank_progress.cpp chief/steps/step_calls.cpp chief/steps/step_warnings.cpp
   reduce/array_fold.cpp reduce/combiner.cpp reduce/element.cpp reduce/finish.cpp reduce/fold.cpp
   reduce/key_rules.cpp reduce/long_sum.cpp reduce/shard_totals.cpp reduce/sketch.cpp
-  reduce/totals.cpp
+  reduce/early_fold.cpp reduce/folded_calls.cpp reduce/outline_feeder.cpp reduce/sent_fold.cpp
+  reduce/totals.cpp reduce/totals_codec.cpp
+  relay/death_watch.cpp relay/held_batches.cpp relay/held_rounds.cpp relay/relay_machine.cpp
+  relay/routes.cpp
   calls/batch_encoder.cpp calls/passes.cpp calls/passes_state.cpp calls/rate_clock.cpp
   calls/spool_records.cpp
   worker/log_queue.cpp worker/round_client.cpp worker/sent_key_sets.cpp worker/worker_machine.cpp)

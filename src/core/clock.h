@@ -30,6 +30,11 @@ inline Duration heartbeat_overdue(Duration heartbeat_timeout) {
   return heartbeat_interval(heartbeat_timeout) + 3 * tick;
 }
 
+/// A relay that is silent for longer than this is gone around.
+inline Duration relay_patience(Duration heartbeat_timeout) {
+  return 2 * heartbeat_overdue(heartbeat_timeout);
+}
+
 /// True only if the process is known to have ended.
 using ProcessProbe = std::function<bool(const proto::Process&)>;
 

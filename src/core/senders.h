@@ -1,11 +1,12 @@
 #pragma once
 
 #include "gatherd/error.h"
+#include "proto/wire_limits.h"
 
 namespace gatherd::core {
 
 /// Inside the chief, guests have numbers from here on, so that their values fold like ranks'.
-inline constexpr Rank first_guest = 1 << 20;
+inline constexpr Rank first_guest = limits::world_size;
 /// What stands for any guest where a row or an error names ranks.
 inline constexpr Rank some_guest = -1;
 

@@ -47,13 +47,10 @@ std::string counted(std::uint64_t count, std::string_view noun) {
 }
 
 void Factions::add(Rank rank, std::string description) {
-  for (auto& [known, ranks] : factions_) {
-    if (known == description) {
-      if (ranks.back() != rank) ranks.push_back(rank);
-      return;
-    }
-  }
-  factions_.emplace_back(std::move(description), Ranks{rank});
+  const auto [position, is_new] = positions_.try_emplace(description, factions_.size());
+  if (is_new) factions_.emplace_back(std::move(description), Ranks());
+  Ranks& ranks = factions_[position->second].second;
+  if (ranks.empty() || ranks.back() != rank) ranks.push_back(rank);
 }
 
 std::string Factions::text() const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -46,6 +47,7 @@ class Factions {
   [[nodiscard]] Ranks except_larger_than(std::size_t size) const;
 
   std::vector<std::pair<std::string, Ranks>> factions_;
+  std::map<std::string, std::size_t, std::less<>> positions_;
 };
 
 }  // namespace gatherd::core

@@ -1,6 +1,6 @@
 gatherd_library(gatherd_launch
-  ancestry.cpp chief_file.cpp chief_search.cpp chief_starter.cpp default_directory.cpp locator.cpp
-  placement.cpp stray_chief.cpp viewer.cpp)
+  ancestry.cpp chief_file.cpp chief_search.cpp chief_starter.cpp default_directory.cpp host_relay.cpp
+  locator.cpp placement.cpp service.cpp stray_chief.cpp viewer.cpp)
 gatherd_public_headers(gatherd_launch)
 target_link_libraries(gatherd_launch PUBLIC gatherd_core gatherd_transport)
 

@@ -53,13 +53,15 @@ std::optional<ChiefFile> ChiefFile::read(const std::string& dir) {
     for (const Value& number : fields.list("host_numbers")) {
       if (number.is<std::string>()) numbers.push_back(number.as<std::string>());
     }
-    ChiefFile chief{.process = proto::read_process(fields),
-                    .local_address = fields.text("local_address"),
-                    .address = fields.text("address"),
-                    .token = fields.text("token"),
-                    .host_numbers = std::move(numbers),
-                    .exits_with_job = fields.flag("exits_with_job"),
-                    .is_public = fields.flag("public")};
+    ChiefFile chief{
+        .process = proto::read_process(fields),
+        .local_address = fields.text("local_address"),
+        .address = fields.text("address"),
+        .token = fields.text("token"),
+        .host_numbers = std::move(numbers),
+        .exits_with_job = fields.flag("exits_with_job"),
+        .is_public = fields.flag("public"),
+        .relays = core::relay_use_named(fields.text("relays")).value_or(core::RelayUse::off)};
     require_trust(path, status, chief);
     chief.is_public = chief.is_public || !is_private(status);
     return chief;
@@ -78,6 +80,7 @@ void ChiefFile::write(const std::string& dir) {
   if (!host_numbers.empty())
     content.append("host_numbers", List(host_numbers.begin(), host_numbers.end()));
   content.append("exits_with_job", exits_with_job);
+  content.append("relays", core::relay_use_names[static_cast<std::size_t>(relays)]);
   proto::append_process(content, process);
   os::replace_file(path_in(dir), to_json(content) + "\n", S_IRUSR | S_IWUSR);
 }

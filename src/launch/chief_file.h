@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "core/relay_use.h"
 #include "proto/messages.h"
 
 namespace gatherd::launch {
@@ -22,6 +23,8 @@ struct ChiefFile {
   /// Others may be able to read or change it, as on a mount that forces modes and owners. It then
   /// has no token, and its addresses need proof.
   bool is_public = false;
+  /// A chief that does not tell is of a release that has none.
+  core::RelayUse relays = core::RelayUse::off;
 
   /// Empty if there is none. Throws `Error` for one that was made private and is so no longer.
   static std::optional<ChiefFile> read(const std::string& dir);

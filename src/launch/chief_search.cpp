@@ -55,25 +55,31 @@ Search ChiefSearch::in_directory(const std::string& dir) {
   const std::string where = fmt::format("\"{}\"", printable(dir));
   const auto file = os::has_chief(dir) ? ChiefFile::read(dir) : std::nullopt;
   if (!file) return {.awaited = "rank 0 or `gatherd chief` to start a chief in " + where};
-  const transport::Address local = transport::Address::parse(file->local_address);
-  if ((!file->is_public || transport::is_in_private_directory(local.host)) &&
+  Search search = by_file(*file, where);
+  search.relays = file->relays;
+  return search;
+}
+
+Search ChiefSearch::by_file(const ChiefFile& file, const std::string& where) {
+  const transport::Address local = transport::Address::parse(file.local_address);
+  if ((!file.is_public || transport::is_in_private_directory(local.host)) &&
       transport::try_unix_socket(local.host) == 0) {
     return {transport::Endpoint{local, {}},
-            fmt::format("the chief of {} (pid {}) to answer", where, file->process.pid)};
+            fmt::format("the chief of {} (pid {}) to answer", where, file.process.pid)};
   }
   // On the chief's own host, a socket that is gone will soon be back.
-  if (file->is_public && token_.empty() && !file->address.empty() &&
-      !os::is_known_to_run(file->process) && !os::has_ended(file->process)) {
+  if (file.is_public && token_.empty() && !file.address.empty() &&
+      !os::is_known_to_run(file.process) && !os::has_ended(file.process)) {
     throw Error(fmt::format(
         "{} is on a file system that cannot keep a secret, so the chief on {} has left none there; "
         "set GATHERD_TOKEN to the same value on every host (`gatherd token` makes one)",
-        where, printable(file->process.host)));
+        where, printable(file.process.host)));
   }
-  if (!file->address.empty() && (!file->is_public || !token_.empty())) return among_hosts(*file);
+  if (!file.address.empty() && (!file.is_public || !token_.empty())) return among_hosts(file);
   return {.awaited = fmt::format(
               "the chief of {}, whose Unix socket on {} is out of this process's reach; for a job "
               "that spans hosts or containers, give the chief GATHERD_BIND=tcp://HOST:PORT",
-              where, printable(file->process.host))};
+              where, printable(file.process.host))};
 }
 
 Search ChiefSearch::among_hosts(const ChiefFile& file) {

@@ -16,6 +16,17 @@ struct Search {
   std::string handshake_advice{};
   /// The user should hear `awaited` at once.
   bool is_news = false;
+  /// The endpoint may be a relay's, and there is another way if it fails.
+  bool is_relay = false;
+  /// The chief's setting, as far as that is known.
+  core::RelayUse relays = core::RelayUse::automatic;
+};
+
+/// The relay that the last search has found is silent, or of no use.
+struct Setback {
+  /// What it has told of the address above it.
+  std::string upstream{};
+  bool declines = false;
 };
 
 /// Finds the endpoint of a running chief. It may wait for the file system, a name server or the
@@ -29,6 +40,7 @@ class ChiefSearch {
   Search in_directory(const std::string& dir);
 
  private:
+  Search by_file(const ChiefFile& file, const std::string& where);
   Search among_hosts(const ChiefFile& file);
 
   std::string token_;

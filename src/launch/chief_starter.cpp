@@ -49,17 +49,18 @@ ChiefStarter::ChiefStarter(const std::string& installed_program, std::vector<std
   }
 }
 
-void ChiefStarter::start(const std::string& dir) const {
+void ChiefStarter::start(std::vector<std::string> command, const std::string& dir) const {
+  const std::string role = command.at(0);
   if (program_.empty()) {
-    throw Error(
-        "cannot start the chief: the gatherd program was not found; set GATHERD_PROGRAM to its "
-        "path, or run `gatherd chief` on the directory first");
+    throw Error(fmt::format(
+        "cannot start the {}: the gatherd program was not found; set GATHERD_PROGRAM to its path{}",
+        role, role == "chief" ? ", or run `gatherd chief` on the directory first" : ""));
   }
   os::Pipe errors = os::Pipe::open();
-  std::vector<std::string> arguments = {program_, "chief", "--dir", dir, "--detach"};
-  arguments.insert(arguments.end(), flags_.begin(), flags_.end());
-  const pid_t pid = os::spawn(std::move(arguments), environment_,
-                              {.errors = errors.write_end.get()}, "start the chief");
+  command.insert(command.begin(), program_);
+  command.insert(command.end(), flags_.begin(), flags_.end());
+  const pid_t pid = os::spawn(std::move(command), environment_, {.errors = errors.write_end.get()},
+                              "start the " + role);
   errors.write_end = {};
 
   // The end of the pipe cannot be relied on: a child that another thread forks may hold it open.
@@ -73,10 +74,10 @@ void ChiefStarter::start(const std::string& dir) const {
   os::read_what_is_there(errors.read_end, said, 0);
   while (said.ends_with('\n')) said.pop_back();
   if (os::has_chief(dir) || (status == 0 && said.empty())) {
-    if (!said.empty()) os::warn("the chief says: " + printable(said));
+    if (!said.empty()) os::warn(fmt::format("the {} says: {}", role, printable(said)));
     return;
   }
-  throw Error(fmt::format("the chief did not start: {}",
+  throw Error(fmt::format("the {} did not start: {}", role,
                           said.empty() ? quote(program_) + " failed" : printable(said)));
 }
 

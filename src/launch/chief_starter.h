@@ -5,15 +5,16 @@
 
 namespace gatherd::launch {
 
-/// Starts a detached chief that exits with its job, and returns once it serves `dir` or has found
-/// another that does. Throws `Error` with what the chief said if it does not start.
+/// Starts a detached chief or relay that exits with its job, and returns once it serves `dir` or
+/// has found another that does. Throws `Error` with what the chief said if it does not start.
 class ChiefStarter {
  public:
   /// Reads the environment now, as other threads may be changing it at a later restart.
   /// `installed_program` is where the SDK's own package has the program, and may be empty.
   ChiefStarter(const std::string& installed_program, std::vector<std::string> flags);
 
-  void start(const std::string& dir) const;
+  /// `command` has the program's first arguments, of which the first is "chief" or "relay".
+  void start(std::vector<std::string> command, const std::string& dir) const;
 
  private:
   /// Empty if there is none.

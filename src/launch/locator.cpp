@@ -60,11 +60,13 @@ bool has_standalone_chief(const std::string& dir) {
 
 Locator::Locator(const ConnectOptions& options, const Placement& placement,
                  const std::string& installed_program, const std::string& meeting_point)
-    : placement_(placement), next_stray_search_(os::now() + 2s) {
+    : placement_(placement),
+      relay_(placement, installed_program),
+      next_stray_search_(os::now() + 2s) {
   const std::string address =
       options.address.empty() ? os::variable("GATHERD_ADDRESS").value_or("") : options.address;
   if (!address.empty()) {
-    address_ = chief_address(address);
+    ways_.emplace(chief_address(address));
     return;
   }
   std::string dir = options.dir.empty() ? os::variable("GATHERD_DIR").value_or("") : options.dir;
@@ -73,7 +75,7 @@ Locator::Locator(const ConnectOptions& options, const Placement& placement,
       meeting_point.empty() ? meeting_point_of(placement) : chief_address(meeting_point);
   if (meeting &&
       (placement.guest ? dir.empty() : placement.rank != 0 && !has_standalone_chief(dir))) {
-    address_ = meeting;
+    ways_.emplace(*meeting);
     return;
   }
   if (placement.guest && dir.empty())
@@ -97,12 +99,22 @@ Locator::Locator(const ConnectOptions& options, const Placement& placement,
   starter_.emplace(installed_program, std::move(flags));
 }
 
-Search Locator::search(bool was_admitted) {
-  if (address_) return search_.at_address(*address_);
+Search Locator::search(bool was_admitted, const std::optional<Setback>& setback) {
+  const bool is_of_own_relay = setback && relay_.is_in_use();
+  if (is_of_own_relay) relay_.note(*setback);
+  if (ways_) {
+    return relay_.search("--address", ways_->given().text(), [&] {
+      return ways_->search(search_, is_of_own_relay ? std::nullopt : setback);
+    });
+  }
   if (!was_admitted || !found_in_) return search_first_time();
   const std::string dir = found_in_->name();
   start_chief_if_due(dir, true);
-  return search_.in_directory(dir);
+  return search_in(dir);
+}
+
+Search Locator::search_in(const std::string& dir) {
+  return relay_.search("--dir", dir, [&] { return search_.in_directory(dir); });
 }
 
 Search Locator::search_first_time() {
@@ -112,7 +124,7 @@ Search Locator::search_first_time() {
     dir = os::real_path(live != links_.end() ? *live : links_.front());
   }
   start_chief_if_due(dir, false);
-  Search search = search_.in_directory(dir);
+  Search search = search_in(dir);
   if (search.endpoint) {
     found_in_.emplace(dir);
     remember_run(agents_link_, dir);
@@ -146,7 +158,7 @@ void Locator::start_chief_if_due(const std::string& dir, bool was_admitted) {
       os::has_chief(dir))
     return;
   next_start_ = os::now() + (was_admitted ? 1s : 100ms);
-  starter_->start(dir);
+  starter_->start({"chief", "--dir", dir, "--detach"}, dir);
   started_chief_ = true;
 }
 

@@ -1,6 +1,7 @@
 #include "os/chief_lock.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <cerrno>
 
@@ -32,6 +33,8 @@ void renew_chief_lock(const std::string& dir, Descriptor& lock) {
   if (is_named(lock, lock_path(dir))) return;
   if (Descriptor again = take_chief_lock(dir)) lock = std::move(again);
 }
+
+void remove_chief_lock(const std::string& dir) { unlink(lock_path(dir).c_str()); }
 
 bool has_chief(const std::string& dir) {
   refresh_directory(dir);

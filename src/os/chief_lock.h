@@ -14,6 +14,9 @@ Descriptor take_chief_lock(const std::string& dir);
 /// Takes the lock again if its file was removed.
 void renew_chief_lock(const std::string& dir, Descriptor& lock);
 
+/// For its holder.
+void remove_chief_lock(const std::string& dir);
+
 /// Only looks, so it never gets in the way of a chief that starts.
 bool has_chief(const std::string& dir);
 

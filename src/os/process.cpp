@@ -15,6 +15,7 @@
 #include <sstream>
 
 #include "os/file.h"
+#include "os/per_process.h"
 
 namespace gatherd::os {
 namespace {
@@ -41,11 +42,18 @@ std::string read_link(const char* path) {
 }
 
 /// Empty if /proc is missing, or belongs to another pid namespace and so shows other processes.
-std::string own_pid_space() {
+std::string read_pid_space() {
   const auto boot = read_proc("/proc/sys/kernel/random/boot_id");
   const std::string pids = read_link("/proc/self/ns/pid");
   if (!boot || pids.empty() || read_link("/proc/self") != std::to_string(getpid())) return {};
   return boot->substr(0, boot->find('\n')) + " " + pids;
+}
+
+const std::string& own_pid_space() {
+  struct Known {
+    std::string space = read_pid_space();
+  };
+  return per_process<Known>().space;
 }
 
 bool is_in_sight(const proto::Process& process) {

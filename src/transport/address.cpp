@@ -11,6 +11,7 @@
 
 #include "base/text.h"
 #include "gatherd/error.h"
+#include "os/file.h"
 
 namespace gatherd::transport {
 namespace {
@@ -90,6 +91,22 @@ std::vector<std::string> own_host_numbers(bool with_ipv6) {
     if (number && number->find('%') == std::string::npos) numbers.push_back(*number);
   }
   return numbers;
+}
+
+std::optional<std::string> own_host_towards(const Address& address) {
+  addrinfo wanted{};
+  wanted.ai_socktype = SOCK_DGRAM;
+  wanted.ai_flags = AI_NUMERICHOST;
+  addrinfo* found = nullptr;
+  if (!address.is_tcp ||
+      getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &wanted, &found) != 0)
+    return std::nullopt;
+  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(found, freeaddrinfo);
+  const os::Descriptor probe(socket(found->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (::connect(probe.get(), found->ai_addr, found->ai_addrlen) != 0 ||
+      getsockname(probe.get(), found->ai_addr, &found->ai_addrlen) != 0)
+    return std::nullopt;
+  return number_of(*found->ai_addr);
 }
 
 }  // namespace gatherd::transport

@@ -35,6 +35,9 @@ struct Address {
 /// The numbers of this host's interfaces that another host may be able to reach.
 std::vector<std::string> own_host_numbers(bool with_ipv6);
 
+/// The number of the interface by which this host reaches a numeric address. It sends nothing.
+std::optional<std::string> own_host_towards(const Address& address);
+
 inline constexpr std::size_t longest_socket_path = 107;
 
 }  // namespace gatherd::transport

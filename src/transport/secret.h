@@ -22,7 +22,7 @@ struct KeyPair {
   std::string secret_key;
 };
 
-/// `role` is "chief" or "worker".
+/// On the wire, `role` is "chief" or "worker".
 KeyPair derive_keys(std::string_view token, std::string_view role);
 
 }  // namespace gatherd::transport

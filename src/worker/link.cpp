@@ -12,6 +12,8 @@ std::function<proto::Vitals(core::Time)> vitals_of(const std::shared_ptr<VitalsK
   return [keeper](core::Time now) { return keeper->vitals(now); };
 }
 
+std::string offer_name(const proto::Welcome& welcome) { return welcome.chief_id + welcome.lane; }
+
 }  // namespace
 
 Link::Link(Options options)
@@ -65,13 +67,14 @@ void Link::use(std::shared_ptr<transport::Connection> connection,
 
 void Link::connect(const transport::Endpoint& endpoint) {
   use(options_.connect(endpoint), nullptr);
+  if (endpoint != endpoint_) machine_.forget_relay();
   endpoint_ = endpoint;
 }
 
 void Link::enter_lane() {
   const auto& welcome = machine_.welcome();
   if (!welcome || !endpoint_ ||
-      (shunned_.first == welcome->chief_id && options_.system.now() < shunned_.second))
+      (shunned_.first == offer_name(*welcome) && options_.system.now() < shunned_.second))
     return;
   if (const auto lane = options_.open_lane(welcome->lane, *endpoint_)) use(lane, lane);
 }
@@ -79,7 +82,8 @@ void Link::enter_lane() {
 bool Link::leave_ended_lane() {
   const auto& welcome = machine_.welcome();
   if (!lane_ || !lane_->has_ended() || !welcome || !endpoint_) return false;
-  shunned_ = {welcome->chief_id, options_.system.now() + 10s};
+  shunned_ = {offer_name(*welcome), options_.system.now() + 10s};
+  has_lost_its_way_ = search_.is_relay;
   const transport::Endpoint endpoint = *endpoint_;
   disconnect();
   try {
@@ -136,9 +140,24 @@ void Link::close(proto::Goodbye goodbye) {
   machine_.close(options_.system.now(), std::move(goodbye));
 }
 
+void Link::watch_relay(core::Time now) {
+  if (machine_.is_seated()) has_lost_its_way_ = false;
+  const auto& relay = machine_.relay();
+  if (!connection_ || (!search_.is_relay && !relay) || now < next_setback_) return;
+  const core::Duration patience = core::relay_patience(machine_.heartbeat_timeout());
+  const bool declines = relay && relay->declines;
+  if (!declines && machine_.silence_of_the_way(now) <= patience) return;
+  setback_ = {relay ? relay->upstream : "", declines};
+  has_lost_its_way_ = true;
+  next_setback_ = now + patience;
+  next_search_ = now;
+  search_interval_ = first_search_interval;
+}
+
 bool Link::take_search_due() {
   const core::Time now = options_.system.now();
-  if (machine_.welcome() && !machine_.chief_lost_since() &&
+  watch_relay(now);
+  if (!setback_ && !has_lost_its_way_ && machine_.welcome() && !machine_.chief_lost_since() &&
       machine_.silence(now) < 2 * core::heartbeat_overdue(machine_.heartbeat_timeout())) {
     search_interval_ = first_search_interval;
     return false;

@@ -63,6 +63,8 @@ class Link {
 
   /// Whether the owner should now look for the chief, and tell `found` what it saw.
   bool take_search_due();
+  /// For that search.
+  std::optional<launch::Setback> take_setback() { return std::exchange(setback_, {}); }
   void found(const launch::Search& search);
   [[nodiscard]] const launch::Search& last_search() const { return search_; }
 
@@ -71,6 +73,7 @@ class Link {
   void use(std::shared_ptr<transport::Connection> connection,
            std::shared_ptr<transport::Lane> lane);
   void connect(const transport::Endpoint& endpoint);
+  void watch_relay(core::Time now);
   void enter_lane();
   /// Returns whether it had ended.
   bool leave_ended_lane();
@@ -82,11 +85,15 @@ class Link {
   std::optional<core::Time> groups_asked_;
   std::shared_ptr<transport::Connection> connection_;
   std::shared_ptr<transport::Lane> lane_;
-  /// After a lane of this chief's has failed, no other is tried until then.
+  /// After a lane of this offer has failed, no other is tried until then.
   std::pair<std::string, core::Time> shunned_;
   std::optional<transport::Endpoint> endpoint_;
   core::Time connected_;
   launch::Search search_;
+  std::optional<launch::Setback> setback_;
+  /// The way by a relay has failed, and none has admitted it since.
+  bool has_lost_its_way_ = false;
+  core::Time next_setback_{};
   core::Time next_search_;
   core::Duration search_interval_;
 };

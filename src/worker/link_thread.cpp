@@ -51,9 +51,10 @@ void LinkThread::run() {
 
 void LinkThread::search_for_chief(SharedLink::Lock& lock) {
   const bool was_admitted = shared_.machine().welcome().has_value();
+  const auto setback = shared_.link().take_setback();
   try {
     lock.unlock();
-    const launch::Search search = locator_.search(was_admitted);
+    const launch::Search search = locator_.search(was_admitted, setback);
     lock.lock();
     shared_.link().found(search);
   } catch (const Error& error) {

@@ -15,7 +15,7 @@ namespace {
 using namespace std::chrono_literals;
 using os::now;
 
-Link::Options link_options(const launch::Placement& placement, bool strict,
+Link::Options link_options(const launch::Placement& placement, bool strict, bool expects_relays,
                            const LanguageHooks& hooks, std::shared_ptr<VitalsKeeper> vitals) {
   return {.hello = {.rank = placement.rank,
                     .world_size = placement.world_size,
@@ -25,7 +25,8 @@ Link::Options link_options(const launch::Placement& placement, bool strict,
                     .process = os::this_process(),
                     .tells_passes = true,
                     .guest = placement.guest,
-                    .age = os::own_age()},
+                    .age = os::own_age(),
+                    .expects_relays = expects_relays},
           .may_drop = !strict,
           .log_source = hooks.log_source,
           .vitals = std::move(vitals),
@@ -75,7 +76,8 @@ Runtime::Runtime(const ConnectOptions& options, const LanguageHooks& hooks)
       fork_generation_(os::fork_generation()),
       locator_(options, placement_, hooks.installed_program, hooks.meeting_point),
       vitals_(vitals_for(placement_, hooks)),
-      shared_(link_options(placement_, options.strict, hooks, vitals_), check_interrupt_),
+      shared_(link_options(placement_, options.strict, locator_.expects_relays(), hooks, vitals_),
+              check_interrupt_),
       machine_(shared_.machine()),
       thread_(shared_, locator_, [this](const std::string& text) { warn(text); }) {}
 

@@ -19,13 +19,14 @@ gatherd_test(core_tests
   codec_test.cpp fuzz_inputs_test.cpp record_test.cpp reducer_test.cpp totals_test.cpp
   verdict_test.cpp
   simulation/alerts_test.cpp simulation/faulty_job.cpp simulation/invariants.cpp
-  simulation/lane_test.cpp simulation/simulated_lanes.cpp
+  simulation/lane_test.cpp simulation/relay_test.cpp simulation/simulated_lanes.cpp
+  simulation/simulated_relays.cpp
   simulation/planted_bugs.cpp simulation/random_faults_test.cpp simulation/reducer_samples.cpp
   simulation/scenario_test.cpp simulation/simulated_disk.cpp simulation/simulated_network.cpp
   simulation/simulation.cpp simulation/steps_test.cpp)
-set_target_properties(core_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 9)
+set_target_properties(core_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 10)
 target_compile_definitions(core_tests PRIVATE GATHERD_SOURCE_DIR="${gatherd_SOURCE_DIR}")
-target_link_libraries(core_tests PRIVATE fuzz_targets)
+target_link_libraries(core_tests PRIVATE fuzz_targets gatherd_relay)
 
 # These have threads, and so also run under TSan.
 gatherd_test(sdk_tests

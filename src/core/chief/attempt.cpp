@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "core/calls/spool_records.h"
 #include "core/chief/diagnosis/incident_text.h"
+#include "core/chief/membership/relay_links.h"
 #include "core/wording.h"
 
 namespace gatherd::core {
@@ -14,6 +15,12 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::string_view process_ended = "died: its process ended without closing";
+
+std::string call_and_site(const proto::Contribution& contribution) {
+  std::string text = to_string(contribution.call);
+  if (!contribution.site.empty()) text.append(" at ").append(contribution.site);
+  return text;
+}
 
 }  // namespace
 
@@ -24,7 +31,7 @@ Attempt::Attempt(Time now, ChiefContext& chief, const AttemptHistory& history, b
       diagnosis_(now, roster_, chief.out, chief.settings.stall_after, header_.findings),
       announcer_(chief.dir, chief.out),
       rounds_({view_with(chief.round_memory), resumed, chief.confirmed, chief.advice_on_stacks,
-               chief.counters}),
+               chief.counters, chief.may_fold}),
       steps_(view_with(chief.log_memory), chief.inherited),
       seats_recorded_(now),
       last_departure_(now),
@@ -122,7 +129,7 @@ void Attempt::reopen() {
 
 void Attempt::hear(Time now, Rank rank) {
   Seat& seat = roster_[rank];
-  seat.last_heard = now;
+  seat.last_heard = roster_.last_heard = now;
   // What a dead process sent may still arrive after its death was noticed.
   if (seat.state != SeatState::lost || seat.failure.starts_with("died")) return;
   roster_.set_state(rank, SeatState::connected);
@@ -182,11 +189,28 @@ void Attempt::take(Time now, Rank from, proto::Contribution&& contribution) {
   if (seat.state == SeatState::closed || seat.state == SeatState::failed) return;
   // A repeat is no new call.
   if (std::exchange(seat.last_round, contribution.id) != contribution.id) {
-    seat.last_call = to_string(contribution.call);
-    if (!contribution.site.empty()) seat.last_call.append(" at ").append(contribution.site);
+    seat.last_call = call_and_site(contribution);
     seat.last_call_at = now;
   }
   rounds_.receive(now, from, std::move(contribution));
+}
+
+bool Attempt::take(Time now, const Ranks& senders, FoldedRound& folded) {
+  const std::string call = call_and_site(folded.head);
+  for (const Rank rank : senders) {
+    hear(now, rank);
+    Seat& seat = roster_[rank];
+    if (seat.state == SeatState::closed || seat.state == SeatState::failed) return false;
+    if (std::exchange(seat.last_round, folded.head.id) == folded.head.id) continue;
+    seat.last_call = call;
+    seat.last_call_at = now;
+  }
+  return rounds_.receive(now, senders, folded);
+}
+
+bool Attempt::take(Time now, const Ranks& senders, FoldedBatches& folded) {
+  for (const Rank rank : senders) hear(now, rank);
+  return steps_.receive(now, senders, streams_, folded);
 }
 
 void Attempt::take(Time now, Rank from, const proto::Ping& ping) {
@@ -240,22 +264,26 @@ void Attempt::leave(Time now, Rank rank, const proto::Goodbye& goodbye) {
   }
 }
 
-void Attempt::take_last_calls(Time now, Rank rank, bool has_died) {
+void Attempt::take_last_calls(Time now, Rank rank, std::string_view spool) {
   LogStream& stream = streams_[static_cast<std::size_t>(rank)];
   try {
-    replay_spool(chief_.lanes.take_spool(roster_[rank].peer, has_died), stream.next_round(),
-                 [&](std::uint64_t round, Bytes batch) {
-                   steps_.take_spooled(now, rank, stream, round, std::move(batch));
-                 });
+    replay_spool(spool, stream.next_round(), [&](std::uint64_t round, Bytes batch) {
+      steps_.take_spooled(now, rank, stream, round, std::move(batch));
+    });
   } catch (const Malformed& error) {
     chief_.note_refusal(now, fmt::format("the last calls of rank {}: {}", rank, error.what()));
   }
 }
 
-void Attempt::note_end_of_process(Time now, Rank rank) {
-  take_last_calls(now, rank, true);
-  if (roster_[rank].vitals.is_exiting) return leave(now, rank, {});
-  roster_[rank].ending = {Ending::Kind::vanished, now};
+void Attempt::note_death(Time now, Rank rank, std::string_view spool) {
+  Seat& seat = roster_[rank];
+  if (seat.state != SeatState::connected && seat.state != SeatState::lost) return;
+  seat.is_excusable = seat.is_known_to_run = false;
+  // If it never came to this chief, calls before those are missing, and rows would not say so.
+  if (!seat.peer.empty()) take_last_calls(now, rank, spool);
+  if (seat.state != SeatState::connected) return;
+  if (seat.vitals.is_exiting) return leave(now, rank, {});
+  seat.ending = {Ending::Kind::vanished, now};
   vacate(now, rank, SeatState::lost, std::string(process_ended));
 }
 
@@ -287,20 +315,26 @@ void Attempt::vacate(Time now, Rank rank, SeatState state, std::string failure) 
   end_if_deserted(now);
 }
 
+// Its relay has its spool, and so must be the first to tell of its death.
+bool Attempt::is_watched_by_a_relay(Time now, const Seat& seat) const {
+  return RelayLinks::is_relayed(seat.peer) &&
+         now - seat.last_heard < heartbeat_overdue(chief_.settings.heartbeat_timeout) + (5 * tick);
+}
+
 void Attempt::watch(Time now, Rank rank, ProcessCensus& processes) {
   Seat& seat = roster_[rank];
   const Duration timeout = chief_.settings.heartbeat_timeout;
   const bool is_lost_now = seat.state == SeatState::connected && now - seat.last_heard >= timeout;
-  if ((now < next_probe_ || seat.is_out_of_sight) && !is_lost_now) return;
+  if ((now < next_probe_ || seat.is_out_of_sight || is_watched_by_a_relay(now, seat)) &&
+      !is_lost_now)
+    return;
   const ProcessCensus::State state = processes.of(seat.process);
   seat.is_known_to_run = state == ProcessCensus::State::runs;
   seat.is_out_of_sight = state == ProcessCensus::State::unknown;
   if (state == ProcessCensus::State::has_ended || (is_lost_now && seat.vitals.is_exiting)) {
-    seat.is_excusable = false;
-    if (seat.state == SeatState::connected) return note_end_of_process(now, rank);
-    take_last_calls(now, rank, true);
+    note_death(now, rank, chief_.lanes.take_spool(seat.peer, true));
   } else if (is_lost_now) {
-    take_last_calls(now, rank, false);
+    take_last_calls(now, rank, chief_.lanes.take_spool(seat.peer, false));
     seat.is_excusable = seat.failure.empty();
     vacate(now, rank, SeatState::lost,
            fmt::format("was lost: no heartbeat for {}; it froze, died or was cut off",
@@ -316,6 +350,19 @@ bool Attempt::awaits_a_paused_rank() const {
 
 void Attempt::advance(Time now, ProcessCensus& processes) {
   departures_in_tick_ = 0;
+  // All that goes through the whole roster keeps to a few percent of this thread.
+  if (now >= next_look_at_seats_) look_at_seats(now, processes);
+  if (is_superseded_ && !running()) steps_.forget_written(true);
+  rounds_.advance(now);
+  steps_.reconsider();
+  end_if_deserted(now);
+  report_waiting(now);
+  if (now - seats_recorded_ >= std::max<Duration>(5s, 200us * roster_.size()))
+    record_connected_seats(now);
+}
+
+void Attempt::look_at_seats(Time now, ProcessCensus& processes) {
+  next_look_at_seats_ = now + (2us * roster_.size());
   for (const Rank rank : roster_.all()) {
     const Seat& seat = roster_[rank];
     if (seat.state == SeatState::connected || (seat.is_excusable && running()) ||
@@ -328,12 +375,6 @@ void Attempt::advance(Time now, ProcessCensus& processes) {
       failed && now >= *failed + chief_.settings.patience)
     roster_.failed_early_at.reset();
   if (running()) diagnose(now);
-  if (is_superseded_ && !running()) steps_.forget_written(true);
-  rounds_.advance(now);
-  steps_.reconsider();
-  end_if_deserted(now);
-  report_waiting(now);
-  if (now - seats_recorded_ >= 5s) record_connected_seats(now);
 }
 
 void Attempt::diagnose(Time now) {
@@ -391,8 +432,12 @@ void Attempt::add_to(JobStatus& status, Time now) {
 
 void Attempt::probe_everyone(Time now, ProcessCensus& processes) {
   for (const Rank rank : roster_.ranks_that_are(SeatState::connected)) {
-    if (processes.of(roster_[rank].process) == ProcessCensus::State::has_ended)
-      note_end_of_process(now, rank);
+    Seat& seat = roster_[rank];
+    if (seat.is_out_of_sight || is_watched_by_a_relay(now, seat)) continue;
+    const ProcessCensus::State state = processes.of(seat.process);
+    seat.is_out_of_sight = state == ProcessCensus::State::unknown;
+    if (state == ProcessCensus::State::has_ended)
+      note_death(now, rank, chief_.lanes.take_spool(seat.peer, true));
   }
 }
 

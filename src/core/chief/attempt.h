@@ -30,6 +30,12 @@ class Attempt final : private AttemptListener {
 
   /// Takes any message but `Hello` and `Goodbye`. Throws `Malformed`.
   void receive(Time now, Rank from, proto::Message&& message);
+  /// What a relay has folded, from these ranks in its order. False if it cannot all be taken, and
+  /// then none is.
+  bool take(Time now, const Ranks& senders, FoldedRound& folded);
+  bool take(Time now, const Ranks& senders, FoldedBatches& folded);
+  /// The rank's process has ended, and left `spool`.
+  void note_death(Time now, Rank rank, std::string_view spool);
   void leave(Time now, Rank rank, const proto::Goodbye& goodbye);
 
   void advance(Time now, ProcessCensus& processes);
@@ -71,14 +77,14 @@ class Attempt final : private AttemptListener {
   void reopen();
   void hear(Time now, Rank rank);
   void excuse(Rank rank);
+  void look_at_seats(Time now, ProcessCensus& processes);
   void watch(Time now, Rank rank, ProcessCensus& processes);
   [[nodiscard]] bool awaits_a_paused_rank() const;
   void take(Time now, Rank from, const proto::Ping& ping);
   void take(Time now, Rank from, proto::Contribution&& contribution);
   void take(Rank from, proto::Config config);
-  /// Those that it left in its spool, if its process has ended.
-  void take_last_calls(Time now, Rank rank, bool has_died);
-  void note_end_of_process(Time now, Rank rank);
+  void take_last_calls(Time now, Rank rank, std::string_view spool);
+  [[nodiscard]] bool is_watched_by_a_relay(Time now, const Seat& seat) const;
   void vacate(Time now, Rank rank, SeatState state, std::string failure);
   void end_if_deserted(Time now);
   void end(Time now);
@@ -101,6 +107,7 @@ class Attempt final : private AttemptListener {
   std::vector<LogStream> streams_;
   LoggedSteps steps_;
   Time next_probe_{};
+  Time next_look_at_seats_{};
   /// Of the incident, in seconds since the Unix epoch, which names its file.
   std::pair<Time, double> incident_began_{};
   Time seats_recorded_;

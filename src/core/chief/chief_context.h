@@ -35,6 +35,8 @@ struct ChiefContext {
   GuestList guests{inherited, changed_tracks};
   LaneProbes lanes;
   std::string dir;
+  /// False for a program's own chief, which is handed each rank's payload.
+  bool may_fold = false;
   /// How to get at the ranks' stacks, as a line to end a message with.
   std::string advice_on_stacks;
   Budget round_memory;

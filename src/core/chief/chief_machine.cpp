@@ -26,9 +26,10 @@ ChiefMachine::ChiefMachine(Time now, ChiefSettings settings, proto::Welcome iden
       started_(now),
       running_time_(now),
       now_(now) {
-  identity_.takes_passes = identity_.takes_vitals = true;
+  identity_.takes_passes = identity_.takes_vitals = identity_.takes_runs = true;
   context_.lanes = std::move(lanes);
   context_.dir = identity_.dir;
+  context_.may_fold = identity_.takes_key_sets;
   identity_.heartbeat_timeout =
       std::chrono::ceil<proto::Milliseconds>(context_.settings.heartbeat_timeout);
   identity_.patience = std::chrono::ceil<proto::Milliseconds>(context_.settings.patience);
@@ -54,9 +55,26 @@ void ChiefMachine::probe_everyone(Time now) {
 }
 
 void ChiefMachine::receive(Time now, const Peer& from, const Bytes& frame) {
-  now = move_to(now);
+  // A peer may choose its own name.
+  if (!RelayLinks::is_relayed(from)) take_frame(move_to(now), from, frame, std::nullopt);
+}
+
+void ChiefMachine::take_frame(Time now, const Peer& from, const Bytes& frame,
+                              std::optional<RelayLinks::LinkId> link) {
   try {
-    dispatch(now, from, proto::decode(frame));
+    proto::Message message = proto::decode(frame);
+    if (const auto* bundle = std::get_if<proto::Bundle>(&message))
+      return unpack(now, from, *bundle);
+    if (link) {
+      if (const auto* folded = std::get_if<proto::Folded>(&message))
+        return take(now, *link, *folded);
+      if (const auto* death = std::get_if<proto::Death>(&message)) return take(now, from, *death);
+    } else if (const auto* hello = std::get_if<proto::RelayHello>(&message)) {
+      return relays_.greet(now, from, *hello, relay_terms(), context_.out);
+    } else if (std::holds_alternative<proto::Goodbye>(message) && relays_.dismiss(from)) {
+      return;
+    }
+    dispatch(now, from, std::move(message));
   } catch (const Malformed& error) {
     const auto place = places_.find(from);
     if (const auto* guest = context_.guests.at(from); guest != nullptr || place != places_.end()) {
@@ -173,6 +191,7 @@ void ChiefMachine::greet(Time now, const Peer& from, proto::Hello hello) {
     last_full_probe_ = now;
     probe_everyone(now);
   }
+  hello.expects_relays = hello.expects_relays || RelayLinks::is_relayed(from);
   const std::string incarnation = hello.incarnation;
   Newcomer newcomer{from, std::move(hello), now, now};
   if (auto known = waiting_.extract(incarnation)) {
@@ -262,7 +281,8 @@ void ChiefMachine::seat(Time now, AttemptNumber number, const Newcomer& newcomer
   has_admitted_ = true;
   identity_.attempt = number;
   proto::Welcome welcome = identity_;
-  if (has_descriptors_for_lanes(attempt.roster().size(), context_.settings.connection_limit))
+  if (!RelayLinks::is_relayed(newcomer.peer) &&
+      has_descriptors_for_lanes(attempt.roster().size(), context_.settings.connection_limit))
     welcome.lane = context_.lanes.offer();
   context_.out.send(newcomer.peer, welcome);
   attempt.admit(now, newcomer.peer, newcomer.hello);
@@ -309,6 +329,7 @@ void ChiefMachine::advance(Time now) {
   for (auto& [number, attempt] : attempts_) attempt.advance(now, processes);
   release_held_back();
   guest_desk_.advance(now);
+  relays_.advance(now, context_.settings.heartbeat_timeout, context_.out);
   decide_on_waiting(now);
 }
 
@@ -360,8 +381,8 @@ void ChiefMachine::pass_on_complaint(const std::string& text) {
   last_complaint_ = text;
   if (attempts_.empty()) return;
   const Roster& roster = attempts_.rbegin()->second.roster();
-  if (const Ranks alive = roster.ranks_that_are(SeatState::connected); !alive.empty()) {
-    context_.out.send(roster[alive[0]].peer, proto::Notice{"the chief says: " + text});
+  if (const auto alive = roster.first_connected()) {
+    context_.out.send(roster[*alive].peer, proto::Notice{"the chief says: " + text});
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "core/chief/guest_desk.h"
 #include "core/chief/membership/admission.h"
+#include "core/chief/membership/relay_links.h"
 
 namespace gatherd::core {
 
@@ -13,7 +14,8 @@ namespace gatherd::core {
 /// own, which stands still while the process is paused, so a pause counts against no deadline.
 ///
 /// The owner calls `receive` for a frame or `advance` every `tick`, and then goes through a turn:
-/// `combine_steps`, `decide`, `take_update`, `confirm`, `acknowledge_batches` and `effects`.
+/// `combine_steps`, `decide`, `take_update`, `confirm`, `acknowledge_batches`, `bundle_sends` and
+/// `effects`.
 class ChiefMachine {
  public:
   /// `identity` gives the `chief_id`, `process` and `dir` that workers are told.
@@ -37,6 +39,7 @@ class ChiefMachine {
   /// Decides a round from `effects().gathers`. Does nothing if it has failed in the meantime.
   void decide(const GatheredRound& round, Outcome&& outcome);
 
+  void bundle_sends() { relays_.bundle(context_.out.sends); }
   Effects& effects() { return context_.out; }
 
   /// Empty if there is nothing to write.
@@ -76,7 +79,18 @@ class ChiefMachine {
     bool told_why = false;
   };
 
+  /// `link` is the relay by which it came.
+  void take_frame(Time now, const Peer& from, const Bytes& frame,
+                  std::optional<RelayLinks::LinkId> link);
   void dispatch(Time now, const Peer& from, proto::Message&& message);
+  [[nodiscard]] proto::RelayTerms relay_terms() const;
+  void unpack(Time now, const Peer& from, const proto::Bundle& bundle);
+  /// Empty unless each part is from a rank of that attempt.
+  template <class Parts, class RouteOf>
+  std::optional<Ranks> ranks_behind(RelayLinks::LinkId link, AttemptNumber attempt,
+                                    const Parts& parts, RouteOf route_of) const;
+  void take(Time now, RelayLinks::LinkId link, const proto::Folded& folded);
+  void take(Time now, const Peer& from, const proto::Death& death);
   void owe_farewell(const Peer& peer);
   void release_held_back();
   void answer(Time now, const Peer& from, const proto::StatusQuery& query);
@@ -98,6 +112,7 @@ class ChiefMachine {
   proto::Welcome identity_;
   ProcessProbes probes_;
   GuestDesk guest_desk_{context_};
+  RelayLinks relays_;
   std::map<AttemptNumber, Attempt> attempts_;
   AttemptNumber next_attempt_ = 0;
   std::unordered_map<Peer, Place> places_;

@@ -13,8 +13,10 @@ void GuestDesk::greet(Time now, const Peer& from, const proto::Hello& hello, con
     throw Malformed("a connection cannot speak for another worker");
   if (newest == nullptr || (!newest->running() && !hello.attempt)) return;
   // Guests must leave the ranks their descriptors.
-  const std::int32_t ranks = newest->roster().size();
   const std::int64_t limit = chief_.settings.connection_limit;
+  // A job that has more ranks than that has relays.
+  const auto ranks = static_cast<std::int32_t>(
+      newest->roster().size() <= limit ? newest->roster().size() : limit / 2);
   const std::int64_t room = std::min<std::int64_t>(
       limits::guests,
       limit - ((has_descriptors_for_lanes(ranks, limit) ? 2 : 1) * std::int64_t{ranks}));

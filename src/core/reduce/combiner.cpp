@@ -91,7 +91,10 @@ Combiner::Key& Combiner::key_of_this_rank(std::string_view name) {
 }
 
 void Combiner::add(std::string_view name, Partial&& partial) {
-  Key& key = key_of_this_rank(name);
+  add_to(key_of_this_rank(name), std::move(partial));
+}
+
+void Combiner::add_to(Key& key, Partial&& partial) {
   if (is_summable(partial)) key.totals.add(partial);
   key.pending.add(std::move(partial));
 }
@@ -100,13 +103,29 @@ void Combiner::add(std::string_view name, proto::Reader& in) {
   Key& key = key_of_this_rank(name);
   Partial& own = key.pending.plain;
   if (std::holds_alternative<Absent>(own.state) && read_single(in, own)) return key.totals.add(own);
-  Partial partial = read_partial(in);
-  if (is_summable(partial)) key.totals.add(partial);
-  key.pending.add(std::move(partial));
+  add_to(key, read_partial(in));
 }
 
 void Combiner::add_without_numbers(std::string_view name, Partial&& partial) {
   key_of_this_rank(name).pending.add(std::move(partial));
+}
+
+void Combiner::repeat(std::string_view name, std::size_t count) {
+  Key& key = keys_[names_.intern(name)];
+  const RankValue own = key.pending;
+  for (const std::size_t last = key.pending_position + count; key.pending_position < last;) {
+    const std::int64_t contributors = key.contributors;
+    if (!add_plain_number(key)) close_rank(key);
+    ++key.pending_position;
+    // Closing the others would change only these two counts.
+    if (!key.rare_parts && key.leading_ranks == key.pending_position) {
+      key.contributors +=
+          (key.contributors - contributors) * static_cast<std::int64_t>(last - key.leading_ranks);
+      key.leading_ranks = key.pending_position = static_cast<std::uint32_t>(last);
+    }
+    key.pending_rank = ranks_[key.pending_position];
+    key.pending = own;
+  }
 }
 
 void Combiner::add_totals(std::string_view name, const KeyTotals& totals) {

@@ -63,6 +63,8 @@ class Combiner {
   void add(std::string_view name, proto::Reader& in);
   /// For a value, or a stand-in, whose numbers come by `add_totals`.
   void add_without_numbers(std::string_view name, Partial&& partial);
+  /// The last `count` ranks have the same stand-ins for this key as the rank before them.
+  void repeat(std::string_view name, std::size_t count);
   /// Does nothing for a key that no rank has reported.
   void add_totals(std::string_view name, const KeyTotals& totals);
 
@@ -102,6 +104,7 @@ class Combiner {
   };
 
   Key& key_of_this_rank(std::string_view name);
+  static void add_to(Key& key, Partial&& partial);
   void close_rank(Key& key);
   /// What `close_rank` comes to for most values, at a third of the cost. False for the others.
   static bool add_plain_number(Key& key);

@@ -46,6 +46,10 @@ class ExactSum {
     return spilled_ ? sizeof(Spilled) + spilled_->finite.heap_bytes() : 0;
   }
 
+  void write(proto::Writer& out) const;
+  /// Into one that is new. Throws `Malformed`.
+  void read(proto::Reader& in);
+
  private:
   struct Spilled {
     LongSum finite;

@@ -22,6 +22,9 @@ class LongSum {
   [[nodiscard]] double divided_by(double divisor) const;
 
   [[nodiscard]] std::size_t heap_bytes() const { return digits_.capacity() * sizeof(std::int64_t); }
+  void write(proto::Writer& out) const;
+  /// Into one that is new. Throws `Malformed`.
+  void read(proto::Reader& in);
 
  private:
   __extension__ using Magnitude = unsigned __int128;

@@ -174,11 +174,12 @@ void Total::add(const Total& other) {
 }
 
 void Total::put_into(Partial& partial) const {
+  if (partial.spec().fold != how_) return;
   const auto put_cells = [&](std::span<const CellTotal> totals) {
     const auto cells = cells_of(partial);
     for (std::size_t i = 0; i < std::min(cells.size(), totals.size()); ++i)
       cells[i] = totals[i].cell(how_, domain_);
-    if (has_data(partial)) partial.domain = domain_;
+    if (has_data(partial)) partial.domain = partial.spec().exact ? domain_ : Domain::real;
   };
   std::visit(
       Overloaded{[](std::monostate) {}, [&](const CellTotal& total) { put_cells({&total, 1}); },
@@ -202,7 +203,6 @@ std::size_t Total::heap_bytes() const {
 }
 
 std::ptrdiff_t KeyTotals::add_and_measure(const Partial& partial) {
-  constexpr std::size_t node_bytes = sizeof(Kind) + sizeof(Total) + 48;
   const std::size_t nodes = others_.size();
   Total& total = total_for(kind_of(partial));
   const auto before = static_cast<std::ptrdiff_t>(total.heap_bytes());
@@ -214,6 +214,12 @@ std::ptrdiff_t KeyTotals::add_and_measure(const Partial& partial) {
 void KeyTotals::add(const KeyTotals& other) {
   plain_.add(other.plain_);
   for (const auto& [kind, total] : other.others_) others_[kind].add(total);
+}
+
+std::size_t KeyTotals::heap_bytes() const {
+  std::size_t bytes = plain_.heap_bytes();
+  for (const auto& [kind, total] : others_) bytes += node_bytes + total.heap_bytes();
+  return bytes;
 }
 
 void KeyTotals::put_into(Partial& partial) const {

@@ -7,7 +7,7 @@
 #include "core/reduce/fold.h"
 
 /// Totals that come out the same, bit for bit, in whatever order and grouping their parts are
-/// added.
+/// added. Each `read` fills one that is new, and throws `Malformed`.
 namespace gatherd::core {
 
 /// Whether a total can take it. If not, it has a meaning only with the rest of its rank's values.
@@ -39,6 +39,8 @@ class CellTotal {
   /// `domain` is the widest of those that were added.
   [[nodiscard]] Cell cell(Fold how, Domain domain) const;
   [[nodiscard]] std::size_t heap_bytes() const { return weight_.heap_bytes() + sum_.heap_bytes(); }
+  void write(proto::Writer& out) const;
+  void read(proto::Reader& in);
 
  private:
   void add_other(const Cell& cell, Fold how, Domain domain);
@@ -62,6 +64,8 @@ class MomentsTotal {
 
   [[nodiscard]] Moments moments() const;
   [[nodiscard]] std::size_t heap_bytes() const { return sum_.heap_bytes() + squares_.heap_bytes(); }
+  void write(proto::Writer& out) const;
+  void read(proto::Reader& in);
 
  private:
   void add_to_rest(const Moments& moments);
@@ -81,6 +85,8 @@ class Total {
   /// Replaces the state of a partial that agrees with those added, if any were.
   void put_into(Partial& partial) const;
   [[nodiscard]] std::size_t heap_bytes() const;
+  void write(proto::Writer& out) const;
+  void read(proto::Reader& in);
 
  private:
   /// Null if the total is of another kind.
@@ -101,12 +107,17 @@ class KeyTotals {
   /// The same, and returns by how much its memory has grown.
   std::ptrdiff_t add_and_measure(const Partial& partial);
   void add(const KeyTotals& other);
+  [[nodiscard]] std::size_t heap_bytes() const;
 
   /// As `Total::put_into`, from the total of the partial's layout and replicas.
   void put_into(Partial& partial) const;
+  void write(proto::Writer& out) const;
+  void read(proto::Reader& in);
 
  private:
   using Kind = std::pair<proto::Share, std::uint32_t>;
+
+  static constexpr std::size_t node_bytes = sizeof(Kind) + sizeof(Total) + 48;
 
   static Kind kind_of(const Partial& partial) {
     Kind kind{partial.share, partial.replicas};

@@ -113,7 +113,7 @@ Bytes LogQueue::outgoing() {
 }
 
 bool LogQueue::acknowledge(std::uint64_t round) {
-  if (next_ == batches_.size() || batches_[next_].round != round) return false;
+  if (!is_in_flight(round)) return false;
   batches_[next_++].ever_acknowledged = true;
   follows_ = round + 1;
   if (next_ == batches_.size()) offer_state();

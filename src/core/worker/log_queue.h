@@ -43,6 +43,9 @@ class LogQueue {
     return next_ < batches_.size() || !unsent_.empty() || (tells_gaps_ && !gaps_.empty());
   }
 
+  [[nodiscard]] bool is_in_flight(std::uint64_t round) const {
+    return next_ < batches_.size() && batches_[next_].round == round;
+  }
   /// False if `round` is not in flight.
   bool acknowledge(std::uint64_t round);
   void release_recorded(const proto::Pong& marks);

@@ -34,11 +34,18 @@ std::shared_ptr<const Completion> RoundClient::start(Time now, proto::Contributi
   Outstanding& round = group.round.emplace(
       Outstanding{std::move(contribution), std::move(large_payload), timeout, grace, Retry{},
                   std::nullopt, std::make_shared<Completion>()});
-  if (connected_ && !send_by_key_set(now, round)) send(now, round);
+  if (!connected_) return round.completion;
+  if (proto::Contribution& first_try = round.contribution; is_named_by_runs(first_try.group)) {
+    first_try.runs.emplace();
+    if (!std::exchange(group.is_known_to_chief, true))
+      first_try.runs = proto::runs_of(first_try.group.ranks);
+  }
+  if (!send_by_key_set(round)) send_as_it_is(round.contribution);
+  round.retry.start(now);
   return round.completion;
 }
 
-bool RoundClient::send_by_key_set(Time now, Outstanding& round) {
+bool RoundClient::send_by_key_set(Outstanding& round) {
   const proto::Contribution& whole = round.contribution;
   if (!takes_key_sets_ || whole.call.kind != proto::CallKind::reduce || whole.payload.empty())
     return false;
@@ -48,13 +55,18 @@ bool RoundClient::send_by_key_set(Time now, Outstanding& round) {
   const bool is_known = std::exchange(entry->is_known_to_chief, true);
   out_.frames.push_back(proto::encode_contribution(whole, {key_sets_.partials()}, entry->number,
                                                    is_known ? nullptr : entry->keys.get()));
-  round.retry.start(now);
   return true;
 }
 
-void RoundClient::send_in_full(const Outstanding& round) {
-  out_.frames.push_back(
-      proto::encode_contribution(round.contribution, {round.contribution.payload.view()}));
+void RoundClient::send_as_it_is(const proto::Contribution& contribution) {
+  out_.frames.push_back(proto::encode_contribution(contribution, {contribution.payload.view()}));
+}
+
+void RoundClient::send_in_full(Outstanding& round) {
+  proto::Contribution& whole = round.contribution;
+  whole.runs.reset();
+  if (is_named_by_runs(whole.group)) whole.runs = proto::runs_of(whole.group.ranks);
+  send_as_it_is(whole);
 }
 
 void RoundClient::send(Time now, Outstanding& round) {
@@ -78,11 +90,13 @@ bool RoundClient::any_transfer() const {
   });
 }
 
-void RoundClient::connect(Time now, bool takes_key_sets) {
+void RoundClient::connect(Time now, const proto::Welcome& chief) {
   connected_ = true;
-  takes_key_sets_ = takes_key_sets;
+  takes_key_sets_ = chief.takes_key_sets;
+  takes_runs_ = chief.takes_runs;
   key_sets_.note_that_chief_forgot();
   for (auto& [id, group] : groups_) {
+    group.is_known_to_chief = false;
     if (group.round) send(now, *group.round);
   }
 }

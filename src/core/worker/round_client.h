@@ -35,7 +35,7 @@ class RoundClient {
                                           Duration grace);
 
   /// Sends what is outstanding on a connection that is new, and all later rounds.
-  void connect(Time now, bool takes_key_sets);
+  void connect(Time now, const proto::Welcome& chief);
   void disconnect() { connected_ = false; }
   /// A new chief makes the outstanding rounds again, so half a reply is of no use.
   void start_over();
@@ -76,14 +76,21 @@ class RoundClient {
     std::uint64_t rounds_done = 0;
     std::optional<Outstanding> round;
     std::optional<proto::Failure> ended;
+    /// Whether a round of it has begun on this connection.
+    bool is_known_to_chief = false;
   };
 
   /// Null unless that very round is outstanding.
   Outstanding* find(const proto::RoundId& id);
-  /// Only a first try refers to a key set. A later one has all that a chief may need.
-  bool send_by_key_set(Time now, Outstanding& round);
+  /// Only a first try refers to a key set, or leaves out the ranks. A later one has all that a
+  /// chief may need.
+  bool send_by_key_set(Outstanding& round);
   void send(Time now, Outstanding& round);
-  void send_in_full(const Outstanding& round);
+  void send_as_it_is(const proto::Contribution& contribution);
+  void send_in_full(Outstanding& round);
+  [[nodiscard]] bool is_named_by_runs(const proto::GroupSpec& group) const {
+    return takes_runs_ && group.ranks.size() > 3;
+  }
   void request_chunks(Time now, Download& download);
   void complete(proto::GroupId id, std::optional<proto::Failure> failure, Bytes payload);
 
@@ -91,6 +98,7 @@ class RoundClient {
   std::map<proto::GroupId, Group> groups_;
   SentKeySets key_sets_;
   bool takes_key_sets_ = false;
+  bool takes_runs_ = false;
   bool connected_ = false;
   bool download_finished_ = false;
   bool gave_up_ = false;

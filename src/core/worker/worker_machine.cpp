@@ -15,7 +15,10 @@ WorkerMachine::WorkerMachine(Time now, Options options)
       log_(options_.log_bytes, options_.may_drop),
       pauses_(now),
       started_(now - options_.hello.age.value_or(0ms)),
-      last_heard_(now) {}
+      last_heard_(now),
+      way_last_heard_(now) {
+  options_.hello.knows_relays = true;
+}
 
 Duration WorkerMachine::heartbeat_timeout() const {
   return welcome_ ? welcome_->heartbeat_timeout : 30s;
@@ -39,6 +42,7 @@ Duration WorkerMachine::rest(Time now) const {
 
 void WorkerMachine::connect(Time now, bool is_lane) {
   options_.hello.is_on_lane = is_lane;
+  way_last_heard_ = now;
   introduce(now);
 }
 
@@ -58,6 +62,12 @@ void WorkerMachine::receive(Time now, const Bytes& frame) {
     if (!welcome_) refuse(now, fmt::format("its answer is not understood: {}", error.what()));
     return;
   }
+  way_last_heard_ = now;
+  // That is no sign of the chief's life.
+  if (auto* terms = std::get_if<proto::RelayTerms>(&message)) {
+    relay_ = std::move(*terms);
+    return;
+  }
   last_heard_ = now;
   std::visit(
       Overloaded{
@@ -68,7 +78,7 @@ void WorkerMachine::receive(Time now, const Bytes& frame) {
           [&](const proto::Notice& notice) { out_.warnings.push_back(printable(notice.text)); },
           [&](const proto::Fetch& fetch) { rounds_.receive(now, fetch); },
           [&](const proto::Chunk& chunk) { rounds_.receive(now, chunk); },
-          [&](const proto::UnknownKeys& unknown) { rounds_.receive(now, unknown); },
+          [&](const proto::UnknownKeys& unknown) { take(now, unknown); },
           [&](const proto::Pong& pong) { log_.release_recorded(pong); },
           [&](const proto::StackRequest& request) {
             stack_request_ = request.survey;
@@ -106,7 +116,7 @@ void WorkerMachine::take(Time now, const proto::Welcome& welcome) {
   batch_in_flight_ = goodbye_sent_ = config_sent_ = false;
   next_ping_ = now;
   has_new_offer_ = !welcome.lane.empty();
-  rounds_.connect(now, welcome.takes_key_sets);
+  rounds_.connect(now, welcome);
 }
 
 void WorkerMachine::take(Time now, const proto::Ack& ack) {
@@ -115,6 +125,11 @@ void WorkerMachine::take(Time now, const proto::Ack& ack) {
   } else if (seated_ && log_.acknowledge(ack.id.round)) {
     batch_in_flight_ = false;
   }
+}
+
+void WorkerMachine::take(Time now, const proto::UnknownKeys& unknown) {
+  if (unknown.id.group != proto::log_group) return rounds_.receive(now, unknown);
+  if (log_.is_in_flight(unknown.id.round)) batch_in_flight_ = false;
 }
 
 void WorkerMachine::take(Time now, const proto::Farewell& farewell) {
@@ -134,6 +149,7 @@ void WorkerMachine::notice_pause(Time now) {
   const Duration pause = pauses_.pause_before(now);
   if (pause == Duration::zero()) return;
   last_heard_ = std::min(now, last_heard_ + pause);
+  way_last_heard_ = std::min(now, way_last_heard_ + pause);
   if (lost_since_) lost_since_ = std::min(now, *lost_since_ + pause);
   rounds_.excuse_pause(pause);
 }

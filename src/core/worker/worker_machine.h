@@ -86,6 +86,11 @@ class WorkerMachine {
   [[nodiscard]] std::optional<Time> chief_lost_since() const { return lost_since_; }
   [[nodiscard]] proto::Failure chief_lost() const;
   [[nodiscard]] Duration silence(Time now) const { return now - last_heard_; }
+  /// Since the chief or a relay was heard, or the connection was made.
+  [[nodiscard]] Duration silence_of_the_way(Time now) const { return now - way_last_heard_; }
+  /// What a relay has last told, if the way is by one.
+  [[nodiscard]] const std::optional<proto::RelayTerms>& relay() const { return relay_; }
+  void forget_relay() { relay_.reset(); }
   [[nodiscard]] Duration heartbeat_timeout() const;
   [[nodiscard]] const LogQueue& log_queue() const { return log_; }
   [[nodiscard]] const RoundClient& rounds() const { return rounds_; }
@@ -96,6 +101,7 @@ class WorkerMachine {
  private:
   void take(Time now, const proto::Welcome& welcome);
   void take(Time now, const proto::Ack& ack);
+  void take(Time now, const proto::UnknownKeys& unknown);
   void take(Time now, const proto::Farewell& farewell);
   void introduce(Time now);
   void watch_chief(Time now);
@@ -131,6 +137,8 @@ class WorkerMachine {
   std::vector<proto::Contribution> failed_calls_;
   Retry batch_retry_;
   Time last_heard_;
+  Time way_last_heard_;
+  std::optional<proto::RelayTerms> relay_;
   Time next_hello_ = Time::max();
   Time next_ping_{};
   std::optional<Time> last_logged_;

@@ -192,6 +192,8 @@ void LaneListener::remove_ended() {
 }
 
 Listener::Rejections LaneListener::check_connections() {
+  // Its number may have been closed, and given to another.
+  watched_descriptor_ = -1;
   accept_newcomers();
   serve_sockets(-1);
   remove_ended();

@@ -1,5 +1,8 @@
 #include "tests/cpp/simulation/faulty_job.h"
 
+#include <set>
+
+#include "record/paths.h"
 #include "tests/cpp/simulation/reducer_samples.h"
 
 namespace gatherd::test {
@@ -10,21 +13,32 @@ using namespace std::chrono_literals;
 /// What a round holds while it waits for its row to be written.
 constexpr std::uint64_t round_bytes_per_rank = 1024;
 
+/// Then nothing else may go wrong.
+bool has_only_faults_of_relays(std::uint64_t seed) { return seed % 20 == 1; }
+
 Simulation::Options options_for(std::uint64_t seed, Bug bug) {
   std::mt19937_64 random(~seed);
   std::uint64_t most_ranks = 4;
   if (seed % 8 == 7) most_ranks = seed % 64 == 63 ? 64 : 12;
-  return {.world_size = static_cast<std::int32_t>(
-              most_ranks - (random() % std::min<std::uint64_t>(most_ranks, 16))),
-          .settings = {.patience = random() % 2 == 0 ? 1s : 20s,
-                       .heartbeat_timeout = 4s,
-                       .max_log_bytes = random() % 4 == 0 ? 4096U : limits::mib},
-          .worker_log_bytes = random() % 4 == 0 ? 1024U : limits::mib,
-          .seed = seed,
-          .longest_delay = std::chrono::milliseconds(random() % 150),
-          .chief_moves = random() % 2 == 0,
-          .has_lanes = seed % 3 == 1,
-          .bug = bug};
+  Simulation::Options options{
+      .world_size = static_cast<std::int32_t>(most_ranks -
+                                              (random() % std::min<std::uint64_t>(most_ranks, 16))),
+      .settings = {.patience = random() % 2 == 0 ? 1s : 20s,
+                   .heartbeat_timeout = 4s,
+                   .max_log_bytes = random() % 4 == 0 ? 4096U : limits::mib},
+      .worker_log_bytes = random() % 4 == 0 ? 1024U : limits::mib,
+      .seed = seed,
+      .longest_delay = std::chrono::milliseconds(random() % 150),
+      .chief_moves = random() % 2 == 0,
+      .has_lanes = seed % 3 == 1,
+      .bug = bug};
+  if (seed % 5 != 1 && seed % 5 != 3) return options;
+  options.world_size = std::max(options.world_size, 2 + static_cast<Rank>(random() % 4));
+  options.hosts = 1 + static_cast<int>(random() % (most_ranks > 4 ? 6 : 3));
+  options.chief_has_ranks = random() % 4 == 0;
+  options.settings.relay_children = 1 + static_cast<int>(random() % 2);
+  if (has_only_faults_of_relays(seed)) options.settings.heartbeat_timeout = 30s;
+  return options;
 }
 
 class FaultyJob {
@@ -33,12 +47,16 @@ class FaultyJob {
       : job_(options_for(seed, bug)), trainers_(size()), guest_(job_.add_guest()) {}
 
   std::string run() try {
-    job_.network.faults = {.loss = chance(2) ? 0.1 : 0, .duplication = chance(2) ? 0.1 : 0};
+    job_.set_network_faults(
+        {.loss = chance(2) && !only_relays_fail() ? 0.1 : 0, .duplication = chance(2) ? 0.1 : 0});
+    is_way_disturbed_ = job_.network.faults.loss > 0;
     job_.disk.faults.failure = chance(3) ? 0.2 : 0;
     job_.on_chiefs_death = [this] { excuse_those_who_left(); };
     for (const Time end = job_.now() + 20s; job_.now() < end && !all_finished();
          job_.run_for(core::tick)) {
-      if (chance(25)) cause_fault();
+      if (!only_relays_fail() && chance(25)) cause_fault();
+      if (job_.options().hosts > 0 && chance(only_relays_fail() ? 20 : 80))
+        cause_fault_of_a_relay();
       train();
     }
     heal();
@@ -47,16 +65,29 @@ class FaultyJob {
     job_.run_until([&] {
       return guest_.machine.log_queue().bytes() == 0 || guest_.machine.chief_lost_since();
     });
+    for (Rank rank = 0; rank < size(); ++rank) {
+      const core::WorkerMachine& worker = job_.worker(rank).machine;
+      // A farewell can wait in a lane or a relay until after the chief that sent it has died.
+      trainers_[rank].left_before_a_crash |=
+          worker.farewell() && worker.welcome() &&
+          crashed_with_open_rows_.contains(worker.welcome()->chief_id);
+      trainers_[rank].died_on_its_first_lane &= job_.options().hosts == 0 || !is_way_disturbed_;
+    }
+    if (only_relays_fail()) check_nothing_has_failed(trainers_, job_);
     check_rounds(trainers_);
     check_rows(trainers_, job_, guest_, guests_calls_);
     return job_.chief_log();
   } catch (Violation& violation) {
-    violation.chief_log = job_.chief_log();
+    violation.chief_log =
+        job_.chief_log() + job_.disk.read(record::rows_path(simulated_dir)).value_or("");
     throw;
   }
 
  private:
   [[nodiscard]] Rank size() const { return job_.options().world_size; }
+  [[nodiscard]] bool only_relays_fail() const {
+    return has_only_faults_of_relays(job_.options().seed);
+  }
   bool chance(std::uint64_t one_in) { return job_.random() % one_in == 0; }
 
   /// A rank whose farewell was lost is refused by a chief that finds the attempt complete.
@@ -82,6 +113,7 @@ class FaultyJob {
         job_.disk.faults.failure == 0) {
       return;
     }
+    crashed_with_open_rows_.insert(job_.chief_id());
     for (Rank rank = 0; rank < size(); ++rank) {
       trainers_[rank].left_before_a_crash |=
           finished(rank) ||
@@ -103,6 +135,7 @@ class FaultyJob {
       victim.paused_until = a_while;
     } else if (fault < 12) {
       job_.faults.chief_paused_until = a_while;
+      is_way_disturbed_ = true;
     } else if (fault < 15) {
       job_.faults.disk_hangs = !job_.faults.disk_hangs;
     } else if (fault < 16) {
@@ -118,9 +151,27 @@ class FaultyJob {
     }
   }
 
+  void cause_fault_of_a_relay() {
+    const std::vector<SimulatedRelay*> relays = job_.relays.alive();
+    if (relays.empty()) return;
+    SimulatedRelay& victim = *relays[job_.random() % relays.size()];
+    const std::uint64_t fault = job_.random() % 8;
+    is_way_disturbed_ = true;
+    if (fault < 3) {
+      victim.kill();
+    } else if (fault < 5) {
+      victim.paused_until = job_.now() + std::chrono::milliseconds(job_.random() % 8000);
+    } else if (fault < 7) {
+      victim.isolated = !victim.isolated;
+    } else {
+      victim.reconnect();
+    }
+  }
+
   void heal() {
     job_.faults = {};
-    job_.network.faults = {};
+    job_.set_network_faults({});
+    for (SimulatedRelay& relay : job_.relays.all()) relay.isolated = false;
     job_.disk.faults = {};
     if (job_.chief() == nullptr) job_.start_chief();
     for (Rank rank = 0; rank < size(); ++rank) job_.worker(rank).isolated = false;
@@ -174,7 +225,8 @@ class FaultyJob {
     const proto::GroupSpec group =
         round % 3 == 0 ? proto::GroupSpec{}
                        : proto::GroupSpec{"some", members_of(rounds.size(), rank, size())};
-    rounds.push_back(job_.worker(rank).start(call, encoded(values), chance(3) ? 1s : 60s, group));
+    rounds.push_back(job_.worker(rank).start(call, encoded(values),
+                                             chance(3) && !only_relays_fail() ? 1s : 60s, group));
   }
 
   void log(Rank rank) {
@@ -196,6 +248,9 @@ class FaultyJob {
   std::vector<Trainer> trainers_;
   SimulatedWorker& guest_;
   std::int64_t guests_calls_ = 0;
+  std::set<std::string> crashed_with_open_rows_;
+  /// A relay may then not get a dead rank's spool to the chief.
+  bool is_way_disturbed_ = false;
 };
 
 }  // namespace

@@ -49,6 +49,7 @@ std::string run_faulty_job(std::uint64_t seed, Bug bug);
 
 // What must hold whatever has happened. These throw `Violation`.
 void check_nobody_is_ahead(const std::vector<Trainer>& trainers, Rank rank);
+void check_nothing_has_failed(const std::vector<Trainer>& trainers, Simulation& job);
 void check_rounds(const std::vector<Trainer>& trainers);
 /// The guest's key is the number after the last rank's.
 void check_rows(const std::vector<Trainer>& trainers, Simulation& job, const SimulatedWorker& guest,

@@ -86,6 +86,16 @@ void check_nobody_is_ahead(const std::vector<Trainer>& trainers, Rank rank) {
   }
 }
 
+void check_nothing_has_failed(const std::vector<Trainer>& trainers, Simulation& job) {
+  for (const Trainer& trainer : trainers) {
+    for (const auto& round : trainer.rounds) require(!round->failure, "a relay has failed a round");
+  }
+  const core::AttemptHeader header = job.history().attempts.at(0).header;
+  require(header.outcome == core::AttemptOutcome::completed &&
+              std::ranges::none_of(header.findings, &core::Finding::stops_the_job),
+          "a rank is blamed for its relay");
+}
+
 void check_rounds(const std::vector<Trainer>& trainers) {
   for (std::size_t round = 0; round < Trainer::all_calls / Trainer::calls_per_round; ++round) {
     for (Rank rank = 0; rank < size_of_job(trainers); ++rank) {

@@ -1,6 +1,6 @@
 // Runs jobs under seeded faults, and checks what must hold whatever happens. GATHERD_SEEDS sets
 // how many seeds run, and GATHERD_FIRST_SEED where they start. One seed alone shows the chief's
-// log.
+// log and the rows.
 #include <fmt/format.h>
 
 #include "os/process.h"

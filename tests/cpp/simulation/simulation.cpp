@@ -33,19 +33,18 @@ SimulatedWorker::SimulatedWorker(Simulation& job, Rank own_rank, std::int64_t ow
              .log_source = buffer_,
              .connect =
                  [this](const transport::Endpoint& endpoint) {
-                   return job_.network.connect(endpoint, rank, isolated);
+                   return job_.connect(endpoint, rank, isolated);
                  },
              .open_lane =
-                 [this](const std::string& /*offer*/, const transport::Endpoint& /*endpoint*/) {
+                 [this](const std::string& /*offer*/, const transport::Endpoint& endpoint) {
                    ++lanes_opened;
-                   return job_.lanes.open(rank, isolated);
+                   SimulatedRelay* relay = job_.relays.at(endpoint);
+                   if (relay != nullptr && !relay->node) return std::shared_ptr<transport::Lane>();
+                   return (relay != nullptr ? relay->lanes : job_.lanes).open(rank, isolated);
                  },
              .system = job.system()}) {}
 
-void SimulatedWorker::reconnect() {
-  job_.network.break_connections(rank);
-  job_.lanes.hang_up(rank);
-}
+void SimulatedWorker::reconnect() { job_.break_connections(rank); }
 
 void SimulatedWorker::log(const NamedPartials& values, std::int64_t step, bool commit,
                           std::string_view phase) {
@@ -73,8 +72,11 @@ bool SimulatedWorker::runs() const { return !dead && job_.now() >= paused_until;
 void SimulatedWorker::tick() {
   link_.tick();
   if (link_.take_search_due()) {
-    link_.found(job_.chief() != nullptr ? launch::Search{job_.network.chiefs_endpoint}
-                                        : launch::Search{});
+    const auto& options = job_.options();
+    const int host = rank % std::max(options.hosts + (options.chief_has_ranks ? 1 : 0), 1);
+    link_.found(host < options.hosts
+                    ? job_.relays.search(host, relay_, link_.take_setback().has_value())
+                    : job_.search_for_chief());
   }
   link_.send();
   machine.outbox().warnings.clear();
@@ -101,6 +103,35 @@ Simulation::Simulation(Options options)
     return std::ranges::all_of(workers_,
                                [](const auto& worker) { return worker.machine.is_seated(); });
   });
+}
+
+Simulation::~Simulation() {
+  // A relay's cable may lead to one that would be destroyed before it.
+  for (SimulatedRelay& relay : relays.all()) relay.node.reset();
+}
+
+std::unique_ptr<transport::Connection> Simulation::connect(const transport::Endpoint& endpoint,
+                                                           Rank rank, const bool& isolated) {
+  SimulatedRelay* relay = relays.at(endpoint);
+  return (relay != nullptr ? relay->network : network).connect(endpoint, rank, isolated);
+}
+
+void Simulation::break_connections(Rank rank) {
+  network.break_connections(rank);
+  lanes.hang_up(rank);
+  for (SimulatedRelay* relay : relays.alive()) {
+    relay->network.break_connections(rank);
+    relay->lanes.hang_up(rank);
+  }
+}
+
+void Simulation::set_network_faults(SimulatedNetwork::Faults of_all) {
+  network.faults = of_all;
+  for (SimulatedRelay& relay : relays.all()) relay.network.faults = of_all;
+}
+
+launch::Search Simulation::search_for_chief() const {
+  return chief_ ? launch::Search{network.chiefs_endpoint} : launch::Search{};
 }
 
 SimulatedWorker& Simulation::add_worker(Rank rank) {
@@ -135,12 +166,13 @@ void Simulation::crash() {
 void Simulation::start_chief() try {
   chief_pid_ = next_pid_++;
   record_ = std::make_unique<SimulatedRecord>(disk, system(), chief_log_, options_.bug);
-  chief::ServerConfig config{options_.settings,
-                             {.chief_id = std::to_string(chief_pid_),
-                              .process = {"host", chief_pid_},
-                              .takes_key_sets = true},
-                             record_->history(),
-                             system()};
+  chief::ServerConfig config{
+      options_.settings,
+      {.chief_id = chief_id(), .process = {"host", chief_pid_}, .takes_key_sets = true},
+      record_->history(),
+      system()};
+  if (options_.hosts > 0 && !options_.chief_has_ranks)
+    config.system.has_ended = config.system.is_known_to_run = [](const auto&) { return false; };
   if (options_.bug == Bug::restarted_chief_forgets_marks) config.history.marks = {};
   if (options_.bug == Bug::chief_ignores_its_limit) config.settings.max_log_bytes = limits::mib;
   if (options_.chief_moves) network.chiefs_endpoint.address.host = config.identity.chief_id;
@@ -201,6 +233,7 @@ void Simulation::step() {
   }
   for (bool delivered = true; std::exchange(delivered, false);) {
     take_turns();
+    for (SimulatedRelay& relay : relays.all()) delivered |= relay.take_turn();
     for (SimulatedWorker& worker : workers_) delivered |= worker.runs() && worker.receive_one();
   }
   if (!chief_runs()) return;

@@ -11,6 +11,7 @@
 #include "tests/cpp/simulation/simulated_lanes.h"
 #include "tests/cpp/simulation/simulated_network.h"
 #include "tests/cpp/simulation/simulated_record.h"
+#include "tests/cpp/simulation/simulated_relays.h"
 #include "worker/link.h"
 
 namespace gatherd::test {
@@ -61,6 +62,7 @@ class SimulatedWorker {
   bool receive_one();
 
   Simulation& job_;
+  SimulatedRelays::Choice relay_;
   std::shared_ptr<client::LogBuffer> buffer_ = std::make_shared<client::LogBuffer>(false);
   worker::Link link_;
 
@@ -82,6 +84,10 @@ class Simulation {
     bool chief_moves = false;
     bool has_lanes = false;
     Bug bug = Bug::nothing;
+    /// How many have a relay. The ranks are dealt out to them in turn.
+    int hosts = 0;
+    /// There is one more, the chief's, and the chief sees every process.
+    bool chief_has_ranks = false;
   };
 
   struct Faults {
@@ -93,6 +99,9 @@ class Simulation {
 
   /// Returns once every rank is admitted.
   explicit Simulation(Options options);
+  Simulation(const Simulation&) = delete;
+  Simulation& operator=(const Simulation&) = delete;
+  ~Simulation();
 
   /// The newest worker with that rank.
   SimulatedWorker& worker(Rank rank) { return *newest_.at(rank); }
@@ -109,10 +118,21 @@ class Simulation {
   /// What it has not written is lost.
   void kill_chief();
   void start_chief();
+  void set_network_faults(SimulatedNetwork::Faults of_all);
 
-  [[nodiscard]] Time now() const { return now_; }
+  // For its processes. A relay's `rank` is its pid with a minus.
+  std::unique_ptr<transport::Connection> connect(const transport::Endpoint& endpoint, Rank rank,
+                                                 const bool& isolated);
+  void break_connections(Rank rank);
+  [[nodiscard]] launch::Search search_for_chief() const;
+  [[nodiscard]] os::System system();
+  std::int64_t new_pid() { return next_pid_++; }
+
+  [[nodiscard]] const Time& now() const { return now_; }
   [[nodiscard]] const Options& options() const { return options_; }
   [[nodiscard]] chief::Server* chief() const { return chief_.get(); }
+  /// Of the newest, dead or alive.
+  [[nodiscard]] std::string chief_id() const { return std::to_string(chief_pid_); }
   [[nodiscard]] bool has_lost_a_chief() const { return has_lost_a_chief_; }
   [[nodiscard]] const std::string& chief_log() const { return chief_log_; }
 
@@ -125,6 +145,7 @@ class Simulation {
   std::mt19937_64 random;
   SimulatedNetwork network;
   SimulatedLanes lanes;
+  SimulatedRelays relays{*this};
   SimulatedDisk disk{random};
   /// Called when a chief has died.
   std::function<void()> on_chiefs_death;
@@ -135,7 +156,6 @@ class Simulation {
   void step();
   void take_turns();
   void crash();
-  [[nodiscard]] os::System system();
   [[nodiscard]] bool chief_runs() const { return chief_ && now_ >= faults.chief_paused_until; }
 
   Options options_;

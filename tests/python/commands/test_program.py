@@ -80,7 +80,7 @@ def test_flags_beat_variables_which_beat_the_file(job):
         ),
         ('{"patience": -1}', "is -1, and must be a number of seconds"),
         ('{"patience": true}', "is True, and must be a number of seconds"),
-        ('{"world_size": 1.9}', "is 1.9, and must be an integer from 1 to 65536"),
+        ('{"world_size": 1.9}', "is 1.9, and must be an integer from 1 to 1048576"),
         ('{"max_round_bytes": "2 parsecs"}', "must be a size from 1 KiB"),
         ('{"per_rank": "loss"}', "must be a list"),
         ('{"log_level": "loud"}', 'must be "info", "warning" or "error"'),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 
 import pytest
@@ -36,6 +37,7 @@ def test_torchrun_with_a_shared_directory_and_no_setting(job, hosts):
         "node1",
     ]
     assert "insecure" not in job.chief_log()
+    assert re.findall(r"a relay \((\w+), pid \d+\) joined", job.chief_log()) == ["node1"]
 
 
 def test_torchrun_with_no_shared_directory_and_only_a_token(job, hosts):

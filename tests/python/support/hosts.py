@@ -1,5 +1,6 @@
 """Hosts made of namespaces: each has its own name, processes, network and /mnt."""
 
+import json
 import subprocess
 
 import pytest
@@ -7,8 +8,13 @@ import pytest
 from harness import wait_for
 
 NAMESPACES = ["--net", "--uts", "--mount", "--pid"]
-# As on Debian, a host's own name leads to loopback.
-ETC_HOSTS = "127.0.0.1 localhost\n127.0.1.1 {own}\n{other_address} {other}\n"
+MOST_HOSTS = 4
+
+
+def etc_hosts(own):
+    """As on Debian, a host's own name leads to loopback."""
+    others = (f"10.99.0.{n + 1} node{n}\n" for n in range(MOST_HOSTS) if n != own)
+    return f"127.0.0.1 localhost\n127.0.1.1 node{own}\n{''.join(others)}"
 
 
 class Host:
@@ -19,12 +25,7 @@ class Host:
         if subprocess.run(["unshare", *NAMESPACES, "--fork", "true"], check=False).returncode:
             pytest.skip("this user may not make namespaces")
         names = job.scratch / f"hosts-{number}"
-        other = 1 - number
-        names.write_text(
-            ETC_HOSTS.format(
-                own=self.name, other=f"node{other}", other_address=f"10.99.0.{other + 1}"
-            )
-        )
+        names.write_text(etc_hosts(number))
         boot = f"""hostname {self.name} && ip link set lo up && mount --bind {names} /etc/hosts &&
             mount -t tmpfs -o size={disk} tmpfs /mnt && echo up &&
             while :; do sleep 600 & wait; done"""
@@ -60,6 +61,28 @@ class Host:
 
     def plug(self, is_in=True):
         self.run("ip", "link", "set", "wire", "up" if is_in else "down")
+
+    def relays(self):
+        """The pids, on this host, of those that ranks have started."""
+        listing = self.run("bash", "-c", "cat /mnt/gatherd-relay-*/chief.json 2>/dev/null || true")
+        return [json.loads(line)["pid"] for line in listing.splitlines()]
+
+    def kill(self, pid, name="KILL"):
+        self.run("bash", "-c", f"kill -{name} {pid}")
+
+
+def hosts_on_a_switch(job, count):
+    """The first of them is the switch."""
+    first, *others = hosts = [Host(job, number) for number in range(count)]
+    first.run("ip", "link", "add", "wire", "type", "bridge")
+    for host in others:
+        cable = f"ip link add name {host.name} netns {first.pid} type veth peer name wire"
+        subprocess.run([*cable.split(), "netns", host.pid], check=True)
+        first.run("ip", "link", "set", host.name, "master", "wire", "up")
+    for host in hosts:
+        host.run("ip", "address", "add", f"{host.address}/24", "dev", "wire")
+        host.plug()
+    return hosts
 
 
 def two_hosts(job):

@@ -26,9 +26,10 @@ void StackSurvey::begin_anew(Time now, const Roster& roster, Effects& out, bool 
   }
   given_.resize(roster.all().size());
   awaited_.assign(roster.all().size(), false);
+  const Bytes request = proto::encode(proto::StackRequest{number_});
   for (const Rank rank : roster.ranks_that_are(SeatState::connected)) {
     awaited_[rank] = true;
-    out.send(roster[rank].peer, proto::StackRequest{number_});
+    out.send(roster[rank].peer, request);
   }
 }
 

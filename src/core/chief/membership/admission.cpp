@@ -55,12 +55,14 @@ std::optional<Admission> judge_obstacle(Time now, const proto::Hello& hello, Tim
                                         const Membership& attempt, const ChiefSettings& settings) {
   const Roster& roster = attempt.roster;
   if (!is_same_launch(attempt.header.job, hello.job)) {
-    const Ranks alive = roster.ranks_that_are(SeatState::connected);
-    if (alive.empty()) return std::nullopt;
+    const auto alive = roster.first_connected();
+    if (!alive) return std::nullopt;
     const std::string obstacle = fmt::format("another launch, {}, still has live ranks here: {}",
-                                             quote(attempt.header.job), roster.name(alive[0]));
+                                             quote(attempt.header.job), roster.name(*alive));
     const bool proven =
-        std::ranges::any_of(alive, [&](Rank rank) { return roster[rank].last_heard > since; });
+        roster.last_heard > since && std::ranges::any_of(roster.all(), [&](Rank rank) {
+          return roster[rank].state == SeatState::connected && roster[rank].last_heard > since;
+        });
     if (!proven) return Admission{.kind = Kind::wait, .reason = obstacle};
     return refuse(obstacle + ". Stop that launch, or give this one a directory of its own");
   }
@@ -102,7 +104,7 @@ Admission judge(Time now, const proto::Hello& hello, Time since, const Membershi
         hello.world_size, *settings.world_size));
   }
   if (std::string shortage = descriptor_shortage(hello.world_size, settings.connection_limit);
-      !shortage.empty()) {
+      !shortage.empty() && (!hello.expects_relays || settings.relays == RelayUse::off)) {
     return refuse(std::move(shortage));
   }
   if (hello.attempt) return judge_returning(hello, *hello.attempt, attempts, next_attempt);
@@ -128,10 +130,10 @@ Admission judge(Time now, const proto::Hello& hello, Time since, const Membershi
         roster.size() == hello.world_size && is_same_process(seat->process, hello.process);
     return {.kind = loops ? Kind::open_ahead : Kind::open_next};
   }
-  const Ranks alive = roster.ranks_that_are(SeatState::connected);
-  if (alive.empty()) return {.kind = Kind::open_next};
+  const auto alive = roster.first_connected();
+  if (!alive) return {.kind = Kind::open_next};
   return refuse(fmt::format("the world size is {} on this rank and {} on {}; all must agree",
-                            hello.world_size, roster.size(), roster.name(alive[0])));
+                            hello.world_size, roster.size(), roster.name(*alive)));
 }
 
 }  // namespace gatherd::core

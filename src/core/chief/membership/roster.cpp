@@ -43,6 +43,7 @@ Roster::Roster(std::int32_t world_size)
 }
 
 void Roster::restore(const std::vector<SeatRecord>& records, Time now, double wall_time) {
+  last_heard = now;
   for (std::size_t i = 0; i < records.size(); ++i) {
     const double age = records[i].last_call_time > 0 ? wall_time - records[i].last_call_time : 0;
     set_state(static_cast<Rank>(i), records[i].state);
@@ -53,6 +54,13 @@ void Roster::restore(const std::vector<SeatRecord>& records, Time now, double wa
 void Roster::set_state(Rank rank, SeatState state) {
   --counts_[static_cast<std::size_t>(std::exchange((*this)[rank].state, state))];
   ++counts_[static_cast<std::size_t>(state)];
+  if (state == SeatState::connected) lowest_connected_ = std::min(lowest_connected_, rank);
+}
+
+std::optional<Rank> Roster::first_connected() const {
+  if (!any(SeatState::connected)) return std::nullopt;
+  while ((*this)[lowest_connected_].state != SeatState::connected) ++lowest_connected_;
+  return lowest_connected_;
 }
 
 const Ranks& Roster::neighbours_of(Rank rank) const {

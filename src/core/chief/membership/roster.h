@@ -85,6 +85,11 @@ class Roster {
     return counts_[static_cast<std::size_t>(state)] > 0;
   }
   [[nodiscard]] Ranks ranks_that_are(SeatState state) const;
+  [[nodiscard]] std::optional<Rank> first_connected() const;
+  /// False if no seat is `out_of_collectives`, as in a sound job, and then none need be looked at.
+  [[nodiscard]] bool may_lack_members() const {
+    return sealed || any(SeatState::closed) || any(SeatState::failed) || any(SeatState::lost);
+  }
   /// The ranks on the same host. Only once every rank has been seen.
   [[nodiscard]] const Ranks& neighbours_of(Rank rank) const;
 
@@ -108,6 +113,8 @@ class Roster {
   bool sealed = false;
   /// But for a rank whose process was already there at this time, when another failed.
   std::optional<Time> failed_early_at;
+  /// The latest of any seat.
+  Time last_heard{};
 
  private:
   /// Such as "is alive" or "has closed".
@@ -116,6 +123,8 @@ class Roster {
   std::vector<Seat> seats_;
   Ranks all_;
   std::array<std::int32_t, static_cast<std::size_t>(SeatState::lost) + 1> counts_{};
+  /// No lower rank is connected.
+  mutable Rank lowest_connected_ = 0;
   /// Made when it is first asked for.
   mutable std::map<std::string, Ranks, std::less<>> by_host_;
 };

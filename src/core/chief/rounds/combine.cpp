@@ -8,6 +8,8 @@
 #include "core/reduce/array_fold.h"
 #include "core/reduce/element.h"
 #include "core/reduce/finish.h"
+#include "core/reduce/named_values.h"
+#include "core/reduce/outline_feeder.h"
 #include "proto/value_codec.h"
 #include "proto/wire_limits.h"
 
@@ -26,7 +28,7 @@ template <class Read>
 void read_payloads(const GatheredRound& round, Read read) {
   for (std::size_t i = 0; i < round.ranks.size(); ++i) {
     try {
-      read(i, round.payloads[i]);
+      read(i, round.payloads[round.fold ? round.entry_of_member[i] : i]);
     } catch (const Malformed& error) {
       throw InvalidData(
           fmt::format("rank {} sent a malformed payload: {}", round.ranks[i], error.what()),
@@ -74,23 +76,38 @@ Outcome reduce_singles(const GatheredRound& round) {
   return {.payload = proto::Rope(std::move(reply).finish())};
 }
 
+void add_members(const GatheredRound& round, Combiner& combiner) {
+  const auto check_key_count = [&] {
+    if (combiner.key_count() > limits::keys)
+      throw InvalidData(fmt::format("the ranks name more than {} keys", limits::keys), round.ranks);
+  };
+  std::optional<OutlineFeeder> feeder;
+  if (round.fold) feeder.emplace(*round.fold, combiner);
+  read_payloads(round, [&](std::size_t member, const Bytes& payload) {
+    const std::size_t entry = feeder ? round.entry_of_member[member] : member;
+    if (feeder && round.outlines[entry].shared) {
+      const OutlineFeeder::Call call{&round.outlines[entry], {}};
+      feeder->add_rank(round.ranks[member], {&call, 1});
+      return check_key_count();
+    }
+    if (feeder) feeder->pause();
+    combiner.begin_rank(round.ranks[member]);
+    for_each_named(payload.view(), round.keys[entry].get(),
+                   [&](std::string_view name, proto::Reader& in) {
+                     combiner.add(name, in);
+                     check_key_count();
+                   });
+  });
+  if (!feeder) return;
+  feeder->pause();
+  round.fold->add_totals_to(combiner, 0, 0);
+}
+
 Outcome reduce(const GatheredRound& round) {
-  if (!round.call.step && has_only_singles(round)) return reduce_singles(round);
+  if (!round.call.step && !round.fold && has_only_singles(round)) return reduce_singles(round);
   KeyRules rules(round.globs);
   Combiner combiner(round.ranks, rules);
-  read_payloads(round, [&](std::size_t member, const Bytes& payload) {
-    combiner.begin_rank(round.ranks[member]);
-    const proto::KeySet* keys = round.keys[member].get();
-    proto::Reader in(payload.view());
-    for (std::size_t i = 0; keys != nullptr ? i < keys->names().size() : !in.done(); ++i) {
-      combiner.add(keys != nullptr ? keys->names()[i] : in.text(limits::name_bytes), in);
-      if (combiner.key_count() > limits::keys) {
-        throw InvalidData(fmt::format("the ranks name more than {} keys", limits::keys),
-                          round.ranks);
-      }
-    }
-    in.expect_end();
-  });
+  add_members(round, combiner);
   Combined combined = std::move(combiner).finish();
   if (!combined.errors.empty()) return failed_keys(round, combined.errors);
   Outcome outcome{.payload = proto::Rope(combined.text.empty()

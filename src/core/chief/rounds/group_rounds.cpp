@@ -39,9 +39,13 @@ GroupRounds::GroupRounds(const RoundsView& attempt, proto::GroupSpec spec,
       first_round_(first_round),
       round_(first_round) {}
 
-bool GroupRounds::has_member(Rank rank) const { return std::ranges::binary_search(ranks_, rank); }
+bool GroupRounds::has_member(Rank rank) const {
+  const std::size_t position = position_of(rank);
+  return position < ranks_.size() && ranks_[position] == rank;
+}
 
 std::size_t GroupRounds::position_of(Rank rank) const {
+  if (spec_.ranks.empty()) return static_cast<std::size_t>(rank);
   return static_cast<std::size_t>(std::ranges::lower_bound(ranks_, rank) - ranks_.begin());
 }
 
@@ -75,11 +79,37 @@ void GroupRounds::receive(Time now, Rank from, proto::Contribution&& contributio
     acknowledge(position, round);
   } else {
     member.rounds_done = round;
-    if (!decided_.empty() && is_large(decided_.front().outcome)) forget_delivered();
-    if (!open_) open_.emplace(now, attempt_, id_of(round_), spec_, ranks_);
-    open_->arrive(now, position, std::move(contribution));
+    open().arrive(now, position, std::move(contribution));
     settle();
   }
+}
+
+bool GroupRounds::receive(Time now, const Ranks& senders, FoldedRound& folded) {
+  now_ = now;
+  if (ended_ || folded.head.id.round != round_ || (open_ && !open_->can_fold_more())) return false;
+  ++folds_;
+  std::vector<std::size_t> positions;
+  positions.reserve(senders.size());
+  for (const Rank sender : senders) {
+    if (!has_member(sender)) return false;
+    const std::size_t position = positions.emplace_back(position_of(sender));
+    Member& member = members_[position];
+    if (std::exchange(member.fold, folds_) == folds_ || member.next_round < round_ ||
+        (open_ && open_->has_arrived(position)))
+      return false;
+  }
+  for (const std::size_t position : positions) {
+    members_[position].heard = true;
+    members_[position].rounds_done = round_;
+  }
+  open().arrive(now, positions, folded);
+  settle();
+  return true;
+}
+
+OpenRound& GroupRounds::open() {
+  if (!decided_.empty() && is_large(decided_.front().outcome)) forget_delivered();
+  return open_ ? *open_ : open_.emplace(now_, attempt_, id_of(round_), spec_, ranks_);
 }
 
 void GroupRounds::receive(Time now, Rank from, const proto::Chunk& chunk) {

@@ -17,8 +17,11 @@ class GroupRounds {
   ~GroupRounds() = default;
 
   [[nodiscard]] const proto::GroupSpec& spec() const { return spec_; }
+  [[nodiscard]] const Ranks& ranks() const { return ranks_; }
   [[nodiscard]] bool has_member(Rank rank) const;
 
+  /// False, and nothing has changed, unless each sender is a member that comes new to this round.
+  bool receive(Time now, const Ranks& senders, FoldedRound& folded);
   // In these, `from` must be a member.
   void receive(Time now, Rank from, proto::Contribution&& contribution);
   void receive(Time now, Rank from, const proto::Chunk& chunk);
@@ -42,6 +45,8 @@ class GroupRounds {
     /// How many outcomes it is known to have received.
     std::uint64_t rounds_done = 0;
     bool heard = false;
+    /// The last fold that it was found in, so that none has it twice.
+    std::uint64_t fold = 0;
   };
 
   struct Decided {
@@ -60,6 +65,7 @@ class GroupRounds {
   /// Whether the last chief gave the rank that round's outcome. Empty if it has not told.
   [[nodiscard]] std::optional<bool> had_outcome(Rank rank) const;
   [[nodiscard]] bool may_contradict(const Outcome& outcome) const;
+  OpenRound& open();
   void settle();
   void decide(Outcome&& outcome, Budget::Lease lease);
   void acknowledge(std::size_t member, std::uint64_t round);
@@ -74,6 +80,7 @@ class GroupRounds {
   /// The open round, or the next to open. `decided_` holds the rounds just before it.
   std::uint64_t round_;
   std::optional<OpenRound> open_;
+  std::uint64_t folds_ = 0;
   std::deque<Decided> decided_;
   /// The members before this one have the oldest of those, or need it no more.
   std::size_t delivered_ = 0;

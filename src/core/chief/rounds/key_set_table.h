@@ -14,6 +14,8 @@ class KeySetTable {
   /// Gives a contribution that has a key set its `keys`. False if they are not known.
   bool resolve(Rank from, proto::Contribution& contribution);
 
+  void forget(Rank rank) { by_rank_.erase(rank); }
+
  private:
   struct Numbered {
     std::uint64_t number = 0;

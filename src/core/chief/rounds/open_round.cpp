@@ -20,6 +20,21 @@ std::string call_text(const proto::Contribution& contribution) {
   return text;
 }
 
+/// Of many, the rarest.
+std::string lines_on(const Factions& callers) {
+  constexpr std::size_t most_lines = 8;
+  std::vector<const std::pair<std::string, Ranks>*> shown;
+  for (const auto& faction : callers.all()) shown.push_back(&faction);
+  const std::size_t left_out = shown.size() - std::min(shown.size(), most_lines);
+  if (left_out > 0)
+    std::ranges::stable_sort(shown, {}, [](const auto* one) { return one->second.size(); });
+  shown.resize(shown.size() - left_out);
+  std::string text;
+  for (const auto* faction : shown)
+    text += "\n  " + ranks_text(faction->second) + " " + faction->first;
+  return left_out > 0 ? text + "\n  and " + counted(left_out, "other call") : text;
+}
+
 }  // namespace
 
 OpenRound::OpenRound(Time now, const RoundsView& attempt, proto::RoundId id,
@@ -28,20 +43,52 @@ OpenRound::OpenRound(Time now, const RoundsView& attempt, proto::RoundId id,
       id_(id),
       group_(group),
       members_(members),
-      arrivals_(members.size()),
+      arrival_of_(members.size(), absent),
       opened_(now),
-      next_warning_(now + warning_interval) {}
+      next_warning_(now + warning_interval) {
+  arrivals_.reserve(std::min<std::size_t>(members.size(), 1024));
+}
+
+EarlyFold& OpenRound::fold() {
+  if (!fold_) fold_ = std::make_shared<EarlyFold>(call_.step ? &attempt_.key_rules : nullptr);
+  return *fold_;
+}
 
 void OpenRound::arrive(Time now, std::size_t member, proto::Contribution&& contribution) {
-  Arrival& arrival = arrivals_[member];
-  if (arrival.present) {
-    if (arrival.download) {
-      arrival.download->resume();
-      request_chunks(now, member);
-    }
-    return;
+  if (has_arrived(member)) {
+    Arrival& arrival = arrivals_[arrival_of_[member]];
+    if (arrival.download) arrival.download->resume();
+    return request_chunks(now, arrival);
   }
-  if (arrived_++ == 0) call_ = contribution.call;
+  Arrival arrival{std::move(contribution), member};
+  // Folding at the end is faster, as long as the payloads take little memory.
+  if (proto::Contribution& own = arrival.contribution;
+      total_bytes_ > 16 * limits::mib && attempt_.may_fold && FoldedRoundWriter::takes(own) &&
+      can_fold_more()) {
+    if (auto outline = fold().add_payload(own.payload.view(), own.keys.get())) {
+      arrival.outline = std::move(*outline);
+      own.payload = {};
+      own.size = 0;
+    }
+  }
+  add(now, {&member, 1}, std::move(arrival));
+  look_after_arrivals(now, arrived_ == 1);
+}
+
+void OpenRound::arrive(Time now, std::span<const std::size_t> members, FoldedRound& folded) {
+  const bool are_the_first = arrived_ == 0;
+  if (are_the_first) call_ = folded.head.call;
+  for (const FoldedRound::Party& party : folded.parties) {
+    add(now, members.first(party.members),
+        {folded.head, members[0], fold().adopt(folded.fold, party.call)});
+    members = members.subspan(party.members);
+  }
+  look_after_arrivals(now, are_the_first);
+}
+
+void OpenRound::add(Time now, std::span<const std::size_t> members, Arrival arrival) {
+  proto::Contribution& contribution = arrival.contribution;
+  if (arrived_ == 0) call_ = contribution.call;
   if (now + contribution.timeout < deadline_) {
     timeout_ = contribution.timeout;
     deadline_ = now + timeout_;
@@ -49,12 +96,18 @@ void OpenRound::arrive(Time now, std::size_t member, proto::Contribution&& contr
   if (__builtin_add_overflow(total_bytes_, contribution.size, &total_bytes_)) {
     total_bytes_ = UINT64_MAX;
   }
-  arrival.present = true;
+  contribution.group = {};
+  for (const std::size_t member : members)
+    arrival_of_[member] = static_cast<std::uint32_t>(arrivals_.size());
+  arrived_ += members.size();
+  if (arrival.complete()) complete_ += members.size();
+  arrivals_.push_back(std::move(arrival));
+}
+
+void OpenRound::look_after_arrivals(Time now, bool are_the_first) {
   attempt_.listener.note_advance(now);
-  arrival.contribution = std::move(contribution);
-  if (arrival.complete()) ++complete_;
   if (arrived_ == members_.size()) check_calls();
-  if (arrived_ == 1 || arrived_ == members_.size()) advance(now);
+  if (are_the_first || arrived_ == members_.size()) advance(now);
 }
 
 void OpenRound::check_calls() {
@@ -66,7 +119,7 @@ void OpenRound::check_calls() {
     Factions callers;
     Ranks failed_locally;
     for (std::size_t i = 0; i < members_.size(); ++i) {
-      const proto::Contribution& contribution = arrivals_[i].contribution;
+      const proto::Contribution& contribution = arrival_of(i).contribution;
       calls.add(members_[i], to_string(contribution.call));
       callers.add(members_[i], call_text(contribution));
       if (!contribution.problem.empty()) failed_locally.push_back(members_[i]);
@@ -74,8 +127,7 @@ void OpenRound::check_calls() {
     std::string message = failed_locally.empty() ? "the ranks made different calls:"
                                                  : fmt::format("{} failed on {}:", title(),
                                                                ranks_text(failed_locally));
-    for (const auto& [text, ranks] : callers.all())
-      message += "\n  " + ranks_text(ranks) + " " + text;
+    message += lines_on(callers);
     if (failed_locally.empty()) {
       message += "\nEvery member must make the same calls in order.";
       failed_wait_ = {.call = "a round of gatherd's",
@@ -86,9 +138,10 @@ void OpenRound::check_calls() {
     fail(FailureKind::mismatch, failed_locally.empty() ? calls.at_fault() : failed_locally,
          message);
   } else if (const auto limit = attempt_.settings.max_round_bytes; total_bytes_ > limit) {
-    const auto largest = std::ranges::max_element(
-        arrivals_, {}, [](const Arrival& arrival) { return arrival.contribution.size; });
-    const Rank rank = members_[static_cast<std::size_t>(largest - arrivals_.begin())];
+    const auto largest = std::ranges::max_element(arrivals_, {}, [](const Arrival& arrival) {
+      return std::pair(arrival.contribution.size, SIZE_MAX - arrival.first_member);
+    });
+    const Rank rank = members_[largest->first_member];
     fail(FailureKind::too_large, {rank},
          fmt::format("{} carries {} ({} bytes), of which rank {} has the most, {}; "
                      "max_round_bytes is {} ({} bytes).\n"
@@ -105,7 +158,7 @@ void OpenRound::advance(Time now) {
   if (stage_ == Stage::arriving && arrived_ == members_.size()) answer_local_group();
   if (stage_ == Stage::awaiting_memory) start_fetching(now);
   if (stage_ == Stage::fetching) {
-    for (std::size_t member = 0; member < members_.size(); ++member) request_chunks(now, member);
+    for (Arrival& arrival : arrivals_) request_chunks(now, arrival);
     if (complete_ == members_.size()) hand_out();
   } else if (stage_ == Stage::recording) {
     // A disk that hangs must not fail a round whose result is known.
@@ -141,17 +194,18 @@ void OpenRound::start_fetching(Time now) {
   }
 }
 
-void OpenRound::request_chunks(Time now, std::size_t member) {
-  const auto& download = arrivals_[member].download;
-  if (!download) return;
-  while (const auto fetch = download->next_request(now)) attempt_.send(members_[member], *fetch);
+void OpenRound::request_chunks(Time now, Arrival& arrival) {
+  if (!arrival.download) return;
+  while (const auto fetch = arrival.download->next_request(now))
+    attempt_.send(members_[arrival.first_member], *fetch);
 }
 
 void OpenRound::receive(Time now, std::size_t member, const proto::Chunk& chunk) {
-  Arrival& arrival = arrivals_[member];
-  if (stage_ != Stage::fetching || !arrival.download) return;
+  if (stage_ != Stage::fetching) return;
+  Arrival& arrival = arrivals_[arrival_of_[member]];
+  if (!arrival.download) return;
   arrival.download->receive(now, chunk);
-  request_chunks(now, member);
+  request_chunks(now, arrival);
   if (!arrival.download->done()) return;
   arrival.contribution.payload = std::move(*arrival.download).take();
   arrival.download.reset();
@@ -166,7 +220,11 @@ void OpenRound::hand_out() {
   round.sites.reserve(arrivals_.size());
   round.payloads.reserve(arrivals_.size());
   round.keys.reserve(arrivals_.size());
-  for (Arrival& arrival : arrivals_) {
+  if (fold_) round.entry_of_member = arrival_of_;
+  round.fold = fold_;
+  for (std::size_t entry = 0; entry < arrivals_.size(); ++entry) {
+    Arrival& arrival = arrivals_[fold_ ? entry : arrival_of_[entry]];
+    if (fold_) round.outlines.push_back(std::move(arrival.outline));
     round.keys.push_back(std::move(arrival.contribution.keys));
     round.time = std::max(round.time, arrival.contribution.time);
     round.sites.push_back(std::move(arrival.contribution.site));
@@ -183,12 +241,14 @@ void OpenRound::take_combined(Time now, Outcome&& outcome) {
 
 void OpenRound::check_members(Time now) {
   const Roster& roster = attempt_.roster;
+  if (!roster.may_lack_members()) return;
   Ranks gone;
   for (std::size_t i = 0; i < members_.size(); ++i) {
     const Seat& seat = roster[members_[i]];
     // A rank that comes back after it was lost must not restart what has ended for the others.
     const bool too_late = seat.state == SeatState::connected && stage_ == Stage::arriving;
-    if (!seat.out_of_collectives() || (arrivals_[i].complete() && !too_late)) continue;
+    if (!seat.out_of_collectives() || (has_arrived(i) && arrival_of(i).complete() && !too_late))
+      continue;
     gone.push_back(members_[i]);
   }
   if (gone.empty()) return;
@@ -236,7 +296,7 @@ void OpenRound::fail_for_want_of(FailureKind kind, Ranks ranks, std::string mess
 Wait OpenRound::wait(Time now) const {
   Wait wait{title(), {}, awaited(), now - opened_, now - opened_ >= std::chrono::seconds(1)};
   for (std::size_t i = 0; i < members_.size(); ++i) {
-    if (arrivals_[i].present) wait.waiting.push_back(members_[i]);
+    if (has_arrived(i)) wait.waiting.push_back(members_[i]);
   }
   return wait;
 }
@@ -247,7 +307,7 @@ Ranks OpenRound::awaited() const {
   }
   Ranks ranks;
   for (std::size_t i = 0; i < members_.size(); ++i) {
-    if (!arrivals_[i].present || arrivals_[i].download) ranks.push_back(members_[i]);
+    if (!has_arrived(i) || arrival_of(i).download) ranks.push_back(members_[i]);
   }
   return ranks;
 }
@@ -256,9 +316,9 @@ void OpenRound::add_to(JobStatus& status, Time now) const {
   JobStatus::Wait wait{title(), {}, awaited(), Seconds(now - opened_).count()};
   std::string site;
   for (std::size_t i = 0; i < members_.size(); ++i) {
-    if (!arrivals_[i].present) continue;
+    if (!has_arrived(i)) continue;
     wait.waiting.push_back(members_[i]);
-    if (site.empty()) site = printable(arrivals_[i].contribution.site);
+    if (site.empty()) site = printable(arrival_of(i).contribution.site);
   }
   status.remarks.push_back(
       {now - opened_ > attempt_.settings.stall_after,

@@ -8,6 +8,7 @@
 #include "core/chief/rounds/rounds_view.h"
 #include "core/chief/shared/throttle.h"
 #include "core/download.h"
+#include "core/reduce/folded_calls.h"
 
 namespace gatherd::core {
 
@@ -22,6 +23,9 @@ class OpenRound {
 
   /// `member` is a position in `members`. A repeat counts once.
   void arrive(Time now, std::size_t member, proto::Contribution&& contribution);
+  /// None of `members` has arrived yet. They are in the order of the fold's routes.
+  void arrive(Time now, std::span<const std::size_t> members, FoldedRound& folded);
+  [[nodiscard]] bool can_fold_more() const { return !fold_ || fold_->key_count() <= limits::keys; }
   void receive(Time now, std::size_t member, const proto::Chunk& chunk);
   void take_combined(Time now, Outcome&& outcome);
 
@@ -30,7 +34,7 @@ class OpenRound {
 
   /// Null until the round is decided.
   Outcome* outcome() { return stage_ == Stage::decided ? &outcome_ : nullptr; }
-  [[nodiscard]] bool has_arrived(std::size_t member) const { return arrivals_[member].present; }
+  [[nodiscard]] bool has_arrived(std::size_t member) const { return arrival_of_[member] != absent; }
   [[nodiscard]] Time opened() const { return opened_; }
   void add_to(JobStatus& status, Time now) const;
   [[nodiscard]] bool awaits_members() const { return arrived_ < members_.size(); }
@@ -49,20 +53,28 @@ class OpenRound {
     decided
   };
 
+  /// Of one member, or of several that were folded and are alike.
   struct Arrival {
-    bool present = false;
     proto::Contribution contribution;
-    std::unique_ptr<Download> download;
+    std::size_t first_member;
+    EarlyFold::Outline outline{};
+    std::unique_ptr<Download> download{};
 
-    [[nodiscard]] bool complete() const {
-      return present && contribution.payload.size() == contribution.size;
-    }
+    [[nodiscard]] bool complete() const { return contribution.payload.size() == contribution.size; }
   };
 
+  static constexpr std::uint32_t absent = UINT32_MAX;
+
+  [[nodiscard]] const Arrival& arrival_of(std::size_t member) const {
+    return arrivals_[arrival_of_[member]];
+  }
+  void add(Time now, std::span<const std::size_t> members, Arrival arrival);
+  void look_after_arrivals(Time now, bool are_the_first);
+  EarlyFold& fold();
   void check_calls();
   void answer_local_group();
   void start_fetching(Time now);
-  void request_chunks(Time now, std::size_t member);
+  void request_chunks(Time now, Arrival& arrival);
   void hand_out();
   void check_members(Time now);
   void check_deadline(Time now);
@@ -80,6 +92,9 @@ class OpenRound {
   const proto::GroupSpec& group_;
   const Ranks& members_;
   std::vector<Arrival> arrivals_;
+  /// By member.
+  std::vector<std::uint32_t> arrival_of_;
+  std::shared_ptr<EarlyFold> fold_;
   std::size_t arrived_ = 0;
   std::size_t complete_ = 0;
   std::uint64_t total_bytes_ = 0;

@@ -11,9 +11,12 @@ Rounds::Rounds(const RoundsView& attempt)
 
 std::string Rounds::objection_to(Rank from, const proto::Contribution& contribution) const {
   const proto::GroupSpec& spec = contribution.group;
-  const Ranks& members = spec.ranks.empty() ? attempt_.roster.all() : spec.ranks;
   const auto known = groups_.find(contribution.id.group);
-  if (known != groups_.end() ? known->second.spec() != spec : spec.id() != contribution.id.group) {
+  const bool is_known = known != groups_.end();
+  const Ranks& members = is_known ? known->second.ranks() : ranks_of(spec);
+  if (is_known ? known->second.spec().name != spec.name ||
+                     (!contribution.runs && known->second.spec().ranks != spec.ranks)
+               : spec.id() != contribution.id.group) {
     return "the group's id does not match its name and ranks";
   }
   if (members.back() >= attempt_.roster.size()) return "the group has a rank beyond the job's size";
@@ -27,15 +30,21 @@ std::string Rounds::objection_to(Rank from, const proto::Contribution& contribut
     return fmt::format("a payload over {} bytes must wait to be fetched",
                        limits::inline_payload_bytes);
   }
-  if (known == groups_.end() &&
-      groups_made_by_[static_cast<std::size_t>(from)] >= limits::groups_per_rank) {
+  if (!is_known && groups_made_by_[static_cast<std::size_t>(from)] >= limits::groups_per_rank) {
     return fmt::format("a rank may use at most {} groups", limits::groups_per_rank);
   }
   return {};
 }
 
+bool Rounds::spell_out_members(proto::Contribution& contribution) const {
+  if (!contribution.runs || groups_.contains(contribution.id.group)) return true;
+  contribution.group.ranks = proto::ranks_in(*contribution.runs, limits::world_size);
+  return !contribution.runs->empty();
+}
+
 void Rounds::receive(Time now, Rank from, proto::Contribution&& contribution) {
   const proto::RoundId id = contribution.id;
+  if (!spell_out_members(contribution)) return attempt_.send(from, proto::UnknownKeys{id});
   if (const std::string objection = objection_to(from, contribution); !objection.empty()) {
     const std::string reason =
         fmt::format("{} from rank {}: {}", to_string(contribution.call), from, objection);
@@ -45,6 +54,19 @@ void Rounds::receive(Time now, Rank from, proto::Contribution&& contribution) {
     return;
   }
   if (!key_sets_.resolve(from, contribution)) return attempt_.send(from, proto::UnknownKeys{id});
+  group_for(from, contribution).receive(now, from, std::move(contribution));
+}
+
+bool Rounds::receive(Time now, const Ranks& senders, FoldedRound& folded) {
+  if (!spell_out_members(folded.head) || !objection_to(senders[0], folded.head).empty())
+    return false;
+  GroupRounds& group = group_for(senders[0], folded.head);
+  folded.head.group = {};
+  return group.receive(now, senders, folded);
+}
+
+GroupRounds& Rounds::group_for(Rank from, const proto::Contribution& contribution) {
+  const proto::RoundId id = contribution.id;
   auto group = groups_.find(id.group);
   if (group == groups_.end()) {
     const std::uint64_t first_round = attempt_.resumed ? id.round : 0;
@@ -52,7 +74,7 @@ void Rounds::receive(Time now, Rank from, proto::Contribution&& contribution) {
     ++groups_made_by_[static_cast<std::size_t>(from)];
     if (auto ended = ended_early_.extract(id.group)) group->second.end(std::move(ended.mapped()));
   }
-  group->second.receive(now, from, std::move(contribution));
+  return group->second;
 }
 
 void Rounds::advance(Time now) {

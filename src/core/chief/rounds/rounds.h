@@ -13,6 +13,8 @@ class Rounds {
   explicit Rounds(const RoundsView& attempt);
 
   void receive(Time now, Rank from, proto::Contribution&& contribution);
+  /// False, and no sender has arrived, unless all can.
+  bool receive(Time now, const Ranks& senders, FoldedRound& folded);
   void advance(Time now);
   void add_to(JobStatus& status, Time now) const;
   /// Who waits for whom, or last did so in vain.
@@ -25,6 +27,12 @@ class Rounds {
   void end_group(Time now, Rank from, proto::GroupId id);
 
  private:
+  [[nodiscard]] const Ranks& ranks_of(const proto::GroupSpec& spec) const {
+    return spec.ranks.empty() ? attempt_.roster.all() : spec.ranks;
+  }
+  /// Gives a contribution to a new group the ranks that its runs stand for. False if it has none.
+  bool spell_out_members(proto::Contribution& contribution) const;
+  GroupRounds& group_for(Rank from, const proto::Contribution& contribution);
   /// Empty if the contribution is acceptable.
   [[nodiscard]] std::string objection_to(Rank from, const proto::Contribution& contribution) const;
 

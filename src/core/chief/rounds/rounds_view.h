@@ -13,6 +13,8 @@ struct RoundsView : AttemptView {
   const Ticket& confirmed;
   const std::string& advice_on_stacks;
   Counters& counters;
+  /// False if a program is handed the payloads.
+  const bool& may_fold;
 };
 
 }  // namespace gatherd::core

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/chief/shared/history.h"
-#include "core/reduce/key_rules.h"
+#include "core/reduce/early_fold.h"
 #include "proto/messages.h"
 #include "proto/parts.h"
 
@@ -25,6 +25,13 @@ struct GatheredRound {
   std::vector<proto::SharedKeySet> keys{};
   /// Only for a round that writes a row.
   KeyGlobs globs{};
+
+  /// Set if some members were folded as they came. Those that are alike then share one entry in
+  /// the lists above, and in `outlines`.
+  std::shared_ptr<const EarlyFold> fold{};
+  /// One with no `shared` part belongs to a payload.
+  std::vector<EarlyFold::Outline> outlines{};
+  std::vector<std::uint32_t> entry_of_member{};
 };
 
 /// What the ack of a round carries.

@@ -54,6 +54,9 @@ class LogStream {
 
   /// One more than the round of the last batch taken.
   [[nodiscard]] std::uint64_t next_round() const { return next_round_; }
+  [[nodiscard]] bool is_next(std::uint64_t round, std::uint64_t follows) const {
+    return round >= next_round_ && round < UINT32_MAX && follows == next_round_;
+  }
   /// Throws `Malformed` unless the batch follows the last.
   void take(std::uint64_t round, std::uint64_t follows);
   /// Null for a phase too many.

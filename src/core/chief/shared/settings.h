@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/clock.h"
+#include "core/relay_use.h"
 #include "proto/wire_limits.h"
 
 namespace gatherd::core {
@@ -20,6 +21,8 @@ struct ChiefSettings {
   std::uint64_t max_log_bytes = 256 * limits::mib;
   std::vector<std::string> per_rank{};
   std::vector<std::string> headline{"*loss*", "*grad_norm*"};
+  RelayUse relays = RelayUse::automatic;
+  std::int64_t relay_children = 128;
   bool exit_when_done = false;
   /// How many ranks the process has descriptors for.
   std::int64_t connection_limit = INT64_MAX;

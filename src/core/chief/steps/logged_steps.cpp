@@ -15,11 +15,59 @@ void LoggedSteps::receive(Time now, Rank from, LogStream& stream,
     take(now, from, stream, round, std::move(batch));
     if (!is_guest(from)) attempt_.listener.note_advance(now);
   }
+  owe_ack(from, stream, round);
+}
+
+void LoggedSteps::owe_ack(Rank from, const LogStream& stream, std::uint64_t round) {
   if (record_lagging_ && round + 1 == stream.next_round()) {
     withheld_acks_[from] = round;
   } else {
     owed_acks_.emplace_back(from, round);
   }
+}
+
+bool LoggedSteps::is_all_new(Time now, Rank from, LogStream& stream, const FoldedBatches& folded,
+                             const FoldedBatches::Batch& batch) {
+  if (batch.id.attempt != attempt_.number || !stream.is_next(batch.id.round, batch.follows) ||
+      withheld_acks_.contains(from) || !attempt_.roster[from].tells_passes)
+    return false;
+  std::uint64_t place = batch.id.round << index_bits;
+  return std::ranges::all_of(batch.calls, [&](const FoldedBatches::Call& each) {
+    const std::string_view phase = folded.phases[each.call.phase];
+    const auto track = stream.track(phase);
+    return track && !track->is_recorded(place++) && phase_named(now, phase) != nullptr;
+  });
+}
+
+bool LoggedSteps::receive(Time now, const Ranks& senders, std::span<LogStream> streams,
+                          FoldedBatches& folded) {
+  Ranks sorted = senders;
+  std::ranges::sort(sorted);
+  if (std::ranges::adjacent_find(sorted) != sorted.end()) return false;
+  const auto stream_of = [&](std::size_t i) -> LogStream& {
+    return streams[static_cast<std::size_t>(senders[i])];
+  };
+  for (std::size_t i = 0; i < senders.size(); ++i) {
+    if (!is_all_new(now, senders[i], stream_of(i), folded, folded.batches[i])) return false;
+  }
+  for (std::size_t i = 0; i < senders.size(); ++i) {
+    const FoldedBatches::Batch& batch = folded.batches[i];
+    stream_of(i).take(batch.id.round, batch.follows);
+    std::uint64_t place = batch.id.round << index_bits;
+    for (const auto& [call, sent] : batch.calls) {
+      const auto track = stream_of(i).track(folded.phases[call.phase]);
+      PhaseSteps* phase = phase_named(now, folded.phases[call.phase]);
+      touch(phase);
+      phase->add(now, {senders[i], nullptr, &call, track, track->take(place++), sent}, false);
+    }
+    owe_ack(senders[i], stream_of(i), batch.id.round);
+  }
+  attempt_.listener.note_advance(now);
+  return true;
+}
+
+void LoggedSteps::touch(PhaseSteps* phase) {
+  if (std::ranges::count(touched_, phase) == 0) touched_.push_back(phase);
 }
 
 void LoggedSteps::take_spooled(Time now, Rank from, LogStream& stream, std::uint64_t round,
@@ -58,7 +106,7 @@ void LoggedSteps::take(Time now, Rank from, LogStream& stream, std::uint64_t rou
     if (std::exchange(name, call.phase) != call.phase) {
       track = stream.track(held->batch.names[call.phase]);
       phase = track ? phase_named(now, held->batch.names[call.phase]) : nullptr;
-      if (phase != nullptr && std::ranges::count(touched_, phase) == 0) touched_.push_back(phase);
+      if (phase != nullptr) touch(phase);
     }
     if (phase != nullptr) {
       phase->add(now, {from, held, &call, track, track->take(place)}, track->is_recorded(place));

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "core/chief/steps/phase_steps.h"
+#include "core/reduce/folded_calls.h"
 
 namespace gatherd::core {
 
@@ -17,6 +18,9 @@ class LoggedSteps {
   void receive(Time now, Rank from, LogStream& stream, const proto::Contribution& contribution);
   /// The same for a batch that a dead rank never sent, which needs no ack.
   void take_spooled(Time now, Rank from, LogStream& stream, std::uint64_t round, Bytes payload);
+  /// The same for a relay's fold of a batch from each sender. False, and none is taken, unless all
+  /// their calls are new. `streams` are those of all ranks.
+  bool receive(Time now, const Ranks& senders, std::span<LogStream> streams, FoldedBatches& folded);
   void finish_rank(Time now, Rank rank);
   /// A guest leaves, and must not wait for its values to be written.
   void finish_guests();
@@ -42,6 +46,10 @@ class LoggedSteps {
 
  private:
   void take(Time now, Rank from, LogStream& stream, std::uint64_t round, proto::LogBatch batch);
+  bool is_all_new(Time now, Rank from, LogStream& stream, const FoldedBatches& folded,
+                  const FoldedBatches::Batch& batch);
+  void touch(PhaseSteps* phase);
+  void owe_ack(Rank from, const LogStream& stream, std::uint64_t round);
   /// Null for a phase too many.
   PhaseSteps* phase_named(Time now, std::string_view name);
 

@@ -4,16 +4,14 @@
 
 #include "core/reduce/metric_table.h"
 
+#include "core/reduce/outline_feeder.h"
+
 namespace gatherd::core {
 
 template <class Visitor>
 void StepCalls::for_each_value(const Entry& entry, Visitor&& visitor) const {
   if (entry.folded) return early_->fold.for_each_value(entry.folded->outline, visitor);
-  Partial partial;
-  entry.batch->batch.for_each_encoded(*entry.call, [&](std::string_view name, proto::Reader& in) {
-    if (!read_single(in, partial)) partial = read_partial(in);
-    visitor(name, partial);
-  });
+  entry.batch->batch.for_each_value(*entry.call, visitor);
 }
 
 std::size_t StepCalls::Entry::bytes() const {
@@ -46,11 +44,16 @@ void StepCalls::add(LoggedArrival arrival, WaitId wait, Budget& memory, KeyRules
   const proto::LoggedCall& call = *arrival.call;
   if (entries_.empty()) entries_.reserve(2);
   entries_.push_back({std::move(arrival), call.pass, call.time, wait});
-  encoded_bytes_ += entries_.back().bytes();
+  if (Entry& entry = entries_.back(); entry.sent != nullptr) {
+    if (!early_) early_ = std::make_unique<Early>(memory, rules);
+    entry.folded = std::make_unique<Folded>(Folded{early_->fold.adopt(*entry.sent, call.values)});
+    early_->entry_bytes += entry.bytes();
+  } else {
+    encoded_bytes_ += entry.bytes();
+  }
   const bool folds_all = (early_ && early_->takes_every_call) || would_shrink_if_folded(memory);
-  const bool compacts =
-      entries_.size() >= next_compaction_ || (entries_.size() > 1 && !memory.has_room_for(0));
-  if (!folds_all && !compacts) return;
+  const bool compacts = is_due_for_compaction(memory);
+  if (!folds_all && !compacts && !early_) return;
   if (!early_) early_ = std::make_unique<Early>(memory, rules);
   if (folds_all && !std::exchange(early_->takes_every_call, true)) {
     for (Entry& entry : entries_) fold(entry);
@@ -58,6 +61,11 @@ void StepCalls::add(LoggedArrival arrival, WaitId wait, Budget& memory, KeyRules
   if (folds_all) fold(entries_.back());
   if (compacts) compact();
   renew_lease();
+}
+
+bool StepCalls::is_due_for_compaction(const Budget& memory) const {
+  if (entries_.size() >= 64 + (8 * compacted_)) return true;
+  return !memory.has_room_for(0) && entries_.size() > (compacted_ > 64 ? 2 * compacted_ : 1);
 }
 
 bool StepCalls::would_shrink_if_folded(const Budget& memory) const {
@@ -114,7 +122,7 @@ void StepCalls::compact() {
     kept.push_back(std::move(*std::exchange(first, end)));
   }
   entries_ = std::move(kept);
-  next_compaction_ = 64 + (8 * entries_.size());
+  compacted_ = entries_.size();
   early_->fold.forget_unused_outlines();
   measure();
 }
@@ -146,22 +154,40 @@ StepCalls::Lane StepCalls::write(std::uint32_t lane, std::uint32_t depth, const 
   sort();
   Lane result;
   Combiner combiner(members, rules);
+  std::optional<OutlineFeeder> feeder;
+  if (early_) feeder.emplace(early_->fold, combiner);
+  std::vector<const Entry*> of_rank;
+  std::vector<OutlineFeeder::Call> outlines;
+  const auto add_rank = [&] {
+    if (feeder && outlines.size() == of_rank.size())
+      return feeder->add_rank(of_rank[0]->sender, outlines);
+    if (feeder) feeder->pause();
+    for (const Entry* entry : of_rank) {
+      if (feeder && entry->folded) {
+        feeder->add_call(entry->sender, {&entry->folded->outline, entry->pass});
+        continue;
+      }
+      combiner.begin_rank(entry->sender, entry->pass);
+      entry->batch->batch.for_each_encoded(
+          *entry->call, [&](std::string_view name, proto::Reader& in) { combiner.add(name, in); });
+    }
+  };
   for (Entry& entry : entries_) {
     if (std::min(entry.pass.number, depth) != lane) continue;
     result.time = std::max(result.time, entry.time);
     result.amends = result.amends || entry.was_written;
     result.had_ranks = result.had_ranks || (entry.was_written && !is_guest(entry.sender));
-    combiner.begin_rank(entry.sender, entry.pass);
-    if (entry.folded) {
-      for_each_value(entry, [&](std::string_view name, Partial& partial) {
-        combiner.add_without_numbers(name, std::move(partial));
-      });
-    } else {
-      entry.batch->batch.for_each_encoded(
-          *entry.call, [&](std::string_view name, proto::Reader& in) { combiner.add(name, in); });
+    if (!of_rank.empty() && of_rank[0]->sender != entry.sender) {
+      add_rank();
+      of_rank.clear();
+      outlines.clear();
     }
+    of_rank.push_back(&entry);
+    if (entry.folded) outlines.push_back({&entry.folded->outline, entry.pass});
     entry.record();
   }
+  if (!of_rank.empty()) add_rank();
+  if (feeder) feeder->pause();
   if (early_) early_->fold.add_totals_to(combiner, lane, lane < depth ? lane : UINT32_MAX);
   result.combined = std::move(combiner).finish();
   return result;

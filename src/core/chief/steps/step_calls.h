@@ -5,7 +5,7 @@
 
 #include "core/chief/shared/budget.h"
 #include "core/chief/shared/log_stream.h"
-#include "core/chief/steps/early_fold.h"
+#include "core/reduce/early_fold.h"
 
 namespace gatherd::core {
 
@@ -24,6 +24,8 @@ struct LoggedArrival {
   const proto::LoggedCall* call = nullptr;
   std::shared_ptr<Track> track;
   CallSet::Span places{};
+  /// Instead of `batch`, if a relay has folded the call's values. Only while it is being added.
+  SentFold* sent = nullptr;
 };
 
 /// The calls of `log` for one step. While they are few they stay encoded, which takes a tenth of
@@ -87,7 +89,7 @@ class StepCalls {
   };
 
   struct Early {
-    Early(Budget& budget, KeyRules& rules) : memory(budget), fold(rules) {}
+    Early(Budget& budget, KeyRules& rules) : memory(budget), fold(&rules) {}
 
     Budget& memory;
     EarlyFold fold;
@@ -100,6 +102,7 @@ class StepCalls {
   template <class Visitor>
   void for_each_value(const Entry& entry, Visitor&& visitor) const;
   [[nodiscard]] bool would_shrink_if_folded(const Budget& memory) const;
+  [[nodiscard]] bool is_due_for_compaction(const Budget& memory) const;
   void sort();
   void fold(Entry& entry);
   /// Leaves them all in the first.
@@ -111,7 +114,7 @@ class StepCalls {
 
   std::vector<Entry> entries_;
   std::size_t encoded_bytes_ = 0;
-  std::size_t next_compaction_ = 64;
+  std::size_t compacted_ = 0;
   std::unique_ptr<Early> early_;
 };
 

@@ -1,13 +1,14 @@
-#include "core/chief/steps/early_fold.h"
+#include "core/reduce/early_fold.h"
 
 #include <algorithm>
+
+#include "core/reduce/named_values.h"
 
 namespace gatherd::core {
 namespace {
 
 /// What the index needs for a name, beyond its text.
 constexpr std::size_t bytes_per_name = 72;
-constexpr std::size_t most_shards_in_a_call = 64;
 
 /// Like `partial` in all but its numbers.
 Partial stand_in_for(const Partial& partial) {
@@ -30,7 +31,7 @@ Partial stand_in_for(const Partial& partial) {
 std::uint32_t EarlyFold::number_of(std::string_view name) {
   const std::uint32_t key = names_.intern(name);
   if (key == is_wanted_by_rank_.size()) {
-    const KeyRules::Traits traits = rules_.of(name);
+    const KeyRules::Traits traits = rules_ != nullptr ? rules_->of(name) : KeyRules::Traits{};
     is_wanted_by_rank_.push_back(traits.headline || traits.per_rank);
     bytes_of_names_and_outlines_ += name.size() + bytes_per_name;
   }
@@ -87,14 +88,88 @@ bool EarlyFold::write_stand_in(const Partial& partial) {
   return true;
 }
 
-EarlyFold::Outline EarlyFold::take_outline() {
+std::shared_ptr<const std::string> EarlyFold::take_shared() {
   auto known = outlines_.find(shared_.view());
   if (known == outlines_.end()) {
     known = outlines_.insert(std::make_shared<const std::string>(shared_.view())).first;
     bytes_of_names_and_outlines_ += shared_.size();
   }
   shared_.clear();
-  return {*known, std::string(std::exchange(kept_, {}).view()), std::exchange(shards_, {})};
+  return *known;
+}
+
+EarlyFold::Outline EarlyFold::take_outline() {
+  return {take_shared(), std::string(std::exchange(kept_, {}).view()), std::exchange(shards_, {})};
+}
+
+std::optional<EarlyFold::Outline> EarlyFold::add_payload(std::string_view payload,
+                                                         const proto::KeySet* keys) {
+  try {
+    for_each_named(payload, keys, [](std::string_view, proto::Reader& in) { skip_partial(in); });
+  } catch (const Malformed&) {
+    return std::nullopt;
+  }
+  Partial partial;
+  for_each_named(payload, keys, [&](std::string_view name, proto::Reader& in) {
+    read_partial_into(in, partial);
+    add_and_note(name, 0, partial);
+  });
+  return take_outline();
+}
+
+void EarlyFold::take_totals_and_forms(SentFold& sent) {
+  std::vector<std::uint32_t> keys;
+  keys.reserve(sent.names.size());
+  for (const std::string_view name : sent.names) keys.push_back(number_of(name));
+  for (const auto& [pass, by_key] : sent.totals) {
+    Totals& totals = by_pass_[pass];
+    totals.by_key.resize(names_.size());
+    for (std::size_t key = 0; key < by_key.size(); ++key) {
+      KeyTotals& own = totals.by_key[keys[key]];
+      totals.heap_bytes -= static_cast<std::ptrdiff_t>(own.heap_bytes());
+      own.add(by_key[key]);
+      totals.heap_bytes += static_cast<std::ptrdiff_t>(own.heap_bytes());
+    }
+  }
+  for (const SentFold::Form& form : sent.forms) {
+    for (proto::Reader in(form.values); !in.done();) {
+      shared_.put<std::uint32_t>(keys[in.get<std::uint32_t>()]);
+      const bool is_kept = in.flag();
+      shared_.put<bool>(is_kept);
+      if (!is_kept) shared_.raw(skip_partial(in));
+    }
+    sent.adopted.push_back(take_shared());
+  }
+}
+
+EarlyFold::Outline EarlyFold::adopt(SentFold& sent, std::string_view call) {
+  if (sent.adopted.empty()) take_totals_and_forms(sent);
+  SentFold::Call own = SentFold::Call::read(call);
+  return {sent.adopted[own.form], std::string(own.kept), std::move(own.shards)};
+}
+
+EarlyFold::FormNumbers EarlyFold::write(proto::Writer& out) const {
+  proto::write_log_names(out, names_.names());
+  FormNumbers numbers;
+  out.count(outlines_.size());
+  for (const auto& outline : outlines_) {
+    numbers.emplace(outline.get(), numbers.size());
+    out.blob(*outline);
+  }
+  out.count(by_pass_.size());
+  for (const auto& [pass, totals] : by_pass_) {
+    out.put<std::uint32_t>(pass);
+    out.count(totals.by_key.size());
+    for (const KeyTotals& key : totals.by_key) key.write(out);
+  }
+  return numbers;
+}
+
+void EarlyFold::Outline::write(proto::Writer& out, const FormNumbers& forms) const {
+  out.put<std::uint32_t>(forms.at(shared.get()));
+  out.count(shards.size());
+  for (const std::uint32_t shard : shards) out.put<std::uint32_t>(shard);
+  out.raw(kept);
 }
 
 void EarlyFold::add_totals_to(Combiner& combiner, std::uint32_t first, std::uint32_t last) const {

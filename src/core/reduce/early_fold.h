@@ -3,16 +3,22 @@
 #include <map>
 #include <memory>
 #include <set>
+#include <unordered_map>
 
 #include "core/reduce/combiner.h"
+#include "core/reduce/sent_fold.h"
+#include "proto/key_set.h"
 
 namespace gatherd::core {
 
-/// The totals of a step's calls that were folded before its row was due. What is left of such a
+/// The totals of calls that were folded before their result was due. What is left of such a
 /// call is its *outline*, which tells the `Combiner` who reported what. Ranks mostly have the same,
 /// and share it, so memory grows with keys plus ranks.
 class EarlyFold {
  public:
+  static constexpr std::size_t most_shards_in_a_call = 64;
+  using FormNumbers = std::unordered_map<const std::string*, std::uint32_t>;
+
   struct Outline {
     /// For each value, its key's number and a stand-in for it, or that it is kept.
     std::shared_ptr<const std::string> shared{};
@@ -24,10 +30,22 @@ class EarlyFold {
     [[nodiscard]] std::size_t own_bytes() const {
       return kept.size() + (shards.size() * sizeof(std::uint32_t));
     }
+
+    /// The next value, from a reader of `kept` or of `shared`.
+    void read_value(bool is_kept, proto::Reader& stand_ins, proto::Reader& own,
+                    Partial& into) const {
+      read_partial_into(is_kept ? own : stand_ins, into);
+      if (!is_kept && into.share.layout != 0) into.share.shard = shards[into.share.shard];
+    }
+
+    /// As `adopt` takes it.
+    void write(proto::Writer& out, const FormNumbers& forms) const;
+
+    friend bool operator==(const Outline&, const Outline&) = default;
   };
 
-  /// `rules` must outlive this.
-  explicit EarlyFold(KeyRules& rules) : rules_(rules) {}
+  /// `rules` must outlive the last addition. With none, no key is wanted rank by rank.
+  explicit EarlyFold(KeyRules* rules) : rules_(rules) {}
 
   /// Adds a value to the totals of its pass.
   void add(std::string_view name, std::uint32_t pass, const Partial& partial);
@@ -36,6 +54,16 @@ class EarlyFold {
   /// Both.
   void add_and_note(std::string_view name, std::uint32_t pass, const Partial& partial);
   Outline take_outline();
+  /// Takes the payload of a `reduce`, whose names are `keys` unless that is null. Empty, and
+  /// nothing has changed, if it is malformed.
+  std::optional<Outline> add_payload(std::string_view payload, const proto::KeySet* keys);
+  /// Takes a call that `sent` has checked. With the first, it takes the totals of them all.
+  Outline adopt(SentFold& sent, std::string_view call);
+  /// As `SentFold` reads it.
+  FormNumbers write(proto::Writer& out) const;
+
+  [[nodiscard]] std::size_t key_count() const { return names_.size(); }
+  [[nodiscard]] std::string_view name_of(std::uint32_t key) const { return names_.names()[key]; }
 
   /// `visitor` gets each name, and a partial that it may move from.
   template <class Visitor>
@@ -44,10 +72,7 @@ class EarlyFold {
     Partial partial;
     for (proto::Reader in(*outline.shared); !in.done();) {
       const auto key = in.get<std::uint32_t>();
-      const bool is_kept = in.flag();
-      if (!read_single(is_kept ? kept : in, partial)) partial = read_partial(is_kept ? kept : in);
-      if (!is_kept && partial.share.layout != 0)
-        partial.share.shard = outline.shards[partial.share.shard];
+      outline.read_value(in.flag(), in, kept, partial);
       visitor(names_.names()[key], partial);
     }
   }
@@ -78,10 +103,12 @@ class EarlyFold {
   std::uint32_t number_of(std::string_view name);
   void add(std::uint32_t key, std::uint32_t pass, const Partial& partial);
   void note(std::uint32_t key, const Partial& partial);
+  std::shared_ptr<const std::string> take_shared();
+  void take_totals_and_forms(SentFold& sent);
   /// False if the value must be kept instead.
   bool write_stand_in(const Partial& partial);
 
-  KeyRules& rules_;
+  KeyRules* rules_;
   NameIndex names_;
   std::vector<bool> is_wanted_by_rank_;
   std::map<std::uint32_t, Totals> by_pass_;

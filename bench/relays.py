@@ -1,0 +1,105 @@
+"""1,024 real workers with and without relays, and far more in a model that is checked by those."""
+
+import json
+import re
+import statistics
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import gatherd
+from jobs import PROGRAMS, bare_round_seconds, cpu_seconds, own_chief, require
+from timing import report, report_limit
+
+RANKS, RELAYS, PROCESSES, CORES = 1024, 32, 4, 2
+ROUNDS = 300
+# The model's network, and what it takes to wake the other end of a lane.
+LATENCY_NS, LANE_NS = 100_000, 3000
+
+
+@dataclass
+class Outcome:
+    round_seconds: float
+    chief_seconds: float
+    bits: object
+
+
+def start_relay(stack: ExitStack, run: str, socket: str) -> None:
+    command = (PROGRAMS / "gatherd", "relay", "--dir", run, "--bind", f"ipc://{socket}")
+    stack.callback(
+        stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL)).terminate
+    )
+    while not Path(socket).exists():
+        time.sleep(0.005)
+
+
+def real_job(has_relays: bool, logs: bool) -> Outcome:
+    """The chief's time is that of the whole job, with its start and its end."""
+    with own_chief() as chief, tempfile.TemporaryDirectory() as sockets, ExitStack() as stack:
+        address = json.loads(Path(chief.dir, "chief.json").read_text())["local_address"]
+        if has_relays:
+            address = f"ipc://{sockets}/{{}}"
+            for host in range(RELAYS):
+                start_relay(stack, chief.dir, f"{sockets}/{host}")
+        arguments = (address, RANKS, PROCESSES, ROUNDS, *["log"] * logs)
+        seconds, result = subprocess.check_output(
+            [PROGRAMS / "relayed_workers", *map(str, arguments)], text=True
+        ).splitlines()
+        rows = [row | {"time": 0} for row in gatherd.read(chief.dir)]
+        require(len(rows) == logs * (ROUNDS + 1), "the number of rows")
+        require(not re.search("warning|error", Path(chief.dir, "chief.log").read_text()), "the log")
+        return Outcome(float(seconds), cpu_seconds(chief.pid), (result, rows))
+
+
+def median_jobs(logs: bool) -> list[Outcome]:
+    """With relays and with none, in turns."""
+    turns = [[real_job(has_relays, logs) for has_relays in (True, False)] for _ in range(3)]
+    require(all(job.bits == turns[0][0].bits for turn in turns for job in turn), "a bit")
+    return [
+        Outcome(
+            statistics.median(job.round_seconds for job in jobs),
+            statistics.median(job.chief_seconds for job in jobs),
+            None,
+        )
+        for jobs in zip(*turns, strict=True)
+    ]
+
+
+def simulated(ranks: int, on_a_host: int, message_ns: int, cores: int = 0) -> dict[str, float]:
+    arguments = (ranks, on_a_host, message_ns, LANE_NS, LATENCY_NS, cores)
+    figures: dict[str, float] = json.loads(
+        subprocess.check_output([PROGRAMS / "simulated_tree", *map(str, arguments)])
+    )
+    return figures
+
+
+def main() -> None:
+    for logs, work in ((True, "`log` and `reduce`"), (False, "`reduce`")):
+        relayed, direct = median_jobs(logs)
+        title = f"1,024 workers behind 32 relays, {ROUNDS} steps of {work}"
+        report(
+            f"{title}: the chief's CPU", relayed.chief_seconds, "none", direct.chief_seconds, 0.1
+        )
+        report("a step of that", relayed.round_seconds, "none", direct.round_seconds, None)
+
+    # A bare round keeps both cores busy with the two ends of two messages for each rank.
+    message_ns = round(1e9 * CORES * bare_round_seconds(RANKS, PROCESSES, 40) / (4 * RANKS))
+    report_limit("each end of a message on bare libzmq", message_ns / 1000, None, "µs")
+    model = simulated(RANKS, RANKS // RELAYS, message_ns, CORES)
+    report("the model of that job: a round", model["round"], "real", relayed.round_seconds, None)
+    real_cpu = relayed.chief_seconds / ROUNDS
+    report("the same: the chief's CPU", model["the chief's CPU in a round"], "real", real_cpu, None)
+
+    many, few = (simulated(size, 8, message_ns) for size in (131_072, 13_107))
+    report_limit("simulated, 131,072 ranks: a round of 20 floats", 1000 * many["round"], 50, "ms")
+    report_limit("simulated: the slowest of 15", 1000 * many["slowest round"], None, "ms")
+    report_limit("simulated: start-up", many["start-up"], 10, "s")
+    report_limit("simulated: until all ranks are told of a dead one", many["death"], 2, "s")
+    report_limit("simulated: from `log` to its row", many["row"], None, "s")
+    idle = 100 * many["the chief's CPU in an idle second"]
+    report_limit("simulated: the chief under heartbeats alone", idle, None, "% of a core")
+    for work in ("round", "start-up", "row"):
+        report(f"simulated, 10 times the ranks: {work}", many[work], "13,107", few[work], 12)

@@ -1,0 +1,67 @@
+#include "core/relay/held_batches.h"
+
+#include <algorithm>
+
+#include "base/malformed.h"
+
+namespace gatherd::core {
+
+FoldedBatchesWriter& HeldBatches::fold() {
+  if (!fold_) fold_.emplace(rules_);
+  if (const auto first = std::exchange(only_, {}))
+    fold_->add(first->route, first->id, first->calls);
+  return *fold_;
+}
+
+bool HeldBatches::add(Time now, Routes::Way& way, const Bytes& frame,
+                      const proto::Contribution& contribution) {
+  constexpr std::size_t largest_batch = 4 * limits::mib;
+  if (contribution.id.round < way.next_batch) return false;
+  way.next_batch = contribution.id.round + 1;
+  if (!way.rank || !way.tells_passes || frame.size() > largest_batch) return false;
+  Batch batch{way.route, contribution.id, frame, {}};
+  try {
+    batch.calls = proto::decode_log_batch(contribution.payload);
+  } catch (const Malformed&) {
+    // The chief says what is wrong with it.
+    return false;
+  }
+  if (batches_ == 0) {
+    only_ = std::move(batch);
+  } else {
+    fold().add(batch.route, batch.id, batch.calls);
+  }
+  schedule(now, 2 * tick, 1, frame.size());
+  return true;
+}
+
+bool HeldBatches::add(Time now, FoldedBatches& folded) {
+  bool is_new = true;
+  for (const FoldedBatches::Batch& batch : folded.batches) {
+    std::uint64_t& next = routes_.all().at(batch.route).next_batch;
+    is_new = is_new && batch.id.round >= next;
+    next = std::max(next, batch.id.round + 1);
+  }
+  if (!is_new) return false;
+  fold().add(folded);
+  schedule(now, tick, folded.batches.size(), folded.encoded.size());
+  return true;
+}
+
+void HeldBatches::schedule(Time now, Duration linger, std::size_t batches, std::size_t bytes) {
+  batches_ += batches;
+  bytes_ += bytes;
+  due_ = std::min(due_, now + linger);
+  if (batches_ >= routes_.present().size() || bytes_ >= 16 * limits::mib) release(now);
+}
+
+void HeldBatches::release(Time now) {
+  if (only_) upward_.add(now, only_->route, only_->frame);
+  if (fold_) upward_.add_fold(now, false, fold_->finish());
+  only_.reset();
+  fold_.reset();
+  batches_ = bytes_ = 0;
+  due_ = Time::max();
+}
+
+}  // namespace gatherd::core
