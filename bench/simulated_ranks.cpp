@@ -38,6 +38,7 @@ class SimulatedRanks {
                    }));
     // The last rank to fail is in a round that the others have left.
     take(size_ - 1, contribution({}, 1, proto::CallKind::barrier, {}));
+    seconds.append("`status`", ask_for_status());
     seconds.append("failing", from_each([](Rank /*rank*/) {
                      return proto::encode(proto::Goodbye{.error = "ValueError"});
                    }));
@@ -94,6 +95,14 @@ class SimulatedRanks {
     return core::Seconds(spent_).count();
   }
 
+  double ask_for_status() {
+    spent_ = {};
+    take(size_, proto::encode(proto::StatusQuery{}));
+    if (last_sent_.size() > limits::frame_bytes || !proto::holds<proto::Report>(last_sent_))
+      throw Error("the status does not fit in a frame");
+    return core::Seconds(spent_).count();
+  }
+
   /// One turn of the chief's loop.
   void take(Rank rank, const Bytes& frame) {
     const core::Time start = os::now();
@@ -105,6 +114,7 @@ class SimulatedRanks {
     const auto update = chief_.take_update();
     if (update && !update->rows.empty()) chief_.confirm(now_, update->ticket, update->ticket);
     chief_.acknowledge_batches();
+    if (!effects.sends.empty()) last_sent_ = effects.sends.back().frame;
     effects.sends.clear();
     effects.events.clear();
     spent_ += os::now() - start;
@@ -126,6 +136,7 @@ class SimulatedRanks {
   core::Time now_ = core::Time() + std::chrono::hours(1);
   core::ChiefMachine chief_{now_, {}, {}, {}, {is_out_of_sight, is_out_of_sight}};
   core::Duration spent_{};
+  Bytes last_sent_;
   std::int64_t right_rows_ = 0;
 };
 

@@ -35,7 +35,7 @@ std::string run_text(const Value& status) {
   std::string text = printable(fields.text("dir"));
   if (fields.has("attempt")) {
     text += fmt::format("{}attempt {}, {}, {}", text.empty() ? "" : ": ", fields.integer("attempt"),
-                        core::counted(fields.list("ranks").size(), "rank"),
+                        core::counted(fields.integer("world_size"), "rank"),
                         printable(fields.text("outcome")));
   }
   if (fields.has("chief")) {
@@ -48,6 +48,18 @@ std::string run_text(const Value& status) {
   if (fields.integer("refusals") > 0)
     text += "; " + core::counted(fields.integer("refusals"), "refusal");
   return text;
+}
+
+std::string abridgement_text(const JsonFields& status, const Terminal& terminal) {
+  const List& listed = status.list("ranks");
+  if (std::ssize(listed) >= status.integer("world_size")) return {};
+  std::string text = fmt::format(
+      "The table has the first few of each kind, {} in all. Of all ranks", listed.size());
+  for (const auto& [state, count] : status.dict("states")) {
+    if (count != 0)
+      text += fmt::format(", {} {}", count.as<std::int64_t>(), printable(state.as<std::string>()));
+  }
+  return terminal.paint(Colour::faint, terminal.wrap(text + ".", 2)) + "\n";
 }
 
 std::string stacks_text(const List& stacks, const Terminal& terminal) {
@@ -72,7 +84,8 @@ std::string status_text(const Value& status, const Terminal& terminal) {
   const JsonFields fields(status);
   return diagnosis_text(fields, terminal) + "\n" +
          terminal.paint(Colour::faint, terminal.wrap(run_text(status), 2)) + "\n" +
-         rank_table(fields.list("ranks"), terminal) + stacks_text(fields.list("stacks"), terminal);
+         rank_table(fields.list("ranks"), terminal) + abridgement_text(fields, terminal) +
+         stacks_text(fields.list("stacks"), terminal);
 }
 
 }  // namespace gatherd::cli

@@ -94,8 +94,10 @@ void serve(const Options& options, const launch::Hooks& hooks) {
   core::Time next_export;
   const auto health_check = [&] {
     if (exporter && os::now() >= next_export) {
-      exporter->publish(server.status());
-      next_export = os::now() + 1s;
+      core::JobStatus status = server.status();
+      const core::Duration rest = std::max<core::Duration>(1s, 20us * status.world_size());
+      exporter->publish(std::move(status));
+      next_export = os::now() + rest;
     }
     return (reason = hooks.reason_to_stop(server.has_connected_ranks())).empty();
   };

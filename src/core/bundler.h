@@ -30,14 +30,16 @@ class Bundler {
       return known.data() == frame.data() && known.size() == frame.size();
     };
     if (!open_.items.empty() && is_at(open_.items.back().frame)) return open_.items.back().frame;
-    // Looking for a small frame costs more than sending it again.
-    const bool is_worth_finding = frame.size() > 64;
-    if (const auto known = is_worth_finding ? numbers_.find(frame.data()) : numbers_.end();
+    // Looking for a small frame costs more than sending it again, but they often come in a row.
+    const bool is_small = frame.size() <= 64;
+    if (is_small && last_small_ < open_.frames.size() && open_.frames[last_small_] == frame)
+      return last_small_;
+    if (const auto known = is_small ? numbers_.end() : numbers_.find(frame.data());
         known != numbers_.end() && is_at(known->second))
       return known->second;
     if (bytes_ + frame.size() > 8 * limits::mib) seal();
     const auto number = static_cast<std::uint32_t>(open_.frames.size());
-    if (is_worth_finding) numbers_[frame.data()] = number;
+    (is_small ? last_small_ : numbers_[frame.data()]) = number;
     open_.frames.push_back(frame);
     bytes_ += frame.size();
     return number;
@@ -51,6 +53,7 @@ class Bundler {
 
   proto::Bundle open_;
   std::unordered_map<const char*, std::uint32_t> numbers_;
+  std::uint32_t last_small_ = 0;
   std::size_t bytes_ = 0;
   std::vector<Bytes> sealed_;
 };

@@ -34,20 +34,15 @@ void add_rank_series(const core::JobStatus& status, Families& out) {
   constexpr std::size_t most_ranks = 2048;
   begin(out, "ranks", "How many ranks are in each state.");
   for (std::size_t state = 0; state < core::rank_state_names.size(); ++state) {
-    const auto count = std::ranges::count_if(status.ranks, [&](const auto& rank) {
-      return static_cast<std::size_t>(rank.first) == state;
-    });
-    sample(out, count, {{"state", std::string(core::rank_state_names[state])}});
+    sample(out, status.ranks_in_state[state],
+           {{"state", std::string(core::rank_state_names[state])}});
   }
   begin(out, "rank_state",
         "1 for each rank's state. Of over 2048 ranks, only silent and lost ones.");
-  proto::Losses losses;
-  for (std::size_t rank = 0; rank < status.ranks.size(); ++rank) {
-    const auto& [state, seat] = status.ranks[rank];
-    losses.dropped_calls += seat.losses.dropped_calls;
-    losses.skipped_values += seat.losses.skipped_values;
+  for (const auto& [rank, state, seat] : status.ranks) {
     const bool is_odd = state == core::RankState::silent || state == core::RankState::lost;
-    if ((status.ranks.size() > most_ranks && !is_odd) || out.back().metric.size() == most_ranks)
+    if ((std::cmp_greater(status.world_size(), most_ranks) && !is_odd) ||
+        out.back().metric.size() == most_ranks)
       continue;
     sample(out, 1,
            {{"rank", std::to_string(rank)},
@@ -55,9 +50,9 @@ void add_rank_series(const core::JobStatus& status, Families& out) {
             {"state", std::string(core::rank_state_names[static_cast<std::size_t>(state)])}});
   }
   single(out, "dropped_calls_total", "Calls of log that this attempt's ranks have dropped.",
-         losses.dropped_calls);
+         status.losses.dropped_calls);
   single(out, "skipped_values_total", "Values that this attempt's ranks could not log.",
-         losses.skipped_values);
+         status.losses.skipped_values);
   begin(out, "straggler_seconds", "How much longer than its peers a straggler takes in a section.");
   for (const auto& slow : status.stragglers) {
     if (out.back().metric.size() == most_ranks) break;

@@ -72,8 +72,10 @@ Ticket Attempt::publish(Time now, SharedRow row, const proto::RoundId& round) {
 }
 
 void Attempt::send_latest_rows(Rank sender, std::size_t max_bytes) {
-  if (!is_guest(sender))
-    return latest_.share(roster_[sender].rows_seen, roster_[sender].peer, max_bytes, chief_.out);
+  if (!is_guest(sender)) {
+    Outlet& outlet = roster_.outlet(sender);
+    return latest_.share(outlet.rows_seen, outlet.peer, max_bytes, chief_.out);
+  }
   GuestList::Guest* guest = chief_.guests.numbered(sender);
   if (guest == nullptr) return;
   auto& [attempt, seen] = guest->rows_seen;
@@ -97,7 +99,7 @@ void Attempt::note_dropped_calls(Time now, Rank sender, std::uint64_t count,
 void Attempt::admit(Time now, const Peer& peer, const proto::Hello& hello) {
   const Rank rank = hello.rank;
   Seat& seat = roster_[rank];
-  const bool new_connection = std::exchange(seat.peer, peer) != peer;
+  const bool new_connection = std::exchange(roster_.outlet(rank), {peer}).peer != peer;
   if (seat.state == SeatState::never_seen) {
     roster_.set_state(rank, SeatState::connected);
     seat.incarnation = hello.incarnation;
@@ -117,7 +119,6 @@ void Attempt::admit(Time now, const Peer& peer, const proto::Hello& hello) {
   }
   hear(now, rank);
   seat.tells_passes = hello.tells_passes;
-  seat.rows_seen = 0;
   for (const proto::GroupId group : hello.ended_groups) rounds_.end_group(now, rank, group);
 }
 
@@ -196,6 +197,10 @@ void Attempt::take(Time now, Rank from, proto::Contribution&& contribution) {
 }
 
 bool Attempt::take(Time now, const Ranks& senders, FoldedRound& folded) {
+  // To visit each seat would take most of a round's time, and heartbeats bring the same news.
+  constexpr std::int32_t most_visited = 4096;
+  if (roster_.size() > most_visited && !roster_.may_lack_members())
+    return rounds_.receive(now, senders, folded);
   const std::string call = call_and_site(folded.head);
   for (const Rank rank : senders) {
     hear(now, rank);
@@ -280,7 +285,7 @@ void Attempt::note_death(Time now, Rank rank, std::string_view spool) {
   if (seat.state != SeatState::connected && seat.state != SeatState::lost) return;
   seat.is_excusable = seat.is_known_to_run = false;
   // If it never came to this chief, calls before those are missing, and rows would not say so.
-  if (!seat.peer.empty()) take_last_calls(now, rank, spool);
+  if (!roster_.peer(rank).empty()) take_last_calls(now, rank, spool);
   if (seat.state != SeatState::connected) return;
   if (seat.vitals.is_exiting) return leave(now, rank, {});
   seat.ending = {Ending::Kind::vanished, now};
@@ -316,25 +321,26 @@ void Attempt::vacate(Time now, Rank rank, SeatState state, std::string failure) 
 }
 
 // Its relay has its spool, and so must be the first to tell of its death.
-bool Attempt::is_watched_by_a_relay(Time now, const Seat& seat) const {
-  return RelayLinks::is_relayed(seat.peer) &&
-         now - seat.last_heard < heartbeat_overdue(chief_.settings.heartbeat_timeout) + (5 * tick);
+bool Attempt::is_watched_by_a_relay(Time now, Rank rank) const {
+  return RelayLinks::is_relayed(roster_.peer(rank)) &&
+         now - roster_[rank].last_heard <
+             heartbeat_overdue(chief_.settings.heartbeat_timeout) + (5 * tick);
 }
 
 void Attempt::watch(Time now, Rank rank, ProcessCensus& processes) {
   Seat& seat = roster_[rank];
   const Duration timeout = chief_.settings.heartbeat_timeout;
   const bool is_lost_now = seat.state == SeatState::connected && now - seat.last_heard >= timeout;
-  if ((now < next_probe_ || seat.is_out_of_sight || is_watched_by_a_relay(now, seat)) &&
+  if ((now < next_probe_ || seat.is_out_of_sight || is_watched_by_a_relay(now, rank)) &&
       !is_lost_now)
     return;
   const ProcessCensus::State state = processes.of(seat.process);
   seat.is_known_to_run = state == ProcessCensus::State::runs;
   seat.is_out_of_sight = state == ProcessCensus::State::unknown;
   if (state == ProcessCensus::State::has_ended || (is_lost_now && seat.vitals.is_exiting)) {
-    note_death(now, rank, chief_.lanes.take_spool(seat.peer, true));
+    note_death(now, rank, chief_.lanes.take_spool(roster_.peer(rank), true));
   } else if (is_lost_now) {
-    take_last_calls(now, rank, chief_.lanes.take_spool(seat.peer, false));
+    take_last_calls(now, rank, chief_.lanes.take_spool(roster_.peer(rank), false));
     seat.is_excusable = seat.failure.empty();
     vacate(now, rank, SeatState::lost,
            fmt::format("was lost: no heartbeat for {}; it froze, died or was cut off",
@@ -433,11 +439,11 @@ void Attempt::add_to(JobStatus& status, Time now) {
 void Attempt::probe_everyone(Time now, ProcessCensus& processes) {
   for (const Rank rank : roster_.ranks_that_are(SeatState::connected)) {
     Seat& seat = roster_[rank];
-    if (seat.is_out_of_sight || is_watched_by_a_relay(now, seat)) continue;
+    if (seat.is_out_of_sight || is_watched_by_a_relay(now, rank)) continue;
     const ProcessCensus::State state = processes.of(seat.process);
     seat.is_out_of_sight = state == ProcessCensus::State::unknown;
     if (state == ProcessCensus::State::has_ended)
-      note_death(now, rank, chief_.lanes.take_spool(seat.peer, true));
+      note_death(now, rank, chief_.lanes.take_spool(roster_.peer(rank), true));
   }
 }
 
@@ -500,7 +506,7 @@ void Attempt::record_connected_seats(Time now) {
 
 void Attempt::update_seat(Rank rank) {
   Seat& seat = roster_[rank];
-  seat.last_steps = steps_.last_steps(rank);
+  steps_.update_last_steps(rank, seat.last_steps);
   if (!seat.last_call.empty()) seat.last_call_time = chief_.wall_time(seat.last_call_at);
 }
 

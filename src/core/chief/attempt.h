@@ -71,7 +71,7 @@ class Attempt final : private AttemptListener {
 
   AttemptView view_with(Budget& memory);
   void send(Rank rank, const proto::Message& message) {
-    chief_.out.send(roster_[rank].peer, message);
+    chief_.out.send(roster_.peer(rank), message);
   }
   void say(Severity severity, std::string text) { chief_.out.say(severity, std::move(text)); }
   void reopen();
@@ -84,7 +84,7 @@ class Attempt final : private AttemptListener {
   void take(Time now, Rank from, proto::Contribution&& contribution);
   void take(Rank from, proto::Config config);
   void take_last_calls(Time now, Rank rank, std::string_view spool);
-  [[nodiscard]] bool is_watched_by_a_relay(Time now, const Seat& seat) const;
+  [[nodiscard]] bool is_watched_by_a_relay(Time now, Rank rank) const;
   void vacate(Time now, Rank rank, SeatState state, std::string failure);
   void end_if_deserted(Time now);
   void end(Time now);

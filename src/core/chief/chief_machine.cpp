@@ -76,12 +76,12 @@ void ChiefMachine::take_frame(Time now, const Peer& from, const Bytes& frame,
     }
     dispatch(now, from, std::move(message));
   } catch (const Malformed& error) {
-    const auto place = places_.find(from);
-    if (const auto* guest = context_.guests.at(from); guest != nullptr || place != places_.end()) {
+    const auto* place = places_.find(from);
+    if (const auto* guest = context_.guests.at(from); guest != nullptr || place != nullptr) {
       context_.note_refusal(
-          now, fmt::format("a message from {}: {}",
-                           guest != nullptr ? guest->title : ranks_text({place->second.rank}),
-                           error.what()));
+          now,
+          fmt::format("a message from {}: {}",
+                      guest != nullptr ? guest->title : ranks_text({place->rank}), error.what()));
       context_.out.send(from,
                         proto::Notice{fmt::format("a message was refused: {}", error.what())});
     } else {
@@ -103,24 +103,23 @@ void ChiefMachine::dispatch(Time now, const Peer& from, proto::Message&& message
     context_.out.excerpt_queries.emplace_back(from, *query);
     return;
   }
-  const auto place = places_.find(from);
-  GuestList::Guest* guest = place == places_.end() ? context_.guests.at(from) : nullptr;
-  if (place == places_.end() && guest == nullptr)
-    return context_.out.send(from, proto::Reintroduce{});
+  const auto* place = places_.find(from);
+  GuestList::Guest* guest = place == nullptr ? context_.guests.at(from) : nullptr;
+  if (place == nullptr && guest == nullptr) return context_.out.send(from, proto::Reintroduce{});
   const auto* goodbye = std::get_if<proto::Goodbye>(&message);
   if (guest != nullptr) {
     if (goodbye != nullptr) owe_farewell(from);
     return guest_desk_.receive(now, *guest, message, attempts_.rbegin()->second);
   }
-  Attempt& attempt = attempts_.at(place->second.attempt);
-  if (goodbye == nullptr) return attempt.receive(now, place->second.rank, std::move(message));
+  Attempt& attempt = attempts_.at(place->attempt);
+  if (goodbye == nullptr) return attempt.receive(now, place->rank, std::move(message));
   // A rank's peers notice its death sooner than the chief does.
   if (!goodbye->error.empty() && !attempt.header().failed_rank) probe_everyone(now);
-  attempt.leave(now, place->second.rank, *goodbye);
+  attempt.leave(now, place->rank, *goodbye);
   if (goodbye->error.empty()) {
     owe_farewell(from);
   } else {
-    held_back_.emplace(from, place->second.attempt);
+    held_back_.emplace(from, place->attempt);
   }
   if (!attempt.running() || !attempt.inquiry().is_securing_evidence()) release_held_back();
   decide_on_waiting(now);
@@ -163,7 +162,8 @@ void ChiefMachine::answer(Time now, const Peer& from, const proto::StatusQuery& 
   constexpr Duration rest_per_rank = 50us;
   if (now < next_report_) return;
   JobStatus report = status_at(now);
-  next_report_ = now + 1ms + (rest_per_rank * std::ssize(report.ranks));
+  next_report_ =
+      now + 1ms + (rest_per_rank * std::min(report.world_size(), JobStatus::largest_listed_whole));
   if (query.stacks != Stacks::leave_out && attempts_.empty()) {
     report.stacks.emplace();
   } else if (query.stacks != Stacks::leave_out) {
@@ -178,9 +178,9 @@ void ChiefMachine::answer(Time now, const Peer& from, const proto::StatusQuery& 
 }
 
 void ChiefMachine::greet(Time now, const Peer& from, proto::Hello hello) {
-  if (const auto place = places_.find(from); place != places_.end()) {
-    const Seat& seat = attempts_.at(place->second.attempt).roster()[place->second.rank];
-    if (hello.guest || place->second.rank != hello.rank || seat.incarnation != hello.incarnation) {
+  if (const auto* place = places_.find(from); place != nullptr) {
+    const Seat& seat = attempts_.at(place->attempt).roster()[place->rank];
+    if (hello.guest || place->rank != hello.rank || seat.incarnation != hello.incarnation) {
       throw Malformed("a connection cannot speak for another worker");
     }
   }
@@ -267,8 +267,7 @@ void ChiefMachine::open_attempt(Time now, AttemptNumber number, const proto::Hel
   std::erase_if(attempts_, [&](const auto& entry) {
     return !entry.second.running() && entry.first + most_kept_attempts < next_attempt_;
   });
-  std::erase_if(places_,
-                [&](const auto& entry) { return !attempts_.contains(entry.second.attempt); });
+  places_.erase_if([&](AttemptNumber older) { return !attempts_.contains(older); });
   const AttemptHistory fresh{
       .header = {.number = number, .job = hello.job, .world_size = hello.world_size}};
   attempts_.try_emplace(number, now, context_, fresh, resumed);
@@ -276,8 +275,8 @@ void ChiefMachine::open_attempt(Time now, AttemptNumber number, const proto::Hel
 
 void ChiefMachine::seat(Time now, AttemptNumber number, const Newcomer& newcomer) {
   Attempt& attempt = attempts_.at(number);
-  places_.erase(attempt.roster()[newcomer.hello.rank].peer);
-  places_.insert_or_assign(newcomer.peer, Place{number, newcomer.hello.rank});
+  places_.erase(attempt.roster().peer(newcomer.hello.rank));
+  places_.set(newcomer.peer, {number, newcomer.hello.rank});
   has_admitted_ = true;
   identity_.attempt = number;
   proto::Welcome welcome = identity_;
@@ -382,7 +381,7 @@ void ChiefMachine::pass_on_complaint(const std::string& text) {
   if (attempts_.empty()) return;
   const Roster& roster = attempts_.rbegin()->second.roster();
   if (const auto alive = roster.first_connected()) {
-    context_.out.send(roster[*alive].peer, proto::Notice{"the chief says: " + text});
+    context_.out.send(roster.peer(*alive), proto::Notice{"the chief says: " + text});
   }
 }
 

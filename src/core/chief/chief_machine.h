@@ -2,11 +2,10 @@
 
 #include <deque>
 #include <optional>
-#include <unordered_map>
 
 #include "core/chief/guest_desk.h"
 #include "core/chief/membership/admission.h"
-#include "core/chief/membership/relay_links.h"
+#include "core/chief/membership/places.h"
 
 namespace gatherd::core {
 
@@ -66,11 +65,6 @@ class ChiefMachine {
   }
 
  private:
-  struct Place {
-    AttemptNumber attempt;
-    Rank rank;
-  };
-
   struct Newcomer {
     Peer peer;
     proto::Hello hello;
@@ -115,7 +109,7 @@ class ChiefMachine {
   RelayLinks relays_;
   std::map<AttemptNumber, Attempt> attempts_;
   AttemptNumber next_attempt_ = 0;
-  std::unordered_map<Peer, Place> places_;
+  Places places_;
   /// By incarnation.
   std::map<std::string, Newcomer> waiting_;
   /// A farewell waits until what the rank left behind is written.

@@ -31,9 +31,9 @@ std::optional<Ranks> ChiefMachine::ranks_behind(RelayLinks::LinkId link, Attempt
   Ranks ranks;
   ranks.reserve(parts.size());
   for (const auto& part : parts) {
-    const auto place = places_.find(RelayLinks::peer_of(link, std::invoke(route_of, part)));
-    if (place == places_.end() || place->second.attempt != attempt) return std::nullopt;
-    ranks.push_back(place->second.rank);
+    const auto* place = places_.find(link, std::invoke(route_of, part));
+    if (place == nullptr || place->attempt != attempt) return std::nullopt;
+    ranks.push_back(place->rank);
   }
   return ranks;
 }

@@ -65,8 +65,13 @@ std::string incident_text(const AttemptHeader& header, double time, const Roster
       return std::ranges::binary_search(header.findings[0].ranks, rank);
     });
   }
-  const std::size_t left_out = append_lines(
-      text, most_bytes - 100, ranks, [&](Rank rank) { return evidence_of(rank, roster[rank]); });
+  // Each takes some microseconds, in which no rank of a large job can be told of the failure.
+  constexpr std::size_t most_ranks = 8192;
+  ranks.resize(std::min(ranks.size(), most_ranks));
+  const std::size_t left_out = roster.all().size() - ranks.size() +
+                               append_lines(text, most_bytes - 100, ranks, [&](Rank rank) {
+                                 return evidence_of(rank, roster[rank]);
+                               });
   return text + "],\n\"ranks_left_out\":" + std::to_string(left_out) + "}\n";
 }
 

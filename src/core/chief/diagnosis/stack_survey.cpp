@@ -29,7 +29,7 @@ void StackSurvey::begin_anew(Time now, const Roster& roster, Effects& out, bool 
   const Bytes request = proto::encode(proto::StackRequest{number_});
   for (const Rank rank : roster.ranks_that_are(SeatState::connected)) {
     awaited_[rank] = true;
-    out.send(roster[rank].peer, request);
+    out.send(roster.peer(rank), request);
   }
 }
 

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "base/text.h"
+#include "core/rarest_first.h"
 
 namespace gatherd::core {
 namespace {
@@ -30,7 +32,33 @@ Value unless_empty(const std::string& text) {
   return text.empty() ? Value() : clip(text, longest);
 }
 
-Dict rank_to_dict(std::size_t rank, RankState state, const SeatRecord& seat, double time) {
+constexpr std::size_t longest_list = 4096;
+
+/// The first few ranks of each kind, and the rarest kinds first if there are too many.
+Ranks examples_in(const Roster& roster, const std::vector<RankState>& states, Time now) {
+  constexpr std::size_t most_of_a_kind = 64;
+  using Likeness = std::tuple<RankState, bool, bool, std::int64_t, std::string_view>;
+  std::map<Likeness, Ranks> by_kind;
+  for (const Rank rank : roster.all()) {
+    const Seat& seat = roster[rank];
+    // Where a rank is means something only once it stands still.
+    const bool stands = now - seat.last_call_at >= std::chrono::seconds(3);
+    by_kind[{states[rank], seat.failure.empty(), seat.losses == proto::Losses{},
+             stands ? seat.last_step().value_or(-1) : -1,
+             stands ? std::string_view(seat.last_call) : ""}]
+        .push_back(rank);
+  }
+  Ranks examples;
+  for (const Ranks& alike : rarest_first(std::move(by_kind))) {
+    const std::size_t room = std::min(most_of_a_kind, longest_list - examples.size());
+    std::copy_n(alike.begin(), std::min(alike.size(), room), std::back_inserter(examples));
+  }
+  std::ranges::sort(examples);
+  return examples;
+}
+
+Dict rank_to_dict(const JobStatus::Listed& listed, double time) {
+  const auto& [rank, state, seat] = listed;
   Dict object{{"rank", rank}, {"state", rank_state_names[static_cast<std::size_t>(state)]}};
   const bool has_age = !seat.last_call.empty() && seat.last_call_time > 0;
   object.append("host", unless_empty(seat.process.host));
@@ -49,15 +77,24 @@ Dict rank_to_dict(std::size_t rank, RankState state, const SeatRecord& seat, dou
 void JobStatus::describe(const AttemptHeader& header, const Roster& roster, Time now) {
   attempt = header;
   Ranks silent;
+  std::vector<RankState> states;
+  states.reserve(roster.all().size());
   for (const Rank rank : roster.all()) {
-    ranks.emplace_back(state_of(roster[rank], now), roster[rank]);
-    if (chief && ranks.back().first == RankState::silent) silent.push_back(rank);
+    const Seat& seat = roster[rank];
+    if (states.emplace_back(state_of(seat, now)) == RankState::silent && chief)
+      silent.push_back(rank);
+    losses.dropped_calls += seat.losses.dropped_calls;
+    losses.skipped_values += seat.losses.skipped_values;
   }
   for (const Wait& wait : waits) {
     for (const Rank rank : wait.waiting) {
-      if (ranks[rank].first == RankState::running) ranks[rank].first = RankState::waiting;
+      if (states[rank] == RankState::running) states[rank] = RankState::waiting;
     }
   }
+  for (const RankState state : states) ++ranks_in_state[static_cast<std::size_t>(state)];
+  for (const Rank rank :
+       roster.size() > largest_listed_whole ? examples_in(roster, states, now) : roster.all())
+    ranks.push_back({rank, states[rank], roster[rank]});
   std::vector<Remark> found;
   for (const Finding& finding : header.findings) found.push_back({finding.is_fault, finding.text});
   const bool is_explained = std::ranges::any_of(header.findings, &Finding::stops_the_job);
@@ -90,11 +127,23 @@ Dict JobStatus::to_dict() const {
     for (const auto& item : items) list.emplace_back(convert(item));
     return list;
   };
-  const auto list_of = [](const Ranks& some) { return List(some.begin(), some.end()); };
+  const auto shortened = [&](Ranks some) {
+    if (world_size() > largest_listed_whole) some.resize(std::min(some.size(), longest_list));
+    return some;
+  };
+  const auto list_of = [&](const Ranks& all) {
+    const Ranks some = shortened(all);
+    return List(some.begin(), some.end());
+  };
+  Findings findings = attempt ? attempt->findings : Findings();
+  for (Finding& finding : findings) finding.ranks = shortened(std::move(finding.ranks));
+  Dict states;
+  for (std::size_t state = 0; state < rank_state_names.size(); ++state)
+    states.append(std::string(rank_state_names[state]), ranks_in_state[state]);
   Dict object{
       {"healthy", is_healthy()},
       {"diagnosis", each(remarks, [](const Remark& remark) { return remark.text; })},
-      {"findings", attempt ? to_list(attempt->findings) : List()},
+      {"findings", to_list(findings)},
       {"time", to_milliseconds(time)},
       {"dir", clip(dir, SIZE_MAX)},
       {"chief",
@@ -102,7 +151,8 @@ Dict JobStatus::to_dict() const {
       {"attempt", attempt ? Value(attempt->number) : Value()},
       {"outcome",
        attempt ? Value(outcome_names[static_cast<std::size_t>(attempt->outcome)]) : Value()},
-      {"world_size", ranks.size()},
+      {"world_size", world_size()},
+      {"states", std::move(states)},
       {"guests", guests},
       {"refusals", counters.refusals}};
   object.append("waits", each(waits, [&](const Wait& wait) {
@@ -117,10 +167,8 @@ Dict JobStatus::to_dict() const {
                               {"seconds", slow.own},
                               {"peers_seconds", slow.peers}};
                 }));
-  std::size_t rank = 0;
-  object.append("ranks", each(ranks, [&](const auto& entry) {
-                  return rank_to_dict(rank++, entry.first, entry.second, time);
-                }));
+  object.append("ranks",
+                each(ranks, [&](const Listed& listed) { return rank_to_dict(listed, time); }));
   if (stacks) {
     object.append("stacks", each(*stacks, [](const StackSurvey::Answer& answer) {
                     return answer.to_dict();

@@ -30,13 +30,26 @@ struct JobStatus {
     double seconds;
   };
 
+  struct Listed {
+    Rank rank;
+    RankState state;
+    SeatRecord seat;
+  };
+
+  /// Up to this size a job has all its ranks listed. A larger one's would not fit in a frame.
+  static constexpr std::int32_t largest_listed_whole = 65'536;
+
   /// In seconds since the Unix epoch.
   double time = 0;
   std::string dir{};
   /// Empty if no chief answers.
   std::optional<proto::Process> chief{};
   std::optional<AttemptHeader> attempt{};
-  std::vector<std::pair<RankState, SeatRecord>> ranks{};
+  /// In rising order. Of a larger job, the first few of each kind.
+  std::vector<Listed> ranks{};
+  /// These are of all ranks.
+  std::array<std::int64_t, rank_state_names.size()> ranks_in_state{};
+  proto::Losses losses{};
   std::vector<Remark> remarks{};
   std::vector<Wait> waits{};
   std::vector<Stragglers::Straggler> stragglers{};
@@ -51,6 +64,7 @@ struct JobStatus {
   /// `waits` must be filled in already.
   void describe(const AttemptHeader& header, const Roster& roster, Time now);
 
+  [[nodiscard]] std::int32_t world_size() const { return attempt ? attempt->world_size : 0; }
   [[nodiscard]] bool is_healthy() const;
 
   /// As `gatherd status --json` prints it.

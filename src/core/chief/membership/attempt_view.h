@@ -47,9 +47,9 @@ struct AttemptView {
   Effects& out;
   AttemptListener& listener;
 
-  /// To a rank or a guest.
-  void send(Rank to, const proto::Message& message) const {
-    if (!is_guest(to)) return out.send(roster[to].peer, message);
+  /// A message or its frame, to a rank or a guest.
+  void send(Rank to, const auto& message) const {
+    if (!is_guest(to)) return out.send(roster.peer(to), message);
     if (const auto* guest = guests.numbered(to)) out.send(guest->peer, message);
   }
 };

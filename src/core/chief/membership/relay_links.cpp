@@ -5,7 +5,6 @@
 #include <cstring>
 
 #include "base/text.h"
-#include "proto/reader.h"
 
 namespace gatherd::core {
 
@@ -90,14 +89,14 @@ void RelayLinks::bundle(std::vector<Effects::Send>& sends) {
   Link* link = nullptr;
   std::erase_if(sends, [&](const Effects::Send& send) {
     if (!is_relayed(send.peer)) return false;
-    proto::Reader name(std::string_view(send.peer).substr(prefix.size()));
-    if (const auto id = name.get<LinkId>(); std::exchange(last_id, id) != id) {
+    const auto [id, route] = way_to(send.peer);
+    if (std::exchange(last_id, id) != id) {
       const auto found = links_.find(id);
       link = found != links_.end() ? &found->second : nullptr;
     }
     if (link == nullptr) return true;
     if (link->outgoing.empty()) touched.push_back(link);
-    link->outgoing.add(name.get<proto::Route>(), send.frame);
+    link->outgoing.add(route, send.frame);
     return true;
   });
   for (Link* each : touched) {

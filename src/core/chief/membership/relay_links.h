@@ -7,6 +7,7 @@
 #include "core/bundler.h"
 #include "core/chief/shared/effects.h"
 #include "core/chief/shared/throttle.h"
+#include "proto/reader.h"
 
 namespace gatherd::core {
 
@@ -18,6 +19,11 @@ class RelayLinks {
   using LinkId = std::uint32_t;
 
   static Peer peer_of(LinkId link, proto::Route route);
+  /// The reverse, for a peer that `is_relayed`.
+  static std::pair<LinkId, proto::Route> way_to(const Peer& peer) {
+    proto::Reader name(std::string_view(peer).substr(prefix.size()));
+    return {name.get<LinkId>(), name.get<proto::Route>()};
+  }
   static bool is_relayed(const Peer& peer) {
     return peer.size() == relayed_bytes && peer.starts_with(prefix);
   }

@@ -37,7 +37,7 @@ std::optional<std::int64_t> Seat::last_step() const {
 }
 
 Roster::Roster(std::int32_t world_size)
-    : seats_(static_cast<std::size_t>(world_size)), all_(seats_.size()) {
+    : seats_(static_cast<std::size_t>(world_size)), outlets_(seats_.size()), all_(seats_.size()) {
   std::iota(all_.begin(), all_.end(), 0);
   counts_[static_cast<std::size_t>(SeatState::never_seen)] = world_size;
 }
@@ -47,7 +47,7 @@ void Roster::restore(const std::vector<SeatRecord>& records, Time now, double wa
   for (std::size_t i = 0; i < records.size(); ++i) {
     const double age = records[i].last_call_time > 0 ? wall_time - records[i].last_call_time : 0;
     set_state(static_cast<Rank>(i), records[i].state);
-    seats_[i] = {records[i], {}, now, now - to_duration(Seconds(std::max(age, 0.0)))};
+    seats_[i] = {records[i], now, now - to_duration(Seconds(std::max(age, 0.0)))};
   }
 }
 

@@ -21,13 +21,10 @@ struct Ending {
 
 /// One rank's place in an attempt.
 struct Seat : SeatRecord {
-  Peer peer{};
   Time last_heard{};
   Time last_call_at{};
   std::optional<proto::RoundId> last_round{};
   bool tells_passes = false;
-  /// Up to which of the newest rows it was sent.
-  std::uint64_t rows_seen = 0;
   /// As of its last heartbeat to this chief. Empty before the first.
   std::optional<std::map<proto::GroupId, std::uint64_t>> rounds_done{};
   /// What it has told of its own losses. `losses` also has the calls that the chief dropped.
@@ -66,6 +63,13 @@ struct Seat : SeatRecord {
   }
 };
 
+/// All that an ack needs of a seat. These lie apart, so that a large job's fit in the cache.
+struct Outlet {
+  Peer peer{};
+  /// Up to which of the newest rows it was sent.
+  std::uint64_t rows_seen = 0;
+};
+
 /// The seats of an attempt, and what to tell people about them.
 class Roster {
  public:
@@ -78,6 +82,10 @@ class Roster {
   [[nodiscard]] const Ranks& all() const { return all_; }
   Seat& operator[](Rank rank) { return seats_[static_cast<std::size_t>(rank)]; }
   const Seat& operator[](Rank rank) const { return seats_[static_cast<std::size_t>(rank)]; }
+  Outlet& outlet(Rank rank) { return outlets_[static_cast<std::size_t>(rank)]; }
+  [[nodiscard]] const Peer& peer(Rank rank) const {
+    return outlets_[static_cast<std::size_t>(rank)].peer;
+  }
 
   /// The only way to change a seat's `state`, as the roster counts them.
   void set_state(Rank rank, SeatState state);
@@ -121,6 +129,7 @@ class Roster {
   [[nodiscard]] std::string condition(Rank rank, Time now) const;
 
   std::vector<Seat> seats_;
+  std::vector<Outlet> outlets_;
   Ranks all_;
   std::array<std::int32_t, static_cast<std::size_t>(SeatState::lost) + 1> counts_{};
   /// No lower rank is connected.

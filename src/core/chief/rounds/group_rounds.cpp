@@ -41,7 +41,7 @@ GroupRounds::GroupRounds(const RoundsView& attempt, proto::GroupSpec spec,
 
 bool GroupRounds::has_member(Rank rank) const {
   const std::size_t position = position_of(rank);
-  return position < ranks_.size() && ranks_[position] == rank;
+  return position < ranks_.size() && (spec_.ranks.empty() || ranks_[position] == rank);
 }
 
 std::size_t GroupRounds::position_of(Rank rank) const {
@@ -92,7 +92,9 @@ bool GroupRounds::receive(Time now, const Ranks& senders, FoldedRound& folded) {
   positions.reserve(senders.size());
   for (const Rank sender : senders) {
     if (!has_member(sender)) return false;
-    const std::size_t position = positions.emplace_back(position_of(sender));
+    __builtin_prefetch(&members_[positions.emplace_back(position_of(sender))]);
+  }
+  for (const std::size_t position : positions) {
     Member& member = members_[position];
     if (std::exchange(member.fold, folds_) == folds_ || member.next_round < round_ ||
         (open_ && open_->has_arrived(position)))
@@ -229,17 +231,17 @@ void GroupRounds::decide(Outcome&& outcome, Budget::Lease lease) {
 
 void GroupRounds::acknowledge(std::size_t member, std::uint64_t round) {
   const Rank rank = ranks_[member];
-  const Seat& seat = attempt_.roster[rank];
   members_[member].next_round = std::max(members_[member].next_round, round + 1);
   members_[member].rounds_done = std::max(members_[member].rounds_done, round);
   if (const Decided* decided = find_decided(round)) {
     const auto& only_for = decided->outcome.only_for;
     attempt_.listener.share_latest_rows(rank, limits::inline_payload_bytes);
-    attempt_.out.send(seat.peer,
+    attempt_.out.send(attempt_.roster.peer(rank),
                       only_for && *only_for != rank ? decided->frame_of_others : decided->frame);
     return;
   }
-  const FailureKind kind = seat.failure.empty() ? FailureKind::timeout : FailureKind::rank_lost;
+  const FailureKind kind =
+      attempt_.roster[rank].failure.empty() ? FailureKind::timeout : FailureKind::rank_lost;
   const std::string message = fmt::format("round {} ended long before rank {} came", round, rank);
   attempt_.send(rank, proto::Ack{.id = id_of(round), .failure = {{kind, {rank}, message}}});
 }
@@ -249,8 +251,8 @@ void GroupRounds::forget_delivered() {
     const std::uint64_t oldest = round_ - decided_.size();
     const bool large = is_large(decided_.front().outcome);
     for (; delivered_ < members_.size() && decided_.size() < most_kept_outcomes; ++delivered_) {
-      const bool gone = attempt_.roster[ranks_[delivered_]].state != SeatState::connected;
-      if (members_[delivered_].rounds_done <= oldest && !(large && gone)) return;
+      if (members_[delivered_].rounds_done > oldest) continue;
+      if (!large || attempt_.roster[ranks_[delivered_]].state == SeatState::connected) return;
     }
     decided_.pop_front();
     delivered_ = 0;

@@ -44,9 +44,9 @@ class GroupRounds {
     std::uint64_t next_round = 0;
     /// How many outcomes it is known to have received.
     std::uint64_t rounds_done = 0;
-    bool heard = false;
     /// The last fold that it was found in, so that none has it twice.
-    std::uint64_t fold = 0;
+    std::uint32_t fold = 0;
+    bool heard = false;
   };
 
   struct Decided {
@@ -80,7 +80,7 @@ class GroupRounds {
   /// The open round, or the next to open. `decided_` holds the rounds just before it.
   std::uint64_t round_;
   std::optional<OpenRound> open_;
-  std::uint64_t folds_ = 0;
+  std::uint32_t folds_ = 0;
   std::deque<Decided> decided_;
   /// The members before this one have the oldest of those, or need it no more.
   std::size_t delivered_ = 0;

@@ -156,9 +156,13 @@ void LoggedSteps::forget_written(bool all) {
 void LoggedSteps::acknowledge() {
   // A larger row waits for the next heartbeat: every rank would get it many times a second.
   constexpr std::size_t largest_row = 16 * limits::kib;
+  std::optional<std::uint64_t> encoded_round;
+  Bytes ack;
   for (const auto& [rank, round] : owed_acks_) {
     attempt_.listener.share_latest_rows(rank, largest_row);
-    attempt_.send(rank, proto::Ack{.id = {attempt_.number, proto::log_group, round}});
+    if (std::exchange(encoded_round, round) != round)
+      ack = proto::encode(proto::Ack{.id = {attempt_.number, proto::log_group, round}});
+    attempt_.send(rank, ack);
   }
   owed_acks_.clear();
 }
@@ -172,12 +176,10 @@ PhaseSteps* LoggedSteps::phase_with_oldest_step() {
   return oldest;
 }
 
-proto::StepsByPhase LoggedSteps::last_steps(Rank rank) const {
-  proto::StepsByPhase steps = attempt_.roster[rank].last_steps;
+void LoggedSteps::update_last_steps(Rank rank, proto::StepsByPhase& steps) const {
   for (const auto& [name, phase] : phases_) {
     if (phase.last_step(rank) >= 0) steps[name] = phase.last_step(rank);
   }
-  return steps;
 }
 
 void LoggedSteps::collect_marks(Marks& marks) {

@@ -37,7 +37,7 @@ class LoggedSteps {
 
   /// Null if no step is open.
   PhaseSteps* phase_with_oldest_step();
-  [[nodiscard]] proto::StepsByPhase last_steps(Rank rank) const;
+  void update_last_steps(Rank rank, proto::StepsByPhase& steps) const;
 
   /// Adds what has changed.
   void collect_marks(Marks& marks);
