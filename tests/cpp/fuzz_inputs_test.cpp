@@ -16,6 +16,7 @@ TEST_CASE("the fuzzers' kept inputs do no harm") {
       {"worker_lines", fuzz::worker_lines},
       {"record_files", fuzz::record_files},
       {"recorder_dumps", fuzz::recorder_dumps},
+      {"relays", fuzz::relays},
       {"lanes", fuzz::lanes}};
   for (const auto& target : targets) {
     for (const auto& file : std::filesystem::directory_iterator(

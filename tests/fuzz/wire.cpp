@@ -1,8 +1,9 @@
-// The decoder, and behind it a chief and a worker that are in the middle of a job.
+// The decoder, and behind it a chief, a relay and a worker that are in the middle of a job.
 #include "base/json.h"
 #include "base/row_format.h"
 #include "core/chief/chief_machine.h"
 #include "core/chief/rounds/combine.h"
+#include "core/relay/relay_machine.h"
 #include "core/worker/worker_machine.h"
 #include "tests/fuzz/targets.h"
 
@@ -46,6 +47,7 @@ class ChiefUnderFire {
       chief_.confirm(now_, update->ticket, update->ticket);
     }
     chief_.acknowledge_batches();
+    chief_.bundle_sends();
     for (const auto& [peer, frame] : std::exchange(effects.sends, {})) proto::decode(frame);
     for (const core::Event& event : std::exchange(effects.events, {})) {
       require(event.text.find_first_of("\x1b\r") == std::string::npos,
@@ -57,7 +59,7 @@ class ChiefUnderFire {
   core::ChiefMachine chief_{
       now_,
       {.world_size = 4, .max_round_bytes = limits::mib, .per_rank = {"l*"}},
-      {},
+      {.takes_key_sets = true},
       {},
       {[](const proto::Process&) { return false; }, [](const proto::Process&) { return false; }}};
 };
@@ -67,12 +69,20 @@ void as_frames(std::string_view input) {
   core::WorkerMachine worker({}, {.hello = {.incarnation = "w"},
                                   .has_ended = [](const proto::Process&) { return false; }});
   worker.connect({});
+  const auto never = [](const proto::Process& /*process*/) { return false; };
+  core::RelayMachine relay({}, {}, {never, never});
+  relay.connect({}, {}, false);
   for (Rank turn = 0; !input.empty(); ++turn) {
     const Bytes frame{std::string(input.substr(0, input.find("GD\1", 1)))};
     input.remove_prefix(frame.size());
     // Rank 1's connection is a stranger's.
     chief.take(turn % 3, frame);
     worker.receive({}, frame);
+    const core::Time now = core::Time() + (turn * 300ms);
+    relay.receive_from_above(now, frame);
+    relay.receive(now, std::to_string(turn % 3), frame);
+    relay.advance(now);
+    relay.send_what_is_due(now);
     proto::Message message;
     try {
       message = proto::decode(frame);
