@@ -155,15 +155,12 @@ def wide_rows() -> None:
     report_limit("`log` of 30,000 keys by 128 ranks: the chief's peak memory", peak, 256, "MiB")
     peak = simulated_job(10_000, 3000)["peak MiB"]
     report_limit("the same for 3,000 keys by 10,000 simulated ranks", peak, 256, "MiB")
-    many, few = (simulated_job(size, 20) for size in (65_536, 6554))
-    for work in ("joining", "`reduce`", "heartbeats", "`log`", "`local_group`", "failing"):
-        report(
-            f"the chief's time for 65,536 simulated ranks: {work}",
-            many[work],
-            "6,554",
-            few[work],
-            12,
-        )
+    many, few = (simulated_job(size, 20) for size in (1_048_576, 104_858))
+    works = ("joining", "`reduce`", "heartbeats", "`log`", "`local_group`", "`status`", "failing")
+    for work in works:
+        title = f"the chief's time for 1,048,576 simulated ranks: {work}"
+        report(title, many[work], "104,858", few[work], 12)
+    report_limit("its peak memory in that", many["peak MiB"], None, "MiB")
 
 
 def idle_share(workers: list[gatherd.Worker]) -> float:

@@ -43,10 +43,10 @@ class SimulatedTree {
   Dict run() {
     Dict figures{{"start-up", seconds(run_until([&] { return on_lanes_ == size_; }) - began_)}};
     rest(1500ms);
-    std::vector<double> rounds;
-    const Duration cpu_before = cluster_.cpu_of(chief);
     constexpr int round_count = 15;
-    for (int round = 0; round < round_count; ++round) rounds.push_back(seconds(reduce()));
+    std::vector<double> rounds(round_count);
+    const Duration cpu_before = cluster_.cpu_of(chief);
+    for (double& round : rounds) round = seconds(reduce());
     figures.append("the chief's CPU in a round",
                    seconds(cluster_.cpu_of(chief) - cpu_before) / round_count);
     if (right_results_ != std::int64_t{size_} * round_count) throw Error("a result is wrong");

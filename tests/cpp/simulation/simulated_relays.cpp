@@ -32,7 +32,7 @@ void SimulatedRelay::kill() {
 
 void SimulatedRelay::reconnect() { job.break_connections(static_cast<Rank>(-pid)); }
 
-bool SimulatedRelay::take_turn() {
+bool SimulatedRelay::take_turn() const {
   if (!node || job.now() < paused_until) return false;
   if (node->take_search_due()) node->found(job.search_for_chief());
   node->machine().below().events.clear();
