@@ -1,6 +1,6 @@
 gatherd_library(gatherd_core
   download.cpp step_set.cpp wording.cpp
-  chief/attempt.cpp chief/chief_machine.cpp chief/chief_relays.cpp chief/guest_desk.cpp chief/latest_rows.cpp
+  chief/attempt.cpp chief/chief_machine.cpp chief/chief_relays.cpp chief/chief_viewers.cpp chief/guest_desk.cpp chief/latest_rows.cpp
   chief/diagnosis/announcer.cpp chief/diagnosis/bad_values.cpp chief/diagnosis/diagnosis.cpp
   chief/diagnosis/endings.cpp chief/diagnosis/incident_text.cpp chief/diagnosis/inquiry.cpp
   chief/diagnosis/memory_findings.cpp chief/diagnosis/pace_watch.cpp chief/diagnosis/spikes.cpp

@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "os/file.h"
 #include "proto/control_codec.h"
 #include "proto/reader.h"
 #include "proto/wire_limits.h"
@@ -85,6 +86,8 @@ Dict describe(const core::AttemptHeader& header, const RunFile::Period& period) 
   return object;
 }
 
+std::string opening() { return fmt::format(R"({{"format":{},"attempts":[)", format_version); }
+
 // A line for each attempt and each rank, so that the file can be read and searched by eye.
 std::string text_of(const core::AttemptHistory& attempt, const RunFile::Period& period) {
   std::string text = to_json(describe(attempt.header, period));
@@ -153,8 +156,14 @@ std::optional<RunFile> RunFile::read_unless_damaged(const std::string& dir) {
   }
 }
 
+void RunFile::refuse_later_format(const std::string& dir) {
+  const std::string usual = opening();
+  const os::Descriptor file = os::open_if_present(run_file_path(dir));
+  if (file && os::read_at(file, 0, usual.size()) != usual) read_unless_damaged(dir);
+}
+
 std::string RunFile::text() {
-  std::string text = fmt::format(R"({{"format":{},"attempts":[)", format_version);
+  std::string text = opening();
   for (const auto& [number, attempt] : history.attempts) {
     std::string& own = texts[number];
     if (own.empty()) own = text_of(attempt, periods.at(number));

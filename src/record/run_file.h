@@ -30,6 +30,8 @@ struct RunFile {
   /// be read or is of a later format.
   static std::optional<RunFile> read(const std::string& dir, Disk& disk = Disk::real());
   static std::optional<RunFile> read_unless_damaged(const std::string& dir);
+  /// Without reading all of a file of this format, which may have a million ranks.
+  static void refuse_later_format(const std::string& dir);
   [[nodiscard]] std::string text();
 
   /// `now` is in seconds since the Unix epoch.

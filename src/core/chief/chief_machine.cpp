@@ -4,7 +4,6 @@
 
 #include "base/text.h"
 #include "core/wording.h"
-#include "proto/value_codec.h"
 
 namespace gatherd::core {
 namespace {
@@ -139,42 +138,6 @@ void ChiefMachine::release_held_back() {
     owe_farewell(entry.first);
     return true;
   });
-}
-
-JobStatus ChiefMachine::status_at(Time now) {
-  JobStatus status{.time = context_.wall_time(now),
-                   .dir = identity_.dir,
-                   .chief = identity_.process,
-                   .counters = context_.counters,
-                   .guests = context_.guests.count()};
-  if (record_fails_ && !last_complaint_.empty()) status.remarks.push_back({true, last_complaint_});
-  if (attempts_.empty()) {
-    status.remarks.push_back({false, "the chief is waiting for a job's first rank"});
-  } else {
-    attempts_.rbegin()->second.add_to(status, now);
-  }
-  return status;
-}
-
-void ChiefMachine::answer(Time now, const Peer& from, const proto::StatusQuery& query) {
-  using Stacks = proto::StatusQuery::Stacks;
-  // Keeps viewers to a few percent of this thread, however many ask.
-  constexpr Duration rest_per_rank = 50us;
-  if (now < next_report_) return;
-  JobStatus report = status_at(now);
-  next_report_ =
-      now + 1ms + (rest_per_rank * std::min(report.world_size(), JobStatus::largest_listed_whole));
-  if (query.stacks != Stacks::leave_out && attempts_.empty()) {
-    report.stacks.emplace();
-  } else if (query.stacks != Stacks::leave_out) {
-    Attempt& newest = attempts_.rbegin()->second;
-    Inquiry& inquiry = newest.inquiry();
-    StackSurvey& stacks = inquiry.stacks();
-    if (query.stacks == Stacks::ask_anew)
-      stacks.begin(now, newest.roster(), context_.out, inquiry.began().has_value());
-    if (stacks.is_over(now, newest.roster())) report.stacks = stacks.answers(newest.roster());
-  }
-  context_.out.send(from, proto::Report{query.id, proto::encode_dict(report.to_dict())});
 }
 
 void ChiefMachine::greet(Time now, const Peer& from, proto::Hello hello) {
@@ -330,6 +293,7 @@ void ChiefMachine::advance(Time now) {
   guest_desk_.advance(now);
   relays_.advance(now, context_.settings.heartbeat_timeout, context_.out);
   decide_on_waiting(now);
+  answer_queries(now);
 }
 
 void ChiefMachine::decide(const GatheredRound& round, Outcome&& outcome) {

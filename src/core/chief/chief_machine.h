@@ -88,6 +88,9 @@ class ChiefMachine {
   void owe_farewell(const Peer& peer);
   void release_held_back();
   void answer(Time now, const Peer& from, const proto::StatusQuery& query);
+  void answer_queries(Time now);
+  /// Starts a survey if the query asks for one. True if its answer is to have the stacks.
+  bool survey_for(Time now, const proto::StatusQuery& query);
   void greet(Time now, const Peer& from, proto::Hello hello);
   /// False if the newcomer must go on waiting.
   bool decide_on(Time now, Newcomer& newcomer);
@@ -126,7 +129,8 @@ class ChiefMachine {
   Time now_;
   std::optional<Time> last_full_probe_;
   bool has_admitted_ = false;
-  /// Before this, a query is ignored, and its viewer asks again.
+  /// They wait until `next_report_`, and share one status.
+  std::map<Peer, proto::StatusQuery> queries_;
   Time next_report_{};
   Throttle memory_lines_;
 };

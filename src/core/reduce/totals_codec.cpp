@@ -98,7 +98,7 @@ void Total::write(proto::Writer& out) const {
                           out.count(totals.size());
                           for (const CellTotal& total : totals) total.write(out);
                         },
-                        [&](const Sketch& total) {
+                        [&](const proto::Sketch& total) {
                           write_partial(out, {.reducer = Reducer::histogram, .state = total});
                         },
                         [&](const auto& total) { total.write(out); }},
@@ -122,8 +122,9 @@ void Total::read(proto::Reader& in) {
   }
   if (kind == 4) {
     Partial sketch = read_partial(in);
-    if (!std::holds_alternative<Sketch>(sketch.state)) throw Malformed("a total lacks its sketch");
-    state_ = std::get<Sketch>(std::move(sketch.state));
+    if (!std::holds_alternative<proto::Sketch>(sketch.state))
+      throw Malformed("a total lacks its sketch");
+    state_ = std::get<proto::Sketch>(std::move(sketch.state));
   }
 }
 

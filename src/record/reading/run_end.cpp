@@ -28,7 +28,7 @@ void require_run(const std::string& dir) {
         fmt::format("\"{}\" is not a run directory: it has no metrics.jsonl", printable(dir)));
   }
   require_utf8(dir, os::read_at(rows, 0, 2));
-  RunFile::read_unless_damaged(dir);  // Refuses a later format.
+  RunFile::refuse_later_format(dir);
 }
 
 bool RunEnd::has_come() {

@@ -152,6 +152,27 @@ TEST_CASE("ranks go on when their relay or its parent is killed or frozen") {
   CHECK(job.history().attempts.at(0).header.findings.empty());
 }
 
+TEST_CASE("all who ask for the status of a large job are answered in 2 s, and need ask only once") {
+  const auto never = [](const proto::Process& /*process*/) { return false; };
+  const core::Time start = core::Time() + 1h;
+  core::ChiefMachine chief(start, {}, {}, {}, {never, never});
+  chief.receive(start, "rank",
+                proto::encode(proto::Hello{.world_size = 70'000, .incarnation = "first"}));
+  const std::vector<core::Peer> viewers = {"a", "b", "c"};
+  for (const core::Peer& viewer : viewers)
+    chief.receive(start, viewer, proto::encode(proto::StatusQuery{}));
+  const auto answered = [&] {
+    std::vector<core::Peer> peers;
+    for (const auto& [peer, frame] : chief.effects().sends) {
+      if (proto::holds<proto::Report>(frame)) peers.push_back(peer);
+    }
+    return peers;
+  };
+  CHECK(answered().size() == 1);
+  for (core::Time now = start; now <= start + 2s; now += core::tick) chief.advance(now);
+  CHECK(answered() == viewers);
+}
+
 TEST_CASE("a member names the ranks of a large group once, and then in a few bytes") {
   proto::GroupSpec evens{.name = "evens"};
   for (Rank rank = 0; rank < 100'000; rank += 2) evens.ranks.push_back(rank);

@@ -40,11 +40,15 @@ def test_errors_and_status_of_a_million_ranks_fit_on_a_screen(job):
         assert isinstance(error, gatherd.Timeout) and len(error.ranks) == size - 1
         assert f"1 of {size} ranks arrived" in str(error) and len(str(error)) < 1000
 
-        status = json.loads(wait_for(lambda: cli("status", "--json", job.dir).stdout))
+        def from_the_chief(*flags):
+            output = cli("status", *flags, job.dir).stdout
+            return "does not answer" not in output and output
+
+        status = json.loads(wait_for(lambda: from_the_chief("--json")))
         assert status["chief"] and status["world_size"] == sum(status["states"].values()) == size
         assert status["states"]["never seen"] == size - 2
         assert {0, 1, size - 1} <= {rank["rank"] for rank in status["ranks"]}
-        screen = cli("status", job.dir).stdout
+        screen = wait_for(from_the_chief)
         assert f"{size - 2} never seen" in " ".join(screen.split())
         assert len(screen.splitlines()) <= 24 and len(screen) < 2000
     assert "world size" in str(error_of(job.connect, 0, size + 1))
