@@ -1,5 +1,6 @@
 // Steps of `reduce` of 20 floats, and with a sixth argument also of `log`, by C++ workers. They
-// connect to the address PLACE, with their host's number in the place of "{}".
+// connect to the address PLACE, with their host's number in the place of "{}". It prints a line as
+// soon as the first step is over, and the last.
 #include <fmt/format.h>
 
 #include <cmath>
@@ -42,6 +43,10 @@ int host_relayed(const Crowd& crowd, const std::vector<int>& ranks) {
           handles.push_back(workers[i].reduce(async_op, metrics[i]));
         }
         for (Handle<Dict>& handle : handles) result = handle.wait();
+        if (const bool is_an_end = step == 0 || step == crowd.rounds; is_an_end && ranks[0] == 0) {
+          fmt::print("step {}\n", step);
+          static_cast<void>(std::fflush(stdout));
+        }
         ++step;
       },
       ranks[0] == 0);

@@ -23,7 +23,9 @@ LATENCY_NS, LANE_NS = 100_000, 3000
 @dataclass
 class Outcome:
     round_seconds: float
+    # The chief's CPU time in the steps, and with the ranks' joining and leaving.
     chief_seconds: float
+    whole_seconds: float
     bits: object
 
 
@@ -37,7 +39,6 @@ def start_relay(stack: ExitStack, run: str, socket: str) -> None:
 
 
 def real_job(has_relays: bool, logs: bool) -> Outcome:
-    """The chief's time is that of the whole job, with its start and its end."""
     with own_chief() as chief, tempfile.TemporaryDirectory() as sockets, ExitStack() as stack:
         address = json.loads(Path(chief.dir, "chief.json").read_text())["local_address"]
         if has_relays:
@@ -45,13 +46,15 @@ def real_job(has_relays: bool, logs: bool) -> Outcome:
             for host in range(RELAYS):
                 start_relay(stack, chief.dir, f"{sockets}/{host}")
         arguments = (address, RANKS, PROCESSES, ROUNDS, *["log"] * logs)
-        seconds, result = subprocess.check_output(
-            [PROGRAMS / "relayed_workers", *map(str, arguments)], text=True
-        ).splitlines()
+        command = [PROGRAMS / "relayed_workers", *map(str, arguments)]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as workers:
+            lines = [(line, cpu_seconds(chief.pid)) for line in workers.stdout or ()]
+        require(workers.returncode == 0, "the workers' exit code")
+        (_, first), (_, last), (seconds, _), (result, _) = lines
         rows = [row | {"time": 0} for row in gatherd.read(chief.dir)]
         require(len(rows) == logs * (ROUNDS + 1), "the number of rows")
         require(not re.search("warning|error", Path(chief.dir, "chief.log").read_text()), "the log")
-        return Outcome(float(seconds), cpu_seconds(chief.pid), (result, rows))
+        return Outcome(float(seconds), last - first, cpu_seconds(chief.pid), (result, rows))
 
 
 def median_jobs(logs: bool) -> list[Outcome]:
@@ -62,6 +65,7 @@ def median_jobs(logs: bool) -> list[Outcome]:
         Outcome(
             statistics.median(job.round_seconds for job in jobs),
             statistics.median(job.chief_seconds for job in jobs),
+            statistics.median(job.whole_seconds for job in jobs),
             None,
         )
         for jobs in zip(*turns, strict=True)
@@ -83,6 +87,7 @@ def main() -> None:
         report(
             f"{title}: the chief's CPU", relayed.chief_seconds, "none", direct.chief_seconds, 0.1
         )
+        report("with start and end", relayed.whole_seconds, "none", direct.whole_seconds, 0.1)
         report("a step of that", relayed.round_seconds, "none", direct.round_seconds, None)
 
     # A bare round keeps both cores busy with the two ends of two messages for each rank.

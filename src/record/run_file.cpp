@@ -18,6 +18,7 @@ namespace {
 using core::outcome_names;
 using Names = std::array<std::string_view, 5>;
 
+constexpr std::size_t seats_in_a_piece = 16;
 constexpr Names state_names = {"never_seen", "connected", "closed", "failed", "lost"};
 
 template <class Enum>
@@ -89,15 +90,23 @@ Dict describe(const core::AttemptHeader& header, const RunFile::Period& period) 
 std::string opening() { return fmt::format(R"({{"format":{},"attempts":[)", format_version); }
 
 // A line for each attempt and each rank, so that the file can be read and searched by eye.
-std::string text_of(const core::AttemptHistory& attempt, const RunFile::Period& period) {
-  std::string text = to_json(describe(attempt.header, period));
-  text.back() = ',';
-  text += "\"ranks\":[";
-  for (std::size_t rank = 0; rank < attempt.seats.size(); ++rank) {
-    text += rank == 0 ? "\n  " : ",\n  ";
-    append_json(text, describe(rank, attempt.seats[rank]));
+void renew(RunFile::Text& text, const core::AttemptHistory& attempt,
+           const RunFile::Period& period) {
+  if (text.head.empty()) {
+    text.head = to_json(describe(attempt.header, period));
+    text.head.back() = ',';
+    text.head += "\"ranks\":[";
   }
-  return text + "]}";
+  text.seats.resize((attempt.seats.size() + seats_in_a_piece - 1) / seats_in_a_piece);
+  for (std::size_t first = 0; first < attempt.seats.size(); first += seats_in_a_piece) {
+    std::string& piece = text.seats[first / seats_in_a_piece];
+    if (!piece.empty()) continue;
+    const std::size_t end = std::min(first + seats_in_a_piece, attempt.seats.size());
+    for (std::size_t rank = first; rank < end; ++rank) {
+      piece += rank == 0 ? "\n  " : ",\n  ";
+      append_json(piece, describe(rank, attempt.seats[rank]));
+    }
+  }
 }
 
 void read_attempt(const JsonFields& fields, RunFile& into) {
@@ -165,9 +174,11 @@ void RunFile::refuse_later_format(const std::string& dir) {
 std::string RunFile::text() {
   std::string text = opening();
   for (const auto& [number, attempt] : history.attempts) {
-    std::string& own = texts[number];
-    if (own.empty()) own = text_of(attempt, periods.at(number));
-    text.append(text.ends_with('[') ? "\n " : ",\n ").append(own);
+    Text& own = texts[number];
+    renew(own, attempt, periods.at(number));
+    text.append(text.ends_with('[') ? "\n " : ",\n ").append(own.head);
+    for (const std::string& piece : own.seats) text += piece;
+    text += "]}";
   }
   text += "]}\n";
   return text;
@@ -176,7 +187,11 @@ std::string RunFile::text() {
 void RunFile::apply(const core::RecordUpdate& update, double now) {
   const double time = std::round(now * 1000) / 1000;
   history.apply(update);
-  for (const auto& change : update.seats) texts.erase(change.attempt);
+  for (const auto& change : update.seats) {
+    std::vector<std::string>& pieces = texts[change.attempt].seats;
+    const std::size_t piece = static_cast<std::size_t>(change.rank) / seats_in_a_piece;
+    if (piece < pieces.size()) pieces[piece].clear();
+  }
   for (const core::AttemptHeader& header : update.attempts) {
     texts.erase(header.number);
     Period& period = periods.try_emplace(header.number, Period{time}).first->second;

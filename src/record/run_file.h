@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/chief/shared/history.h"
 #include "record/disk.h"
@@ -20,11 +21,16 @@ struct RunFile {
     std::optional<double> ended{};
   };
 
+  /// An attempt's part of the text, in pieces that are empty once `apply` has changed them.
+  struct Text {
+    std::string head;
+    std::vector<std::string> seats;
+  };
+
   /// Without the marks, which are the journal's.
   core::RunHistory history{};
   std::map<core::AttemptNumber, Period> periods{};
-  /// Each attempt's part of the text, until `apply` changes it.
-  std::map<core::AttemptNumber, std::string> texts{};
+  std::map<core::AttemptNumber, Text> texts{};
 
   /// Empty if there is none. Throws `Malformed` if it is damaged, and another `Error` if it cannot
   /// be read or is of a later format.
