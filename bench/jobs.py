@@ -49,12 +49,12 @@ class Chief:
 
 
 @contextlib.contextmanager
-def own_chief() -> Iterator[Chief]:
+def own_chief(*flags: str) -> Iterator[Chief]:
     """With the default settings, TensorBoard included."""
     with (
         tempfile.TemporaryDirectory() as run,
         subprocess.Popen(
-            [PROGRAMS / "gatherd", "chief", "--dir", run], stderr=subprocess.DEVNULL
+            [PROGRAMS / "gatherd", "chief", "--dir", run, *flags], stderr=subprocess.DEVNULL
         ) as process,
     ):
         try:

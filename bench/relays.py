@@ -1,6 +1,7 @@
 """1,024 real workers with and without relays, and far more in a model that is checked by those."""
 
 import json
+import os
 import re
 import statistics
 import subprocess
@@ -9,6 +10,7 @@ import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import gatherd
 from jobs import PROGRAMS, bare_round_seconds, cpu_seconds, own_chief, require
@@ -29,8 +31,8 @@ class Outcome:
     bits: object
 
 
-def start_relay(stack: ExitStack, run: str, socket: str) -> None:
-    command = (PROGRAMS / "gatherd", "relay", "--dir", run, "--bind", f"ipc://{socket}")
+def start_relay(stack: ExitStack, chief: str, socket: str) -> None:
+    command = (PROGRAMS / "gatherd", "relay", "--address", chief, "--bind", f"ipc://{socket}")
     stack.callback(
         stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL)).terminate
     )
@@ -39,12 +41,17 @@ def start_relay(stack: ExitStack, run: str, socket: str) -> None:
 
 
 def real_job(has_relays: bool, logs: bool) -> Outcome:
-    with own_chief() as chief, tempfile.TemporaryDirectory() as sockets, ExitStack() as stack:
-        address = json.loads(Path(chief.dir, "chief.json").read_text())["local_address"]
+    """The chief is reached as from another host: by TCP, and with a token."""
+    with ExitStack() as stack:
+        token = subprocess.check_output([PROGRAMS / "gatherd", "token"], text=True).strip()
+        stack.enter_context(mock.patch.dict(os.environ, GATHERD_TOKEN=token))
+        chief = stack.enter_context(own_chief("--bind", "tcp://127.0.0.1:0"))
+        address = json.loads(Path(chief.dir, "chief.json").read_text())["address"]
         if has_relays:
-            address = f"ipc://{sockets}/{{}}"
+            sockets = stack.enter_context(tempfile.TemporaryDirectory())
             for host in range(RELAYS):
-                start_relay(stack, chief.dir, f"{sockets}/{host}")
+                start_relay(stack, address, f"{sockets}/{host}")
+            address = f"ipc://{sockets}/{{}}"
         arguments = (address, RANKS, PROCESSES, ROUNDS, *["log"] * logs)
         command = [PROGRAMS / "relayed_workers", *map(str, arguments)]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as workers:

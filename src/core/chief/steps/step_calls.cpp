@@ -77,7 +77,16 @@ bool StepCalls::would_shrink_if_folded(const Budget& memory) const {
 
 void StepCalls::sort() {
   const auto key = [](const Entry& entry) { return std::pair(entry.sender, entry.pass.number); };
-  if (!std::ranges::is_sorted(entries_, {}, key)) std::ranges::stable_sort(entries_, {}, key);
+  if (std::ranges::is_sorted(entries_, {}, key)) return;
+  // Entries are large, so each is moved only once.
+  std::vector<std::pair<decltype(key(entries_[0])), Entry*>> order;
+  order.reserve(entries_.size());
+  for (Entry& entry : entries_) order.emplace_back(key(entry), &entry);
+  std::ranges::sort(order);
+  std::vector<Entry> sorted;
+  sorted.reserve(entries_.size());
+  for (const auto& [own_key, entry] : order) sorted.push_back(std::move(*entry));
+  entries_ = std::move(sorted);
 }
 
 void StepCalls::fold(Entry& entry) {
