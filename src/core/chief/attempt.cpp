@@ -32,7 +32,7 @@ Attempt::Attempt(Time now, ChiefContext& chief, const AttemptHistory& history, b
       announcer_(chief.dir, chief.out),
       rounds_({view_with(chief.round_memory), resumed, chief.confirmed, chief.advice_on_stacks,
                chief.counters, chief.may_fold}),
-      steps_(view_with(chief.log_memory), chief.inherited),
+      steps_(view_with(chief.log_memory_for(header_.world_size)), chief.inherited),
       seats_recorded_(now),
       last_departure_(now),
       next_waiting_report_(now + 10s) {

@@ -27,6 +27,13 @@ struct ChiefContext {
         round_memory(settings.max_round_bytes),
         log_memory(settings.max_log_bytes) {}
 
+  /// Each rank has an entry in each open step, so a huge job gets more than `max_log_bytes`.
+  Budget& log_memory_for(std::int32_t world_size) {
+    const std::uint64_t for_a_rank = std::min(settings.max_log_bytes / 65'536, limits::mib);
+    log_memory.raise_limit(for_a_rank * static_cast<std::uint64_t>(world_size));
+    return log_memory;
+  }
+
   ChiefSettings settings;
   KeyRules key_rules;
   /// What earlier chiefs have put in the record.

@@ -272,11 +272,10 @@ void ChiefMachine::keep_log_memory_in_bounds(Time now) {
     }
   }
   if (written == 0) return;
-  memory_lines_.say(
-      now, Severity::warning,
-      fmt::format("wrote {} early: open steps fill max_log_bytes ({})", counted(written, "step"),
-                  size_text(context_.settings.max_log_bytes)),
-      context_.out);
+  memory_lines_.say(now, Severity::warning,
+                    fmt::format("wrote {} early: open steps fill max_log_bytes ({})",
+                                counted(written, "step"), size_text(context_.log_memory.limit())),
+                    context_.out);
 }
 
 Time ChiefMachine::move_to(Time now) {

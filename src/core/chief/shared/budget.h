@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 
@@ -25,6 +26,8 @@ class Budget {
 
   [[nodiscard]] bool has_room_for(std::uint64_t bytes) const { return used_ + bytes <= limit_; }
   [[nodiscard]] std::uint64_t used() const { return used_; }
+  [[nodiscard]] std::uint64_t limit() const { return limit_; }
+  void raise_limit(std::uint64_t limit) { limit_ = std::max(limit_, limit); }
 
  private:
   std::uint64_t limit_;

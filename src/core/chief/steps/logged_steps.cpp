@@ -148,7 +148,7 @@ void LoggedSteps::combine_everything(Time now) {
 
 void LoggedSteps::forget_written(bool all) {
   // A kept call holds on to its whole batch, which only the budget knows of.
-  const std::uint64_t half = attempt_.settings.max_log_bytes / 2;
+  const std::uint64_t half = attempt_.memory.limit() / 2;
   while (const auto* step = kept_.excess(all || attempt_.memory.used() > half))
     step->phase->forget(step->step);
 }

@@ -12,7 +12,7 @@ class LoggedSteps {
  public:
   /// `inherited` says what earlier chiefs have put in the record, and must outlive this.
   LoggedSteps(const AttemptView& attempt, const Marks& inherited)
-      : attempt_(attempt), inherited_(inherited), kept_(attempt.settings.max_log_bytes) {}
+      : attempt_(attempt), inherited_(inherited), kept_(attempt.memory.limit()) {}
 
   /// Gathers a rank's or a guest's batch. Throws `Malformed` before it changes anything.
   void receive(Time now, Rank from, LogStream& stream, const proto::Contribution& contribution);
