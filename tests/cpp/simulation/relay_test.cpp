@@ -104,6 +104,34 @@ TEST_CASE("results have the same bits behind any tree of relays") {
   }
 }
 
+// The results would be right as well if the chief refused every fold, and ranks sent all again.
+TEST_CASE("in a healthy job the chief gets only folds, and one for each round from each relay") {
+  Simulation job(relayed(12, 2));
+  job.run_for(2s);
+  int rounds = 0;
+  int batches = 0;
+  int unfolded = 0;
+  job.network.tap = [&](const Bytes& frame) {
+    if (!proto::holds<proto::Bundle>(frame)) return;
+    const auto bundle = std::get<proto::Bundle>(proto::decode(frame));
+    for (const Bytes& part : bundle.frames) {
+      unfolded += proto::holds<proto::Contribution>(part) ? 1 : 0;
+      if (proto::holds<proto::Folded>(part))
+        ++(std::get<proto::Folded>(proto::decode(part)).is_round ? rounds : batches);
+    }
+  };
+  for (std::int64_t step = 0; step < 5; ++step) {
+    for (Rank rank = 0; rank < 12; ++rank) job.worker(rank).log({{"x", number(rank)}}, step, true);
+    job.run_for(1s);
+    run_barrier(job);
+  }
+  job.network.tap = {};
+  CHECK(job.typed_rows().size() == 5);
+  CHECK(rounds == 10);
+  CHECK(batches == 10);
+  CHECK(unfolded == 0);
+}
+
 TEST_CASE("relays beyond the chief's share become the children of others") {
   Simulation job(relayed(12, 6, 2));
   run_barrier(job);

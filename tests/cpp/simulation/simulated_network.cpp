@@ -57,6 +57,7 @@ std::optional<transport::Listener::Incoming> SimulatedNetwork::receive() {
     auto frame = take(next->second->to_chief);
     if (!frame || next->second->endpoint != chiefs_endpoint) continue;
     last_heard_ = next->first;
+    if (tap) tap(*frame);
     return Incoming{std::to_string(last_heard_), std::move(*frame)};
   }
   return std::nullopt;

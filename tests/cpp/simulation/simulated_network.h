@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <map>
 #include <random>
 
@@ -37,6 +38,8 @@ class SimulatedNetwork final : public transport::Listener {
   Rejections check_connections() override { return {}; }
 
   Faults faults;
+  /// Sees each frame that reaches this end.
+  std::function<void(const Bytes&)> tap;
   /// Only connections to this reach the chief.
   transport::Endpoint chiefs_endpoint;
 
