@@ -128,7 +128,7 @@ class FaultyJob {
     if (job_.chief() == nullptr) {
       job_.start_chief();
     } else if (fault < 5) {
-      if (!victim.dead) (chance(4) ? guest_ : victim).reconnect();
+      if (!victim.dead) reconnect(chance(4) ? guest_ : victim);
     } else if (fault < 9) {
       victim.isolated = !victim.isolated;
     } else if (fault < 11) {
@@ -141,7 +141,7 @@ class FaultyJob {
     } else if (fault < 16) {
       victim.dead = true;
       trainers_[victim.rank].died_on_its_first_lane =
-          victim.is_on_lane() && victim.lanes_opened == 1;
+          victim.is_on_lane() && victim.lanes_opened == 1 && !hung_up_on_.contains(victim.rank);
     } else if (fault < 20) {
       job_.kill_chief();
       if (chance(2)) job_.disk.lose_power();
@@ -149,6 +149,11 @@ class FaultyJob {
       job_.disk.faults.steps_until_crash = 1 + (job_.random() % 40);
       job_.faults.crash_cuts_power = chance(2);
     }
+  }
+
+  void reconnect(SimulatedWorker& worker) {
+    if (worker.lanes_opened > 0) hung_up_on_.insert(worker.rank);
+    worker.reconnect();
   }
 
   void cause_fault_of_a_relay() {
@@ -249,6 +254,8 @@ class FaultyJob {
   SimulatedWorker& guest_;
   std::int64_t guests_calls_ = 0;
   std::set<std::string> crashed_with_open_rows_;
+  /// Their first lane and its spool are gone, whether or not they have noticed.
+  std::set<Rank> hung_up_on_;
   /// A relay may then not get a dead rank's spool to the chief.
   bool is_way_disturbed_ = false;
 };

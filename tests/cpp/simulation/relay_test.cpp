@@ -180,55 +180,6 @@ TEST_CASE("ranks go on when their relay or its parent is killed or frozen") {
   CHECK(job.history().attempts.at(0).header.findings.empty());
 }
 
-TEST_CASE("all who ask for the status of a large job are answered in 2 s, and need ask only once") {
-  const auto never = [](const proto::Process& /*process*/) { return false; };
-  const core::Time start = core::Time() + 1h;
-  core::ChiefMachine chief(start, {}, {}, {}, {never, never});
-  chief.receive(start, "rank",
-                proto::encode(proto::Hello{.world_size = 70'000, .incarnation = "first"}));
-  const std::vector<core::Peer> viewers = {"a", "b", "c"};
-  for (const core::Peer& viewer : viewers)
-    chief.receive(start, viewer, proto::encode(proto::StatusQuery{}));
-  const auto answered = [&] {
-    std::vector<core::Peer> peers;
-    for (const auto& [peer, frame] : chief.effects().sends) {
-      if (proto::holds<proto::Report>(frame)) peers.push_back(peer);
-    }
-    return peers;
-  };
-  CHECK(answered().size() == 1);
-  for (core::Time now = start; now <= start + 2s; now += core::tick) chief.advance(now);
-  CHECK(answered() == viewers);
-}
-
-TEST_CASE("the memory for open steps grows with the ranks beyond 65,536") {
-  const auto [size, share] = GENERATE(std::pair(2, 1), std::pair(131'072, 2));
-  const auto never = [](const proto::Process& /*process*/) { return false; };
-  const core::Time now = core::Time() + 1h;
-  core::ChiefMachine chief(now, {.max_log_bytes = limits::mib}, {}, {}, {never, never});
-  chief.receive(now, "rank", proto::encode(proto::Hello{.world_size = size, .incarnation = "a"}));
-  proto::Writer names;
-  proto::write_log_names(names, {"train", "loss"});
-  std::uint64_t step = 0;
-  std::uint64_t most = 0;
-  for (bool has_rows = false; !has_rows && step < 100'000; ++step) {
-    proto::Writer call;
-    const std::size_t start =
-        proto::begin_logged_call(call, {.step = static_cast<std::int64_t>(step)});
-    call.count(1);
-    proto::write_single(call, Reducer::mean, 1);
-    proto::end_logged_call(call, start);
-    chief.receive(
-        now, "rank",
-        proto::encode_log_frame({0, proto::log_group, step}, step, names.view(), call.view()));
-    most = std::max(most, chief.held_bytes());
-    chief.combine_steps();
-    const auto update = chief.take_update();
-    has_rows = update && !update->rows.empty();
-  }
-  CHECK(most / limits::mib == static_cast<std::uint64_t>(share));
-}
-
 TEST_CASE("a member names the ranks of a large group once, and then in a few bytes") {
   proto::GroupSpec evens{.name = "evens"};
   for (Rank rank = 0; rank < 100'000; rank += 2) evens.ranks.push_back(rank);

@@ -19,6 +19,8 @@ GuestList::Guest& GuestList::admit(Time now, const Peer& peer, const proto::Hell
     next_number_ = next_number_ < INT32_MAX ? next_number_ + 1 : first_guest + 1;
   }
   Guest& guest = guests_.at(known->second);
+  // Otherwise such a batch was meant for the last chief, and those before it will come again.
+  if (is_new && has_forgotten_any_) guest.stream.trust_first_batch();
   by_peer_.erase(std::exchange(guest.peer, peer));
   by_peer_[peer] = guest.number;
   guest.last_heard = now;
@@ -34,6 +36,7 @@ void GuestList::dismiss(Guest& guest, Marks& marks) {
   const Guest* oldest = numbered(gone_.front());
   gone_.pop_front();
   if (oldest == nullptr || !oldest->peer.empty()) return;
+  has_forgotten_any_ = true;
   oldest->stream.forget(marks);
   by_incarnation_.erase(oldest->incarnation);
   guests_.erase(Rank{oldest->number});

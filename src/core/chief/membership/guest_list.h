@@ -52,6 +52,7 @@ class GuestList {
   std::map<Peer, Rank> by_peer_;
   std::deque<Rank> gone_;
   Rank next_number_ = first_guest;
+  bool has_forgotten_any_ = false;
 };
 
 }  // namespace gatherd::core

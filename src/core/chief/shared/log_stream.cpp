@@ -34,9 +34,8 @@ std::uint64_t Track::safe_rounds(Ticket on_disk, std::uint64_t taken_rounds) {
 }
 
 void LogStream::take(std::uint64_t round, std::uint64_t follows) {
-  // The chief may have forgotten a guest that was away for long.
-  const bool is_returning_guest = !name_.guest.empty() && next_round_ == 0;
-  if ((follows != next_round_ && !is_returning_guest) || round >= UINT32_MAX)
+  const bool is_trusted = trusts_first_batch_ && next_round_ == 0;
+  if ((follows != next_round_ && !is_trusted) || round >= UINT32_MAX)
     throw Malformed(fmt::format("log batch {} does not follow the last one acked", round));
   next_round_ = round + 1;
 }

@@ -57,6 +57,8 @@ class LogStream {
   [[nodiscard]] bool is_next(std::uint64_t round, std::uint64_t follows) const {
     return round >= next_round_ && round < UINT32_MAX && follows == next_round_;
   }
+  /// Its first batch may follow any, as this chief may have taken those and forgotten it.
+  void trust_first_batch() { trusts_first_batch_ = true; }
   /// Throws `Malformed` unless the batch follows the last.
   void take(std::uint64_t round, std::uint64_t follows);
   /// Null for a phase too many.
@@ -71,6 +73,7 @@ class LogStream {
   const Marks& inherited_;
   Track::Changed& changed_;
   std::uint64_t next_round_ = 0;
+  bool trusts_first_batch_ = false;
   std::map<std::string, std::shared_ptr<Track>, std::less<>> tracks_;
 };
 
