@@ -52,8 +52,8 @@ def real_job(has_relays: bool, logs: bool) -> Outcome:
             for host in range(RELAYS):
                 start_relay(stack, address, f"{sockets}/{host}")
             address = f"ipc://{sockets}/{{}}"
-        arguments = (address, RANKS, PROCESSES, ROUNDS, *["log"] * logs)
-        command = [PROGRAMS / "relayed_workers", *map(str, arguments)]
+        arguments = (PROGRAMS / "relayed_workers", address, RANKS, PROCESSES, ROUNDS)
+        command = [*map(str, arguments), *["log"] * logs]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as workers:
             lines = [(line, cpu_seconds(chief.pid)) for line in workers.stdout or ()]
         require(workers.returncode == 0, "the workers' exit code")
