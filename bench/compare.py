@@ -58,6 +58,7 @@ def main() -> None:
         "relays": relays.main,
         "training": lambda: in_training("training.py"),
         "layers": lambda: in_training("layers.py"),
+        "copies": lambda: in_training("copies.py"),
         "tensors": on_tensors,
         "looking": looking.main,
         "at-rest": scale.at_rest,

@@ -35,9 +35,7 @@ class Training:
             torch.autograd.backward((losses * real).sum() / tokens.numel())
             if way == "log":
                 start = time.thread_time()
-                self.worker.log(
-                    ddp.metrics_of(self.model, losses, real, self.worker.world_size), step=self.step
-                )
+                self.worker.log(ddp.metrics_of(self.model, losses, real), step=self.step)
                 self.seconds_in_log += time.thread_time() - start
             elif way == "all_reduce":
                 self.all_reduce(losses, real)

@@ -5,7 +5,7 @@ gatherd_library(gatherd_client
   cpp/collectives/join/merge.cpp cpp/collectives/join/row_ids.cpp cpp/collectives/join/sparse.cpp
   cpp/logging/activity.cpp cpp/logging/call_spool.cpp cpp/logging/log_buffer.cpp cpp/logging/sections.cpp
   cpp/values/accumulation.cpp cpp/values/capture.cpp cpp/values/measurement.cpp
-  cpp/values/metric.cpp)
+  cpp/values/metric.cpp cpp/values/rereading.cpp)
 add_library(gatherd::client ALIAS gatherd_client)
 gatherd_public_headers(gatherd_client)
 target_link_libraries(gatherd_client PUBLIC gatherd_record gatherd_server gatherd_tensor gatherd_worker)

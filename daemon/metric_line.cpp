@@ -142,7 +142,8 @@ Metric metric_of(const Value& object, Reducer reducer, MetricLine& line) {
        .value = operand_of(dict.find(spec.name), line),
        .weight = operand_of(dict.find("weight"), line),
        .where = operand_of(dict.find("where"), line),
-       .replicas = fields.has("replicas") ? whole_number(object, "replicas", 1) : 1,
+       .replicas = fields.has("replicas") ? std::optional(whole_number(object, "replicas", 1))
+                                          : std::nullopt,
        .elementwise = fields.flag("elementwise"),
        .then = fields.text("then"),
        .q = levels_in(dict.find("q"))});

@@ -37,14 +37,13 @@ def token_losses(model: nn.Module, tokens: torch.Tensor, targets: torch.Tensor) 
 
 
 def metrics_of(
-    model: nn.Module, losses: torch.Tensor, real: torch.Tensor, world_size: int
+    model: nn.Module, losses: torch.Tensor, real: torch.Tensor
 ) -> dict[str, gatherd.Metric]:
     gradients = [parameter.grad for parameter in model.parameters()]
     return {
         "loss": gatherd.mean(losses, where=real),
         "tokens_per_s": gatherd.rate(real),
-        # DDP has given every rank the same gradients.
-        "grad_norm": gatherd.norm(gradients, replicas=world_size),
+        "grad_norm": gatherd.norm(gradients),
     }
 
 
@@ -70,7 +69,7 @@ def main() -> None:
                 losses = token_losses(model, tokens, targets)
                 optimizer.zero_grad()
                 torch.autograd.backward((losses * real).sum() / tokens.numel())
-            worker.log(metrics_of(model, losses, real, worker.world_size), step=step)
+            worker.log(metrics_of(model, losses, real), step=step)
             optimizer.step()
         if worker.rank == 0:
             print(f"trained on {device.type}; see `gatherd tail {worker.dir}`")

@@ -76,7 +76,7 @@ def main() -> None:
                 metrics = {
                     "loss": gatherd.mean(losses),
                     "samples_per_s": gatherd.rate(len(losses)),
-                    "grad_norm": gatherd.norm(gradient, replicas=worker.world_size),
+                    "grad_norm": gatherd.norm(gradient),
                 }
                 worker.log(metrics, step=step, commit=True)
                 time.sleep(arguments.pause)

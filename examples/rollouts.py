@@ -40,7 +40,7 @@ def main() -> None:
             gradients = pool.starmap(play, [(worker.dir, logits, version, seed) for seed in seeds])
             gradient = worker.allreduce(np.mean(gradients, axis=0), "mean")
             logits += 2 * gradient
-            worker.log({"grad_norm": gatherd.norm(gradient, replicas=worker.world_size)}, version)
+            worker.log({"grad_norm": gatherd.norm(gradient)}, version)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,8 @@ namespace {
 
 constexpr std::size_t cell_bytes = 24;
 
-static_assert(sizeof(Share) == 24, "the wire has the fields in order, without padding");
+static_assert(sizeof(Share) == 24 && sizeof(Content) == 16 && sizeof(Reading) == 8,
+              "the wire has the fields in order, without padding");
 
 PartialForm form_of(Fold fold) {
   switch (fold) {
@@ -35,6 +36,11 @@ PartialForm form_of(Fold fold) {
 }
 
 void write_head(Writer& out, PartialForm form, const Partial& partial) {
+  if (partial.reading.source != 0 || partial.end_time != 0) {
+    out.put<PartialForm>(PartialForm::stamped);
+    out.put<Reading>(partial.reading);
+    out.put<double>(partial.end_time);
+  }
   if (partial.then != Then::nothing || partial.omitted != 0 || !partial.q.empty() ||
       partial.share.layout != 0) {
     out.put<PartialForm>(PartialForm::qualified);
@@ -75,9 +81,13 @@ void read_head(Reader& in, PartialForm form, Partial& partial) {
   partial.replicas = in.get<std::uint32_t>();
   const ReducerSpec& spec = partial.spec();
   const auto allows = [&](Option option, bool used) { return !used || spec.options.has(option); };
+  const PartialForm usual = partial.share == by_content && spec.fold == Fold::squares
+                                ? PartialForm::contents
+                                : form_of(spec.fold);
   const bool fits =
-      (form == PartialForm::grid ? spec.options.has(Option::elementwise)
-                                 : form == form_of(spec.fold)) &&
+      (form == PartialForm::grid ? spec.options.has(Option::elementwise) : form == usual) &&
+      (partial.reading.source == 0 || spec.fold == Fold::squares) &&
+      (partial.end_time == 0 || (spec.finish == Finish::rate && std::isfinite(partial.end_time))) &&
       (partial.domain == Domain::real || spec.exact) && partial.replicas > 0 &&
       allows(Option::replicas, partial.replicas > 1) &&
       allows(Option::then, partial.then != Then::nothing) &&
@@ -172,6 +182,13 @@ Sketch read_sketch(Reader& in) {
   return sketch;
 }
 
+Contents read_contents(Reader& in) {
+  Contents contents(in.count(sizeof(Content), limits::tensors_by_content));
+  const std::string_view bytes = in.raw(contents.size() * sizeof(Content));
+  bytes.copy(reinterpret_cast<char*>(contents.data()), bytes.size());
+  return contents;
+}
+
 }  // namespace
 
 Shape Grid::shape() const {
@@ -239,13 +256,19 @@ void write_partial(Writer& out, const Partial& partial) {
                    write_head(out, PartialForm::text, partial);
                    out.text(text.text);
                  },
+                 [&](const Contents& contents) {
+                   write_head(out, PartialForm::contents, partial);
+                   out.count(contents.size());
+                   out.raw({reinterpret_cast<const char*>(contents.data()),
+                            contents.size() * sizeof(Content)});
+                 },
              },
              partial.state);
 }
 
 Partial read_partial(Reader& in) {
   Partial partial;
-  auto form = in.choice(PartialForm::qualified, "form of value");
+  auto form = in.choice(PartialForm::stamped, "form of value");
   if (form == PartialForm::single) {
     partial.reducer = in.choice(last_single, "reducer of a single value");
     partial.state = Cell{.weight = 1, .value = in.get<double>()};
@@ -256,9 +279,14 @@ Partial read_partial(Reader& in) {
     partial.state = Spoiled{std::string(in.text(limits::name_bytes))};
     return partial;
   }
+  if (form == PartialForm::stamped) {
+    partial.reading = in.get<Reading>();
+    partial.end_time = in.get<double>();
+    form = in.choice(PartialForm::contents, "form of a stamped value");
+  }
   if (form == PartialForm::qualified) {
     read_qualifiers(in, partial);
-    form = in.choice(PartialForm::text, "form of a qualified value");
+    form = in.choice(PartialForm::contents, "form of a qualified value");
   }
   read_head(in, form, partial);
   if (form == PartialForm::cell) {
@@ -269,6 +297,8 @@ Partial read_partial(Reader& in) {
     partial.state = read_grid(in, partial.domain);
   } else if (form == PartialForm::sketch) {
     partial.state = read_sketch(in);
+  } else if (form == PartialForm::contents) {
+    partial.state = read_contents(in);
   } else if (form == PartialForm::checksum) {
     partial.state = Checksum{in.get<std::uint64_t>(), in.get<std::uint64_t>(),
                              in.get<std::uint64_t>(), in.get<std::uint32_t>()};
@@ -284,6 +314,7 @@ std::size_t heap_bytes(const Partial& partial) {
                                [](const Sketch& sketch) {
                                  return sketch.entries.size() * sizeof(Sketch::Entry);
                                },
+                               [](const Contents& all) { return all.size() * sizeof(Content); },
                                [](const Text& text) { return text.text.size(); },
                                [](const Spoiled& spoiled) { return spoiled.reason.size(); },
                                [](const auto& /*of a fixed size*/) { return std::size_t{0}; }},
@@ -301,6 +332,8 @@ bool read_single(Reader& in, Partial& into) {
   into.omitted = 0;
   into.q.clear();
   into.share = {};
+  into.reading = {};
+  into.end_time = 0;
   return true;
 }
 

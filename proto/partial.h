@@ -19,11 +19,14 @@ __extension__ using Int128 = __int128;
 /// Where `sum`, `min` and `max` keep their value. Folding two domains gives the later one.
 enum class Domain : std::uint8_t { boolean, integer, real };
 
+/// A sum of squares or, where float64 cannot hold that, its root with a minus sign.
+using Squares = double;
+
 /// The running state of one number.
 struct Cell {
   /// The total weight or the count of what went in; for `rate`, the seconds. 0 means no data.
   double weight = 0;
-  /// In the real domain: the extreme, or the sum (weighted for `mean`, of squares for `norm`).
+  /// In the real domain: the extreme, or the sum (weighted for `mean`, `Squares` for `norm`).
   double value = 0;
   /// What rounding has lost from the sum.
   double residue = 0;
@@ -40,7 +43,7 @@ struct Moments {
   std::uint64_t count = 0;
   std::uint64_t nonfinite = 0;
   double mean = 0;
-  double squared_deviations = 0;
+  Squares squared_deviations = 0;
   double min = 0;
   double max = 0;
   /// Travels only under `layer`.
@@ -90,6 +93,17 @@ struct Checksum {
   friend auto operator<=>(const Checksum&, const Checksum&) = default;
 };
 
+/// One tensor of a `norm` whose rank does not know which others hold a copy of it.
+struct Content {
+  /// Equal for equal tensors. The lowest bit says that all its elements are equal.
+  std::uint64_t fingerprint = 0;
+  Squares squares = 0;
+
+  [[nodiscard]] bool is_constant() const { return (fingerprint & 1U) != 0; }
+};
+
+using Contents = std::vector<Content>;
+
 struct Text {
   std::string text;
 };
@@ -120,9 +134,22 @@ struct Share {
   friend auto operator<=>(const Share&, const Share&) = default;
 };
 
+/// The share that `Contents` have.
+inline constexpr Share by_content{.layout = 2, .shards = Share::unknown};
+
+/// Says that a rank may read the same tensors again, and that only the last reading counts.
+struct Reading {
+  /// Stands for the tensors. 0 if no later reading replaces this one.
+  std::uint32_t source = 0;
+  std::uint32_t number = 0;
+
+  friend bool operator==(const Reading&, const Reading&) = default;
+};
+
 /// Some values of one key, reduced as far as they can be without the other ranks'.
 struct Partial {
-  using State = std::variant<Absent, Cell, Moments, Grid, Spoiled, Sketch, Checksum, Text>;
+  using State =
+      std::variant<Absent, Cell, Moments, Grid, Spoiled, Sketch, Checksum, Text, Contents>;
 
   Reducer reducer = Reducer::mean;
   Domain domain = Domain::real;
@@ -134,6 +161,9 @@ struct Partial {
   /// For `quantiles`, in rising order.
   std::vector<double> q{};
   Share share{};
+  Reading reading{};
+  /// For `rate`: when its seconds ended, since the Unix epoch. 0 if that is not known.
+  double end_time = 0;
 
   [[nodiscard]] const ReducerSpec& spec() const { return spec_of(reducer); }
 };
@@ -153,6 +183,9 @@ enum class PartialForm : std::uint8_t {
   text,
   /// The options and the share, before a partial of another form.
   qualified,
+  contents,
+  /// The reading and the end time, before a partial of another form.
+  stamped,
 };
 
 inline constexpr std::size_t single_bytes = 2 + sizeof(double);
@@ -205,7 +238,7 @@ inline std::string_view skip_partial(Reader& in) {
   return start.substr(0, start.size() - in.rest().size());
 }
 
-/// Whether bytes from `skip_partial` hold a `rate`.
+/// Whether bytes from `skip_partial` hold a `rate` that has no end time yet.
 bool is_rate(std::string_view encoded);
 
 }  // namespace gatherd::proto

@@ -36,6 +36,7 @@ enum class Finish : std::uint8_t {
   value,
   mean,
   root,
+  rate,
   timer,
   stats,
   layer,
@@ -72,10 +73,13 @@ struct ReducerSpec {
   Options options{};
   /// Integers and bools stay exact.
   bool exact = false;
-  /// Each rank's value is divided by its own weight before the ranks merge.
-  bool ratio_per_rank = false;
   /// Only gatherd itself reports it.
   bool internal = false;
+
+  /// Whether a value has a meaning only beside its own rank's weight.
+  [[nodiscard]] constexpr bool needs_each_rank() const {
+    return finish == Finish::rate || finish == Finish::timer;
+  }
 };
 
 namespace detail {
@@ -97,9 +101,9 @@ constexpr ReducerSpec row_of(Reducer reducer) {
     case Reducer::stats:
       return {"stats", Fold::moments, Finish::stats, {where, replicas}};
     case Reducer::rate:
-      return {.name = "rate", .options = {replicas}, .ratio_per_rank = true};
+      return {.name = "rate", .finish = Finish::rate, .options = {replicas}};
     case Reducer::timer:
-      return {.name = "timer", .finish = Finish::timer, .ratio_per_rank = true, .internal = true};
+      return {.name = "timer", .finish = Finish::timer, .internal = true};
     case Reducer::quantiles:
       return {"quantiles", Fold::sketch, Finish::quantiles, {q, where, replicas}};
     case Reducer::histogram:
@@ -109,7 +113,11 @@ constexpr ReducerSpec row_of(Reducer reducer) {
     case Reducer::text:
       return {"text", Fold::text, Finish::text};
     case Reducer::layer:
-      return {.name = "layer", .fold = Fold::moments, .finish = Finish::layer, .internal = true};
+      return {.name = "layer",
+              .fold = Fold::moments,
+              .finish = Finish::layer,
+              .options = {replicas},
+              .internal = true};
   }
   return {};
 }

@@ -22,7 +22,11 @@ inline constexpr std::size_t keys = 100'000;
 inline constexpr std::size_t elementwise_cells = std::size_t{1} << 20;
 inline constexpr std::size_t logged_text_bytes = 64 * kib;
 inline constexpr std::size_t quantiles = 128;
-inline constexpr std::size_t shares_per_key = 1024;
+/// Of one rank's `norm`, where it does not know which of them are copies.
+inline constexpr std::size_t tensors_by_content = 262'144;
+/// The lists of tensors under one key and step whose next reading replaces the last.
+inline constexpr std::size_t sources_per_key = 1024;
+inline constexpr std::size_t shares_per_key = 4096;
 inline constexpr std::size_t config_bytes = 512 * kib;
 inline constexpr std::size_t config_depth = 16;
 inline constexpr std::size_t log_call_bytes = 32 * mib;

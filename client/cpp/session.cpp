@@ -259,12 +259,13 @@ void Session::release(proto::GroupId group) {
 Bytes Session::with_timed_rates(std::string_view values, proto::GroupId group,
                                 std::string_view phase, core::Time when) {
   proto::Writer timed(values.size());
+  const double wall_time = os::wall_time() - Seconds(now() - when).count();
   const std::lock_guard lock(mutex_);
   core::RateClock& clock = rates_[group];
   for (proto::Reader in(values); !in.done();) {
     const std::string_view name = in.trusted_text();
     timed.text(name);
-    clock.copy_timed(timed, proto::skip_partial(in), phase, name, std::nullopt, when);
+    clock.copy_timed(timed, proto::skip_partial(in), phase, name, std::nullopt, when, wall_time);
   }
   return std::move(timed).finish();
 }

@@ -2,6 +2,7 @@
 
 #include "core/reduce/arithmetic.h"
 #include "core/reduce/element.h"
+#include "core/reduce/fingerprint.h"
 #include "core/reduce/sketch.h"
 #include "tensor/layout.h"
 
@@ -9,8 +10,10 @@ namespace gatherd::tensor {
 
 using core::Cell;
 using core::Domain;
+using core::Fingerprint;
 using core::Fold;
 using core::Moments;
+using core::PrintedSquares;
 using core::Reducer;
 using core::Sketch;
 using core::with_float_type;

@@ -276,18 +276,24 @@ void Runtime::close_for_signal(int signal) {
   });
 }
 
+void Runtime::wait_for_gpu(Lock& lock, core::Duration longest) {
+  core::Stopwatch waited(now());
+  shared_.wait_until(lock, [&] {
+    return shared_.link().take_logged_calls() == 0 || waited.elapsed(now()) >= longest;
+  });
+}
+
 void Runtime::begin_exit() {
   if (in_forked_child() || closing_) return;
   Lock lock = shared_.lock();
   tell_last_place(lock);
   thread_.hurry();
+  wait_for_gpu(lock, machine_.heartbeat_timeout() / 2);
   const core::Time limit = now() + std::min<core::Duration>(3s, machine_.heartbeat_timeout());
   const auto gives_up = [&] { return stopped_ || machine_.chief_lost_since() || now() >= limit; };
   const core::LogQueue& queue = machine_.log_queue();
-  shared_.wait_until(lock, [&] {
-    return gives_up() ||
-           (shared_.link().take_logged_calls() == 0 && queue.delivered_through() >= queue.pushed());
-  });
+  shared_.wait_until(lock,
+                     [&] { return gives_up() || queue.delivered_through() >= queue.pushed(); });
   shared_.pump();
   const core::Time told = now();
   machine_.begin_exit(told);
@@ -299,10 +305,7 @@ void Runtime::say_goodbye(Lock& lock, const std::string& error) {
   tell_last_place(lock);
   thread_.hurry();
   // A rank that fails may have a GPU that never finishes, and the others must hear of it soon.
-  const core::Duration for_the_gpu = error.empty() ? machine_.heartbeat_timeout() / 2 : 1s;
-  shared_.wait_until(lock, [&] {
-    return shared_.link().take_logged_calls() == 0 || waited.elapsed(now()) >= for_the_gpu;
-  });
+  wait_for_gpu(lock, error.empty() ? machine_.heartbeat_timeout() / 2 : 1s);
   shared_.link().close({error});
   shared_.pump();
   wait_for_chief(lock, waited, [&] {

@@ -81,6 +81,7 @@ class Runtime {
   /// Gives up after `heartbeat_timeout`, or sooner if the chief is known to be gone.
   template <class Condition>
   bool wait_for_chief(Lock& lock, core::Stopwatch waited, Condition condition);
+  void wait_for_gpu(Lock& lock, core::Duration longest);
   void tell_last_place(Lock& lock);
   void say_goodbye(Lock& lock, const std::string& error);
   void stop();

@@ -26,7 +26,7 @@ using Access = Machine::Access;
 
 std::array<CUctx_st, 2> contexts = {{{0}, {1}}};
 thread_local CUcontext current_context = nullptr;
-thread_local cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 thread_local cudaError_t last_error = cudaSuccess;
 
 /// As a function of the runtime does, it makes device 0 current on a thread that has none.
@@ -47,7 +47,7 @@ cudaError_t call(const char* function, Body body) {
 }
 
 void note_unsafe_call(const Access& machine, const std::string& function) {
-  if (capture_mode != cudaStreamCaptureModeRelaxed && machine->any_captures(false)) {
+  if (capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED && machine->any_captures(false)) {
     machine->violate(function + " breaks a capture");
   }
 }
@@ -80,7 +80,8 @@ cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); 
 cudaError_t cudaPeekAtLastError() { return last_error; }
 
 cudaError_t cudaGetDeviceCount(int* count) {
-  return call("cudaGetDeviceCount", [&](const Access&) {
+  return call("cudaGetDeviceCount", [&](const Access& machine) {
+    note_unsafe_call(machine, "starting the runtime");
     *count = contexts.size();
     return cudaSuccess;
   });
@@ -88,15 +89,11 @@ cudaError_t cudaGetDeviceCount(int* count) {
 
 cudaError_t cudaSetDevice(int device) {
   return call("cudaSetDevice", [&](const Access& machine) {
+    note_unsafe_call(machine, "loading modules into a context");
     current_context = &contexts.at(static_cast<std::size_t>(device));
     current_device(machine);
     return cudaSuccess;
   });
-}
-
-cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
-  std::swap(*mode, capture_mode);
-  return cudaSuccess;
 }
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* /*attributes*/, const void* /*kernel*/) {
@@ -243,6 +240,11 @@ cudaError_t cudaGraphRetainUserObject(cudaGraph_t graph, cudaUserObject_t object
 
 CUresult cuInit(unsigned /*flags*/) { return CUDA_SUCCESS; }
 
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  std::swap(*mode, capture_mode);
+  return CUDA_SUCCESS;
+}
+
 CUresult cuCtxGetCurrent(CUcontext* context) {
   *context = current_context;
   return CUDA_SUCCESS;
@@ -275,6 +277,8 @@ extern "C" void* __wrap_dlsym(void* library, const char* name) {
   if (library != &contexts) return __real_dlsym(library, name);
   const std::map<std::string_view, void*> functions = {
       {"cuInit", reinterpret_cast<void*>(cuInit)},
+      {"cuThreadExchangeStreamCaptureMode",
+       reinterpret_cast<void*>(cuThreadExchangeStreamCaptureMode)},
       {"cuCtxGetCurrent", reinterpret_cast<void*>(cuCtxGetCurrent)},
       {"cuCtxSetCurrent", reinterpret_cast<void*>(cuCtxSetCurrent)},
       {"cuPointerGetAttribute", reinterpret_cast<void*>(cuPointerGetAttribute)}};

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "client/cpp/values/capture.h"
+#include "client/cpp/values/rereading.h"
 #include "core/reduce/metric_table.h"
 
 namespace gatherd::client {
@@ -15,6 +16,9 @@ class Accumulation {
   void add(Capture& capture);
   void clear();
   void copy_into(Capture& capture);
+
+  /// For the binding, whose own lock guards it.
+  Rereading rereading;
 
  private:
   void fold(std::string_view values);

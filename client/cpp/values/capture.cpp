@@ -115,7 +115,7 @@ void Capture::write(std::string_view name, const Partial& partial) {
 void Capture::add(std::string_view name, const Partial& partial) {
   begin_key(name, variable_bytes(partial));
   // The key was counted with its plain part.
-  if (partial.share.layout != 0) --keys_;
+  if (partial.share.layout != 0 || partial.reading.source != 0) --keys_;
   write(name, partial);
 }
 
@@ -175,19 +175,28 @@ void Capture::add_valid(std::string_view name, const Measurement& measurement, P
     on_host.add(with_head({.state = empty_state(head.spec().fold)}));
   }
   bool has_device_work = false;
+  std::optional<proto::Contents> contents;
   for (const Piece& piece : measurement.pieces) {
-    head.share = piece.share;
+    head.share = measurement.share_of(piece);
     if (piece.reduced != nullptr) {
       on_host.add(with_head(*piece.reduced));
     } else if (const TensorView* on_device = device_operand(piece.operands)) {
       // Opening its call is all that can fail, and must do so before any piece is added.
       call_on(*on_device);
       has_device_work = true;
+    } else if (head.share == proto::by_content) {
+      if (!contents) contents.emplace().reserve(measurement.pieces.size());
+      const core::PrintedSquares printed = tensor::printed_squares_on_cpu(piece.operands);
+      if (printed.cell.weight > 0) contents->push_back(printed.content());
     } else {
       on_host.add(with_head(measurement.elementwise
                                 ? tensor::elementwise_on_cpu(reducer, piece.operands)
                                 : tensor::reduce_on_cpu(reducer, piece.operands, piece.position)));
     }
+  }
+  if (contents) {
+    head.share = proto::by_content;
+    on_host.add(with_head({.state = std::move(*contents)}));
   }
   std::size_t more_bytes = on_host.shares.size() * (name.size() + bytes_per_partial);
   if (head.spec().fold == proto::Fold::sketch) {
@@ -201,7 +210,7 @@ void Capture::add_valid(std::string_view name, const Measurement& measurement, P
     const TensorView* on_device =
         piece.reduced == nullptr ? device_operand(piece.operands) : nullptr;
     if (on_device == nullptr) continue;
-    head.share = piece.share;
+    head.share = measurement.share_of(piece);
     if (measurement.elementwise) {
       call_on(*on_device).add_elementwise(name, head, piece.operands);
     } else {

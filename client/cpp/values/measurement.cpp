@@ -42,9 +42,10 @@ std::vector<double> rising_levels(std::span<const double> q) {
 }  // namespace
 
 proto::Partial head_of(const Measurement& measurement) {
-  if (measurement.replicas < 1 || measurement.replicas > limits::world_size) {
-    throw InvalidData(fmt::format("replicas is {}, and must be from 1 to {}", measurement.replicas,
-                                  limits::world_size));
+  const std::int64_t replicas = measurement.replicas.value_or(1);
+  if (replicas < 1 || replicas > limits::world_size) {
+    throw InvalidData(
+        fmt::format("replicas is {}, and must be from 1 to {}", replicas, limits::world_size));
   }
   const auto* then = std::ranges::find(proto::then_names, measurement.then);
   if (then == proto::then_names.end()) {
@@ -52,9 +53,10 @@ proto::Partial head_of(const Measurement& measurement) {
         fmt::format(R"(then is {}, and must be "exp" or "sqrt")", quote(measurement.then)));
   }
   proto::Partial head{.reducer = measurement.reducer,
-                      .replicas = static_cast<std::uint32_t>(measurement.replicas),
+                      .replicas = static_cast<std::uint32_t>(replicas),
                       .then = static_cast<proto::Then>(then - proto::then_names.begin()),
-                      .omitted = measurement.omitted};
+                      .omitted = measurement.omitted,
+                      .reading = measurement.reading};
   if (head.spec().options.has(proto::Option::q)) head.q = rising_levels(measurement.q);
   return head;
 }
@@ -87,6 +89,11 @@ std::size_t validate_pieces(const Measurement& measurement) {
   std::size_t bytes = 0;
   std::size_t bins = 0;
   for (const Piece& piece : measurement.pieces) {
+    if (measurement.share_of(piece) == proto::by_content &&
+        (bytes += sizeof(proto::Content)) > limits::tensors_by_content * sizeof(proto::Content)) {
+      throw InvalidData(fmt::format("a norm with no replicas may have at most {} tensors",
+                                    limits::tensors_by_content));
+    }
     if (piece.reduced != nullptr) continue;
     const auto count = static_cast<std::size_t>(tensor::validate(piece.operands));
     if (const TensorView* on_device = device_operand(piece.operands)) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "proto/partial.h"
@@ -22,11 +23,18 @@ struct Measurement {
   proto::Reducer reducer = proto::Reducer::mean;
   /// None for an absent value.
   std::span<const Piece> pieces{};
-  std::int64_t replicas = 1;
+  std::optional<std::int64_t> replicas{};
   bool elementwise = false;
   std::string_view then{};
   std::span<const double> q{};
   std::uint8_t omitted = 0;
+  proto::Reading reading{};
+
+  /// What tells the chief who else holds the piece.
+  [[nodiscard]] proto::Share share_of(const Piece& piece) const {
+    const bool is_unknown = piece.share.layout == 0 && !replicas;
+    return is_unknown && reducer == proto::Reducer::norm ? proto::by_content : piece.share;
+  }
 };
 
 /// A partial with the reducer and options, and no state. Throws `InvalidData` for a bad option.

@@ -57,7 +57,8 @@ class Operand {
 };
 
 // In all of these, `where` has the value's shape and selects the elements where it is not 0.
-// `replicas = k` says that k ranks report this same value, so that it counts once.
+// `replicas = k` says that k ranks report this same value, so that it counts once. Without it,
+// `norm` finds copies by their content, and under the others each rank's value counts.
 // `elementwise` keeps the shape, and reduces each element across calls and ranks.
 
 struct MeanOptions {
@@ -71,7 +72,7 @@ struct MeanOptions {
 
 struct SumOptions {
   Operand where{};
-  std::int64_t replicas = 1;
+  std::optional<std::int64_t> replicas{};
   bool elementwise = false;
 };
 
@@ -82,28 +83,28 @@ struct ExtremeOptions {
 
 struct NormOptions {
   Operand where{};
-  std::int64_t replicas = 1;
+  std::optional<std::int64_t> replicas{};
 };
 
 struct StatsOptions {
   Operand where{};
-  std::int64_t replicas = 1;
+  std::optional<std::int64_t> replicas{};
 };
 
 struct QuantilesOptions {
   /// Each from 0 to 1.
   std::vector<double> q = {0.5, 0.9, 0.99};
   Operand where{};
-  std::int64_t replicas = 1;
+  std::optional<std::int64_t> replicas{};
 };
 
 struct HistogramOptions {
   Operand where{};
-  std::int64_t replicas = 1;
+  std::optional<std::int64_t> replicas{};
 };
 
 struct RateOptions {
-  std::int64_t replicas = 1;
+  std::optional<std::int64_t> replicas{};
 };
 
 namespace detail {
@@ -114,7 +115,7 @@ struct MetricFields {
   Operand value{};
   Operand weight{};
   Operand where{};
-  std::int64_t replicas = 1;
+  std::optional<std::int64_t> replicas{};
   bool elementwise = false;
   bool bare = false;
   std::string then{};
@@ -154,7 +155,7 @@ Metric norm(const Operand& x, const NormOptions& options = {});
 Metric norm(std::vector<TensorView> tensors, const NormOptions& options = {});
 /// `KEY/count`, `/mean`, `/std`, `/min` and `/max` of the finite elements, and `/nonfinite`.
 Metric stats(const Operand& x, const StatsOptions& options = {});
-/// Per second: each rank's count over the time since its previous step with that key, added up.
+/// Per second: the ranks' total count over the time that the job took for the step.
 Metric rate(const Operand& count, const RateOptions& options = {});
 /// `KEY/p50` and so on: the finite element of that rank, within 0.4%.
 Metric quantiles(const Operand& x, const QuantilesOptions& options = {});

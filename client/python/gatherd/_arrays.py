@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _native
+from ._errors import InvalidData
 
 # As on the wire.
 _NUMPY, _NUMPY_SCALAR, _TORCH = range(3)
@@ -85,6 +86,25 @@ def current_torch_stream(tensor: Any) -> Any:
     return sys.modules["torch"].cuda.current_stream(tensor.device)
 
 
+def stream_to_record(tensor: Any) -> Any:
+    """None if the tensor's memory must be held instead.
+
+    The CUDA graphs of `torch.compile` raise if a block of theirs waits for a recorded stream.
+    """
+    trees = sys.modules.get("torch._inductor.cudagraph_trees")
+    if trees and trees.get_manager(tensor.device.index, create_if_none_exists=False):
+        return None
+    return current_torch_stream(tensor)
+
+
+def sparse_values(tensor: Any) -> Any:
+    """Elements with the same norm. Adding up repeated indices would wait for a device."""
+    if not tensor.is_cpu and not tensor.is_coalesced():
+        return tensor.detach().to_dense()
+    values = tensor.detach().coalesce().values()
+    return values if values.numel() or not tensor.numel() else values.new_zeros(1)
+
+
 def has_plain_buffer(cls: type) -> bool:
     """Whether the buffer is the value. That of a masked array or a timedelta is not."""
     if issubclass(cls, (np.ma.MaskedArray, np.timedelta64)):
@@ -110,6 +130,18 @@ def _require_shim(device: int) -> None:
         raise _Unreadable(problem)
 
 
+def _require_no_capture(device: int) -> None:
+    """`__dlpack__` orders the default stream after the current one, which would end a capture."""
+    _native.require_no_capture(device)
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if (torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()) or (
+        cupy and cupy.cuda.get_current_stream(device).is_capturing()
+    ):
+        raise InvalidData(
+            "a CUDA graph is being captured, and a DLPack tensor does not name its stream"
+        )
+
+
 def _export_in_place(value: Any) -> Export:
     if is_torch(type(value)):
         return _export_torch(plain_tensor(value))
@@ -130,6 +162,7 @@ def _export_in_place(value: Any) -> Export:
             return _export_cuda_array(value, interface)
         if device and device[0] in _CUDA_DEVICES:
             _require_shim(device[1])
+            _require_no_capture(device[1])
             # JAX does not donate an array that is held, so a copy on the device is held instead.
             return _export_cuda_dlpack(value.copy() if is_donatable else value)
         if device:
@@ -209,10 +242,14 @@ def _export_torch(tensor: Any) -> Export:
     stream = _stream_to_read(tensor)
     if _is_rare_float8(tensor):
         tensor = tensor.float()
-    if stream is not None:
-        # The allocator then keeps its memory from other streams until ours has read it.
+    capsule = torch.utils.dlpack.to_dlpack(tensor)
+    if stream is None:
+        return Export(capsule)
+    # As in the native module's guard_against_reuse.
+    if tensor.untyped_storage().resizable() and stream_to_record(tensor):
         tensor.record_stream(stream)
-    return Export(torch.utils.dlpack.to_dlpack(tensor), 0 if stream is None else stream.cuda_stream)
+        return Export(capsule, stream.cuda_stream)
+    return Export(capsule, stream.cuda_stream, tensor.untyped_storage())
 
 
 def _is_rare_float8(array: Any) -> bool:
@@ -294,8 +331,7 @@ def _numbers(value: Any) -> np.ndarray[Any, Any]:
         return np.asarray(converted, dtype.newbyteorder("="), order="C")
     if isinstance(value, (np.ndarray, np.generic)):
         raise TypeError(f"{dtype} is not supported, only {_SUPPORTED}")
-    advice = "; pass gatherd.text(...) to record a string" if isinstance(value, str) else ""
-    raise TypeError(f"{type(value).__name__} is not a number or a tensor{advice}")
+    raise TypeError(f"{type(value).__name__} is not a number or a tensor")
 
 
 def flatten(value: Any) -> Flat | None:

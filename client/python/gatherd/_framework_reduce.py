@@ -42,6 +42,8 @@ def reduce(
         or (keeps_bits and not framework.is_wide)
     ):
         return None
+    if fold in ("squares", "content", "moments") and not framework.can_square(value):
+        return None
     flat = [None if x is None else x.reshape(-1) for x in operands]
     states = []
     for start in range(0, count, _CHUNK):
@@ -52,6 +54,9 @@ def reduce(
         selected = framework.selection(x, mask)
         if keeps_bits:
             states.append(framework.integers(fold, x, selected))
+        elif fold == "content":
+            squares = framework.cell("squares", framework.real(x), selected, None)
+            states.append((*squares, *framework.fingerprint(x, selected, start)))
         elif fold == "moments":
             states.append(framework.moments(framework.real(x), selected))
         elif fold == "sketch":
@@ -81,6 +86,13 @@ class _Framework:
 
     def real(self, x: Any) -> Any:
         return self.xp.asarray(x, dtype=self.xp.float64 if self.is_wide else self.xp.float32)
+
+    def can_square(self, x: Any) -> bool:
+        limit = 1e100 if self.is_wide else 1e15
+        if "float" not in str(x.dtype) or (self.is_wide and "64" not in str(x.dtype)):
+            return True
+        [largest] = self.fetch(abs(self.real(x)).max())
+        return bool(largest == 0 or 1 / limit < largest < limit)
 
     def fetch(self, *scalars: Any) -> list[Any]:
         return list(self.xp.stack([self.real(scalar) for scalar in scalars]).tolist())
@@ -144,6 +156,26 @@ class _Framework:
         entries = list(zip((used + 1).tolist(), counts[used].tolist(), strict=True))
         nonfinite, low, high = self.fetch((selected & ~finite).sum(), *self.extremes(x, finite))
         return int(nonfinite), *((low + 0.0, high + 0.0) if entries else (0.0, 0.0)), entries
+
+    def fingerprint(self, x: Any, selected: Any, position: int) -> Fields:
+        """As src/core/reduce/fingerprint.h defines it, but in 32 bits where there are no more."""
+        xp, size = self.xp, x.dtype.itemsize
+        whole, low = (xp.int64, _WORD) if self.is_wide else (xp.int32, -1)
+        bits = xp.asarray(
+            x if "bool" in str(x.dtype) else x.view(getattr(xp, f"int{8 * size}")), dtype=whole
+        )
+        words = (bits ^ (bits >> 32) if size == 8 else bits) & (
+            low if size >= 4 else 2 ** (8 * size) - 1
+        )
+        product = ((xp.cumsum(xp.ones_like(words), 0) + position) * (0x9E3779B1 - 2**32)) & low
+        mixed = product ^ (product >> 15)
+        total = xp.where(selected, words * (((mixed * mixed) & low) | 1), 0).sum()
+        highest = xp.where(selected, words, words.min()).max()
+        lowest = xp.where(selected, words, words.max()).min()
+        total, highest, lowest, count = xp.stack([total, highest, lowest, selected.sum()]).tolist()
+        # These two differ in some bit unless all are equal, and nothing else is asked of the bits.
+        seen = ((highest | lowest) & _WORD, ~(highest & lowest) & _WORD) if count else (0, 0)
+        return total % 2**64, *seen
 
     def checksum(self, x: Any, position: int) -> Fields:
         """As src/core/reduce/checksum.h defines it. Products and sums wrap around in 64 bits."""

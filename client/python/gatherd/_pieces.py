@@ -56,8 +56,10 @@ def split(
         value = list(value)
     if not isinstance(value, (list, tuple)):
         return _split_tensor(request, value, weight, where)
-    if not _has_tensors(value) and (reducer != "norm" or has_options):
-        return [Group(None, [value], weight, where)]
+    # The lists of a norm may differ in length.
+    is_nested_norm = reducer == "norm" and any(isinstance(item, (list, tuple)) for item in value)
+    if not _has_tensors(value) and (has_options or not is_nested_norm):
+        return [_numbers(value, weight, where)]
     if elementwise:
         return _split_tensor(request, *map(_stacked, (value, weight, where)))
     if not has_options:
@@ -69,6 +71,24 @@ def split(
         if item is not None
         for group in _split_tensor(request, item, *its_options)
     ]
+
+
+def _numbers(value: Sequence[Any], weight: Any, where: Any) -> Group:
+    """A list of numbers, in which None is no element."""
+    array = np.asarray(value)
+    if array.dtype != object:
+        return Group(None, [array if array.dtype.kind in "biuf" else value], weight, where)
+    absent = np.frompyfunc(lambda item: item is None, 1, 1)(array).astype(bool)
+
+    def filled(items: Any) -> Any:
+        if not isinstance(items, (list, tuple)) or np.shape(items) != absent.shape:
+            return items
+        # False takes the type of the other numbers.
+        return np.where(absent, False, np.asarray(items, object)).tolist()
+
+    mask = np.asarray(True if where is None else filled(where))
+    fits = mask.shape in ((), absent.shape)
+    return Group(None, [filled(value)], filled(weight), ~absent & (mask != 0) if fits else where)
 
 
 def _has_tensors(items: Sequence[Any], depth: int = 0) -> bool:
@@ -88,6 +108,8 @@ def _leaves(items: Sequence[Any], depth: int = 0) -> Iterator[Any]:
     for item in items:
         if isinstance(item, (list, tuple)) and _has_tensors(item, depth + 1):
             yield from _leaves(item, depth + 1)
+        elif isinstance(item, (list, tuple)):
+            yield [number for number in np.asarray(item).flat if number is not None]
         elif item is not None:
             yield item
 

@@ -72,9 +72,9 @@ class Worker(Collectives):
     def timer(self, name: str, device: Any = None) -> AbstractContextManager[None]:
         """Times a `with` block, and never waits. This rank's next `log` records it.
 
-        The row gets `timer/NAME/mean`, `/max` and `/slowest_rank`, in seconds per use, and the
-        chief warns of a rank that stays slower than its peers. With a CUDA `device`, the time is
-        that of the work on its current stream; otherwise it is the host's.
+        The row gets `timer/NAME/mean`, `/max` and `/slowest_rank`, in seconds per use, and
+        `/seconds`, the step's total. The chief warns of a rank that stays slower than its peers.
+        With a CUDA `device`, the time is that of the work on its current stream, else the host's.
         """
         return Timer(self._session, name, device)
 
@@ -112,7 +112,9 @@ class Worker(Collectives):
         """
         from .integrations._watch import Watch
 
-        watch = Watch(self._carry, model, optimizer, every, keys, histograms)
+        watch = Watch(
+            self._carry, model, optimizer, every, keys, histograms, self.world_size, self._watches
+        )
         self._watches.add(watch)
         return watch
 

@@ -63,7 +63,13 @@ void log(const SessionHandle& self, nb::handle metrics, nb::handle step_object, 
   const LogOptions options{text_of(phase, "phase"), static_cast<bool>(nb::bool_(commit))};
   if (!session.begin_log(step, options)) return;
   const client::BorrowedCapture capture(limits::log_call_bytes);
-  MetricReader reader(*capture, {.skip_to = &session});
+  const auto rereading = [&]() -> client::Rereading& {
+    if (self.rereading_by_phase.size() > limits::phases) self.rereading_by_phase.clear();
+    client::Rereading& of_phase = self.rereading_by_phase[std::string(options.phase)];
+    of_phase.begin(step);
+    return of_phase;
+  };
+  MetricReader reader(*capture, {.skip_to = &session, .rereading = std::cref(rereading)});
   reader.read(metrics);
   const CallSite site = caller(frame);
   const Unlocked unlocked(session.strict() || capture->has_device_work());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "client/cpp/session.h"
+#include "client/cpp/values/rereading.h"
 #include "client/python/native/call_site.h"
 
 namespace gatherd::python {
@@ -8,6 +9,8 @@ namespace gatherd::python {
 /// Python's reference to a session. The last one closes it, which waits, and so without the GIL.
 struct SessionHandle {
   std::shared_ptr<client::Session> session;
+  /// The GIL guards it.
+  mutable std::map<std::string, client::Rereading> rereading_by_phase;
 
   explicit SessionHandle(std::shared_ptr<client::Session> shared) : session(std::move(shared)) {}
   SessionHandle(SessionHandle&&) noexcept = default;

@@ -12,7 +12,7 @@ struct Metric {
   nb::object value = nb::none();
   nb::object weight = nb::none();
   nb::object where = nb::none();
-  std::int64_t replicas = 1;
+  std::optional<std::int64_t> replicas{};
   bool elementwise = false;
   /// `then`, `q`, or what a layer's statistics omit.
   nb::object option = nb::none();

@@ -91,6 +91,7 @@ void MetricReader::read_item(nb::handle key, nb::handle value, std::size_t depth
   const nb::object held = nb::borrow(value);
   static const nb::handle metric_type = nb::type<Metric>();
   if (value.type().is(metric_type)) return read_metric(name, *nb::inst_ptr<Metric>(value));
+  if (PyUnicode_Check(value.ptr())) return read_text(name, value);
   if (!is_mapping(value)) {
     if (const auto number = options_.bare_values_are_elementwise
                                 ? std::nullopt
@@ -134,7 +135,17 @@ void MetricReader::read_metric(std::string_view name, const Metric& metric) {
     } else if (!metric.option.is_none()) {
       measurement.then = text_of(metric.option, "then");
     }
-    measurement.pieces = reader.emplace(tensors_, metric).pieces();
+    // With a mask, the same tensor again may well be other elements.
+    const bool may_replace =
+        metric.reducer == proto::Reducer::norm && metric.where.is_none() && options_.rereading;
+    measurement.pieces = reader.emplace(tensors_, metric, may_replace).pieces();
+    if (may_replace) {
+      const auto reading = options_.rereading().read(name, reader->take_identities());
+      if (!reading)
+        return capture_.add(
+            name, proto::Partial{.state = proto::Spoiled{client::Rereading::overlap_text}});
+      measurement.reading = *reading;
+    }
   } catch (const Error&) {
     client::rethrow_for_key(name);
   }

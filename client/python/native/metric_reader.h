@@ -13,9 +13,12 @@ class MetricReader {
     /// If set, a bad value is reported to it and left out. Otherwise it throws.
     client::Session* skip_to = nullptr;
     bool bare_values_are_elementwise = false;
+    /// Null if no other call can fold with this one.
+    std::function<client::Rereading&()> rereading{};
   };
 
-  MetricReader(client::Capture& capture, Options options) : capture_(capture), options_(options) {}
+  MetricReader(client::Capture& capture, Options options)
+      : capture_(capture), options_(std::move(options)) {}
   MetricReader(const MetricReader&) = delete;
   MetricReader& operator=(const MetricReader&) = delete;
   /// The capture must be submitted by now, if it is going to be.

@@ -11,7 +11,7 @@ namespace {
 void accumulate(client::Accumulation& self, nb::handle metrics) {
   const client::BorrowedCapture capture;
   capture->allow_replay();
-  MetricReader reader(*capture, {});
+  MetricReader reader(*capture, {.rereading = [&]() -> auto& { return self.rereading; }});
   reader.read(metrics);
   if (capture->has_device_work()) {
     const Unlocked unlocked;
@@ -31,7 +31,7 @@ Metric make_metric(std::size_t reducer, nb::object value, nb::object weight, nb:
           std::move(value),
           std::move(weight),
           std::move(where),
-          integer_of(replicas, "replicas"),
+          replicas.is_none() ? std::nullopt : std::optional(integer_of(replicas, "replicas")),
           static_cast<bool>(nb::bool_(elementwise)),
           std::move(option)};
 }
@@ -51,11 +51,19 @@ void bind_metrics(nb::module_& module) {
   nb::class_<client::Accumulation>(module, "Accumulation")
       .def(nb::init<>())
       .def("add", accumulate, any)
-      .def("reset", &client::Accumulation::clear);
+      .def("reset", [](client::Accumulation& self) {
+        self.rereading = {};
+        self.clear();
+      });
+  module.def("forget_ddp_sizes", DdpTensors::forget_sizes);
 }
 
 void bind_devices(nb::module_& module) {
   module.def("shim_problem", shim_problem);
+  module.def("require_no_capture", [](int device) {
+    // It throws while any stream that is ordered with the legacy one captures.
+    tensor::gpu::queue_for(device).is_capturing(nullptr);
+  });
   module.def("device_holding", [](nb::handle address) {
     try {
       return tensor::gpu::device_holding(PyLong_AsVoidPtr(address.ptr()));

@@ -79,8 +79,8 @@ const char* name_in_python(Fold fold) {
 
 }  // namespace
 
-PieceReader::PieceReader(TensorReader& tensors, const Metric& metric) try
-    : tensors_(tensors), metric_(metric) {
+PieceReader::PieceReader(TensorReader& tensors, const Metric& metric, bool wants_identities) try
+    : tensors_(tensors), metric_(metric), wants_identities_(wants_identities) {
   const nb::handle value = metric.value;
   if (value.is_none()) return;
   const bool is_list = is_sequence(value);
@@ -98,9 +98,9 @@ PieceReader::PieceReader(TensorReader& tensors, const Metric& metric) try
   }
   if (is_list || TensorReader::has_parts(value) || TensorReader::has_parts(metric.weight) ||
       TensorReader::has_parts(metric.where)) {
-    read_groups(tensors_.hold(
-        helper(Helpers::pieces, "split")(to_str(name_of(metric.reducer)), value, metric.weight,
-                                         metric.where, metric.replicas, metric.elementwise)));
+    read_groups(tensors_.hold(helper(Helpers::pieces, "split")(
+        to_str(name_of(metric.reducer)), value, metric.weight, metric.where,
+        metric.replicas.value_or(1), metric.elementwise)));
   } else {
     read_piece(value, metric.weight, metric.where, {});
   }
@@ -126,8 +126,17 @@ void PieceReader::read_groups(nb::handle groups) {
 void PieceReader::read_piece(nb::handle value, nb::handle weight, nb::handle where,
                              const proto::Share& share) {
   client::Piece piece{.share = share, .position = position_};
+  const bool is_sparse = metric_.reducer == proto::Reducer::norm && where.is_none() &&
+                         TensorReader::is_torch_tensor(value) &&
+                         nb::cast<bool>(value.attr("is_sparse"));
+  if (is_sparse) {
+    if (const auto identity = wants_identities_ ? identity_of(value, {}) : std::nullopt)
+      identities_.push_back(*identity);
+    value = tensors_.hold(array_helper("sparse_values")(value));
+  }
   Viewed& viewed = new_view();
   const bool is_read = tensors_.read_where_it_lies(value, viewed);
+  if (!is_sparse) recognize(value, is_read ? &viewed.view : nullptr, piece.share);
   if (is_read || metric_.elementwise || !reduce_through_framework(value, weight, where, piece)) {
     if (!is_read) tensors_.read(value, viewed);
     if (viewed.beyond_int64 && spec_of(metric_.reducer).exact) {
@@ -152,18 +161,52 @@ void PieceReader::read_piece(nb::handle value, nb::handle weight, nb::handle whe
   ++count_;
 }
 
+void PieceReader::recognize(nb::handle value, const TensorView* view, proto::Share& share) {
+  const bool is_torch = TensorReader::is_torch_tensor(value);
+  Extent extent{};
+  if (view != nullptr) {
+    extent = {view->data, view->shape.element_count().value_or(0)};
+  } else if (is_torch) {
+    extent = {PyLong_AsVoidPtr(value.attr("data_ptr")().ptr()),
+              nb::cast<std::int64_t>(value.attr("numel")())};
+  }
+  const bool wants_share = share.layout == 0 && !metric_.replicas;
+  const auto of_ddp =
+      is_torch && (wants_share || wants_identities_) ? tensors_.ddp().find(extent) : std::nullopt;
+  if (of_ddp && wants_share) share = of_ddp->share;
+  if (!wants_identities_) return;
+  if (of_ddp) return identities_.push_back(of_ddp->identity);
+  const nb::object storage = is_torch ? storage_of(value) : nb::object();
+  PyErr_Clear();
+  if (const auto identity = identity_of(storage.is_valid() ? nb::handle(storage) : value, extent))
+    identities_.push_back(*identity);
+}
+
 bool PieceReader::reduce_through_framework(nb::handle value, nb::handle weight, nb::handle where,
                                            client::Piece& piece) {
   const proto::ReducerSpec& spec = spec_of(metric_.reducer);
+  const bool is_by_content =
+      client::Measurement{.reducer = metric_.reducer, .replicas = metric_.replicas}.share_of(
+          piece) == proto::by_content;
   const nb::object answer = helper(Helpers::framework_reduce, "reduce")(
-      name_in_python(spec.fold), spec.exact, value, weight, where, position_);
+      is_by_content ? "content" : name_in_python(spec.fold), spec.exact, value, weight, where,
+      position_);
   if (answer.is_none()) return false;
   position_ += nb::cast<std::uint64_t>(answer[0]);
   proto::Partial& total = more().reduced.emplace_back();
+  core::PrintedSquares printed;
   for (const nb::handle fields : answer[1]) {
     proto::Partial part = partial_from(spec.fold, nb::cast<nb::tuple>(fields));
     part.reducer = metric_.reducer;
     core::fold(total, std::move(part));
+    if (!is_by_content) continue;
+    core::fold(printed.print,
+               {nb::cast<std::uint64_t>(fields[2]), nb::cast<std::uint32_t>(fields[3]),
+                nb::cast<std::uint32_t>(fields[4])});
+  }
+  if (is_by_content) {
+    printed.cell = std::get<proto::Cell>(total.state);
+    total.state = proto::Contents(printed.cell.weight > 0 ? 1 : 0, printed.content());
   }
   piece.reduced = &total;
   return true;

@@ -11,7 +11,7 @@ namespace gatherd::python {
 class PieceReader {
  public:
   /// Throws `UnsupportedType` or `InvalidData`.
-  PieceReader(TensorReader& tensors, const Metric& metric);
+  PieceReader(TensorReader& tensors, const Metric& metric, bool wants_identities);
   PieceReader(const PieceReader&) = delete;
   PieceReader& operator=(const PieceReader&) = delete;
   ~PieceReader() = default;
@@ -21,6 +21,9 @@ class PieceReader {
   }
   /// Those of the tensors that the host reads.
   [[nodiscard]] std::int64_t host_elements() const { return host_elements_; }
+
+  /// Of those tensors that could be told again.
+  std::vector<client::Rereading::Identity> take_identities() { return std::move(identities_); }
 
  private:
   /// What a single tensor with no options does without, so that it allocates nothing.
@@ -32,6 +35,8 @@ class PieceReader {
 
   void read_groups(nb::handle groups);
   void read_piece(nb::handle value, nb::handle weight, nb::handle where, const proto::Share& share);
+  /// `view` is null if the tensor cannot be read where it lies.
+  void recognize(nb::handle value, const TensorView* view, proto::Share& share);
   bool reduce_through_framework(nb::handle value, nb::handle weight, nb::handle where,
                                 client::Piece& piece);
   Viewed& new_view();
@@ -39,6 +44,8 @@ class PieceReader {
 
   TensorReader& tensors_;
   const Metric& metric_;
+  bool wants_identities_;
+  std::vector<client::Rereading::Identity> identities_;
   std::array<std::optional<Viewed>, tensor::operand_count> first_views_;
   client::Piece first_;
   std::size_t count_ = 0;

@@ -30,7 +30,7 @@ class Unlocked {
 void check_signals();
 
 /// The package's modules of slow paths, which are imported on first use.
-enum class Helpers : std::uint8_t { arrays, pieces, framework_reduce };
+enum class Helpers : std::uint8_t { arrays, pieces, framework_reduce, ddp };
 
 nb::object helper(Helpers module, const char* name);
 inline nb::object array_helper(const char* name) { return helper(Helpers::arrays, name); }

@@ -122,11 +122,6 @@ std::optional<std::int64_t> integer_from(nb::handle object, PyObject* method_nam
   return std::nullopt;
 }
 
-nb::object storage_of(nb::handle tensor) {
-  static PyObject* const method_name = PyUnicode_InternFromString("untyped_storage");
-  return nb::steal(PyObject_CallMethodNoArgs(tensor.ptr(), method_name));
-}
-
 /// A tensor whose storage was freed, as FSDP's are, or that never had any, is exported with its
 /// offset for an address. No offset is as large as the addresses that most systems hand out, so
 /// there a single element is spared the question.
@@ -168,6 +163,11 @@ Shape shape_from(nb::handle extents) {
 
 }  // namespace
 
+nb::object storage_of(nb::handle tensor) {
+  static PyObject* const method_name = PyUnicode_InternFromString("untyped_storage");
+  return nb::steal(PyObject_CallMethodNoArgs(tensor.ptr(), method_name));
+}
+
 std::string shim_problem(int device) {
   try {
     tensor::gpu::queue_for(device);
@@ -179,6 +179,10 @@ std::string shim_problem(int device) {
 
 bool TensorReader::is_plain_tensor(nb::handle object) {
   return fast_paths_of(object.type()).table != nullptr;
+}
+
+bool TensorReader::is_torch_tensor(nb::handle object) {
+  return fast_paths_of(object.type()).is_torch;
 }
 
 bool TensorReader::has_parts(nb::handle object) {
@@ -208,19 +212,22 @@ bool TensorReader::read(nb::handle object, Viewed& out, bool may_copy) {
 }
 
 // PyTorch hands freed memory at once to the stream that allocated it, which may not be the one that
-// our kernel runs on. Holding a scalar's memory is quicker than telling the allocator so.
+// our kernel runs on. `record_stream` prevents that and keeps no memory from the next step, but it
+// is slow for a scalar, and does nothing for memory that is not the allocator's, as a storage that
+// cannot be resized is not. Those are held instead.
 void TensorReader::guard_against_reuse(nb::handle tensor, const TensorView& view) {
-  if (view.shape.empty()) {
-    nb::object storage = storage_of(tensor);
-    if (!storage.is_valid()) throw nb::python_error();
-    device_owners_.push_back(std::move(storage));
-    return;
+  nb::object storage = storage_of(tensor);
+  if (!storage.is_valid()) throw nb::python_error();
+  if (!view.shape.empty() && storage.attr("resizable")().is(nb::handle(Py_True))) {
+    if (std::exchange(device_of_stream_, -1) != view.device.index)
+      torch_stream_ = array_helper("stream_to_record")(tensor);
+    device_of_stream_ = view.device.index;
+    if (!torch_stream_.is_none()) {
+      tensor.attr("record_stream")(torch_stream_);
+      return;
+    }
   }
-  if (std::exchange(device_of_stream_, -1) != view.device.index) {
-    torch_stream_ = array_helper("current_torch_stream")(tensor);
-  }
-  device_of_stream_ = view.device.index;
-  tensor.attr("record_stream")(torch_stream_);
+  device_owners_.push_back(std::move(storage));
 }
 
 std::optional<double> TensorReader::read_host_float(nb::handle object) try {

@@ -5,6 +5,7 @@
 #include "client/cpp/values/capture.h"
 #include "client/python/native/dlpack_abi.h"
 #include "client/python/native/python.h"
+#include "client/python/native/tensor_facts.h"
 
 namespace gatherd::python {
 
@@ -26,6 +27,7 @@ class TensorReader {
 
   /// By its type alone: a PyTorch tensor that wraps no other, or the like.
   static bool is_plain_tensor(nb::handle object);
+  static bool is_torch_tensor(nb::handle object);
   /// By its type alone: a DTensor, a JAX array, or a collection other than a list or a tuple.
   static bool has_parts(nb::handle object);
 
@@ -34,6 +36,8 @@ class TensorReader {
 
   /// Keeps an object that views point into, until they are read or their kernels are queued.
   nb::handle hold(nb::object owner) { return host_owners_.emplace_back(std::move(owner)); }
+
+  DdpTensors& ddp() { return ddp_; }
 
   /// Lets go of host memory, which was read by now.
   void release_host_memory() { host_owners_.clear(); }
@@ -52,12 +56,16 @@ class TensorReader {
   bool read_through_helper(nb::handle object, Viewed& out, bool may_copy);
   static void read_capsule(nb::handle capsule, TensorView& out);
 
+  DdpTensors ddp_;
   std::vector<nb::object> host_owners_;
   std::vector<nb::object> device_owners_;
-  /// PyTorch's object for the stream that was last used, and its device.
+  /// From `_arrays.stream_to_record`, for the device that was last used.
   nb::object torch_stream_;
   int device_of_stream_ = -1;
 };
+
+/// Of a PyTorch tensor. Not valid, with Python's error set, if it has none.
+nb::object storage_of(nb::handle tensor);
 
 /// Empty if the shim can run on that device.
 std::string shim_problem(int device);

@@ -27,7 +27,8 @@ void BatchEncoder::add(const CapturedCall& call) {
     const proto::Pass pass = tells_passes ? passes_.note(name) : proto::Pass{};
     if (std::exchange(head.pass, pass) != pass || !values_start) begin_call();
     calls_.put<std::uint32_t>(names_->intern(name));
-    rates_.copy_timed(calls_, proto::skip_partial(pairs), call.phase, name, call.step, call.when);
+    rates_.copy_timed(calls_, proto::skip_partial(pairs), call.phase, name, call.step, call.when,
+                      call.time);
   }
   if (!values_start) begin_call();
   proto::end_logged_call(calls_, values_start.value_or(0));

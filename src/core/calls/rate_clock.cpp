@@ -5,7 +5,8 @@
 namespace gatherd::core {
 
 void RateClock::copy_timed(proto::Writer& out, std::string_view encoded, std::string_view phase,
-                           std::string_view key, std::optional<std::int64_t> step, Time when) {
+                           std::string_view key, std::optional<std::int64_t> step, Time when,
+                           double wall_time) {
   if (!proto::is_rate(encoded)) return out.raw(encoded);
   proto::Reader in(encoded);
   proto::Partial rate = proto::read_partial(in);
@@ -18,6 +19,7 @@ void RateClock::copy_timed(proto::Writer& out, std::string_view encoded, std::st
     const Duration elapsed = std::max(when - std::exchange(entry.last, when), Duration(1));
     cell.weight =
         when == entry.first || (step && step == entry.first_step) ? 0 : Seconds(elapsed).count();
+    rate.end_time = wall_time;
   }
   proto::write_partial(out, rate);
 }

@@ -14,9 +14,11 @@ namespace gatherd::core {
 class RateClock {
  public:
   /// Copies one encoded partial to `out`. A rate gets the time since the previous call with its
-  /// key, or no data during the key's first step. With no `step`, every call is a step.
+  /// key, or no data during the key's first step. With no `step`, every call is a step. `wall_time`
+  /// is `when` in seconds since the Unix epoch.
   void copy_timed(proto::Writer& out, std::string_view encoded, std::string_view phase,
-                  std::string_view key, std::optional<std::int64_t> step, Time when);
+                  std::string_view key, std::optional<std::int64_t> step, Time when,
+                  double wall_time);
 
   /// After calls were dropped, the next count does not cover the time since the last one seen.
   void reset() { keys_.clear(); }

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "proto/partial.h"
+#include "core/reduce/squares.h"
 
 /// How two running states become one. All of it also runs in the CUDA kernels, hence constexpr.
 namespace gatherd::core {
@@ -54,6 +54,10 @@ constexpr void add_compensated(double& sum, double& residue, double x) {
 constexpr double lesser(double a, double b) { return b < a || is_nan(b) ? b : a; }
 constexpr double greater(double a, double b) { return b > a || is_nan(b) ? b : a; }
 
+constexpr Squares squares_in(const Cell& cell) {
+  return is_finite(cell.value) ? cell.value + cell.residue : cell.value;
+}
+
 constexpr void fold(Cell& into, const Cell& next, Fold how, Domain domain) {
   if (next.weight == 0) return;
   if (into.weight == 0) {
@@ -71,6 +75,10 @@ constexpr void fold(Cell& into, const Cell& next, Fold how, Domain domain) {
     into.value = lesser(into.value, next.value);
   } else if (how == Fold::greatest) {
     into.value = greater(into.value, next.value);
+  } else if (how == Fold::squares &&
+             (into.value < 0 || next.value < 0 || !is_finite(into.value + next.value))) {
+    into.value = sum_of(squares_in(into), squares_in(next));
+    into.residue = 0;
   } else {
     add_compensated(into.value, into.residue, next.value);
     into.residue += next.residue;
@@ -90,7 +98,8 @@ constexpr void fold(Moments& into, const Moments& next) {
     const double shift = next.mean - into.mean;
     into.count += next.count;
     into.mean += shift * share;
-    into.squared_deviations += next.squared_deviations + (shift * shift * before * share);
+    into.squared_deviations = sum_of(
+        into.squared_deviations, sum_of(next.squared_deviations, square_of(shift, before * share)));
     into.min = lesser(into.min, next.min);
     into.max = greater(into.max, next.max);
   }

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "base/text.h"
+
 namespace gatherd::core {
 namespace {
 
@@ -18,6 +20,7 @@ Results own_results(const Partial& partial) try {
     case Finish::value:
     case Finish::mean:
     case Finish::root:
+    case Finish::rate:
     case Finish::timer:
       return {{"", result_of(partial).value_or(none)}};
     case Finish::stats:
@@ -64,19 +67,26 @@ Combiner::Rare& Combiner::Key::rare() {
   return *rare_parts;
 }
 
-Combiner::Combiner(const Ranks& members, KeyRules& rules) : members_(members), rules_(rules) {
+Combiner::Combiner(const Ranks& members, KeyRules& rules, std::size_t world_size)
+    : members_(members), rules_(rules), world_size_(std::max(world_size, members.size())) {
   keys_.reserve(32);
 }
 
 void Combiner::begin_rank(Rank rank, const proto::Pass& pass) {
   pass_ = pass;
   highest_pass_ = std::max(highest_pass_, pass.number);
-  if (ranks_.empty() || ranks_.back() != rank) ranks_.push_back(rank);
+  if (!ranks_.empty() && ranks_.back() == rank) return;
+  ranks_.push_back(rank);
+  open_owners_.clear();
 }
 
 Combiner::Key& Combiner::key_of_this_rank(std::string_view name) {
   const std::uint32_t number = names_.intern(name);
-  if (number == keys_.size()) keys_.emplace_back().traits = rules_.of(name);
+  if (number == keys_.size()) {
+    keys_.emplace_back().traits = rules_.of(name);
+    keys_.back().first_rank = ranks_.back();
+    has_owners_ = has_owners_ || without_owner(name).size() < name.size();
+  }
   Key& key = keys_[number];
   key.pass = std::max(key.pass, pass_.number);
   key.rewinds_through = std::max(key.rewinds_through, pass_.rewinds_through);
@@ -91,7 +101,13 @@ Combiner::Key& Combiner::key_of_this_rank(std::string_view name) {
 }
 
 void Combiner::add(std::string_view name, Partial&& partial) {
+  if (has_open_owner(name)) return add_of_open_owner(name, std::move(partial));
   add_to(key_of_this_rank(name), std::move(partial));
+}
+
+void Combiner::add_of_open_owner(std::string_view name, Partial&& partial) {
+  if (open_owners_.take_checksum(name, partial)) return;
+  add_to(key_of_this_rank(open_owners_.settled(name)), std::move(partial));
 }
 
 void Combiner::add_to(Key& key, Partial&& partial) {
@@ -100,6 +116,7 @@ void Combiner::add_to(Key& key, Partial&& partial) {
 }
 
 void Combiner::add(std::string_view name, proto::Reader& in) {
+  if (!proto::starts_with_single(in.rest())) return add(name, read_partial(in));
   Key& key = key_of_this_rank(name);
   Partial& own = key.pending.plain;
   if (std::holds_alternative<Absent>(own.state) && read_single(in, own)) return key.totals.add(own);
@@ -107,6 +124,9 @@ void Combiner::add(std::string_view name, proto::Reader& in) {
 }
 
 void Combiner::add_without_numbers(std::string_view name, Partial&& partial) {
+  // Its totals mix the models, and are not asked for. So it was kept with its numbers.
+  if (!is_plain_number(partial) && has_open_owner(name))
+    return add_of_open_owner(name, std::move(partial));
   key_of_this_rank(name).pending.add(std::move(partial));
 }
 
@@ -145,7 +165,51 @@ bool Combiner::add_plain_number(Key& key) {
   return true;
 }
 
+void Combiner::settle_readings(Key& key) {
+  const auto has_source = [](const Partial& partial) { return partial.reading.source != 0; };
+  if (std::ranges::none_of(key.pending.shares, has_source)) return;
+  for (Partial& partial : std::exchange(key.pending.shares, {})) {
+    if (std::exchange(partial.reading, {}).source == 0) {
+      key.pending.add(std::move(partial));
+    } else {
+      add_to(key, std::move(partial));
+    }
+  }
+}
+
+void Combiner::take_contents(Key& key, std::span<Partial> partials) {
+  for (Partial& partial : partials) {
+    const auto* contents = std::get_if<proto::Contents>(&partial.state);
+    if (contents == nullptr) continue;
+    auto& totals = key.rare().contents;
+    if (!totals) totals = std::make_unique<ContentTotals>();
+    totals->add_rank(*contents, partials);
+    Cell own{.weight = static_cast<double>(contents->size())};
+    for (const proto::Content& content : *contents) own.value = sum_of(own.value, content.squares);
+    partial.state = own;
+  }
+}
+
+void Combiner::take_times(Key& key, std::span<Partial> partials) {
+  for (Partial& partial : partials) {
+    if (!has_data(partial)) continue;
+    Cell& cell = std::get<Cell>(partial.state);
+    StepTime& step_time = key.rare().step_time;
+    if (partial.reducer == Reducer::timer) {
+      key.rare().seconds += cell.value;
+      divide_by_weight(partial);
+    } else if (is_guest(key.pending_rank)) {
+      // Guests come last. One keeps its own pace, so it gives what it would count in the job's
+      // time.
+      cell = {.weight = 1, .value = real_result(cell, Reducer::rate) * step_time.seconds()};
+    } else {
+      step_time.add(cell.weight, partial.end_time);
+    }
+  }
+}
+
 void Combiner::close_rank(Key& key) {
+  settle_readings(key);
   auto& [plain, shares] = key.pending;
   if (const auto* spoiled = std::get_if<Spoiled>(&plain.state)) {
     key.rare().spoilers.add(key.pending_rank, spoiled->reason);
@@ -155,14 +219,13 @@ void Combiner::close_rank(Key& key) {
   if (!shares.empty() && has_plain) shares.push_back(std::exchange(plain, {}));
   const auto partials = shares.empty() ? std::span(&plain, has_plain ? 1 : 0) : std::span(shares);
   if (partials.empty()) return;
-  if (!shares.empty() && std::holds_alternative<Absent>(key.total.state)) {
-    key.total = emptied(shares.front());
+  if ((!shares.empty() || plain.replicas > 1) && std::holds_alternative<Absent>(key.total.state)) {
+    key.total = emptied(partials.front());
   }
   bool contributes = false;
   bool is_nonfinite = false;
   for (Partial& partial : partials) {
     if (!check_reducer(key, partial)) return;
-    if (partial.spec().ratio_per_rank) divide_by_weight(partial);
     contributes = contributes || has_data(partial);
     is_nonfinite = is_nonfinite || has_nonfinite(partial);
   }
@@ -173,8 +236,10 @@ void Combiner::close_rank(Key& key) {
   }
   if (contributes) ++key.contributors;
   if (is_nonfinite) key.rare().nonfinite.push_back(key.pending_rank);
+  take_contents(key, partials);
   if (key.traits.per_rank || key.traits.headline || partials[0].spec().finish == Finish::timer)
     keep_own_results(key, partials);
+  if (partials[0].spec().needs_each_rank()) take_times(key, partials);
   for (Partial& partial : partials) add_to_total(key, std::move(partial));
 }
 
@@ -182,8 +247,10 @@ void Combiner::keep_own_results(Key& key, std::span<const Partial> partials) {
   Partial own;
   for (Partial partial : partials) {
     partial.replicas = 1;
+    if (partial.spec().needs_each_rank()) divide_by_weight(partial);
     fold(own, std::move(partial));
   }
+  if (has_data(own) && own.reducer == Reducer::rate) std::get<Cell>(own.state).weight = 1;
   const Finish finish = own.spec().finish;
   if (key.traits.headline && has_data(own) && finish != Finish::timer &&
       finish != Finish::histogram)
@@ -213,15 +280,10 @@ void Combiner::add_to_total(Key& key, Partial&& partial) {
   if (how == Fold::checksum) key.rare().agreement.add(key.pending_rank, partial);
   if (how == Fold::checksum || how == Fold::text) {
     if (first) key.total = std::move(partial);
-  } else if (partial.share.layout != 0) {
-    key.rare().shards.add(std::move(partial));
-  } else if (first || key.total.replicas == partial.replicas) {
+  } else if (partial.share.layout == 0 && partial.replicas == 1) {
     fold_unless_summable(key.total, std::move(partial));
-  } else {
-    // Integers divide evenly only once all the replicas of a value are added up.
-    auto& others = key.rare().totals_of_other_replicas;
-    const auto same = std::ranges::find(others, partial.replicas, &Partial::replicas);
-    fold_unless_summable(same != others.end() ? *same : others.emplace_back(), std::move(partial));
+  } else if (partial.share != proto::by_content) {
+    key.rare().shards.add(std::move(partial));
   }
 }
 
@@ -237,13 +299,40 @@ Combined Combiner::finish() && {
   out.ranks = std::ssize(ranks_) - out.guests;
   out.pass = highest_pass_;
   out.metrics.reserve(keys_.size());
+  const std::vector<std::string> owned_names = names_by_owner(out);
   for (std::size_t i = 0; i < keys_.size(); ++i) {
+    const std::string_view name = has_owners_ ? owned_names[i] : names_.names()[i];
     const std::size_t first_metric = out.metrics.size();
     close_rank(keys_[i]);
-    finish_key(names_.names()[i], keys_[i], out);
-    if (highest_pass_ > 0) add_pass(names_.names()[i], keys_[i], first_metric, out);
+    finish_key(name, keys_[i], out);
+    if (highest_pass_ > 0) add_pass(name, keys_[i], first_metric, out);
   }
   return out;
+}
+
+std::vector<std::string> Combiner::names_by_owner(Combined& out) const {
+  std::vector<std::string> shown;
+  if (!has_owners_) return shown;
+  std::unordered_map<std::string_view, std::size_t> owners;
+  for (const std::string_view name : names_.names()) ++owners[without_owner(name)];
+  for (const std::string_view name : names_.names()) {
+    const Rank holder = keys_[shown.size()].first_rank;
+    const std::string_view plain = without_owner(name);
+    if (owners[plain] == 1) {
+      shown.emplace_back(plain);
+      continue;
+    }
+    shown.push_back(name_beside_other_owners(name, holder));
+    if (!was_open(name) || !out.errors.empty()) continue;
+    out.errors.push_back(
+        {std::string(plain),
+         {FailureKind::invalid_data,
+          {},
+          fmt::format("the ranks hold different plain tensors under one name, and nothing shows "
+                      "whether those are shards; each has keys of its own, such as {}",
+                      quote(shown.back()))}});
+  }
+  return shown;
 }
 
 void Combiner::add_pass(std::string_view name, const Key& key, std::size_t first_metric,
@@ -286,13 +375,13 @@ void Combiner::finish_key(std::string_view name, Key& key, Combined& out) const 
 void Combiner::add_results(std::string_view name, Key& key, Combined& out) const {
   Partial& total = key.total;
   key.totals.put_into(total);
-  divide_by_replicas(total);
   if (key.rare_parts) {
-    for (Partial& other : key.rare().totals_of_other_replicas) {
-      key.totals.put_into(other);
-      fold_totals(total, std::move(other));
-    }
-    std::move(key.rare().shards).fold_into(total, key.totals);
+    Rare& rare = key.rare();
+    if (rare.contents)
+      fold_totals(total, {.reducer = total.reducer, .state = std::move(*rare.contents).finish()});
+    std::move(rare.shards).fold_into(total, key.totals, world_size_);
+    if (total.reducer == Reducer::rate && has_data(total))
+      std::get<Cell>(total.state).weight = rare.step_time.seconds();
     if (const auto* spoiled = std::get_if<Spoiled>(&total.state))
       throw InvalidData(spoiled->reason);
   }
@@ -305,6 +394,7 @@ void Combiner::add_results(std::string_view name, Key& key, Combined& out) const
     case Finish::value:
     case Finish::mean:
     case Finish::root:
+    case Finish::rate:
       if (auto result = result_of(total)) return out.metrics.append(name, std::move(*result));
       throw InvalidData(fmt::format("the {} over {} overflows int64; pass floats instead",
                                     name_of(total.reducer), ranks_text(ranks_in_total(key))));
@@ -349,10 +439,13 @@ Results Combiner::finish_timer(std::string_view name, Key& key, Combined& out) {
   }
   const auto [slowest, longest] =
       *std::ranges::max_element(times.seconds, {}, &std::pair<Rank, double>::second);
+  const double seconds = key.rare().seconds / static_cast<double>(times.seconds.size());
   std::erase_if(times.seconds, [](const auto& entry) { return is_guest(entry.first); });
   if (times.seconds.empty()) out.timers.pop_back();
-  return {
-      {"/mean", seconds_in(key.total)}, {"/max", longest}, {"/slowest_rank", as_shown(slowest)}};
+  return {{"/mean", seconds_in(key.total)},
+          {"/max", longest},
+          {"/slowest_rank", as_shown(slowest)},
+          {"/seconds", seconds}};
 }
 
 void Combiner::add_per_rank(std::string_view name, const Key& key, Combined& out) const {

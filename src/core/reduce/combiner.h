@@ -6,9 +6,12 @@
 #include <vector>
 
 #include "core/name_index.h"
+#include "core/reduce/content_totals.h"
 #include "core/reduce/extremes.h"
 #include "core/reduce/key_rules.h"
+#include "core/reduce/owners.h"
 #include "core/reduce/shard_totals.h"
+#include "core/reduce/step_time.h"
 #include "core/reduce/totals.h"
 #include "core/wording.h"
 #include "proto/failure.h"
@@ -53,8 +56,8 @@ struct Combined {
 class Combiner {
  public:
   /// A `per_rank` key also gets a list with an entry for each of `members`. Both references must
-  /// outlive this.
-  Combiner(const Ranks& members, KeyRules& rules);
+  /// outlive this. `world_size` is needed only if the members are not the whole job.
+  Combiner(const Ranks& members, KeyRules& rules, std::size_t world_size = 0);
 
   /// Ranks, and then guests, must come in rising order. The current one may come again.
   void begin_rank(Rank rank, const proto::Pass& pass = {});
@@ -74,8 +77,11 @@ class Combiner {
  private:
   /// What few keys need.
   struct Rare {
-    std::vector<Partial> totals_of_other_replicas;
     ShardTotals shards;
+    std::unique_ptr<ContentTotals> contents;
+    StepTime step_time;
+    /// For a timer, over all uses and ranks.
+    double seconds = 0;
     Agreement agreement;
     Ranks nonfinite;
     Factions reducers;
@@ -94,6 +100,7 @@ class Combiner {
     std::uint32_t leading_ranks = 0;
     std::vector<std::uint32_t> later_ranks;
     std::uint32_t pending_position = 0;
+    Rank first_rank = -1;
     std::int64_t contributors = 0;
     KeyRules::Traits traits;
     std::uint32_t pass = 0;
@@ -105,6 +112,12 @@ class Combiner {
 
   Key& key_of_this_rank(std::string_view name);
   static void add_to(Key& key, Partial&& partial);
+  void add_of_open_owner(std::string_view name, Partial&& partial);
+  /// Of the rank's readings, those that are left have not been replaced, and so count.
+  static void settle_readings(Key& key);
+  /// Leaves a cell of the same squares in the place of `Contents`, which counts only for the rank.
+  static void take_contents(Key& key, std::span<Partial> partials);
+  static void take_times(Key& key, std::span<Partial> partials);
   void close_rank(Key& key);
   /// What `close_rank` comes to for most values, at a third of the cost. False for the others.
   static bool add_plain_number(Key& key);
@@ -116,6 +129,8 @@ class Combiner {
   bool check_reducer(Key& key, const Partial& partial) const;
   static void add_to_total(Key& key, Partial&& partial);
   [[nodiscard]] Ranks ranks_in_total(const Key& key) const;
+  /// The names that keys with an owner have in the row. Empty if no key has one.
+  std::vector<std::string> names_by_owner(Combined& out) const;
   void finish_key(std::string_view name, Key& key, Combined& out) const;
   /// These throw `InvalidData` for values that have no result.
   void add_results(std::string_view name, Key& key, Combined& out) const;
@@ -125,6 +140,9 @@ class Combiner {
 
   const Ranks& members_;
   KeyRules& rules_;
+  std::size_t world_size_;
+  OpenOwners open_owners_;
+  bool has_owners_ = false;
   proto::Pass pass_;
   std::uint32_t highest_pass_ = 0;
   NameIndex names_;

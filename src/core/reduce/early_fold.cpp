@@ -32,7 +32,7 @@ std::uint32_t EarlyFold::number_of(std::string_view name) {
   const std::uint32_t key = names_.intern(name);
   if (key == is_wanted_by_rank_.size()) {
     const KeyRules::Traits traits = rules_ != nullptr ? rules_->of(name) : KeyRules::Traits{};
-    is_wanted_by_rank_.push_back(traits.headline || traits.per_rank);
+    is_wanted_by_rank_.push_back(traits.headline || traits.per_rank || has_open_owner(name));
     bytes_of_names_and_outlines_ += name.size() + bytes_per_name;
   }
   return key;

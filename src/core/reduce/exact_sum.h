@@ -22,6 +22,12 @@ class ExactSum {
     if (rest != 0) spill(rest);
   }
 
+  void add_squares(Squares squares) {
+    if (!(squares < 0) || !is_finite(squares)) return add(std::fabs(squares));
+    spill(0);
+    spilled_->finite.add_square(squares, 1);
+  }
+
   void add(const ExactSum& other) {
     add(other.high_);
     add(other.low_);
@@ -36,10 +42,15 @@ class ExactSum {
     if (!spilled_ && is_finite(residue)) return {.value = value, .residue = residue + 0.0};
     const double nonfinite = spilled_ ? spilled_->nonfinite : 0;
     if (nonfinite != 0) return {.value = is_nan(nonfinite) ? std::nan("") : nonfinite};
-    LongSum all = spilled_ ? spilled_->finite : LongSum();
-    all.add(high_);
-    all.add(low_);
-    return all.rounded();
+    return finite_part().rounded();
+  }
+
+  /// The same for a sum of `Squares`.
+  [[nodiscard]] Cell rounded_squares() const {
+    const Cell cell = rounded();
+    if (is_in_range(cell.value) || (spilled_ ? spilled_->nonfinite != 0 : cell.value == 0))
+      return cell;
+    return {.value = finite_part().squares_divided_by(1)};
   }
 
   [[nodiscard]] std::size_t heap_bytes() const {
@@ -55,6 +66,13 @@ class ExactSum {
     LongSum finite;
     double nonfinite = 0;
   };
+
+  [[nodiscard]] LongSum finite_part() const {
+    LongSum all = spilled_ ? spilled_->finite : LongSum();
+    all.add(high_);
+    all.add(low_);
+    return all;
+  }
 
   [[gnu::noinline]] void spill(double x) {
     if (!spilled_) spilled_ = std::make_unique<Spilled>();

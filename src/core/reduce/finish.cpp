@@ -65,7 +65,7 @@ Value counted_once(std::uint64_t count, std::uint32_t replicas) {
 }
 
 double deviation_of(const Moments& moments) {
-  return std::sqrt(moments.squared_deviations / static_cast<double>(moments.count));
+  return root_of(divided(moments.squared_deviations, static_cast<double>(moments.count)));
 }
 
 /// The norm, mean, deviation and largest magnitude of all elements, finite or not.
@@ -79,9 +79,9 @@ std::array<Value, 4> layer_values(const Moments& moments, std::uint32_t replicas
     return {HUGE_VAL, sum, nan, HUGE_VAL};
   }
   if (moments.count == 0) return {};
-  const double squares = moments.squared_deviations +
-                         (static_cast<double>(moments.count) * moments.mean * moments.mean);
-  return {std::sqrt(squares / replicas), moments.mean, deviation_of(moments),
+  const Squares squares = sum_of(moments.squared_deviations,
+                                 square_of(moments.mean, static_cast<double>(moments.count)));
+  return {root_of(divided(squares, replicas)), moments.mean, deviation_of(moments),
           std::max(std::fabs(moments.min), std::fabs(moments.max))};
 }
 
@@ -91,9 +91,9 @@ double real_result(const Cell& cell, Reducer reducer) {
   const proto::ReducerSpec& spec = spec_of(reducer);
   if (spec.fold == Fold::least || spec.fold == Fold::greatest) return cell.value;
   Cell result = cell;
-  if (spec.finish == Finish::mean || spec.finish == Finish::timer) divide(result, cell.weight);
+  if (spec.finish == Finish::mean || spec.needs_each_rank()) divide(result, cell.weight);
   const double total = is_finite(result.value) ? result.value + result.residue : result.value;
-  return spec.finish == Finish::root ? std::sqrt(total) : total;
+  return spec.finish == Finish::root ? root_of(total) : total;
 }
 
 std::optional<Value> result_of(const Partial& partial) {
@@ -149,7 +149,8 @@ Results quantiles_of(const Partial& partial) {
     if (sketch.entries.empty()) continue;
     const auto quantile = quantile_of(sketch, q, partial.replicas);
     if (!quantile) {
-      throw InvalidData(fmt::format("its quantile {} lies beyond 3.4e38; scale the values", q));
+      throw InvalidData(
+          fmt::format("its quantile {} lies beyond 3.4e38 or below 1e-38; scale the values", q));
     }
     result = *quantile;
   }

@@ -16,6 +16,7 @@ namespace gatherd::core {
 namespace {
 
 using proto::Absent;
+using proto::Contents;
 using proto::Grid;
 using proto::Spoiled;
 
@@ -39,7 +40,25 @@ void fold_cells(Partial& into, Partial& next) {
   for (std::size_t i = 0; i < cells.size(); ++i) fold(cells[i], next_cells[i], how, into.domain);
 }
 
+/// So that an accumulator stays small, a long list takes further calls tensor by tensor.
+void fold_contents(Contents& into, const Contents& next) {
+  constexpr std::size_t long_list = 4096;
+  const std::size_t room = into.size() < long_list ? limits::tensors_by_content : into.size();
+  const std::size_t appended = std::min(next.size(), std::max(room, next.size()) - into.size());
+  const auto joined = std::span(next).first(next.size() - appended);
+  auto earlier = into.end() - std::ssize(joined);
+  for (const proto::Content& content : joined) {
+    *earlier = {(earlier->fingerprint * word_factor * 2) + content.fingerprint,
+                sum_of(earlier->squares, content.squares)};
+    ++earlier;
+  }
+  into.insert(into.end(), next.end() - static_cast<std::ptrdiff_t>(appended), next.end());
+}
+
 void fold_states(Partial& into, Partial& next) {
+  into.end_time = std::max(into.end_time, next.end_time);
+  if (auto* contents = std::get_if<Contents>(&into.state))
+    return fold_contents(*contents, std::get<Contents>(next.state));
   switch (into.spec().fold) {
     case Fold::total:
     case Fold::squares:
@@ -63,7 +82,7 @@ void repeat_to(Partial& partial, std::uint32_t replicas) {
   if (auto* moments = std::get_if<Moments>(&partial.state)) {
     moments->count *= times;
     moments->nonfinite *= times;
-    moments->squared_deviations *= times;
+    moments->squared_deviations = scaled(moments->squared_deviations, times);
   } else if (auto* sketch = std::get_if<Sketch>(&partial.state)) {
     for (Sketch::Entry& entry : sketch->entries) entry.count *= times;
     sketch->nonfinite *= times;
@@ -90,6 +109,7 @@ Cell cell_of(Reducer reducer, double x, double weight) {
   if (weight == 0) return {};
   const bool squared = spec_of(reducer).fold == Fold::squares;
   if (!squared && weight == 1) return {.weight = 1, .value = x};
+  if (squared && !is_in_range(x * x)) return {.weight = weight, .value = square_of(x)};
   const double factor = squared ? x : weight;
   const double product = x * factor;
   return {.weight = weight,
@@ -105,6 +125,7 @@ bool has_data(const Partial& partial) {
           [&](const Grid& grid) { return std::ranges::any_of(grid.cells, has_weight); },
           [](const Moments& moments) { return moments.count > 0 || moments.nonfinite > 0; },
           [](const Sketch& sketch) { return !sketch.entries.empty() || sketch.nonfinite > 0; },
+          [](const Contents& contents) { return !contents.empty(); },
           [](const Checksum&) { return true; },
           [](const proto::Text&) { return true; },
           [](const Absent&) { return false; },
@@ -116,18 +137,20 @@ bool has_data(const Partial& partial) {
 bool has_nonfinite(const Partial& partial) {
   if (const auto* moments = std::get_if<Moments>(&partial.state)) return moments->nonfinite > 0;
   if (const auto* sketch = std::get_if<Sketch>(&partial.state)) return sketch->nonfinite > 0;
+  if (const auto* contents = std::get_if<Contents>(&partial.state))
+    return !std::ranges::all_of(*contents, is_finite, &proto::Content::squares);
   return std::ranges::any_of(cells_of(partial), [](const Cell& cell) {
     return cell.weight > 0 && !is_finite(cell.value);
   });
 }
 
 bool agree(const Partial& a, const Partial& b) {
-  if (a.reducer != b.reducer || a.state.index() != b.state.index() || a.then != b.then ||
-      a.omitted != b.omitted || a.q != b.q) {
+  if (a.reducer != b.reducer || a.then != b.then || a.omitted != b.omitted || a.q != b.q)
     return false;
-  }
-  const auto* grid = std::get_if<Grid>(&a.state);
-  return grid == nullptr || grid->extents == std::get<Grid>(b.state).extents;
+  const auto* first = std::get_if<Grid>(&a.state);
+  const auto* second = std::get_if<Grid>(&b.state);
+  return first != nullptr && second != nullptr ? first->extents == second->extents
+                                               : first == second;
 }
 
 std::string reducer_text(const Partial& partial) {
@@ -153,6 +176,7 @@ Partial emptied(const Partial& partial) {
   std::visit(Overloaded{[&](const Grid& grid) {
                           empty.state = Grid{grid.extents, std::vector<Cell>(grid.cells.size())};
                         },
+                        [&](const Contents&) { empty.state = Cell{}; },
                         [&]<class State>(const State&) { empty.state = State{}; }},
              partial.state);
   return empty;
@@ -187,7 +211,11 @@ void divide_by_replicas(Partial& partial) {
   }
   for (Cell& cell : cells) {
     cell.integer /= replicas;
-    divide(cell, replicas);
+    if (spec.fold == Fold::squares && cell.value < 0) {
+      cell.value = divided(cell.value, replicas);
+    } else {
+      divide(cell, replicas);
+    }
     if (spec.finish == proto::Finish::mean) cell.weight /= replicas;
   }
 }
@@ -212,9 +240,15 @@ void divide_by_weight(Partial& partial) {
 }
 
 void RankValue::add_share(Partial&& next) {
-  auto known = std::ranges::find(shares, next.share, &Partial::share);
+  const proto::Reading reading = next.reading;
+  std::erase_if(shares, [&](const Partial& earlier) {
+    return earlier.reading.source == reading.source && earlier.reading.number < reading.number;
+  });
+  auto known = std::ranges::find_if(shares, [&](const Partial& earlier) {
+    return earlier.reading == reading && earlier.share == next.share;
+  });
   if (known == shares.end()) {
-    if (shares.size() == limits::shares_per_key) {
+    if (shares.size() >= limits::shares_per_key) {
       plain.state = Spoiled{fmt::format("one rank has shards of over {} layouts", shares.size())};
       return;
     }

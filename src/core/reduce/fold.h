@@ -61,13 +61,13 @@ void fold_totals(Partial& into, Partial&& next);
 /// Turns one rank's `rate` into its count per second, and its `timer` into its seconds per use.
 void divide_by_weight(Partial& partial);
 
-/// One rank's values of one key. Those of distributed tensors stay apart, share by share.
+/// One rank's values of one key. They stay apart, share by share and reading by reading.
 struct RankValue {
   Partial plain;
   std::vector<Partial> shares;
 
   void add(Partial&& next) {
-    if (next.share.layout == 0) return fold(plain, std::move(next));
+    if (next.share.layout == 0 && next.reading.source == 0) return fold(plain, std::move(next));
     add_share(std::move(next));
   }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/reduce/owners.h"
 #include "proto/wire_limits.h"
 
 namespace gatherd::core {
@@ -24,7 +25,7 @@ KeyRules::Traits KeyRules::of(std::string_view key) {
   }
   const std::uint32_t number = keys_->intern(key);
   if (number == traits_.size()) {
-    const std::string text(key);
+    const std::string text(without_owner(key));
     traits_.push_back({matches_any(globs_.per_rank, text), matches_any(globs_.headline, text)});
   }
   return traits_[number];

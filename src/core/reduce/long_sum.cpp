@@ -124,14 +124,26 @@ Cell LongSum::rounded() const {
   return {.value = value, .residue = rest.nearest(0)};
 }
 
-double LongSum::divided_by(double divisor) const {
+std::pair<double, int> LongSum::quotient_parts(double divisor) const {
   LongSum fraction = *this;
   fraction.carry();
   const int places = lowest_ + static_cast<int>(fraction.digits_.size());
   fraction.lowest_ -= places;
   Cell quotient = fraction.rounded();
   divide(quotient, divisor);
-  return std::ldexp(quotient.value + quotient.residue, digit_bits * places);
+  return {quotient.value + quotient.residue, digit_bits * places};
+}
+
+double LongSum::divided_by(double divisor) const {
+  const auto [fraction, exponent] = quotient_parts(divisor);
+  return std::ldexp(fraction, exponent);
+}
+
+Squares LongSum::squares_divided_by(double divisor) const {
+  const auto [fraction, exponent] = quotient_parts(divisor);
+  const double quotient = std::ldexp(fraction, exponent);
+  return is_in_range(quotient) ? quotient
+                               : square_of(std::ldexp(std::sqrt(fraction), exponent / 2));
 }
 
 }  // namespace gatherd::core

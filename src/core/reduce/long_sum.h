@@ -20,6 +20,8 @@ class LongSum {
   [[nodiscard]] proto::Cell rounded() const;
   /// Finite whenever the quotient is, even if the sum is beyond float64.
   [[nodiscard]] double divided_by(double divisor) const;
+  /// The same for a sum that is not negative, as `Squares`.
+  [[nodiscard]] proto::Squares squares_divided_by(double divisor) const;
 
   [[nodiscard]] std::size_t heap_bytes() const { return digits_.capacity() * sizeof(std::int64_t); }
   void write(proto::Writer& out) const;
@@ -34,6 +36,8 @@ class LongSum {
   std::int64_t* digits_from(int place, int count);
   /// Leaves all digits within their 32 bits and with one sign, and none at the top that is 0.
   void carry();
+  /// The quotient is `first` times 2 to the power of `second`, which is even.
+  [[nodiscard]] std::pair<double, int> quotient_parts(double divisor) const;
   /// Of the sum times 2 to the power of `exponent`.
   double nearest(int exponent);
 

@@ -7,14 +7,14 @@
 
 namespace gatherd::core {
 
-/// One key's shares of distributed tensors, over all ranks. Each shard counts once, however many
-/// ranks report a copy of it, so no rank needs to know which others do.
+/// One key's values of which ranks hold copies, be that known from a share or said by `replicas`.
+/// Each counts once, however many ranks report it, so no rank needs to know which others do.
 class ShardTotals {
  public:
   void add(Partial&& share);
 
-  /// Throws `InvalidData` unless each layout's shards were all reported, and equally often.
-  void fold_into(Partial& total, const KeyTotals& numbers) &&;
+  /// Throws `InvalidData` unless each shard was reported, and all equally often.
+  void fold_into(Partial& total, const KeyTotals& numbers, std::size_t world_size) &&;
 
  private:
   struct Layout {
@@ -24,8 +24,14 @@ class ShardTotals {
     std::uint64_t shard_hashes = 0;
   };
 
-  /// The share of shard 0, and for an unknown split the encoded partial.
-  std::map<std::pair<proto::Share, std::string>, Layout> layouts_;
+  /// The share of shard 0, the replicas, and for an unknown split the encoded partial.
+  using Kind = std::tuple<proto::Share, std::uint32_t, std::string>;
+
+  static std::uint32_t copies_of(const Kind& kind, const Layout& layout, std::size_t world_size);
+
+  std::map<Kind, Layout> layouts_;
+  /// For each unknown split.
+  std::map<proto::Share, Partial> first_reports_;
 };
 
 /// One key's checksums under `same`.

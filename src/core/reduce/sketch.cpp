@@ -52,7 +52,8 @@ std::optional<double> quantile_of(const Sketch& sketch, double q, std::uint32_t 
   const double count = static_cast<double>(total) / replicas;
   const double place = std::ceil(count * q);
   if (place >= count && q > 0) return sketch.max;
-  if (place <= 1) return sketch.min;
+  if (place <= 1 || sketch.min == sketch.max) return sketch.min;
+  if (std::max(-sketch.min, sketch.max) < std::numeric_limits<float>::min()) return std::nullopt;
   auto entry = sketch.entries.begin();
   for (std::uint64_t seen = entry->count;
        static_cast<double>(seen) < place * replicas && entry + 1 != sketch.entries.end();) {

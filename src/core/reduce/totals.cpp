@@ -66,7 +66,7 @@ Cell CellTotal::cell(Fold how, Domain domain) const {
     const double real = as_real(whole).value;
     return {.weight = weight, .value = has_extreme_ ? extreme_of(extreme_, real, how) : real};
   }
-  Cell result = sum_.rounded();
+  Cell result = how == Fold::squares ? sum_.rounded_squares() : sum_.rounded();
   if (has_integer_) {
     ExactSum all;
     all.add(sum_);
@@ -84,8 +84,10 @@ void MomentsTotal::add(const Moments& moments) {
     sum_.add(std::exchange(rest.mean, 0), moments.count);
     squares_.add_square(moments.mean, moments.count);
   }
-  if (moments.count > 0 && is_finite(moments.squared_deviations))
-    squares_.add(std::exchange(rest.squared_deviations, 0));
+  if (moments.count > 0 && is_finite(moments.squared_deviations)) {
+    const Squares deviations = std::exchange(rest.squared_deviations, 0);
+    deviations < 0 ? squares_.add_square(deviations, 1) : squares_.add(deviations);
+  }
   add_to_rest(rest);
 }
 
@@ -117,9 +119,10 @@ Moments MomentsTotal::moments() const {
   spread.subtract_product(exact_count, squares_);
   spread.subtract_product(sum_, sum_);
   result.mean = is_nan(rest_.mean) ? std::nan("") : rest_.mean + sum_.divided_by(count);
-  result.squared_deviations = is_nan(rest_.squared_deviations) || !is_finite(rest_.mean)
-                                  ? std::nan("")
-                                  : rest_.squared_deviations + spread.divided_by(count);
+  result.squared_deviations =
+      is_nan(rest_.squared_deviations) || !is_finite(rest_.mean)
+          ? std::nan("")
+          : sum_of(rest_.squared_deviations, spread.squares_divided_by(count));
   return result;
 }
 

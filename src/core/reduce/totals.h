@@ -13,8 +13,8 @@ namespace gatherd::core {
 /// Whether a total can take it. If not, it has a meaning only with the rest of its rank's values.
 inline bool is_summable(const Partial& partial) {
   const proto::ReducerSpec& spec = partial.spec();
-  return !spec.ratio_per_rank && spec.fold != Fold::checksum && spec.fold != Fold::text &&
-         partial.share.shards != proto::Share::unknown &&
+  return !spec.needs_each_rank() && spec.fold != Fold::checksum && spec.fold != Fold::text &&
+         partial.share.shards != proto::Share::unknown && partial.reading.source == 0 &&
          !std::holds_alternative<proto::Absent>(partial.state) &&
          !std::holds_alternative<proto::Spoiled>(partial.state);
 }
@@ -31,7 +31,7 @@ class CellTotal {
     weight_.add(cell.weight);
     if (domain != Domain::real || how == Fold::least || how == Fold::greatest)
       return add_other(cell, how, domain);
-    sum_.add(cell.value);
+    how == Fold::squares ? sum_.add_squares(cell.value) : sum_.add(cell.value);
     if (cell.residue != 0 && is_finite(cell.value)) sum_.add(cell.residue);
   }
   void add(const CellTotal& other, Fold how);

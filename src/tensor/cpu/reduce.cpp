@@ -39,6 +39,19 @@ Cell cell_at(const Pointers& at, const DTypes& dtypes, Reducer reducer, Domain d
   return core::cell_of(reducer, real_or_one(value_operand), weight);
 }
 
+/// Adds the squares of a dense run again, one by one, if their quick sum has left its range.
+Cell in_range(const Cell& quick, const simd::Run& run) {
+  if (run.dtype != DType::f64 || core::is_in_range(quick.value) || core::is_nan(quick.value))
+    return quick;
+  Cell cell;
+  for (std::size_t i = 0; i < run.length; ++i) {
+    const auto x = core::load<double>(run.first + (i * sizeof(double)));
+    if (x != 0) core::fold(cell, core::cell_of(Reducer::norm, x), Fold::squares, Domain::real);
+  }
+  cell.weight = quick.weight;
+  return cell;
+}
+
 /// Folds runs of elements into one result. Dense floats go to the kernels as they lie; anything
 /// else is first widened into a small buffer, leaving out what is masked.
 class RunFolder {
@@ -121,8 +134,9 @@ class RunFolder {
   void add_dense(const simd::Run& run) {
     switch (how_) {
       case Fold::total:
+        return fold(simd::total(run, false));
       case Fold::squares:
-        return fold(simd::total(run, how_ == Fold::squares));
+        return fold(in_range(simd::total(run, true), run));
       case Fold::least:
       case Fold::greatest:
       case Fold::moments:
@@ -201,6 +215,36 @@ proto::Partial reduce_on_cpu(Reducer reducer, const Operands& operands, std::uin
   for_each_run(layout, folder.reads_in_place() ? simd::longest_run : RunFolder::buffer_size,
                [&](const Pointers& at, std::size_t length) { folder.add(at, length); });
   return folder.finish();
+}
+
+PrintedSquares printed_squares_on_cpu(const Operands& operands) {
+  const Layout layout = layout_of(operands, Order::fastest);
+  const DType dtype = operands.value->dtype;
+  const ByteOffsets& strides = layout.axes[0].strides;
+  const bool is_dense = operands.where == nullptr && is_wide_float(dtype) &&
+                        strides[value_operand] == static_cast<std::int64_t>(size_of(dtype));
+  PrintedSquares all;
+  if (!is_dense) all.cell = std::get<Cell>(reduce_on_cpu(Reducer::norm, operands).state);
+  std::uint32_t position = 0;
+  for_each_run(layout, simd::longest_run, [&](const Pointers& at, std::size_t length) {
+    if (is_dense) {
+      const simd::Run run{at[value_operand], dtype, length, strides[value_operand]};
+      const auto [cell, print] = simd::printed_squares(run, position);
+      core::fold(all, {in_range(cell, run), print});
+      position += static_cast<std::uint32_t>(length);
+      return;
+    }
+    core::with_bits(dtype, [&]<class T>(T) {
+      for (std::int64_t i = 0; i < static_cast<std::int64_t>(length); ++i, ++position) {
+        if (operands.where != nullptr &&
+            real_at(at[where_operand] + (i * strides[where_operand]), operands.where->dtype) == 0)
+          continue;
+        core::add_to_fingerprint(
+            all.print, core::load<T>(at[value_operand] + (i * strides[value_operand])), position);
+      }
+    });
+  });
+  return all;
 }
 
 proto::Partial elementwise_on_cpu(Reducer reducer, const Operands& operands) {

@@ -11,6 +11,9 @@ namespace gatherd::tensor {
 /// checksum, `position` is the number of elements that come before it.
 proto::Partial reduce_on_cpu(Reducer reducer, const Operands& operands, std::uint64_t position = 0);
 
+/// For a `norm` that goes by content.
+PrintedSquares printed_squares_on_cpu(const Operands& operands);
+
 proto::Partial elementwise_on_cpu(Reducer reducer, const Operands& operands);
 
 /// Writes the elements to `out` in row-major order.

@@ -86,8 +86,13 @@ HWY_INLINE void add_lanes(Cell& cell, Vector lanes, bool are_residues) {
   }
 }
 
-template <class T, bool of_squares>
-Cell total_of(const char* first, std::size_t length) {
+struct Ignore {
+  HWY_INLINE void operator()(const char* /*address*/) const {}
+};
+
+/// `also` is called with the address of each two vectors' worth of elements.
+template <class T, bool of_squares, class Also = Ignore>
+HWY_INLINE Cell total_of(const char* first, std::size_t length, Also&& also = {}) {
   const Doubles doubles;
   const std::size_t lanes = hn::Lanes(doubles);
   Vector even = hn::Zero(doubles);
@@ -99,6 +104,7 @@ Cell total_of(const char* first, std::size_t length) {
     prefetch_ahead(first + (i * sizeof(T)));
     const Vector a = load_wide<T>(first, i);
     const Vector b = load_wide<T>(first, i + lanes);
+    also(first + (i * sizeof(T)));
     if constexpr (of_squares) {
       even = hn::MulAdd(a, a, even);
       odd = hn::MulAdd(b, b, odd);
@@ -120,6 +126,80 @@ Cell total_of(const char* first, std::size_t length) {
   }
   return cell;
 }
+
+#if HWY_TARGET == HWY_SCALAR
+template <class T>
+struct VectorPrinter : Ignore {
+  explicit VectorPrinter(std::uint32_t /*position*/) {}
+  [[nodiscard]] Fingerprint print() const { return {}; }
+
+  std::size_t taken = 0;
+};
+#else
+/// `core::add_to_fingerprint` for consecutive vectors.
+template <class T>
+struct VectorPrinter {
+  using Words = hn::Repartition<std::uint32_t, Doubles>;
+  using Pairs = hn::Repartition<std::uint64_t, Doubles>;
+
+  explicit VectorPrinter(std::uint32_t position)
+      : places(hn::Mul(hn::Add(hn::Iota(Words(), 0), hn::Set(Words(), position + 1)),
+                       hn::Set(Words(), core::position_factor))),
+        ones(hn::Zero(Words())),
+        common(hn::Set(Words(), UINT32_MAX)),
+        sums(hn::Zero(Pairs())) {}
+
+  static HWY_INLINE hn::Vec<Words> words_at(const char* address) {
+    const Words words;
+    if constexpr (sizeof(T) == 2) {
+      return hn::PromoteTo(words, load_lanes(hn::Rebind<std::uint16_t, Words>(), address));
+    } else if constexpr (sizeof(T) == 4) {
+      return load_lanes(words, address);
+    } else {
+      const auto low = load_lanes(words, address);
+      const auto high = load_lanes(words, address + (4 * hn::Lanes(words)));
+      return hn::Xor(hn::ConcatEven(words, high, low), hn::ConcatOdd(words, high, low));
+    }
+  }
+
+  static HWY_INLINE hn::Vec<Words> odd_lanes(hn::Vec<Words> lanes) {
+    return hn::BitCast(Words(), hn::ShiftRight<32>(hn::BitCast(Pairs(), lanes)));
+  }
+
+  HWY_INLINE void operator()(const char* address) {
+    const Words words;
+    const auto step = static_cast<std::uint32_t>(hn::Lanes(words));
+    const auto bits = words_at(address);
+    const auto mixed = hn::Xor(places, hn::ShiftRight<core::scramble_shift>(places));
+    const auto multipliers = hn::Or(hn::Mul(mixed, mixed), hn::Set(words, 1));
+    sums = hn::Add(sums, hn::Add(hn::MulEven(bits, multipliers),
+                                 hn::MulEven(odd_lanes(bits), odd_lanes(multipliers))));
+    ones = hn::Or(ones, bits);
+    common = hn::And(common, bits);
+    places = hn::Add(places, hn::Set(words, step * core::position_factor));
+    taken += step;
+  }
+
+  [[nodiscard]] Fingerprint print() const {
+    std::array<std::uint64_t, most_lanes> pairs{};
+    std::array<std::uint32_t, 2 * most_lanes> set{};
+    std::array<std::uint32_t, 2 * most_lanes> clear{};
+    hn::StoreU(sums, Pairs(), pairs.data());
+    hn::StoreU(ones, Words(), set.data());
+    hn::StoreU(hn::Not(common), Words(), clear.data());
+    Fingerprint print;
+    for (std::size_t i = 0; i < set.size(); ++i)
+      core::fold(print, {i < pairs.size() ? pairs[i] : 0, set[i], clear[i]});
+    return print;
+  }
+
+  hn::Vec<Words> places;
+  hn::Vec<Words> ones;
+  hn::Vec<Words> common;
+  hn::Vec<Pairs> sums;
+  std::size_t taken = 0;
+};
+#endif
 
 /// Sums distances from the first element, so that a large mean does not swamp a small spread.
 template <class T>
@@ -167,7 +247,8 @@ std::optional<Moments> moments_of(const char* first, std::size_t length) {
     moments.min = std::min(moments.min, x);
     moments.max = std::max(moments.max, x);
   }
-  if (!core::is_finite(squares)) return std::nullopt;
+  if (!core::is_in_range(squares) && !(squares == 0 && moments.min == moments.max))
+    return std::nullopt;
   const double shift = sum / static_cast<double>(length);
   moments.mean = pivot + shift;
   moments.squared_deviations = std::max(0.0, squares - (sum * shift));
@@ -252,6 +333,19 @@ Cell total_run(const Run& run, bool of_squares) {
   });
 }
 
+PrintedSquares printed_run(const Run& run, std::uint32_t position) {
+  return with_float_type(run.dtype, [&]<class T>(T) HWY_ATTR {
+    VectorPrinter<T> printer(position);
+    const Cell cell = total_of<T, true>(run.first, run.length, printer);
+    Fingerprint print = printer.print();
+    for (std::size_t i = printer.taken; i < run.length; ++i) {
+      core::add_to_fingerprint(print, core::load<T>(run.first + (i * sizeof(T))),
+                               position + static_cast<std::uint32_t>(i));
+    }
+    return PrintedSquares{cell, print};
+  });
+}
+
 std::optional<Moments> moments_run(const Run& run) {
   return with_float_type(run.dtype,
                          [&]<class T>(T) HWY_ATTR { return moments_of<T>(run.first, run.length); });
@@ -288,6 +382,7 @@ namespace gatherd::tensor::simd {
 HWY_EXPORT(widen_run);
 HWY_EXPORT(exact_run);
 HWY_EXPORT(total_run);
+HWY_EXPORT(printed_run);
 HWY_EXPORT(moments_run);
 HWY_EXPORT(weighted_run);
 
@@ -299,6 +394,10 @@ Cell exact(Fold how, const Run& run, const double* mask) {
 
 Cell total(const Run& run, bool of_squares) {
   return HWY_DYNAMIC_DISPATCH(total_run)(run, of_squares);
+}
+
+PrintedSquares printed_squares(const Run& run, std::uint32_t position) {
+  return HWY_DYNAMIC_DISPATCH(printed_run)(run, position);
 }
 
 std::optional<Moments> moments(const Run& run) { return HWY_DYNAMIC_DISPATCH(moments_run)(run); }

@@ -50,7 +50,9 @@ Cell exact(Fold how, const Run& run, const double* mask);
 /// Writes each element's bin of the sketch.
 Range bins(const Run& run, std::uint16_t* out);
 Cell total(const Run& run, bool of_squares);
-/// Empty if an element is not finite, or so large that the sums overflow.
+/// `position` is that of the first element.
+PrintedSquares printed_squares(const Run& run, std::uint32_t position);
+/// Empty if an element is not finite, or if the squares are too large or small for float64.
 std::optional<Moments> moments(const Run& run);
 Cell weighted_total(const double* values, const double* weights, std::size_t length);
 

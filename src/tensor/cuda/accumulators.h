@@ -17,6 +17,31 @@ GATHERD_KERNEL_CODE bool is_finite_element(X x) {
   }
 }
 
+/// A sum of squares of float64 numbers, which are first multiplied by a power of two that keeps it
+/// in range. That changes no digit.
+struct WideSquares {
+  double sum = 0;
+  double factor = 0x1p600;
+
+  GATHERD_KERNEL_CODE void add(double x) {
+    while (std::fabs(x * factor) > 0x1p400 && factor > 0x1p-600) {
+      factor *= 0x1p-600;
+      sum = sum * 0x1p-600 * 0x1p-600;
+    }
+    sum = std::fma(x * factor, x * factor, sum);
+  }
+
+  /// Of a sum that has the same factor as `sum`.
+  [[nodiscard]] GATHERD_KERNEL_CODE core::Squares squares_of(double scaled) const {
+    const double plain = scaled / factor / factor;
+    return core::is_in_range(plain) ? plain : core::square_of(std::sqrt(scaled) / factor);
+  }
+
+  [[nodiscard]] GATHERD_KERNEL_CODE Cell result(std::uint64_t count) const {
+    return {.weight = static_cast<double>(count), .value = squares_of(sum)};
+  }
+};
+
 template <class X, bool of_squares>
 struct RealTotal {
   double sum = 0;
@@ -37,6 +62,10 @@ struct RealTotal {
     return {.weight = static_cast<double>(count), .value = sum, .residue = residue};
   }
 };
+
+/// The square of a float32 always fits in float64.
+template <class X>
+using SquaresOf = std::conditional_t<std::is_same_v<X, double>, WideSquares, RealTotal<X, true>>;
 
 template <class X>
 struct ExactTotal {
@@ -92,7 +121,7 @@ template <class X>
 struct Spread {
   X pivot = 0;
   double sum = 0;
-  double squares = 0;
+  SquaresOf<X> squares;
   X low = highest<X>();
   X high = lowest<X>();
   std::uint32_t nonfinite = 0;
@@ -115,7 +144,11 @@ struct Spread {
     offer_pivot(x);
     const double distance = static_cast<double>(x) - static_cast<double>(pivot);
     sum += distance;
-    squares = std::fma(distance, distance, squares);
+    if constexpr (std::is_same_v<X, double>) {
+      squares.add(distance);
+    } else {
+      squares.sum = std::fma(distance, distance, squares.sum);
+    }
     low = x < low ? x : low;
     high = x > high ? x : high;
   }
@@ -124,11 +157,16 @@ struct Spread {
     const auto kinds = static_cast<std::uint8_t>(nonfinite_kinds);
     if (!has_pivot) return {.nonfinite = nonfinite, .nonfinite_kinds = kinds};
     const double shift = sum / static_cast<double>(count - nonfinite);
-    const double deviations = core::is_finite(squares) ? squares - (sum * shift) : squares;
+    double factor = 1;
+    if constexpr (std::is_same_v<X, double>) factor = squares.factor;
+    double deviations = squares.sum;
+    if (core::is_finite(deviations)) deviations -= (sum * factor) * (shift * factor);
+    if (deviations < 0) deviations = 0;
+    if constexpr (std::is_same_v<X, double>) deviations = squares.squares_of(deviations);
     return {.count = count - nonfinite,
             .nonfinite = nonfinite,
             .mean = static_cast<double>(pivot) + shift,
-            .squared_deviations = deviations < 0 ? 0 : deviations,
+            .squared_deviations = deviations,
             .min = static_cast<double>(low),
             .max = static_cast<double>(high),
             .nonfinite_kinds = kinds};
@@ -142,10 +180,9 @@ GATHERD_KERNEL_CODE void add_weighted(Cell& cell, Fold how, double x, double wei
   }
   if (weight == 0) return;
   cell.weight += core::is_valid_weight(weight) ? weight : std::numeric_limits<double>::quiet_NaN();
-  const double factor = how == Fold::squares ? x : weight;
-  const double product = x * factor;
+  const double product = x * weight;
   core::add_compensated(cell.value, cell.residue, product);
-  if (core::is_finite(product)) cell.residue += std::fma(x, factor, -product);
+  if (core::is_finite(product)) cell.residue += std::fma(x, weight, -product);
 }
 
 }  // namespace gatherd::tensor::gpu

@@ -133,7 +133,7 @@ GATHERD_KERNEL_CODE bool add_batch(Spread<float>& spread, const Batch& batch) {
   const auto shift = static_cast<double>(pivot - origin);
   const double distances = std::fma(-shift, double{count}, sum);
   spread.sum += distances;
-  spread.squares += std::fma(-shift, sum + distances, squares);
+  spread.squares.sum += std::fma(-shift, sum + distances, squares);
   spread.low = std::fmin(spread.low, low);
   spread.high = std::fmax(spread.high, high);
   return true;

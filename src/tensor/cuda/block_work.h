@@ -26,8 +26,10 @@ GATHERD_KERNEL_CODE State folded(const State& a, const State& b, Fold how, Domai
       return fold_as(held_in<Moments>(a));
     case Fold::checksum:
       return fold_as(held_in<Checksum>(a));
-    case Fold::total:
+    // A cell alone is the start of this, with no fingerprint.
     case Fold::squares:
+      return fold_as(held_in<PrintedSquares>(a));
+    case Fold::total:
     case Fold::least:
     case Fold::greatest:
     case Fold::text:

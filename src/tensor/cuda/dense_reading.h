@@ -54,17 +54,42 @@ struct DenseShare {
   std::uint32_t vectors = 0;
 };
 
-template <class T, class Accumulator>
-GATHERD_KERNEL_CODE State read_dense(Accumulator accumulator, DenseShare<T> share) {
+struct Unprinted {
+  template <class T>
+  GATHERD_KERNEL_CODE void add(T /*element*/, std::int64_t /*index*/) {}
+};
+
+struct Printer {
+  /// That of the tile's first element.
+  std::uint32_t position;
+  Fingerprint print{};
+
+  template <class T>
+  GATHERD_KERNEL_CODE void add(T element, std::int64_t index) {
+    core::add_to_fingerprint(print, element, position + static_cast<std::uint32_t>(index));
+  }
+};
+
+template <class T, class Accumulator, class AnyPrinter = Unprinted>
+GATHERD_KERNEL_CODE State read_dense(Accumulator accumulator, DenseShare<T> share,
+                                     AnyPrinter&& printer = {}) {
+  const auto print = [&](const Vector& vector, std::int64_t index) GATHERD_INLINE {
+    GATHERD_UNROLL
+    for (unsigned i = 0; i < share.lanes; ++i) printer.add(element_in<T>(vector, i), index + i);
+  };
   std::uint64_t taken = std::uint64_t{share.vectors} * share.lanes;
   if (share.single >= 0) {
-    accumulator.add(widened(share.template load<T>(share.single)));
+    const T element = share.template load<T>(share.single);
+    printer.add(element, share.single);
+    accumulator.add(widened(element));
     ++taken;
   }
   // Floats of 16 bits or more are what is large.
   if constexpr (!core::is_exact<T> && sizeof(T) > 1) {
     for (; share.vectors >= 4; share.advance(4)) {
       const Batch batch = share.load_batch();
+      GATHERD_UNROLL
+      for (unsigned i = 0; i < 4; ++i) print(batch[i], share.next + (i * share.step));
       if constexpr (requires { accumulator.pivot; }) accumulator.offer_pivot(real_in<T>(batch, 0));
       add_elements<T>(accumulator, batch);
     }
@@ -72,6 +97,7 @@ GATHERD_KERNEL_CODE State read_dense(Accumulator accumulator, DenseShare<T> shar
   GATHERD_DO_NOT_UNROLL
   for (; share.vectors > 0; share.advance(1)) {
     const auto vector = share.template load<Vector>(share.next);
+    print(vector, share.next);
     GATHERD_UNROLL
     for (unsigned i = 0; i < share.lanes; ++i) accumulator.add(widened(element_in<T>(vector, i)));
   }

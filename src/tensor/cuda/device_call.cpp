@@ -45,13 +45,18 @@ void DeviceCall::add_reduction(std::string_view name, const Partial& head, const
                                std::uint64_t position) {
   const Domain domain = domain_of(head.reducer, operands.value->dtype);
   const auto options_of = [](const Partial& of) {
-    return std::tie(of.reducer, of.replicas, of.then, of.omitted, of.q, of.share);
+    return std::tie(of.reducer, of.replicas, of.then, of.omitted, of.q, of.share, of.reading);
   };
+  const bool is_by_content = head.share == proto::by_content;
   const Wanted* last = work_.values.empty() ? nullptr : &work_.values.back();
   if (last == nullptr || last->elementwise || name_of(*last) != name ||
       last->head.domain != domain || options_of(last->head) != options_of(head)) {
     add_wanted(name, head, domain).index = work_.plan.begin_output(head.reducer, domain);
+  } else if (is_by_content) {
+    work_.plan.begin_output(head.reducer, domain);
+    ++work_.values.back().outputs;
   }
+  if (is_by_content) return work_.plan.add_printed_squares(operands);
   work_.plan.add_reduction(operands, position);
 }
 
@@ -95,6 +100,14 @@ void DeviceCall::take_from(std::shared_ptr<ReplayedCall> source) {
 
 Partial::State DeviceCall::reduced(const Wanted& wanted, const char* host) const {
   const auto output = static_cast<std::uint32_t>(wanted.index);
+  if (wanted.head.share == proto::by_content) {
+    proto::Contents contents;
+    for (std::uint32_t i = 0; i < wanted.outputs; ++i) {
+      const auto printed = held_in<PrintedSquares>(work_.plan.result(host, output + i));
+      if (printed.cell.weight > 0) contents.push_back(printed.content());
+    }
+    return contents;
+  }
   const State state = work_.plan.result(host, output);
   switch (wanted.head.spec().fold) {
     case Fold::moments:

@@ -72,6 +72,8 @@ class DeviceCall {
     bool elementwise;
     /// Into the plan's outputs, or into `elementwise`.
     std::size_t index;
+    /// By content, each tensor has an output of its own.
+    std::uint32_t outputs = 1;
   };
 
   struct Packed {

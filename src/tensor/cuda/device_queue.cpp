@@ -39,6 +39,14 @@ void DeviceQueue::stop() {
   if (thread_.joinable()) thread_.join();
 }
 
+void DeviceQueue::give_up(const std::string& reason) {
+  const std::scoped_lock lock(polling_, mutex_);
+  for (InFlight& flight : in_flight_) {
+    const auto call = std::exchange(flight.call, nullptr);
+    if (call && !call->ready()) call->fail(reason);
+  }
+}
+
 std::shared_ptr<DeviceCall> DeviceQueue::new_call(void* stream, bool replayed) {
   std::shared_ptr<DeviceCall> call;
   {

@@ -51,6 +51,8 @@ class DeviceQueue {
   bool poll();
 
   void stop();
+  /// Fails the calls in flight, so that nobody waits for them. Their slots stay taken.
+  void give_up(const std::string& reason);
 
  private:
   /// A stream, and the thread for one whose handle alone does not tell.

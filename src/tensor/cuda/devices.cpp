@@ -36,17 +36,19 @@ struct Registry {
 };
 
 /// Collects what is still in flight while the CUDA runtime, which exits next, is there to ask.
-void drain_at_exit() {
+void drain_at_exit(int status, void* /*argument*/) {
+  using namespace std::chrono_literals;
   Registry& registry = Registry::get();
   if (registry.forked()) return;
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(3);
+  // A process that fails may have a GPU that never finishes, and the others must hear of it soon.
+  const auto deadline = std::chrono::steady_clock::now() + (status == 0 ? 30s : 1s);
   for (auto& slot : registry.queues) {
     DeviceQueue* queue = slot.load();
     if (queue == nullptr) continue;
     queue->stop();
-    while (queue->poll() && std::chrono::steady_clock::now() < deadline) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    }
+    while (queue->poll() && std::chrono::steady_clock::now() < deadline)
+      std::this_thread::sleep_for(1ms);
+    queue->give_up("the GPU had not finished when its process exited");
   }
 }
 
@@ -72,7 +74,7 @@ DeviceQueue& queue_for(int device) {
     if (!opening.driver) opening.driver = open_cuda_driver(device);
     auto* queue = new DeviceQueue(device, opening.driver, opening.capacity);
     registry.queues[index] = queue;
-    static_cast<void>(std::atexit(drain_at_exit));
+    static_cast<void>(on_exit(drain_at_exit, nullptr));
     return *queue;
   } catch (const Unavailable& error) {
     const bool may_pass = dynamic_cast<const OutOfMemory*>(&error) != nullptr;

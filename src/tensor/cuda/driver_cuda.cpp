@@ -25,6 +25,7 @@ struct DriverApi {
   decltype(&cuCtxGetCurrent) get_context = nullptr;
   decltype(&cuCtxSetCurrent) set_context = nullptr;
   decltype(&cuPointerGetAttribute) pointer_attribute = nullptr;
+  decltype(&cuThreadExchangeStreamCaptureMode) exchange_capture_mode = nullptr;
 
   static const DriverApi& get() {
     static const DriverApi api;
@@ -41,10 +42,30 @@ struct DriverApi {
       return function != nullptr;
     };
     if (find(get_context, "cuCtxGetCurrent") && find(set_context, "cuCtxSetCurrent") &&
-        find(pointer_attribute, "cuPointerGetAttribute")) {
+        find(pointer_attribute, "cuPointerGetAttribute") &&
+        find(exchange_capture_mode, "cuThreadExchangeStreamCaptureMode")) {
       find(init, "cuInit");
     }
   }
+};
+
+/// Keeps our calls from breaking a graph that any thread captures. It asks the driver, because the
+/// first call of our runtime, whichever that is, loads modules.
+class RelaxedCapture {
+ public:
+  RelaxedCapture()
+      : api_(DriverApi::get()), is_set_(api_.exchange_capture_mode(&mode_) == CUDA_SUCCESS) {}
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() {
+    if (is_set_) api_.exchange_capture_mode(&mode_);
+  }
+
+ private:
+  const DriverApi& api_;
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+  /// Not before the driver has started, and then nothing is captured either.
+  bool is_set_;
 };
 
 /// A C++ program shares the runtime's last error with us. This clears one that we caused, and
@@ -64,26 +85,21 @@ class ErrorScope {
 
 /// Makes a device current, and leaves the thread as it found it. It restores the context and not
 /// the device, since setting "device 0" on a thread that had none would create a context there.
-/// Relaxed capture mode keeps our calls from breaking a graph that any thread captures.
 class DeviceScope {
  public:
   explicit DeviceScope(int device) : api_(DriverApi::get()) {
     api_.get_context(&previous_context_);
     check<Unavailable>(cudaSetDevice(device), "select the device");
-    cudaThreadExchangeStreamCaptureMode(&capture_mode_);
   }
   DeviceScope(const DeviceScope&) = delete;
   DeviceScope& operator=(const DeviceScope&) = delete;
-  ~DeviceScope() {
-    cudaThreadExchangeStreamCaptureMode(&capture_mode_);
-    api_.set_context(previous_context_);
-  }
+  ~DeviceScope() { api_.set_context(previous_context_); }
 
  private:
   const DriverApi& api_;
+  RelaxedCapture relaxed_;
   ErrorScope errors_;
   CUcontext previous_context_ = nullptr;
-  cudaStreamCaptureMode capture_mode_ = cudaStreamCaptureModeRelaxed;
 };
 
 bool captures(cudaStream_t stream) {
@@ -223,7 +239,7 @@ class CudaDriver final : public Driver {
 }  // namespace
 
 std::unique_ptr<Driver> open_cuda_driver(int device) {
-  DriverApi::get();
+  const RelaxedCapture relaxed;
   int count = 0;
   {
     const ErrorScope errors;

@@ -119,6 +119,13 @@ void Plan::add_reduction(const Operands& operands, std::uint64_t position) {
   output_sizes_.back().bytes += count * size_of(task.dtype[value_operand]);
 }
 
+void Plan::add_printed_squares(const Operands& operands) {
+  add_reduction(operands);
+  Task& task = tasks_.back();
+  const bool is_dense = task.work == Work::reduce_dense && is_wide_float(operands.value->dtype);
+  task.work = is_dense ? Work::print_dense : Work::print_strided;
+}
+
 std::size_t Plan::add_pack(const TensorView& view, std::int64_t first, std::int64_t count) {
   Task& task = add_task({.value = &view}, Order::row_major);
   task.work = Work::pack;
@@ -144,7 +151,8 @@ std::uint64_t Plan::assign_tiles(std::uint64_t smallest_tile_bytes) {
   std::uint64_t tiles = 0;
   for (Task& task : tasks_) {
     // Other work has one load in flight per thread, and makes up for it with more blocks.
-    const bool in_batches = task.work == Work::reduce_dense || task.work == Work::reduce_masked;
+    const bool in_batches = task.work == Work::reduce_dense || task.work == Work::reduce_masked ||
+                            task.work == Work::print_dense;
     const std::uint64_t unit = smallest_tile_bytes / (in_batches ? 1 : strided_tile_divisor);
     const std::uint64_t most =
         task.fold == Fold::sketch ? most_tiles_per_sketch : most_tiles_per_output;

@@ -19,6 +19,9 @@ class Plan {
   /// The operands must be valid and not empty. One that is on the host must be a single element.
   void add_reduction(const Operands& operands, std::uint64_t position = 0);
 
+  /// The same for an output of squares, which then has a fingerprint too.
+  void add_printed_squares(const Operands& operands);
+
   // These return an offset in `packed`.
   /// Copies `count` elements from the `first` on. Not in a plan that is replayed.
   std::size_t add_pack(const TensorView& view, std::int64_t first, std::int64_t count);

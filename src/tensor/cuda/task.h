@@ -17,7 +17,8 @@ inline constexpr std::size_t vector_bytes = 16;
 /// How many neighbouring elements a thread takes at once under `Work::reduce_chunks`.
 inline constexpr unsigned chunk_elements = 4;
 
-/// Holds a `Cell`, `Moments` or a `Checksum`. All zero, it is any of them with no data.
+/// Holds a `Cell`, `PrintedSquares`, `Moments` or a `Checksum`. All zero, it is any of them with
+/// no data.
 struct alignas(16) State {
   std::array<std::uint64_t, 8> words;
 };
@@ -47,6 +48,9 @@ enum class Work : std::uint8_t {
   /// Dense and aligned operands of any types, read a chunk at a time.
   reduce_chunks,
   reduce_strided,
+  /// Squares with a fingerprint: of dense floats of 16 bits or more, and of anything else.
+  print_dense,
+  print_strided,
   /// Copies the value's elements to the host in row-major order.
   pack,
   /// Folds each element into a running cell of its own.

@@ -5,14 +5,18 @@
 /// One thread's share of a tile, whatever its layout.
 namespace gatherd::tensor::gpu {
 
+template <class T>
+GATHERD_KERNEL_CODE T element_at(const Task& task, Operand operand, const ByteOffsets& offsets) {
+  return task.source[operand] == Source::constant
+             ? std::bit_cast<T>(static_cast<core::BitsOf<T>>(task.constant[operand]))
+             : load_aligned<T>(task.base[operand] + offsets[operand]);
+}
+
 /// One element of an operand, converted to `X`.
 template <class X>
 GATHERD_KERNEL_CODE X operand_at(const Task& task, Operand operand, const ByteOffsets& offsets) {
   return core::with_type(task.dtype[operand], [&]<class T>(T) GATHERD_INLINE {
-    const T element = task.source[operand] == Source::constant
-                          ? std::bit_cast<T>(static_cast<core::BitsOf<T>>(task.constant[operand]))
-                          : load_aligned<T>(task.base[operand] + offsets[operand]);
-    return static_cast<X>(+widened(element));
+    return static_cast<X>(+widened(element_at<T>(task, operand, offsets)));
   });
 }
 
@@ -93,7 +97,7 @@ GATHERD_KERNEL_CODE std::uint64_t for_each_real(const Task& task, const Axis* ax
 template <class X, class Read>
 GATHERD_KERNEL_CODE State with_sums(const Task& task, Read read) {
   if (task.fold == Fold::moments) return read(Spread<X>{});
-  return task.fold == Fold::squares ? read(RealTotal<X, true>{}) : read(RealTotal<X, false>{});
+  return task.fold == Fold::squares ? read(SquaresOf<X>{}) : read(RealTotal<X, false>{});
 }
 
 /// The same for the folds that keep integers exact.
@@ -137,10 +141,13 @@ GATHERD_KERNEL_CODE State reduce_reals(const Task& task, const Axis* axes, Tile 
       for_each_real(task, axes, tile, thread, [&](double x, double weight) GATHERD_INLINE {
         if (task.fold == Fold::moments) {
           spread.add(x);
+        } else if (task.fold == Fold::squares) {
+          spread.squares.add(x);
         } else {
           add_weighted(cell, task.fold, x, weight);
         }
       });
+  if (task.fold == Fold::squares) cell = spread.squares.result(taken);
   return task.fold == Fold::moments ? state_of(spread.result(taken)) : state_of(cell);
 }
 
@@ -178,9 +185,36 @@ GATHERD_KERNEL_CODE State checksum_share(const Task& task, const Axis* axes, Til
   });
 }
 
+GATHERD_KERNEL_CODE State printed_share(const Task& task, const Axis* axes, Tile tile,
+                                        unsigned thread) {
+  Printer printer{static_cast<std::uint32_t>(tile.first)};
+  if (task.work == Work::print_dense) {
+    const State squares =
+        with_float_type(task.dtype[value_operand], [&]<class T>(T) GATHERD_INLINE {
+          return read_dense(SquaresOf<decltype(core::widen(T{}))>{},
+                            DenseShare<T>(task, tile, thread), printer);
+        });
+    return state_of(PrintedSquares{held_in<Cell>(squares), printer.print});
+  }
+  WideSquares squares;
+  std::uint64_t taken = 0;
+  for_each_selected(task, axes, tile, thread,
+                    [&](const ByteOffsets& at, std::int64_t i) GATHERD_INLINE {
+                      core::with_type(task.dtype[value_operand], [&]<class T>(T) GATHERD_INLINE {
+                        const T element = element_at<T>(task, value_operand, at);
+                        printer.add(element, i - tile.first);
+                        squares.add(static_cast<double>(widened(element)));
+                      });
+                      ++taken;
+                    });
+  return state_of(PrintedSquares{squares.result(taken), printer.print});
+}
+
 GATHERD_KERNEL_CODE State reduce_share(const Task& task, const Axis* axes, Tile tile,
                                        unsigned thread) {
   if (task.fold == Fold::checksum) return checksum_share(task, axes, tile, thread);
+  if (task.work == Work::print_dense || task.work == Work::print_strided)
+    return printed_share(task, axes, tile, thread);
   if (task.work == Work::reduce_dense || task.work == Work::reduce_masked) {
     return core::with_type(task.dtype[value_operand], [&]<class T>(T) GATHERD_INLINE {
       return reduce_dense<T>(task, tile, thread);

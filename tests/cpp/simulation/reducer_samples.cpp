@@ -23,7 +23,7 @@ std::optional<Metric> metric_of(Reducer reducer, std::int64_t value) {
     case Reducer::max:
       return gatherd::max(value);
     case Reducer::norm:
-      return gatherd::norm(real);
+      return gatherd::norm(real, {.replicas = 1});
     case Reducer::stats:
       return gatherd::stats(real);
     case Reducer::rate:

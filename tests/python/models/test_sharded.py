@@ -8,7 +8,7 @@ from harness import checks_on_ranks
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(
     ("script", "ranks", "checks"),
-    [("dtensor_rank.py", 4, 11), ("watch_rank.py", 4, 9), ("jax_rank.py", 2, 4)],
+    [("dtensor_rank.py", 4, 15), ("watch_rank.py", 4, 13), ("jax_rank.py", 2, 4)],
 )
 def test_on_ranks(tmp_path, script, ranks, checks):
     failures = checks_on_ranks(tmp_path, script, ranks)

@@ -113,16 +113,20 @@ def test_a_model_that_is_compiled_after_eager_steps(solo):
 
 @pytest.mark.parametrize("fused", [False, True])
 @pytest.mark.parametrize("clears_before_backward", [False, True])
-def test_under_a_loss_scaler_a_skipped_step_leaves_no_trace(solo, fused, clears_before_backward):
+@pytest.mark.parametrize("zeros_by", [None, "model", "optimizer"])
+def test_under_a_loss_scaler_a_skipped_step_leaves_no_trace(
+    solo, fused, clears_before_backward, zeros_by
+):
     model = Net()
     reference, optimizer = Reference(copy.deepcopy(model)), optimizer_of(model, fused=fused)
     scaler = torch.amp.GradScaler("cpu", init_scale=1024)
     solo.watch(model, optimizer, every=1)
+    clearer = model if zeros_by == "model" else optimizer
     for step, factor in enumerate([math.inf, 1]):
         if not clears_before_backward:
-            optimizer.zero_grad()
+            clearer.zero_grad(set_to_none=not zeros_by)
         loss = loss_of(model, step, 0, 0) * factor
-        optimizer.zero_grad()
+        clearer.zero_grad(set_to_none=not zeros_by)
         scaler.scale(loss).backward()
         scaler.step(optimizer)
         scaler.update()
@@ -139,7 +143,8 @@ def test_evaluation_copies_and_closures(solo):
     reference, optimizer = Reference(copy.deepcopy(model)), optimizer_of(model)
     solo.watch(model, optimizer)
     average = copy.deepcopy(model)
-    torch.save(model, io.BytesIO())
+    torch.save(model, saved := io.BytesIO())
+    assert b"ZeroGrad" not in saved.getvalue() and average.zero_grad.__self__ is average
     for no_gradients in (torch.no_grad, torch.inference_mode):
         with no_gradients():
             loss_of(model, 7, 0, 0)
@@ -206,6 +211,17 @@ def test_nonfinite_sparse_and_frozen_parameters(job):
     )
     assert (metrics["grad/table.weight/mean"], metrics["grad/table.weight/absmax"]) == (0.5, 2)
     assert '"weight/frozen.weight/norm" is NaN for the first time' in job.chief_log()
+
+
+def test_two_models_with_the_same_names_have_keys_of_their_own(solo):
+    models = [nn.Linear(1, 1, bias=False) for _ in range(2)]
+    for x, model in enumerate(models, 3):
+        optimizer = optimizer_of(model)
+        solo.watch(model, optimizer, keys=["grad/*/norm"])
+        model(torch.tensor([float(x)])).backward()
+        optimizer.step()
+    solo.log({}, step=0)
+    assert rows_of(solo) == [{"grad/weight/norm": 3, "grad/model1/weight/norm": 4}]
 
 
 def test_wrong_arguments(solo):

@@ -60,6 +60,18 @@ def test_more_repeats_than_padding_explains_are_warned_of(solo):
     assert caught[0].filename == __file__
 
 
+def test_ids_that_each_rank_counts_from_0_are_an_error(job):
+    def body(w):
+        uneven = {"id": list(range([9, 2][w.rank])), "x": [w.rank] * [9, 2][w.rank]}
+        alike = {"id": [0, 1, 2], "correct": [True] * 3}
+        return [error_of(w.merge, columns, unique_by="id") for columns in (uneven, alike)]
+
+    for errors in job.run_threads(2, body):
+        assert all(
+            type(e) is gatherd.InvalidData and "unique in the whole" in str(e) for e in errors
+        )
+
+
 def test_strings_of_different_widths_and_tensors_on_a_device(job):
     def body(w):
         names = np.array([["é", "b"], ["abc"]][w.rank])

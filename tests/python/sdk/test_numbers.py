@@ -3,12 +3,13 @@
 import itertools
 import math
 import struct
+import time
 
 import numpy as np
 import pytest
 
 import gatherd
-from harness import error_of, wait_for
+from harness import error_of
 
 
 def logged_and_reduced(job, per_rank):
@@ -265,24 +266,63 @@ def test_a_confusion_matrix_keeps_its_shape_and_type(job):
     assert job.rows()[0]["metrics"] == {"m": [[3, 0], [0, 3]]}
 
 
-def test_rates_are_per_rank_and_added_up(job):
+def test_a_pause_on_one_rank_shows_once_in_a_rate(job):
     def body(w):
-        import time
-
         times = []
-        for step in range(2):
-            begun = time.monotonic()
-            wait_for(lambda since=begun: time.monotonic() > since + 0.1 * (w.rank + 1))
+        for step in range(6):
+            time.sleep(0.5 if (w.rank, step) == (0, 3) else 0.01)
             before = time.monotonic()
             for _ in range(2):
-                w.log({"r": gatherd.rate(50)}, step=step)
+                w.log({"r": gatherd.rate(250)}, step=step)
             times.append((before, time.monotonic()))
-        return 100 / (times[1][1] - times[0][0]), 100 / (times[1][0] - times[0][1])
+            w.barrier()
+        return times
 
-    slowest, fastest = map(sum, zip(*job.run(2, body), strict=True))
-    first, second = (row["metrics"]["r"] for row in job.rows())
+    earliest, latest = np.max(job.run_threads(2, body), axis=0).T
+    first, *rates = (row["metrics"]["r"] for row in job.rows())
+    seconds = 1000 / np.array(rates)
     assert first is None
-    assert slowest <= second <= fastest
+    assert all(seconds > earliest[1:] - latest[:-1] - 0.002)
+    assert all(seconds < latest[1:] - earliest[:-1] + 0.002)
+
+
+def test_a_quantile_of_values_that_are_all_too_small_is_an_error(solo):
+    tiny = gatherd.quantiles(np.arange(1, 10) * 1e-170)
+    assert "below 1e-38" in str(error_of(solo.reduce, {"q": tiny}))
+
+
+def test_none_in_a_list_is_no_element_and_a_string_is_a_text(solo):
+    result = solo.reduce(
+        {
+            "mean": [0.5, None, 1.0],
+            "sum": gatherd.sum([[1, None], [2, 4]], where=[[1, 1], [1, 0]]),
+            "weighted": gatherd.mean([1, None, 5], weight=[3, None, 1]),
+            "all": gatherd.min([True, None]),
+            "norm": gatherd.norm([[3, None], [4]]),
+            "nothing": [None, None],
+            "note": "warm-up",
+        }
+    )
+    expected = {"mean": 0.75, "sum": 3, "weighted": 2.0, "all": True, "norm": 5.0}
+    assert repr(result) == repr(expected | {"nothing": None, "note": "warm-up"})
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1e-170, 1e-137, 1e150, 1e160, 1e300])
+def test_norm_and_std_wherever_float64_can_hold_them(job, scale):
+    parts = np.random.default_rng(0).normal(size=(2, 1000))
+
+    def body(w):
+        x, accumulator = parts[w.rank] * scale, gatherd.Accumulator()
+        for piece in (x[0], x[1:9], x[9::2], x[10::2]):
+            accumulator.add({"n": gatherd.norm(piece, replicas=1), "s": gatherd.stats(piece)})
+        copy = parts * scale
+        accumulator.add({"content": gatherd.norm(copy), "copy": gatherd.norm(copy, replicas=2)})
+        accumulator.add({"c": gatherd.stats(copy, replicas=2)})
+        return w.reduce(accumulator)
+
+    result = job.run_threads(2, body)[0]
+    found = [result[key] / scale for key in ("n", "content", "copy", "s/std", "c/std")]
+    assert found == pytest.approx([np.linalg.norm(parts)] * 3 + [parts.std()] * 2, rel=1e-12)
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 from torch.distributed.tensor.placement_types import _StridedShard
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import copies_checks
 import gatherd
 from harness import error_of, logged_row, run_checks
 
@@ -210,6 +211,7 @@ def other_collectives_ask_for_the_full_tensor(w):
 
 
 CHECKS = [
+    *copies_checks.CHECKS,
     generated_meshes_placements_and_shapes,
     lists_that_mix_placements,
     the_gradients_of_fsdp2_with_and_without_tensor_parallelism,

@@ -1,7 +1,7 @@
 """The program of the bundle that scripts/gpu-check packs.
 
 It runs every stage, each in a process of its own, since a fault on the device ends CUDA for the
-process. It ends with a table, and exits with 0 only if every row passed. Arguments choose the
+process. It ends with a table, and exits with 0 only if no row failed. Arguments choose the
 stages whose titles contain one of them.
 """
 
@@ -18,6 +18,16 @@ from pathlib import Path
 BUNDLE = Path(__file__).resolve().parent
 NO_GPU = 3
 BENCHMARK_ROWS = 9
+RESULTS = {True: "passed", False: "FAILED", None: "skipped"}
+# In a process of its own: a GPU in exclusive-process mode would admit no stage beside this one.
+DESCRIBE_GPU = f"""
+import sys, gatherd
+if problem := gatherd._native.shim_problem(0):
+    print("no GPU found:", problem)
+    sys.exit({NO_GPU})
+import torch
+print(torch.cuda.get_device_name() + ", PyTorch", torch.__version__)
+"""
 
 
 def output_of(command, seconds):
@@ -43,12 +53,21 @@ def output_of(command, seconds):
     return output, failure
 
 
-# A stage returns rows of a title, whether it passed, and a remark.
+# A stage returns rows of a title, whether it passed or None if it was skipped, and a remark.
 
 
 def command_stage(title, command, seconds):
     _, failure = output_of(command, seconds)
     return [(title, not failure, failure)]
+
+
+def sanitizer_stage(title, sanitizer, program, seconds):
+    trial = "import torch; print(torch.ones(2, device='cuda').sum().item())"
+    output, failure = output_of([*sanitizer, sys.executable, "-c", trial], seconds)
+    if failure:
+        reason = "".join(output.strip().splitlines()[1:2]) or failure
+        return [(title, None, f"it does not run here even without gatherd: {reason}")]
+    return command_stage(title, [*sanitizer, *program], seconds)
 
 
 def benchmark_stage(title, command, seconds):
@@ -118,8 +137,8 @@ def all_stages():
     for tool in ("memcheck", "racecheck", "synccheck"):
         options = ["--tool", tool, "--error-exitcode", "1", "--kernel-name", "kns=gatherd"]
         options += ["--target-processes", "application-only"]
-        command = [sanitizer, *options, python, "gpu_checks.py"]
-        stages.append((command_stage, f"compute-sanitizer {tool}", command, 240))
+        commands = [sanitizer, *options], [python, "gpu_checks.py"]
+        stages.append((sanitizer_stage, f"compute-sanitizer {tool}", *commands, 240))
     return {title: partial(stage, title, *arguments) for stage, title, *arguments in stages}
 
 
@@ -138,10 +157,11 @@ def run_stages(stages, wanted=()):
         print(f"({time.monotonic() - start:.0f} s)")
     print("\n| Check | Result | Remark |\n|---|---|---|")
     for title, passed, remark in rows:
-        print(f"| {title} | {'passed' if passed else 'FAILED'} | {remark} |")
+        print(f"| {title} | {RESULTS[passed]} | {remark} |")
     if wanted:
         print("Only some stages were run.")
-    return 0 if rows and all(passed for _, passed, _ in rows) else 1
+    results = {passed for _, passed, _ in rows}
+    return 0 if True in results and False not in results else 1
 
 
 def main():
@@ -157,12 +177,8 @@ def main():
     ):
         assert w.reduce({"x": gatherd.sum(2)}) == {"x": 2}
     print(f"gatherd {gatherd.__version__} works on the CPU")
-    if problem := gatherd._native.shim_problem(0):
-        print(f"no GPU found: {problem}")
+    if output_of([sys.executable, "-c", DESCRIBE_GPU], 120)[1]:
         return NO_GPU
-    import torch
-
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     return run_stages(all_stages(), sys.argv[1:])
 
 

@@ -3,6 +3,7 @@
 Run as a program, it does the checks that are named, or else those that compute-sanitizer watches.
 """
 
+import contextlib
 import importlib.util
 import json
 import math
@@ -13,7 +14,9 @@ import time
 import torch
 
 import gatherd
+import gpu_trainer_checks
 from gatherd import _arrays
+from gpu_trainer_checks import PlainDLPack, keep_busy, lenient_worker, rows_of
 from tensor_cases import DTYPES, LAYOUTS, all_reducers, assert_close, distributions, sample
 from watch_cases import Net, assert_rows, expected_rows, train
 
@@ -21,14 +24,14 @@ FLOAT8 = [torch.float8_e4m3fn, torch.float8_e5m2]
 DEVICE = "cuda"
 
 
-def keep_busy(seconds):
-    """For at least that long on any card, as none runs at 3 GHz."""
-    torch.cuda._sleep(int(seconds * 3e9))
-
-
-def rows_of(w, phase="train"):
-    w.close()
-    return [row["metrics"] for row in gatherd.read(w.dir) if row["phase"] == phase]
+@contextlib.contextmanager
+def two_ranks():
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        gatherd.connect(dir=directory, rank=0, world_size=2, strict=True) as first,
+        gatherd.connect(dir=directory, rank=1, world_size=2, strict=True) as second,
+    ):
+        yield first, second
 
 
 def everything(x, where, weight):
@@ -65,16 +68,53 @@ def the_device_and_the_cpu_have_one_checksum(w):
     ]
     changed = tensors[2].clone()
     changed[2, 4, -1] += 1
-    with (
-        tempfile.TemporaryDirectory() as directory,
-        gatherd.connect(dir=directory, rank=0, world_size=2, strict=True) as first,
-        gatherd.connect(dir=directory, rank=1, world_size=2, strict=True) as second,
-    ):
+    with two_ranks() as (first, second):
         on_cpu = {str(i): gatherd.same(x) for i, x in enumerate([*tensors, tensors[2]])}
         on_device = {str(i): gatherd.same(x.to(DEVICE)) for i, x in enumerate([*tensors, changed])}
         pending = first.reduce(on_cpu, async_op=True)
         assert list(second.reduce(on_device).values()) == [True] * len(tensors) + [False]
         pending.wait()
+
+
+def the_device_and_the_cpu_find_the_same_copies(w):
+    """Each of two ranks reports the same tensors, one from the device and one from the CPU."""
+
+    def norms(device, factor):
+        samples = [
+            sample(dtype, layout, device, 20_011)
+            for dtype in DTYPES + FLOAT8
+            for layout in ("dense", "offset", "sliced")
+        ]
+        masked = {
+            f"masked {i}": gatherd.norm(x, where=where) for i, (x, where, _) in enumerate(samples)
+        }
+        x = torch.arange(100_000.0, device=device)
+        x[-1] *= factor
+        return (
+            masked
+            | {str(i): gatherd.norm([x]) for i, (x, _, _) in enumerate(samples)}
+            | {"shards": gatherd.norm([x, torch.full_like(x, 1e5)])}
+        )
+
+    expected = w.reduce(norms("cpu", 1))
+    expected["shards"] *= math.sqrt(2)
+    with two_ranks() as (first, second):
+        pending = first.reduce(norms("cpu", 1), async_op=True)
+        assert_close(second.reduce(norms(DEVICE, -1)), expected)
+        pending.wait()
+
+
+def norm_and_std_wherever_float64_can_hold_them(w):
+    x = torch.randn(100_001, dtype=torch.float64, device=DEVICE)
+    for scale in (1e-300, 1e-170, 1e-70, 1e130, 1e160, 1e300):
+        for part in (slice(None), slice(None, None, 2), slice(1)):
+            y = (x * scale)[part]
+            result = w.reduce(
+                {"a": gatherd.norm(y), "b": gatherd.norm(y, replicas=1), "s": gatherd.stats(y)}
+            )
+            found = [result[key] / scale for key in ("a", "b", "s/std")]
+            expected = [x[part].norm().item()] * 2 + [x[part].std(correction=0).item()]
+            torch.testing.assert_close(found, expected, rtol=1e-11, atol=0, check_dtype=False)
 
 
 def watch_equals_hooks_on_the_cpu(w):
@@ -147,12 +187,11 @@ def a_tensor_that_another_stream_allocated_may_be_freed_at_once(w):
 def log_skips_and_does_not_block_when_the_gpu_is_far_behind(w):
     x = torch.ones((), device=DEVICE)
     w.reduce({"x": x})
-    with tempfile.TemporaryDirectory() as directory:
-        with gatherd.connect(dir=directory, rank=0, world_size=1) as lenient:
-            keep_busy(2)
-            for step in range(3000):
-                lenient.log({"x": x}, step=step)
-            assert not torch.cuda.current_stream().query(), "a launch has waited for the GPU"
+    with lenient_worker() as lenient:
+        keep_busy(2)
+        for step in range(3000):
+            lenient.log({"x": x}, step=step)
+        assert not torch.cuda.current_stream().query(), "a launch has waited for the GPU"
         assert [row["x"] for row in rows_of(lenient)] == [1] * 256 + [None] * (3000 - 256)
 
 
@@ -229,10 +268,7 @@ def the_cuda_array_interface_and_plain_dlpack(w):
     class CudaArray:
         __cuda_array_interface__ = x.__cuda_array_interface__ | {"version": 3, "stream": 1}
 
-    class DLPack:
-        __dlpack__, __dlpack_device__ = x.__dlpack__, x.__dlpack_device__
-
-    for wrapped in (CudaArray(), DLPack()):
+    for wrapped in (CudaArray(), PlainDLPack(x)):
         assert w.reduce({"x": gatherd.sum(wrapped)}) == {"x": 66}
         assert w.allreduce(wrapped).tolist() == x.tolist()
 
@@ -261,6 +297,8 @@ CHECKS = [
     large_floats_agree_with_and_without_a_mask,
     nan_and_infinity_are_kept_and_counted,
     the_device_and_the_cpu_have_one_checksum,
+    the_device_and_the_cpu_find_the_same_copies,
+    norm_and_std_wherever_float64_can_hold_them,
     the_norm_of_300_tensors_has_the_same_bits_each_time,
     watch_equals_hooks_on_the_cpu,
     more_than_2_to_the_31_elements,
@@ -271,9 +309,10 @@ CHECKS = [
     each_replay_adds_and_log_takes_those_queued_so_far,
     a_timer_measures_the_work_and_not_its_launch,
     the_cuda_array_interface_and_plain_dlpack,
+    *gpu_trainer_checks.CHECKS,
 ]
 # The first few use nothing of CUDA's, so the tests can see on the CPU that they are sound.
-PORTABLE = CHECKS[:6]
+PORTABLE = CHECKS[:8]
 if importlib.util.find_spec("cupy"):
     CHECKS.append(cupy_on_a_stream_of_its_own)
 if importlib.util.find_spec("jax_plugins"):
@@ -302,7 +341,7 @@ def run(check, *arguments):
 
 if __name__ == "__main__":
     for name in sys.argv[1:]:
-        run(globals()[name])
+        run(next(check for check in CHECKS if check.__name__ == name))
     if not sys.argv[1:]:
         run(device_and_cpu_agree_on_every_type_and_layout, [311])
         run(large_floats_agree_with_and_without_a_mask, 40_001)

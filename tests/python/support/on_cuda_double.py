@@ -1,7 +1,10 @@
 """Python's device path, on the double of the CUDA runtime. test_gpu.py runs it."""
 
+import subprocess
+import sys
 import types
 import weakref
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -87,6 +90,56 @@ def test_the_device_and_the_cpu_have_one_checksum(job):
     assert job.run_threads(2, body)[0] == [True, True, True, False]
 
 
+def test_the_device_and_the_cpu_find_the_same_copies(job, cuda):
+    samples = [
+        sample(dtype, layout, "cpu", 5011)
+        for dtype in DTYPES
+        for layout in ("dense", "offset", "sliced")
+    ]
+    x = torch.arange(70_000.0)
+    other = torch.cat([x[:-1], -x[-1:]])
+
+    def norms(place, last):
+        metrics = {
+            f"masked {i}": gatherd.norm(place(x), where=place(where))
+            for i, (x, where, _) in enumerate(samples)
+        }
+        metrics["all"] = gatherd.norm([place(x) for x, _, _ in samples])
+        return metrics | {"shards": gatherd.norm([place(last), place(torch.full_like(last, 1e5))])}
+
+    def body(w):
+        alone = w.reduce(norms(torch.Tensor.detach, x) if w.rank == 0 else {})
+        both = w.reduce(norms(cuda.tensor, other) if w.rank else norms(torch.Tensor.detach, x))
+        assert_close(both, alone | {"shards": alone["shards"] * 2**0.5})
+
+    job.run_threads(2, body)
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1e-170, 1e-70, 1e130, 1e160, 1e300])
+def test_norm_and_std_wherever_float64_can_hold_them(solo, scale):
+    whole = np.random.default_rng(0).normal(size=40_001)
+    for part in (slice(None), slice(None, None, 2), slice(1)):
+        x = CudaArray((whole * scale)[part])
+        result = solo.reduce(
+            {"a": gatherd.norm(x), "b": gatherd.norm(x, replicas=1), "s": gatherd.stats(x)}
+        )
+        expected = [np.linalg.norm(whole[part])] * 2 + [whole[part].std()]
+        assert [result[key] / scale for key in ("a", "b", "s/std")] == pytest.approx(
+            expected, rel=1e-11
+        )
+
+
+def test_the_same_tensors_again_replace_while_the_device_is_behind(solo, cuda):
+    values = np.zeros(4, np.float32)
+    gradient = cuda.tensor(torch.from_numpy(values))
+    gpu.stall(cuda.stream)
+    for value in (1, 2, 3):
+        fill(cuda.stream, values, value)
+        solo.log({"g": gatherd.norm([gradient])}, step=0)
+    gpu.resume(cuda.stream)
+    assert rows_of(solo) == [{"g": 6}]
+
+
 def test_log_reads_in_the_order_of_the_stream_and_holds_the_owner_until_then(solo):
     stream, values = gpu.new_stream(False), np.zeros(1000, np.float32)
     array, by_dlpack = CudaArray(values, stream), DLPackArray(np.ones(3))
@@ -113,6 +166,46 @@ def test_a_tensor_of_another_stream_needs_no_record_stream_of_the_users(solo, cu
     gpu.resume(cuda.stream)
     wait_for(lambda: solo.log({}, step=0) or storage() is None)
     assert rows_of(solo) == [{"large": 1, "scalar": 2}]
+
+
+@pytest.mark.parametrize("origin", ["another library", "a compiled graph"])
+def test_memory_that_no_stream_can_be_recorded_for_is_held(solo, cuda, monkeypatch, origin):
+    x = cuda.tensor(torch.from_dlpack(np.ones(9)) if origin == "another library" else torch.ones(9))
+    if origin == "a compiled graph":
+        trees = types.SimpleNamespace(get_manager=lambda device, create_if_none_exists: True)
+        monkeypatch.setitem(sys.modules, "torch._inductor.cudagraph_trees", trees)
+    gpu.stall(cuda.stream)
+    solo.log({"x": x}, step=0)
+    assert x.recorded == ()
+    storage = weakref.ref(x.untyped_storage())
+    del x
+    assert storage() is not None
+    gpu.resume(cuda.stream)
+    wait_for(lambda: solo.log({}, step=0) or storage() is None)
+
+
+def test_a_plain_dlpack_value_is_skipped_during_a_capture(solo):
+    stream, array = gpu.new_stream(True), DLPackArray(np.ones(3))
+    gpu.begin_capture(stream)
+    solo.log({"x": array, "host": 1}, step=0)
+    gpu.end_capture(stream)
+    assert array.streams == [] and rows_of(solo) == [{"host": 1}]
+
+
+def test_an_exit_with_no_close_waits_for_a_device_that_is_far_behind(job):
+    code = f"""
+import threading, numpy
+from cuda_double import CudaArray, gpu
+import gatherd
+w, stream = gatherd.connect(dir={str(job.dir)!r}), gpu.new_stream(False)
+gpu.stall(stream)
+w.log({{"x": CudaArray(numpy.ones(3), stream)}}, step=0)
+later = threading.Timer(4, gpu.resume, [stream])
+later.daemon = True
+later.start()
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parent, check=True)
+    assert job.curve("x") == {0: 1}
 
 
 def test_only_the_arrays_device_is_touched(solo):
@@ -191,9 +284,9 @@ def test_watch_queues_its_work_and_waits_for_none(solo, cuda, monkeypatch):
     # A copy stands for the order of the stream, which the CPU's own kernels do not keep.
     metrics, kept = _watch._Selection.metrics, []
 
-    def on_device(self, stem, tensor, share):
-        kept.append(cuda.tensor(tensor.detach().clone()))
-        return metrics(self, stem, kept[-1], share)
+    def on_device(self, stem, holding):
+        kept.append(cuda.tensor(holding.local.detach().clone()))
+        return metrics(self, stem, holding._replace(local=kept[-1]))
 
     monkeypatch.setattr(_watch._Selection, "metrics", on_device)
     gpu.stall(cuda.stream)

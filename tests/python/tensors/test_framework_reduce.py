@@ -57,6 +57,27 @@ def test_it_equals_the_kernels_and_copies_no_tensor(job, copied, dtype):
     assert agreement == {"same": True} and copied == []
 
 
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16, torch.int8, torch.bool], ids=str)
+def test_it_finds_the_same_copies_as_the_kernels(job, copied, dtype):
+    x, where, _ = sample(dtype, "dense", "cpu")
+
+    def norms(place):
+        metrics = {"x": gatherd.norm([place(x), place(torch.ones_like(x))])}
+        return metrics | {"masked": gatherd.norm(place(x), where=place(where))}
+
+    def body(w):
+        alone = w.reduce(norms(torch.clone) if w.rank else {})
+        assert_close(w.reduce(norms(lambda x: x.as_subclass(Elsewhere) if w.rank else x)), alone)
+
+    job.run_threads(2, body)
+    assert copied == []
+
+
+def test_what_float64_cannot_square_is_copied(solo, copied):
+    x = torch.full((2500,), 1e160, dtype=torch.float64).as_subclass(Elsewhere)
+    assert solo.reduce({"x": gatherd.norm(x)}) == pytest.approx({"x": 5e161}) and copied == [2500]
+
+
 def test_nonfinite_values_bad_weights_and_what_is_copied(solo, copied):
     x = torch.ones(3000)
     x[7], x[2500] = math.nan, -math.inf

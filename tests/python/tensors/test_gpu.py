@@ -60,6 +60,13 @@ def test_the_bundle_runs_every_stage_and_fails_if_one_row_does(capsys, stage, re
     assert remark in failed and "passed" in table[-1]
 
 
+def test_a_sanitizer_that_does_not_run_is_skipped_with_the_reason(capsys):
+    sanitizer = partial(bundle.sanitizer_stage, "title", ["/no/sanitizer"], ["true"], 60)
+    assert bundle.run_stages({"first": sanitizer, "last": benchmark(*[1] * 9)}) == 0
+    assert "| title | skipped | it does not run here even without" in capsys.readouterr().out
+    assert bundle.run_stages({"only": sanitizer}) == 1
+
+
 def test_the_bundle_passes_only_if_something_ran():
     stages = {"benchmark": benchmark(*[1] * 9)}
     assert (bundle.run_stages(stages), bundle.run_stages(stages, ["nothing"])) == (0, 1)

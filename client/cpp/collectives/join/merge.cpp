@@ -37,8 +37,15 @@ std::vector<Run> all_rows(const Column& column) {
   return runs;
 }
 
-/// Of rows with one id, that of the lowest rank is kept.
-std::vector<Run> unique_rows(const Column& column, std::size_t& dropped) {
+struct RowsById {
+  /// Of rows with one id, that of the lowest rank.
+  std::vector<Run> kept;
+  std::vector<Run> dropped;
+  /// For each that is dropped, the one that is kept instead.
+  std::vector<Run> replacements;
+};
+
+RowsById rows_by_id(const Column& column) {
   std::vector<std::pair<RowId, Run>> rows;
   for (const Run& all : all_rows(column)) {
     std::size_t row = 0;
@@ -47,12 +54,13 @@ std::vector<Run> unique_rows(const Column& column, std::size_t& dropped) {
     }
   }
   std::ranges::stable_sort(rows, {}, &std::pair<RowId, Run>::first);
-  std::vector<Run> runs;
+  RowsById by_id;
   for (std::size_t i = 0; i < rows.size(); ++i) {
-    if (i == 0 || rows[i].first != rows[i - 1].first) runs.push_back(rows[i].second);
+    const bool is_repeat = i > 0 && rows[i].first == rows[i - 1].first;
+    (is_repeat ? by_id.dropped : by_id.kept).push_back(rows[i].second);
+    if (is_repeat) by_id.replacements.push_back(by_id.kept.back());
   }
-  dropped = rows.size() - runs.size();
-  return runs;
+  return by_id;
 }
 
 /// Arrays inside objects point into the reply, unaligned, and must not keep it alive.
@@ -167,13 +175,25 @@ RoundResult merge_columns(const std::vector<Bytes>& parts, const Ranks& ranks,
   std::optional<std::vector<Run>> chosen;
   for (const auto& [key, column] : columns) {
     if (!unique_by || *key != *unique_by) continue;
-    std::size_t dropped = 0;
-    chosen = unique_rows(column, dropped);
-    if (dropped >= ranks.size()) {
-      result.warning = fmt::format(
-          "merge dropped {} with a repeated {}, and a sampler's padding explains at most {}",
-          core::counted(dropped, "row"), quote(*unique_by), ranks.size() - 1);
+    RowsById rows = rows_by_id(column);
+    if (const std::size_t dropped = rows.dropped.size(); dropped >= ranks.size()) {
+      const std::string repeats =
+          fmt::format("{} with a repeated {}, and a sampler's padding explains at most {}",
+                      core::counted(dropped, "row"), quote(*unique_by), ranks.size() - 1);
+      const auto loses_nothing = [&](const auto& other) {
+        return proto::encode_value(join_column(other.second, rows.dropped)).view() ==
+               proto::encode_value(join_column(other.second, rows.replacements)).view();
+      };
+      if (dropped >= rows.kept.size() || !std::ranges::all_of(columns, loses_nothing)) {
+        throw InvalidData(
+            fmt::format("merge would drop {}; give each sample an id that is unique in "
+                        "the whole job, such as its index in the data set",
+                        repeats),
+            ranks);
+      }
+      result.warning = "merge dropped " + repeats;
     }
+    chosen = std::move(rows.kept);
   }
   Dict merged;
   for (const auto& [key, column] : columns) {

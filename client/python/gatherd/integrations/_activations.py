@@ -10,16 +10,17 @@ from torch import nn
 from torch.utils.hooks import RemovableHandle
 
 from .._arrays import is_dtensor
+from ._output_layout import copies_in
 
 # By the number that a hook's tag holds.
 _hooks: "weakref.WeakValueDictionary[int, _Hook]" = weakref.WeakValueDictionary()
 _numbers = itertools.count()
 
 
-def _observe_compiled(output: torch.Tensor, tag: torch.Tensor) -> None:
+def _observe_compiled(output: torch.Tensor, copies: int, tag: torch.Tensor) -> None:
     if (hook := _hooks.get(int(tag))) is not None and hook.tap is not None:
         hook.tap.stay()
-        hook.tap.observe(hook.name, output)
+        hook.tap.observe(hook.name, output, copies)
 
 
 # The compiler keeps an operator that has an effect, and does not look inside. It runs Python at
@@ -30,7 +31,7 @@ _operator = torch.library.custom_op(
     mutates_args=(),
     tags=[torch.Tag.cudagraph_unsafe] if hasattr(torch.Tag, "cudagraph_unsafe") else [],
 )
-_operator.register_fake(lambda output, tag: None)
+_operator.register_fake(lambda output, copies, tag: None)
 _SURVIVES_COMPILING = hasattr(_operator, "register_effect")
 if _SURVIVES_COMPILING:
     from torch._library.effects import EffectType
@@ -38,16 +39,18 @@ if _SURVIVES_COMPILING:
     _operator.register_effect(EffectType.ORDERED)
 
 
-def _first_floats(output: Any) -> torch.Tensor | None:
+def _first_floats(output: Any) -> tuple[torch.Tensor, int] | None:
+    """With the number of ranks that hold each element, or 0 if the tensor does not say."""
     if isinstance(output, Mapping):
         output = list(output.values())
     for item in output if isinstance(output, (list, tuple)) else (output,):
         if isinstance(item, torch.Tensor) and item.is_floating_point():
             if not is_dtensor(type(item)):
-                return item.detach()
+                return item.detach(), 0
             sharded: Any = item.detach()
             has_value = not any(placement.is_partial() for placement in sharded.placements)
-            return sharded.to_local() if has_value else None
+            copies = copies_in(sharded.placements, sharded.device_mesh)
+            return (sharded.to_local(), copies) if has_value else None
     return None
 
 
@@ -68,11 +71,11 @@ class _Hook:
         if torch.compiler.is_compiling():
             wanted = _SURVIVES_COMPILING and not torch.compiler.is_exporting()
             if wanted and torch.is_grad_enabled() and (floats := _first_floats(output)) is not None:
-                torch.ops.gatherd.observe(floats, self.tag)
+                torch.ops.gatherd.observe(*floats, self.tag)
         elif self.tap is not None and self.tap.is_open:
             floats = _first_floats(output) if _is_trained(module) else None
             if floats is not None:
-                self.tap.observe(self.name, floats)
+                self.tap.observe(self.name, *floats)
 
 
 def _is_trained(module: nn.Module) -> bool:
@@ -93,7 +96,7 @@ class Tap:
     """
 
     def __init__(
-        self, leaves: dict[str, nn.Module], observe: Callable[[str, torch.Tensor], None]
+        self, leaves: dict[str, nn.Module], observe: Callable[[str, torch.Tensor, int], None]
     ) -> None:
         self.is_open = False
         self._observe = observe
@@ -104,10 +107,10 @@ class Tap:
         if self._compiler is not None:
             self._compiler.register_start_callback(self.stay)
 
-    def observe(self, name: str, output: torch.Tensor) -> None:
+    def observe(self, name: str, output: torch.Tensor, copies: int) -> None:
         is_recomputed = torch._C._current_graph_task_id() != -1
         if self.is_open and not is_recomputed:
-            self._observe(name, output)
+            self._observe(name, output, copies)
 
     def stay(self, *_: object) -> None:
         self._stays = True

@@ -1,6 +1,5 @@
 """A DTensor means its global tensor. Each rank reports its shard, and the chief counts it once."""
 
-import functools
 import math
 import weakref
 from collections.abc import Sequence
@@ -11,7 +10,6 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, distribute_tensor
 
-from .. import _native
 from .._pieces import Group, Request, share
 
 # For each way to combine a Partial's parts, the reducers that commute with it.
@@ -122,14 +120,6 @@ def _check(request: Request, layout: Layout) -> None:
         )
 
 
-@functools.cache
-def _warn_of_plain_tensors() -> None:
-    _native.warn(
-        "a norm has plain tensors among its DTensors, and each rank's counts; if they are copies, "
-        "make them DTensors that are Replicate()"
-    )
-
-
 def split_list(request: Request, tensors: Sequence[DTensor], has_others: bool) -> list[Group]:
     by_layout: dict[int, tuple[Layout, list[torch.Tensor]]] = {}
     for tensor in tensors:
@@ -146,8 +136,6 @@ def split_list(request: Request, tensors: Sequence[DTensor], has_others: bool) -
                 "one number of replicas cannot fit a list that mixes sharded and replicated "
                 "tensors; leave replicas out, and pass each tensor from the ranks of one mesh only"
             )
-        if has_others and request.reducer == "norm":
-            _warn_of_plain_tensors()
     widest = max((layout.ranks for layout in layouts), key=len, default=frozenset())
     # The tensors of one share stand together, so that `same` numbers their elements in one run.
     by_share: dict[bytes, list[torch.Tensor]] = {}

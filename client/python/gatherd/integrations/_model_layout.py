@@ -1,18 +1,21 @@
 """What `watch` needs to know of a model: its names without wrappers, and who holds what."""
 
+import hashlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
-import torch.distributed as dist
 from torch import nn
 
+from .. import _ddp
 from .._arrays import is_dtensor
 from .._pieces import UNKNOWN_SHARDS, share
 
 # The attribute under which each wrapper keeps what it wraps.
-_WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
+_WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module")
 _DATA_PARALLEL = (nn.parallel.DistributedDataParallel, nn.DataParallel)
+# As in src/core/reduce/owners.h, which says what an owner is.
+_OWNER_MARK = "\x1f\x1e"
 
 
 class Place(NamedTuple):
@@ -20,21 +23,21 @@ class Place(NamedTuple):
 
     name: str
     module: nn.Module
-    # The nearest DistributedDataParallel and FullyShardedDataParallel above it.
-    ddp: Any = None
-    fsdp1: Any = None
 
     def name_of(self, member: str) -> str:
         return f"{self.name}.{member}" if self.name else member
 
 
 class Holding(NamedTuple):
-    """This rank's part of a parameter or a gradient."""
+    """This rank's part of a tensor."""
 
     local: torch.Tensor
-    share: bytes
+    share: bytes | None
+    # Follows the key's name.
+    owner: str
     # Names the ranks that should hold the same bits as each other, if there are any.
     copies: object = None
+    replicas: int = 1
 
 
 def places_in(place: Place, seen: set[int]) -> Iterator[Place]:
@@ -42,17 +45,13 @@ def places_in(place: Place, seen: set[int]) -> Iterator[Place]:
     if id(module) in seen:
         return
     seen.add(id(module))
-    if isinstance(module, nn.parallel.DistributedDataParallel):
-        place = place._replace(ddp=module)
     children = dict(module.named_children())
-    if "_fsdp_wrapped_module" in children:
-        place = place._replace(fsdp1=module)
     wrapped = ("module",) if isinstance(module, _DATA_PARALLEL) else _WRAPPED
     if not any(name in children for name in wrapped):
         yield place
     for name, child in children.items():
         own_name = place.name if name in wrapped else place.name_of(name)
-        yield from places_in(place._replace(name=own_name, module=child), seen)
+        yield from places_in(Place(own_name, child), seen)
 
 
 def parameters_of(place: Place) -> Iterator[tuple[str, torch.Tensor]]:
@@ -61,70 +60,79 @@ def parameters_of(place: Place) -> Iterator[tuple[str, torch.Tensor]]:
             yield place.name_of(name), parameter
 
 
-# Ranks that have a parameter of one name hold copies of it, or of their shard of it.
+def has_fsdp1(place: Place) -> bool:
+    """It may lie above the model that is watched, so this asks what it has done to the members."""
+    members = (*place.module.parameters(recurse=False), *vars(place.module).values())
+    return any(
+        getattr(member, "_fsdp_flattened", False) or getattr(member, "_is_flat_param", False)
+        for member in members
+        if isinstance(member, torch.Tensor)
+    )
+
+
+# Ranks that have one model hold copies of a parameter, or of their shard of it.
 _WHOLE = share("parameter")
+_WHOLE_IF_EQUAL = share("parameter", shards=UNKNOWN_SHARDS)
 
 
 class Holdings:
-    """Finds this rank's part of tensors. It remembers what tensors have in common."""
+    """Finds this rank's part of a model's tensors, and which other ranks have the same model."""
 
-    def __init__(self) -> None:
-        self._known: dict[object, tuple[bytes, object]] = {}
+    def __init__(self, places: list[Place], world_size: int, number: int) -> None:
+        """`number` tells the models of one rank apart."""
+        self._world_size = world_size
+        # Where nothing says who else has the model, the chief compares the ranks' weights.
+        self.open_owner = f"{_OWNER_MARK}?{number}" if world_size > 1 else ""
+        self._known: dict[object, tuple[bytes, str, object]] = {}
+        self._ddp_of = {
+            id(parameter): (module, copies)
+            for module, copies in _ddp.modules()
+            for parameters in copies.parameters_by_size.values()
+            for parameter in parameters
+        }
+        parameters = [parameter for place in places for _, parameter in parameters_of(place)]
+        meshes = {_layout_of(p).ranks for p in parameters if is_dtensor(type(p))}
+        groups = {self._ddp_of[id(p)][1].ranks for p in parameters if id(p) in self._ddp_of}
+        self._has_dtensors = bool(meshes)
+        holders = sorted([*map(sorted, meshes), *map(sorted, groups)])
+        self._widest = frozenset(max(holders, key=len, default=()))
+        self.owner = self._owner_of(self._widest) if self._widest else self.open_owner
 
-    def of(self, tensor: torch.Tensor, place: Place) -> Holding | None:
-        """None for a tensor of which no part can be told here."""
+    def _owner_of(self, ranks: frozenset[int]) -> str:
+        ranks = self._widest if ranks <= self._widest else ranks
+        if len(ranks) >= self._world_size:
+            return ""
+        digest = hashlib.blake2b(repr(sorted(ranks)).encode(), digest_size=6)
+        return _OWNER_MARK + digest.hexdigest()
+
+    def of(self, tensor: torch.Tensor, parameter: torch.Tensor) -> Holding | None:
+        """For a parameter or its gradient. None if no part of it can be told here."""
         if is_dtensor(type(tensor)):
-            from ._dtensor import layout_of, local_of
+            from ._dtensor import local_of
 
-            layout = layout_of(tensor)  # type: ignore[arg-type]
+            layout = _layout_of(tensor)
             if layout.share is None or layout.partials:
                 return None
             if layout.share not in self._known:
-                copies = layout.share if layout.copies > 1 else None
-                self._known[layout.share] = share("parameter", layout.shard, layout.shards), copies
+                self._known[layout.share] = (
+                    share("parameter", layout.shard, layout.shards),
+                    self._owner_of(layout.ranks),
+                    layout.share if layout.copies > 1 else None,
+                )
             return Holding(local_of(tensor), *self._known[layout.share])  # type: ignore[arg-type]
-        if place.ddp is None:
-            return Holding(tensor, _WHOLE)
-        group = place.ddp.process_group
-        if group not in self._known:
-            ranks = dist.get_process_group_ranks(group)
-            self._known[group] = _WHOLE, share(ranks) if len(ranks) > 1 else None
-        return Holding(tensor, *self._known[group])
+        ddp, copies = self._ddp_of.get(id(parameter), (None, None))
+        may_differ = tensor is not parameter and (ddp is None or bool(ddp._comm_hooks))
+        its_share = _WHOLE_IF_EQUAL if may_differ and self._world_size > 1 else _WHOLE
+        if copies is None:
+            # PyTorch takes a plain tensor among DTensors for a replicated one.
+            return Holding(tensor, its_share, self.owner if self._has_dtensors else self.open_owner)
+        if id(copies) not in self._known:
+            holders = copies.parameter_share if len(copies.ranks) > 1 else None
+            self._known[id(copies)] = _WHOLE, self._owner_of(frozenset(copies.ranks)), holders
+        return Holding(tensor, its_share, *self._known[id(copies)][1:])
 
 
-def activation_share(places: list[Place]) -> bytes | None:
-    """Ranks that split a model by tensor parallelism see the same batch. There an output is either
-    a shard or a copy, and a plain tensor does not say which, so the chief compares them."""
-    sharded_over = _data_parallel_groups(places)
-    meshes = {
-        id(mesh): mesh
-        for place in places
-        for _, parameter in parameters_of(place)
-        if (mesh := getattr(parameter, "device_mesh", None)) is not None
-    }
-    peers: set[int] = set()
-    for mesh in meshes.values():
-        if (coordinate := mesh.get_coordinate()) is None:
-            continue
-        index: list[Any] = list(coordinate)
-        for axis in range(mesh.ndim):
-            along = mesh.mesh[(*coordinate[:axis], slice(None), *coordinate[axis + 1 :])].tolist()
-            if not any(set(along) <= group for group in sharded_over):
-                index[axis] = slice(None)
-        peers.update(mesh.mesh[tuple(index)].reshape(-1).tolist())
-    return share(("activation", sorted(peers)), shards=UNKNOWN_SHARDS) if len(peers) > 1 else None
+def _layout_of(tensor: Any) -> Any:
+    from ._dtensor import layout_of
 
-
-def _data_parallel_groups(places: list[Place]) -> list[set[int]]:
-    """The ranks over which FSDP2 shards or replicates. It has no public way to ask; without the
-    private one, its ranks are compared too, which matters only if they see the same batch."""
-    meshes = {}
-    for place in places:
-        state = getattr(place.module, "_get_fsdp_state", lambda: None)()
-        groups = getattr(state, "_fsdp_param_groups", None) or [
-            getattr(state, "_fsdp_param_group", None)
-        ]
-        for group in groups:
-            if (mesh := getattr(getattr(group, "mesh_info", None), "mesh", None)) is not None:
-                meshes[id(mesh)] = mesh
-    return [set(mesh.mesh.reshape(-1).tolist()) for mesh in meshes.values()]
+    return layout_of(tensor)

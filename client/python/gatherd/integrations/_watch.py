@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -10,16 +11,18 @@ from typing import Any
 import torch
 import torch._dynamo
 from torch import nn
-from torch.utils.hooks import RemovableHandle
 
 from .. import _native
 from .._errors import InvalidArgument, UnsupportedType
 from .._metrics import Accumulator, histogram, layer, same
 from .._pieces import Group, Groups, share
 from ._activations import Tap
-from ._model_layout import Holdings, Place, activation_share, parameters_of, places_in
+from ._model_layout import Holding, Holdings, Place, has_fsdp1, parameters_of, places_in
+from ._output_layout import OutputLayouts
+from ._passes import Passes, ZeroGradHook
 
 _STATISTICS = ("norm", "mean", "std", "absmax")
+_MODEL = share("model")
 _ALL_OMITTED = 2 ** len(_STATISTICS) - 1
 # A device has room for only so many sketches at once.
 _TENSORS_PER_BATCH = {False: 1024, True: 16}
@@ -29,6 +32,8 @@ class _Selection:
     """Which keys are wanted."""
 
     def __init__(self, globs: Sequence[str] | None, histograms: bool) -> None:
+        # Goes after "weight/" and the like, if an earlier model of this rank has the same names.
+        self.prefix = ""
         self._globs = globs
         self._histograms = histograms
         self._known: dict[str, tuple[int, bool]] = {}
@@ -48,48 +53,23 @@ class _Selection:
     def wants(self, stem: str) -> bool:
         return self._choice(stem) != (_ALL_OMITTED, False)
 
-    def metrics(self, stem: str, tensor: torch.Tensor, its_share: bytes | None) -> dict[str, Any]:
+    def metrics(self, stem: str, holding: Holding) -> dict[str, Any]:
         omitted, has_histogram = self._choice(stem)
+        tensor, its_share, owner, _, replicas = holding
+        stem = stem.replace("/", f"/{self.prefix}", 1)
         if tensor.layout is not torch.strided:
             tensor = tensor.to_dense()
         if tensor.is_complex():
             tensor = tensor.abs()
         value = tensor if its_share is None else Groups([Group(its_share, [tensor])])
-        metrics = {} if omitted == _ALL_OMITTED else {f"{stem}/norm": layer(value, omitted)}
+        metrics = (
+            {}
+            if omitted == _ALL_OMITTED
+            else {f"{stem}/norm{owner}": layer(value, omitted, replicas)}
+        )
         if has_histogram:
-            metrics[stem] = histogram(value)
+            metrics[stem + owner] = histogram(value, replicas=replicas)
         return metrics
-
-
-class _Passes:
-    """The activations of one optimizer step's forward passes, in batches of layers."""
-
-    def __init__(self) -> None:
-        # By whether the model was in training mode, and by batch.
-        self._before_backward: dict[tuple[bool, int], Accumulator] = {}
-        self._in_gradients: dict[tuple[bool, int], Accumulator] = {}
-
-    def add(self, training: bool, batch: int, metrics: dict[str, Any]) -> None:
-        if (accumulator := self._before_backward.get((training, batch))) is None:
-            accumulator = self._before_backward[training, batch] = Accumulator()
-        accumulator.add(metrics)
-
-    def note_backward(self) -> None:
-        for key, accumulator in self._before_backward.items():
-            if self._in_gradients.setdefault(key, accumulator) is not accumulator:
-                self._in_gradients[key].add(accumulator)
-        self._before_backward = {}
-
-    def note_gradients_cleared(self) -> None:
-        """As when a loss scaler skips a step, which no hook tells of."""
-        self._in_gradients = {}
-
-    def take(self) -> list[Accumulator]:
-        self.note_backward()
-        taken, self._in_gradients = self._in_gradients, {}
-        # Passes in evaluation mode count only for a model that is trained in it.
-        mode = any(training for training, _ in taken)
-        return [accumulator for (training, _), accumulator in taken.items() if training == mode]
 
 
 class Watch:
@@ -101,7 +81,10 @@ class Watch:
         every: int,
         keys: Iterable[str] | None,
         histograms: bool,
+        world_size: int,
+        others: Iterable[Any],
     ) -> None:
+        """`others` are the worker's earlier watches."""
         if not isinstance(model, nn.Module) or not hasattr(optimizer, "register_step_pre_hook"):
             raise UnsupportedType("watch takes a torch.nn.Module and a torch.optim.Optimizer")
         if not hasattr(every, "__index__") or every < 1:
@@ -110,7 +93,7 @@ class Watch:
         if not all(isinstance(glob, str) for glob in globs or ()):
             raise UnsupportedType("keys must be a list of globs, such as ['grad/*']")
         self._places = list(places_in(Place("", model), set()))
-        if any(place.fsdp1 for place in self._places):
+        if any(map(has_fsdp1, self._places)):
             raise UnsupportedType(
                 "watch cannot tell the shards of FullyShardedDataParallel apart; use fully_shard"
             )
@@ -118,7 +101,8 @@ class Watch:
         self._every = operator.index(every)
         self._selection = _Selection(globs, histograms)
         self._batch_size = _TENSORS_PER_BATCH[bool(histograms)]
-        self._holdings = Holdings()
+        self._world_size = world_size
+        self._known_holdings: Holdings | None = None
         self._steps = 0
         self._warnings: set[str] = set()
 
@@ -127,27 +111,47 @@ class Watch:
             for place in self._places
             if next(place.module.children(), None) is None
         }
-        leaves = {
-            name: leaf for name, leaf in leaves.items() if self._selection.wants(f"act/{name}")
-        }
-        self._batch_of = {name: i // self._batch_size for i, name in enumerate(leaves)}
-        self._activation_share = activation_share(self._places)
-        self._passes = _Passes()
+        self._take_names(leaves, list(others))
+        wanted = [name for name in leaves if self._selection.wants(f"act/{name}")]
+        self._batch_of = {name: i // self._batch_size for i, name in enumerate(wanted)}
+        self._outputs = OutputLayouts(self._places, leaves)
+        # The layout of a leaf's output may follow from that of a leaf which is not wanted.
+        if not wanted or not self._outputs.is_split:
+            leaves = {name: leaves[name] for name in wanted}
+        self._passes = Passes()
         self._tap = Tap(leaves, self._observe)
         # Its gradient shows when a backward pass has run, and when the gradients are cleared.
         self._witness = next(
             (p for place in self._places for _, p in parameters_of(place) if p.requires_grad), None
         )
-        self._witness_hooks: list[RemovableHandle] = []
+        self._witness_hooks: list[Any] = []
         # Accelerate's and Lightning's optimizers hand the step to the one that they wrap.
         while isinstance(inner := getattr(optimizer, "optimizer", None), torch.optim.Optimizer):
             optimizer = inner
+        self._cleared_through = [optimizer, model, self._places[0].module]
         before_step = torch.compiler.disable(self._before_step)  # type: ignore[no-untyped-call]
         self._step_hook = optimizer.register_step_pre_hook(before_step)
         self._open()
 
+    def _take_names(self, leaves: Iterable[str], others: list[Watch]) -> None:
+        parameters = (name for place in self._places for name, _ in parameters_of(place))
+        self._names = {*leaves, *parameters}
+        others = [other for other in others if other._names]
+        taken = {other._number for other in others}
+        self._number: int = next(number for number in itertools.count() if number not in taken)
+        if any(self._names & other._names for other in others):
+            self._selection.prefix = f"model{self._number}/"
+
+    @property
+    def _holdings(self) -> Holdings:
+        """Made at the first use in each watched step, as the model may be wrapped after `watch`."""
+        if self._known_holdings is None:
+            self._known_holdings = Holdings(self._places, self._world_size, self._number)
+        return self._known_holdings
+
     def remove(self) -> None:
         """Stops watching. What was already taken still goes with the next `log`."""
+        self._names = set()
         self._step_hook.remove()
         self._close()
         self._tap.remove()
@@ -161,6 +165,10 @@ class Watch:
             self._witness_hooks = [
                 witness.register_hook(unsaved(lambda _: self._check_gradients())),
                 witness.register_post_accumulate_grad_hook(lambda _: self._note_backward()),
+                *(
+                    ZeroGradHook(owner, self._passes.note_gradients_cleared)
+                    for owner in self._cleared_through
+                ),
             ]
 
     def _close(self) -> None:
@@ -189,13 +197,15 @@ class Watch:
         if self._witness is not None and self._witness.grad is None:
             self._passes.note_gradients_cleared()
 
-    def _observe(self, name: str, output: torch.Tensor) -> None:
+    def _observe(self, name: str, output: torch.Tensor, copies: int) -> None:
         self._check_gradients()
-        self._or_skip(self._add_activation, name, output)
+        self._or_skip(self._add_activation, name, output, copies)
 
-    def _add_activation(self, name: str, output: torch.Tensor) -> None:
-        metrics = self._selection.metrics(f"act/{name}", output, self._activation_share)
-        self._passes.add(self._places[0].module.training, self._batch_of[name], metrics)
+    def _add_activation(self, name: str, output: torch.Tensor, copies: int) -> None:
+        holding = self._outputs.of(name, output, copies, self._holdings.owner)
+        if name in self._batch_of:
+            metrics = self._selection.metrics(f"act/{name}", holding)
+            self._passes.add(self._places[0].module.training, self._batch_of[name], metrics)
 
     def _before_step(
         self, optimizer: torch.optim.Optimizer, arguments: tuple[Any, ...], options: dict[str, Any]
@@ -221,6 +231,7 @@ class Watch:
         if self._steps % self._every == 0:
             self._close()
             self._or_skip(self._fire, optimizer)
+            self._known_holdings = None
         self._steps += 1
         if self._steps % self._every == 0:
             self._open()
@@ -232,7 +243,8 @@ class Watch:
             self._warn_once("saw no activations; call it before the model is first compiled")
         # A loss scaler leaves it to a fused optimizer to unscale the gradients.
         scale = getattr(optimizer, "grad_scale", None)
-        tensors: list[tuple[str, torch.Tensor, bytes, Any]] = []
+        tensors: list[tuple[str, Holding, Any]] = []
+        of_open_owner: list[torch.Tensor] = []
         copies: dict[object, dict[str, torch.Tensor]] = {}
         seen = set()
         for place in self._places:
@@ -244,7 +256,7 @@ class Watch:
                     ("weight", parameter, None),
                     ("grad", parameter.grad, scale),
                 ):
-                    holding = None if tensor is None else self._holdings.of(tensor, place)
+                    holding = None if tensor is None else self._holdings.of(tensor, parameter)
                     if holding is None:
                         if tensor is not None:
                             self._warn_once(
@@ -252,7 +264,9 @@ class Watch:
                             )
                         continue
                     if self._selection.wants(f"{kind}/{name}"):
-                        tensors.append((f"{kind}/{name}", holding.local, holding.share, divisor))
+                        tensors.append((f"{kind}/{name}", holding, divisor))
+                    if kind == "weight" and holding.owner == self._holdings.open_owner != "":
+                        of_open_owner.append(holding.local)
                     if kind == "weight" and holding.copies is not None:
                         copies.setdefault(holding.copies, {})[name] = holding.local
         size = self._batch_size if scale is None else 1
@@ -268,16 +282,22 @@ class Watch:
             )
             batches.insert(0, Accumulator())
             self._or_skip(batches[0].add, {"replicas_agree": same(groups)})
+        if of_open_owner:
+            batches.insert(0, Accumulator())
+            batches[0].add(
+                {self._holdings.open_owner: same(Groups([Group(_MODEL, of_open_owner)]))}
+            )
         self._carry(self, [*batches, *activations])
 
-    def _add_tensors(
-        self, batch: Accumulator, tensors: list[tuple[str, torch.Tensor, bytes, Any]]
-    ) -> None:
-        def add(some: list[tuple[str, torch.Tensor, bytes, Any]]) -> None:
+    def _add_tensors(self, batch: Accumulator, tensors: list[tuple[str, Holding, Any]]) -> None:
+        def add(some: list[tuple[str, Holding, Any]]) -> None:
             metrics = {}
-            for stem, tensor, its_share, divisor in some:
-                unscaled = tensor if divisor is None else tensor / divisor.to(tensor.device)
-                metrics.update(self._selection.metrics(stem, unscaled, its_share))
+            for stem, holding, divisor in some:
+                if divisor is not None:
+                    holding = holding._replace(
+                        local=holding.local / divisor.to(holding.local.device)
+                    )
+                metrics.update(self._selection.metrics(stem, holding))
             batch.add(metrics)
 
         try:

@@ -106,7 +106,7 @@ void add_members(const GatheredRound& round, Combiner& combiner) {
 Outcome reduce(const GatheredRound& round) {
   if (!round.call.step && !round.fold && has_only_singles(round)) return reduce_singles(round);
   KeyRules rules(round.globs);
-  Combiner combiner(round.ranks, rules);
+  Combiner combiner(round.ranks, rules, round.world_size);
   add_members(round, combiner);
   Combined combined = std::move(combiner).finish();
   if (!combined.errors.empty()) return failed_keys(round, combined.errors);

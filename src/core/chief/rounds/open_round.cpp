@@ -216,6 +216,7 @@ void OpenRound::hand_out() {
   stage_ = Stage::combining;
   GatheredRound& round = attempt_.out.gathers.emplace_back(
       GatheredRound{.id = id_, .group = group_, .call = call_, .ranks = members_});
+  round.world_size = static_cast<std::size_t>(attempt_.roster.size());
   if (call_.step) round.globs = {attempt_.settings.per_rank, attempt_.settings.headline};
   round.sites.reserve(arrivals_.size());
   round.payloads.reserve(arrivals_.size());

@@ -19,6 +19,7 @@ struct GatheredRound {
   /// When the last member made its call, in seconds since the Unix epoch.
   double time = 0;
   Ranks ranks{};
+  std::size_t world_size = 0;
   std::vector<std::string> sites{};
   std::vector<Bytes> payloads{};
   /// Null for a payload that has its own names.

@@ -1,0 +1,198 @@
+"""Checks on a GPU that gatherd harms no trainer, however that uses CUDA. See gpu_checks.py."""
+
+import contextlib
+import ctypes
+import os
+import subprocess
+import sys
+import tempfile
+from ctypes import byref, c_uint, c_uint64, c_void_p
+
+import torch
+
+import gatherd
+
+
+def keep_busy(seconds):
+    """For at least that long on any card, as none runs at 3 GHz."""
+    torch.cuda._sleep(int(seconds * 3e9))
+
+
+def rows_of(w, phase="train"):
+    w.close()
+    return [row["metrics"] for row in gatherd.read(w.dir) if row["phase"] == phase]
+
+
+@contextlib.contextmanager
+def lenient_worker():
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        gatherd.connect(dir=directory, rank=0, world_size=1) as worker,
+    ):
+        yield worker
+
+
+def rows_of_script(body, **variables):
+    """What a program records that has `torch`, `gatherd` and a worker `w`, and never closes it."""
+    with tempfile.TemporaryDirectory() as directory:
+        prelude = f"import torch, gatherd\nw = gatherd.connect(dir={directory!r}, strict=True)\n"
+        subprocess.run(
+            [sys.executable, "-c", prelude + body], env=os.environ | variables, check=True
+        )
+        return [row["metrics"] for row in gatherd.read(directory)]
+
+
+def driver(function, *arguments):
+    """For what PyTorch has no call for."""
+    status = getattr(ctypes.CDLL("libcuda.so.1"), function)(*arguments)
+    assert status == 0, f"{function} failed with {status}"
+
+
+class PlainDLPack:
+    def __init__(self, x):
+        self.__dlpack__, self.__dlpack_device__ = x.__dlpack__, x.__dlpack_device__
+
+
+def outputs_of_compiled_cuda_graphs_can_be_logged(w):
+    def train(log):
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Tanh()).cuda()
+        compiled = torch.compile(model, mode="reduce-overhead", dynamic=False)
+        optimizer, means = torch.optim.SGD(model.parameters(), lr=0.1), []
+        # Each new size is a later recording.
+        for step, size in enumerate([8] * 4 + [16] * 4 + [8, 32, 32, 32, 16, 8]):
+            optimizer.zero_grad()
+            output = compiled(torch.randn(size, 64, device="cuda"))
+            output.square().mean().backward()
+            gradients = [p.grad for p in model.parameters()]
+            log({"x": output, "g": gatherd.norm(gradients)}, step)
+            means.append(output.detach().double().mean())
+            optimizer.step()
+            del output, gradients
+        return torch.stack(means).tolist()
+
+    means = train(w.log)
+    assert train(lambda metrics, step: None) == means
+    torch.testing.assert_close([row["x"] for row in rows_of(w)], means)
+
+
+def logged_tensors_do_not_outlive_their_use(w):
+    x = torch.ones(2**26, device="cuda")
+    w.reduce({"x": x})
+    before = torch.cuda.memory_reserved()
+    keep_busy(0.5)
+    for step in range(8):
+        w.log({"x": x + step}, step=step)
+    assert torch.cuda.memory_reserved() - before < 2 * x.nbytes
+    assert rows_of(w) == [{"x": 1 + step} for step in range(8)]
+
+
+def a_tensor_of_foreign_memory_may_be_dropped_at_once(w):
+    w.reduce({"x": torch.ones(2, device="cuda")})
+    # PyTorch takes what it gets through DLPack for another library's, even if it is its own.
+    x = torch.from_dlpack(torch.utils.dlpack.to_dlpack(torch.full((100_000,), 7.0, device="cuda")))
+    torch.cuda.synchronize()
+    side = torch.cuda.Stream()
+    with torch.cuda.stream(side):
+        keep_busy(0.2)
+        w.log({"x": x}, step=0)
+    del x
+    successors = [torch.full((100_000,), 9.0, device="cuda") for _ in range(4)]
+    assert not side.query(), "the stream has finished, so nothing was at risk"
+    assert rows_of(w) == [{"x": 7}] and successors
+
+
+def a_plain_dlpack_value_breaks_no_capture(w):
+    x, graph = torch.ones(4, device="cuda"), torch.cuda.CUDAGraph()
+    with lenient_worker() as lenient:
+        with torch.cuda.graph(graph):
+            y = x * 2
+            lenient.log({"y": PlainDLPack(y), "host": 1}, step=0)
+        graph.replay()
+        assert w.reduce({"y": y}) == {"y": 2} and rows_of(lenient) == [{"host": 1}]
+
+
+def an_exit_with_no_close_waits_for_a_gpu_that_is_far_behind(w):
+    body = """
+x = torch.ones(9, device="cuda")
+w.log({"x": x}, step=0)
+torch.cuda._sleep(int(2.4e10))
+w.log({"x": x + 1}, step=1)
+"""
+    assert rows_of_script(body) == [{"x": 1}, {"x": 2}]
+
+
+def the_first_call_may_come_during_a_capture(w):
+    body = """
+x, graph, accumulator = torch.ones(9, device="cuda"), torch.cuda.CUDAGraph(), gatherd.Accumulator()
+with torch.cuda.graph(graph, capture_error_mode="global"):
+    accumulator.add({"x": gatherd.sum(x * 2)})
+graph.replay()
+w.log(accumulator, step=0)
+w.close()
+"""
+    for loading in ("LAZY", "EAGER"):
+        assert rows_of_script(body, CUDA_MODULE_LOADING=loading) == [{"x": 18}], loading
+
+
+def an_add_inside_a_conditional_node_works_or_is_refused(w):
+    x, stream = torch.ones(9, device="cuda"), torch.cuda.Stream()
+    w.reduce({"x": x.mul_(1)})
+    context, graph, condition, node, runnable = (c_void_p() for _ in range(5))
+    driver("cuCtxGetCurrent", byref(context))
+    driver("cuGraphCreate", byref(graph), 0)
+    driver("cuGraphConditionalHandleCreate", byref(condition), graph, context, 1, 1)
+    # CUgraphNodeParams for a node of the type "conditional", which is an "if" with one body.
+    fields = (c_uint64 * 32)(13, 0, condition.value, 1 << 32, 0, context.value)
+    driver("cuGraphAddNode", byref(node), graph, None, ctypes.c_size_t(0), fields)
+    body, handle = c_void_p.from_address(fields[4]), c_void_p(stream.cuda_stream)
+    accumulator, refusal = gatherd.Accumulator(), ""
+    driver("cuStreamBeginCaptureToGraph", handle, body, None, None, ctypes.c_size_t(0), 0)
+    with torch.cuda.stream(stream):
+        x.mul_(2)
+        try:
+            accumulator.add({"x": x})
+        except gatherd.InvalidData as error:
+            refusal = str(error)
+    driver("cuStreamEndCapture", handle, byref(c_void_p()))
+    driver("cuGraphInstantiateWithFlags", byref(runnable), graph, c_uint64(0))
+    driver("cuGraphLaunch", runnable, handle)
+    stream.synchronize()
+    print(refusal or "it works")
+    assert w.reduce({"x": x}) == {"x": 2}
+    assert "conditional" in refusal or w.reduce(accumulator) == {"x": 2}
+
+
+def a_stream_of_another_context_works_or_is_refused(w):
+    x = torch.full((9,), 7.0, device="cuda")
+    w.reduce({"x": x})
+    context, stream = c_void_p(), c_void_p()
+    try:
+        driver("cuCtxCreate_v2", byref(context), c_uint(0), 0)
+    except AssertionError as error:
+        return print(f"this GPU allows no second context: {error}")
+    driver("cuStreamCreate", byref(stream), 1)
+    driver("cuCtxPopCurrent_v2", byref(c_void_p()))
+
+    class CudaArray:
+        __cuda_array_interface__ = x.__cuda_array_interface__ | {"stream": stream.value}
+
+    # More often than there are slots for results, so that a leak of those would show.
+    for _ in range(300):
+        try:
+            assert w.reduce({"x": CudaArray()}) == {"x": 7}
+        except gatherd.InvalidData as error:
+            assert "primary context" in str(error), error
+    assert w.reduce({"x": x}) == {"x": 7}
+
+
+CHECKS = [
+    outputs_of_compiled_cuda_graphs_can_be_logged,
+    logged_tensors_do_not_outlive_their_use,
+    a_tensor_of_foreign_memory_may_be_dropped_at_once,
+    a_plain_dlpack_value_breaks_no_capture,
+    an_exit_with_no_close_waits_for_a_gpu_that_is_far_behind,
+    the_first_call_may_come_during_a_capture,
+    an_add_inside_a_conditional_node_works_or_is_refused,
+    a_stream_of_another_context_works_or_is_refused,
+]
