@@ -123,6 +123,21 @@ TEST_CASE("the slot of a launch that fails part-way is not used while its kernel
   }
 }
 
+TEST_CASE("a stream of a context that is not the primary one is refused, and takes no slot") {
+  const Gpu gpu(0, {.slots = 2, .host_bytes = 65536, .device_bytes = 65536});
+  const HostedChief chief;
+  Worker worker = connect(chief.options());
+  const std::array two = {2};
+  void* other = gpu_enter_other_context();
+  for (void* stream : {other, other, other, static_cast<void*>(nullptr)}) {
+    CHECK(contains(error_text([&] { worker.reduce({{"x", on_device(two, stream)}}); }),
+                   "primary context"));
+  }
+  gpu_leave_context();
+  CHECK(gpu_launches() == 0);
+  CHECK(worker.reduce({{"x", on_device(two)}}) == Dict{{"x", 2.0}});
+}
+
 TEST_CASE("a fault on the device spoils the values that it holds up, and nothing hangs") {
   const Gpu gpu;
   HostedChief chief;

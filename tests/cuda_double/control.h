@@ -29,6 +29,9 @@ void gpu_adopt(const void* memory, std::size_t bytes, int device);
 
 /// A `blocking` stream is ordered with the legacy default stream.
 void* gpu_new_stream(bool blocking);
+/// Makes a context that is not the primary one current on this thread, and returns a stream of it.
+void* gpu_enter_other_context();
+void gpu_leave_context();
 /// Until `gpu_resume`, which also runs what it can, work on the stream only queues up.
 void gpu_stall(void* stream);
 void gpu_resume(void* stream);

@@ -59,6 +59,7 @@ struct Stream {
   double seconds = 0;
   std::deque<Queued> queue{};
   std::shared_ptr<Graph> capture{};
+  bool is_of_other_context = false;
 };
 
 struct Allocation {

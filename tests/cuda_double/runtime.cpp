@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "tensor/cuda/kernels.h"
+#include "tests/cuda_double/control.h"
 #include "tests/cuda_double/grid.h"
 #include "tests/cuda_double/machine.h"
 
@@ -62,6 +63,7 @@ Event& event_of(cudaEvent_t event) { return *reinterpret_cast<Event*>(event); }
 
 cudaError_t submit_event(const Access& machine, cudaStream_t handle, Node node, bool external) {
   Stream& stream = stream_on_current_device(machine, handle);
+  if (stream.is_of_other_context && node.records != nullptr) return cudaErrorInvalidResourceHandle;
   if (external && !stream.capture) return cudaErrorInvalidValue;
   if (!external && stream.capture)
     machine->violate("an event is captured, and so cannot be used outside");
@@ -149,6 +151,12 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
   return call("cudaStreamWaitEvent", [&](const Access& machine) {
     return submit_event(machine, stream, {.waits_for = &event_of(event)},
                         flags == cudaEventWaitExternal);
+  });
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  return call("cudaEventRecord", [&](const Access& machine) {
+    return submit_event(machine, stream, {.records = &event_of(event)}, false);
   });
 }
 
@@ -250,6 +258,21 @@ CUresult cuCtxGetCurrent(CUcontext* context) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuCtxGetDevice(CUdevice* device) {
+  *device = current_context->device;
+  return CUDA_SUCCESS;
+}
+
+void* gpu_enter_other_context() {
+  static CUctx_st other{0};
+  current_context = &other;
+  void* stream = gpu_new_stream(false);
+  Access()->stream_of(stream).is_of_other_context = true;
+  return stream;
+}
+
+void gpu_leave_context() { current_context = nullptr; }
+
 CUresult cuCtxSetCurrent(CUcontext context) {
   current_context = context;
   return CUDA_SUCCESS;
@@ -280,6 +303,7 @@ extern "C" void* __wrap_dlsym(void* library, const char* name) {
       {"cuThreadExchangeStreamCaptureMode",
        reinterpret_cast<void*>(cuThreadExchangeStreamCaptureMode)},
       {"cuCtxGetCurrent", reinterpret_cast<void*>(cuCtxGetCurrent)},
+      {"cuCtxGetDevice", reinterpret_cast<void*>(cuCtxGetDevice)},
       {"cuCtxSetCurrent", reinterpret_cast<void*>(cuCtxSetCurrent)},
       {"cuPointerGetAttribute", reinterpret_cast<void*>(cuPointerGetAttribute)}};
   return functions.at(name);

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
+#include <atomic>
 #include <mutex>
 
 #include "tensor/cuda/driver.h"
@@ -24,6 +25,7 @@ struct DriverApi {
   decltype(&cuInit) init = nullptr;
   decltype(&cuCtxGetCurrent) get_context = nullptr;
   decltype(&cuCtxSetCurrent) set_context = nullptr;
+  decltype(&cuCtxGetDevice) device_of_context = nullptr;
   decltype(&cuPointerGetAttribute) pointer_attribute = nullptr;
   decltype(&cuThreadExchangeStreamCaptureMode) exchange_capture_mode = nullptr;
 
@@ -42,6 +44,7 @@ struct DriverApi {
       return function != nullptr;
     };
     if (find(get_context, "cuCtxGetCurrent") && find(set_context, "cuCtxSetCurrent") &&
+        find(device_of_context, "cuCtxGetDevice") &&
         find(pointer_attribute, "cuPointerGetAttribute") &&
         find(exchange_capture_mode, "cuThreadExchangeStreamCaptureMode")) {
       find(init, "cuInit");
@@ -95,6 +98,19 @@ class DeviceScope {
   DeviceScope& operator=(const DeviceScope&) = delete;
   ~DeviceScope() { api_.set_context(previous_context_); }
 
+  /// Whether the thread was in another context of the same device, and so means another stream by
+  /// the handles of the default ones.
+  [[nodiscard]] bool left_other_context_of(int device) const {
+    CUcontext primary = nullptr;
+    api_.get_context(&primary);
+    if (previous_context_ == nullptr || previous_context_ == primary) return false;
+    CUdevice its_device = -1;
+    api_.set_context(previous_context_);
+    api_.device_of_context(&its_device);
+    api_.set_context(primary);
+    return its_device == device;
+  }
+
  private:
   const DriverApi& api_;
   RelaxedCapture relaxed_;
@@ -142,6 +158,7 @@ class CudaDriver final : public Driver {
     }
     check<Unavailable>(cudaStreamCreateWithFlags(&own_stream_, cudaStreamNonBlocking),
                        "make a stream");
+    check<Unavailable>(cudaEventCreateWithFlags(&trial_, cudaEventDisableTiming), "make an event");
   }
 
   Memory allocate(std::size_t host_bytes, std::size_t device_bytes) override {
@@ -183,6 +200,10 @@ class CudaDriver final : public Driver {
     } else if (captures(stream)) {
       throw InvalidData(
           "a CUDA graph is being captured; add to an Accumulator there, and log that afterwards");
+    } else if (!is_of_primary_context(scope, stream)) {
+      throw InvalidData(
+          "its stream is not one of the device's primary context, which gatherd uses; copy the "
+          "value to the host");
     }
     if (work.wait_for != nullptr) {
       check(cudaStreamWaitEvent(stream, static_cast<cudaEvent_t>(work.wait_for),
@@ -228,7 +249,19 @@ class CudaDriver final : public Driver {
   }
 
  private:
+  /// Our events work on no other, and that must show before a kernel is queued.
+  bool is_of_primary_context(const DeviceScope& scope, cudaStream_t stream) {
+    if (canonical_stream(stream) == nullptr || is_per_thread(stream))
+      return !scope.left_other_context_of(device_);
+    if (stream == own_stream_ || stream == last_tried_) return true;
+    if (cudaEventRecord(trial_, stream) == cudaErrorInvalidResourceHandle) return false;
+    last_tried_ = stream;
+    return true;
+  }
+
   int device_;
+  cudaEvent_t trial_ = nullptr;
+  std::atomic<cudaStream_t> last_tried_ = nullptr;
   cudaStream_t own_stream_ = nullptr;
   std::mutex mutex_;
   /// Device memory of an allocation whose pinned half failed.

@@ -130,10 +130,12 @@ def test_an_accumulator_of_very_many_tensors_still_tells_copies_from_shards(job)
     def metrics_of(rank):
         accumulator = gatherd.Accumulator()
         for i in range(1, 5001):
-            accumulator.add({"x": gatherd.norm([np.array([i, 0]), np.array([0, i * (rank + 1)])])})
+            accumulator.add(
+                {"x": gatherd.norm([np.array([i, 0]), np.array([0, i * (-1) ** rank])])}
+            )
         return accumulator
 
-    squares = 6 * sum(i * i for i in range(5001))
+    squares = 3 * sum(i * i for i in range(5001))
     assert reduce_on(job, 2, metrics_of) == pytest.approx({"x": squares**0.5})
 
 

@@ -76,7 +76,7 @@ def test_accumulators_with_uneven_batches(job):
 def test_an_accumulator_is_left_unchanged_also_by_a_bad_add(solo):
     accumulator = gatherd.Accumulator()
     accumulator.add({"n": gatherd.sum(2)})
-    assert 'key "bad"' in str(error_of(accumulator.add, {"n": gatherd.sum(5), "bad": "text"}))
+    assert 'key "bad"' in str(error_of(accumulator.add, {"n": gatherd.sum(5), "bad": object()}))
     solo.log(accumulator, step=0)
     assert solo.reduce(accumulator) == solo.reduce(accumulator) == {"n": 2}
 

@@ -273,7 +273,8 @@ def test_a_timer_on_the_current_stream(job, capfd, monkeypatch):
         w.log({}, step=0)
         gpu.resume(stream)
     [row] = rows_of(w)
-    assert row["timer/step/mean"] == 2 and row["timer/host/mean"] < 100 and len(row) == 6
+    assert row["timer/step/mean"] == 2 and row["timer/host/mean"] < 100 and len(row) == 8
+    assert row["timer/step/seconds"] == 6
     assert 'skipped timer "other": only the CPU and CUDA' in capfd.readouterr().err
 
 

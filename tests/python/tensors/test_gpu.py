@@ -28,7 +28,7 @@ def test_the_gpu_checks_are_sound_on_the_cpu(monkeypatch, check):
 
 def test_a_gpu_check_fails_if_a_value_was_skipped(job):
     with job.connect() as w:
-        w.log({"x": "no number"}, step=0)
+        w.log({"x": object()}, step=0)
     assert gpu_checks.problems_of(job.dir) == [{"skipped_values": 1}]
 
 

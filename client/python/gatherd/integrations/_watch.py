@@ -102,7 +102,6 @@ class Watch:
         self._selection = _Selection(globs, histograms)
         self._batch_size = _TENSORS_PER_BATCH[bool(histograms)]
         self._world_size = world_size
-        self._known_holdings: Holdings | None = None
         self._steps = 0
         self._warnings: set[str] = set()
 
@@ -112,6 +111,7 @@ class Watch:
             if next(place.module.children(), None) is None
         }
         self._take_names(leaves, list(others))
+        self._holdings = Holdings(self._places, world_size, self._number)
         wanted = [name for name in leaves if self._selection.wants(f"act/{name}")]
         self._batch_of = {name: i // self._batch_size for i, name in enumerate(wanted)}
         self._outputs = OutputLayouts(self._places, leaves)
@@ -141,13 +141,6 @@ class Watch:
         self._number: int = next(number for number in itertools.count() if number not in taken)
         if any(self._names & other._names for other in others):
             self._selection.prefix = f"model{self._number}/"
-
-    @property
-    def _holdings(self) -> Holdings:
-        """Made at the first use in each watched step, as the model may be wrapped after `watch`."""
-        if self._known_holdings is None:
-            self._known_holdings = Holdings(self._places, self._world_size, self._number)
-        return self._known_holdings
 
     def remove(self) -> None:
         """Stops watching. What was already taken still goes with the next `log`."""
@@ -231,13 +224,14 @@ class Watch:
         if self._steps % self._every == 0:
             self._close()
             self._or_skip(self._fire, optimizer)
-            self._known_holdings = None
         self._steps += 1
         if self._steps % self._every == 0:
             self._open()
 
     @torch.no_grad()
     def _fire(self, optimizer: torch.optim.Optimizer) -> None:
+        # The model may have been wrapped since. During a forward pass, FSDP2 hides its shards.
+        self._holdings = Holdings(self._places, self._world_size, self._number)
         activations = self._passes.take()
         if self._batch_of and not activations:
             self._warn_once("saw no activations; call it before the model is first compiled")
