@@ -3,6 +3,9 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
+#include <set>
+
+#include "launch/chief_starter.h"
 #include "os/process.h"
 #include "transport/secret.h"
 
@@ -35,16 +38,19 @@ std::vector<std::string> as_entries(const std::map<std::string, std::string>& va
 
 }  // namespace
 
-LaunchEnvironment::LaunchEnvironment(const std::string& dir, int ranks) {
+LaunchEnvironment::LaunchEnvironment(const std::string& dir, const std::string& run_link, int ranks,
+                                     const chief::Flags& flags) {
   for (const std::string& entry : os::environment()) {
     const std::size_t equals = entry.find('=');
     if (equals != std::string::npos) variables_[entry.substr(0, equals)] = entry.substr(equals + 1);
   }
-  for (const char* outer :
-       {"GATHERD_ADDRESS", "GATHERD_WORLD_SIZE", "TORCHELASTIC_USE_AGENT_STORE"}) {
+  for (const char* outer : {"GATHERD_ADDRESS", "GATHERD_WORLD_SIZE", "TORCHELASTIC_USE_AGENT_STORE",
+                            launch::run_link_variable}) {
     variables_.erase(outer);
   }
+  pass_on(flags);
   variables_["GATHERD_DIR"] = dir;
+  if (!run_link.empty()) variables_[launch::run_link_variable] = run_link;
   variables_["GATHERD_JOB"] = "run-" + transport::random_hex(6);
   for (const char* size : {"WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"}) {
     variables_[size] = std::to_string(ranks);
@@ -55,6 +61,21 @@ LaunchEnvironment::LaunchEnvironment(const std::string& dir, int ranks) {
   variables_["MASTER_PORT"] = std::to_string(reserve_port(reserved_port_));
   variables_.try_emplace("PYTHONUNBUFFERED", "1");
   if (ranks > 1) variables_.try_emplace("OMP_NUM_THREADS", "1");
+}
+
+/// For the chiefs that rank 0 starts for further runs, as in a loop over folds. Those must not ask
+/// for a port that the launcher's chief holds.
+void LaunchEnvironment::pass_on(const chief::Flags& flags) {
+  const std::set<std::string_view> of_ports = {"bind", "insecure", "prometheus"};
+  for (const chief::Setting& setting : chief::all_settings()) {
+    const auto given = flags.values.find(std::string(setting.key));
+    if (given != flags.values.end() && !of_ports.contains(setting.key))
+      variables_[setting.variable()] = given->second;
+  }
+  if (flags.config.empty()) return;
+  const chief::Options of_file = chief::load_options({.config = flags.config});
+  if (!of_file.bind && !of_file.prometheus)
+    variables_["GATHERD_CONFIG"] = os::absolute_path(flags.config);
 }
 
 std::vector<std::string> LaunchEnvironment::for_chief() const { return as_entries(variables_); }

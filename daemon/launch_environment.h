@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "chief/options.h"
 #include "os/file.h"
 
 namespace gatherd::cli {
@@ -11,13 +12,17 @@ namespace gatherd::cli {
 /// The variables that `gatherd run` gives its children: gatherd's own, and those of torchrun.
 class LaunchEnvironment {
  public:
-  LaunchEnvironment(const std::string& dir, int ranks);
+  /// `run_link` is empty unless the script may choose another directory than `dir`.
+  LaunchEnvironment(const std::string& dir, const std::string& run_link, int ranks,
+                    const chief::Flags& flags);
 
   [[nodiscard]] std::vector<std::string> for_chief() const;
   [[nodiscard]] std::vector<std::string> for_rank(int rank) const;
   [[nodiscard]] const std::string& job() const { return variables_.at("GATHERD_JOB"); }
 
  private:
+  void pass_on(const chief::Flags& flags);
+
   std::map<std::string, std::string> variables_;
   /// Keeps MASTER_PORT from being given to anyone else.
   os::Descriptor reserved_port_;

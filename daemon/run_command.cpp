@@ -5,8 +5,10 @@
 
 #include <algorithm>
 #include <csignal>
+#include <filesystem>
 #include <set>
 
+#include "base/text.h"
 #include "core/chief/membership/admission.h"
 #include "daemon/child.h"
 #include "daemon/commands.h"
@@ -14,6 +16,7 @@
 #include "daemon/signals.h"
 #include "launch/chief_file.h"
 #include "launch/default_directory.h"
+#include "launch/viewer.h"
 #include "os/chief_lock.h"
 #include "os/process.h"
 #include "record/run_file.h"
@@ -23,6 +26,7 @@ namespace {
 
 using namespace std::chrono_literals;
 using os::now;
+namespace fs = std::filesystem;
 
 /// After a failure, the other workers get this long to learn of it from the chief and say so.
 constexpr core::Duration time_to_notice = 2s;
@@ -37,10 +41,34 @@ std::string ending_of(int status) {
                            : "was killed by " + os::signal_name(WTERMSIG(status));
 }
 
+bool has_had_no_rank(const std::string& dir) try {
+  return launch::Viewer::of_directory(dir).ask(proto::StatusQuery{}, 4s).at("attempt") == Value();
+} catch (const Error&) {
+  return false;
+}
+
+/// Only what a chief makes. The script may have put files of its own there.
+void remove_unused_run(const fs::path& dir) {
+  std::error_code ignored;
+  std::vector<fs::path> unused = {dir / "metrics.jsonl", dir / "run.json", dir / "tensorboard"};
+  for (const auto& entry : fs::directory_iterator(dir, ignored)) {
+    if (entry.path().stem() == "chief") unused.push_back(entry.path());
+  }
+  for (const fs::path& path : unused) fs::remove(path, ignored);
+  fs::remove(dir, ignored);
+}
+
 class Launch {
  public:
-  Launch(const RunCommand& command, std::string dir)
-      : command_(command), dir_(std::move(dir)), environment_(dir_, command.ranks) {}
+  /// `given_dir` may be empty.
+  Launch(const RunCommand& command, const std::string& given_dir)
+      : command_(command),
+        dir_(
+            os::absolute_path(given_dir.empty() ? launch::timestamped_run_directory() : given_dir)),
+        run_link_(given_dir.empty() ? fs::path(dir_).replace_filename(
+                                          ".run-" + fs::path(dir_).filename().string())
+                                    : fs::path()),
+        environment_(dir_, run_link_, command.ranks, command.flags) {}
 
   int run() {
     int code = 0;
@@ -99,6 +127,7 @@ class Launch {
     }
     while (!workers_.empty()) {
       wait(100ms);
+      answer_run_link();
       if (now() >= terminate_at_) stop_workers(SIGTERM);
       if (now() >= kill_at_) signal_workers(SIGKILL);
       if (chief_ == 0 && now() >= next_chief_start_ && !workers_.empty() && !os::has_chief(dir_)) {
@@ -106,6 +135,27 @@ class Launch {
         start_chief();
       }
     }
+  }
+
+  /// A link that is granted stays, so that commands with no directory find the script's run.
+  void answer_run_link() {
+    std::error_code error;
+    const fs::path wanted = has_moved_ ? fs::path() : fs::read_symlink(run_link_, error);
+    if (wanted.empty()) return;
+    has_moved_ = chief_ != 0 && has_had_no_rank(dir_) && move_chief(wanted);
+    if (!has_moved_) fs::remove(run_link_, error);
+  }
+
+  bool move_chief(const std::string& dir) {
+    report("note",
+           fmt::format("the script has chosen the run directory \"{}\"; moving the chief there",
+                       printable(dir)));
+    stop_chief();
+    remove_unused_run(std::exchange(dir_, dir));
+    if (await_chief() == 0 && chief_ != 0) return true;
+    // Rank 0 now tries by itself, and raises an error that says what is wrong.
+    next_chief_start_ = core::Time::max();
+    return false;
   }
 
   /// Copies output and takes signals until something has happened.
@@ -203,7 +253,10 @@ class Launch {
   }
 
   const RunCommand& command_;
-  const std::string dir_;
+  std::string dir_;
+  /// See `launch::run_link_variable`. Empty if the directory was given.
+  const fs::path run_link_;
+  bool has_moved_ = false;
   const LaunchEnvironment environment_;
   const SignalQueue signals_{SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2};
   std::vector<PrefixedStream> streams_;
@@ -240,9 +293,7 @@ int execute(const RunCommand& command) {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   // If that is inherited as ignored, children are reaped before their exit codes can be read.
   static_cast<void>(std::signal(SIGCHLD, SIG_DFL));
-  return Launch(command, os::absolute_path(options.dir.empty() ? launch::timestamped_run_directory()
-                                                               : options.dir))
-      .run();
+  return Launch(command, options.dir).run();
 }
 
 }  // namespace gatherd::cli

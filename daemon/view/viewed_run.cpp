@@ -17,14 +17,27 @@ namespace gatherd::cli {
 
 using namespace std::chrono_literals;
 
+namespace {
+
+/// The callback for Transformers keeps its run in a folder of the trainer's output directory.
+std::string run_at(const std::string& dir) {
+  const std::string inner = std::filesystem::path(dir) / "gatherd";
+  std::error_code ignored;
+  const bool is_inner = !std::filesystem::exists(record::rows_path(dir), ignored) &&
+                        std::filesystem::exists(record::rows_path(inner), ignored);
+  return is_inner ? inner : dir;
+}
+
+}  // namespace
+
 std::optional<std::string> chosen_directory(const std::string& dir) {
-  if (!dir.empty()) return dir;
-  if (auto named = os::variable("GATHERD_DIR")) return named;
+  if (!dir.empty()) return run_at(dir);
+  if (auto named = os::variable("GATHERD_DIR")) return run_at(*named);
   std::optional<std::pair<std::filesystem::file_time_type, std::string>> newest;
   std::error_code error;
   for (const auto& entry : std::filesystem::directory_iterator(launch::runs_root, error)) {
     const std::pair run(std::filesystem::last_write_time(record::rows_path(entry.path()), error),
-                        entry.path().string());
+                        entry.is_symlink() ? os::real_path(entry.path()) : entry.path().string());
     if (!error && (!newest || run > *newest)) newest = run;
   }
   return newest ? std::optional(newest->second) : std::nullopt;

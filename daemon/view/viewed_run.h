@@ -16,6 +16,7 @@ struct RunChoice {
 };
 
 /// `dir`, else `GATHERD_DIR`, else the run in gatherd-runs/ that was written last, if there is one.
+/// A directory that is no run stands for the run in its folder `gatherd`.
 std::optional<std::string> chosen_directory(const std::string& dir);
 /// Throws `Error` if there is none.
 std::string required_directory(const std::string& dir);

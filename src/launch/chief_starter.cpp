@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <filesystem>
 
 #include "base/text.h"
 #include "core/clock.h"
@@ -39,7 +40,8 @@ std::string find_program(const std::string& installed_program) {
 ChiefStarter::ChiefStarter(const std::string& installed_program, std::vector<std::string> flags)
     : program_(find_program(installed_program)),
       flags_(std::move(flags)),
-      environment_(os::environment()) {
+      environment_(os::environment()),
+      run_link_(os::variable(run_link_variable).value_or("")) {
   // That is this attempt's size. The chief must also admit a later attempt of another.
   std::erase_if(environment_, [&](const std::string& entry) {
     return entry.starts_with("GATHERD_WORLD_SIZE=") || entry.starts_with("GATHERD_CONFIG=");
@@ -47,6 +49,17 @@ ChiefStarter::ChiefStarter(const std::string& installed_program, std::vector<std
   if (const auto config = os::variable("GATHERD_CONFIG")) {
     environment_.push_back("GATHERD_CONFIG=" + os::absolute_path(*config));
   }
+}
+
+bool ChiefStarter::get_launchers_chief(const std::string& dir) const {
+  if (run_link_.empty() || symlink(dir.c_str(), run_link_.c_str()) != 0) return false;
+  std::error_code ignored;
+  for (core::Stopwatch waited(os::now());
+       std::filesystem::is_symlink(run_link_, ignored) && waited.elapsed(os::now()) < 40s;
+       std::this_thread::sleep_for(2ms)) {
+    if (os::has_chief(dir)) return true;
+  }
+  return false;
 }
 
 void ChiefStarter::start(std::vector<std::string> command, const std::string& dir) const {

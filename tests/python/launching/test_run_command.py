@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import sys
@@ -54,6 +55,51 @@ def test_settings_reach_the_chief(job):
     )
     assert (result.returncode, result.stderr) == (0, "")
     assert job.rows()[0]["per_rank"] == {"a": [0, 1], "b": [1, 1]}
+
+
+def run_with_no_dir(script, *flags):
+    command = sys.executable, "-c", script
+    return cli("run", "-n", 2, "--on-finding", "cat >> told", *flags, "--", *command)
+
+
+def dirs_that_were_told():
+    return [Path(json.loads(line)["dir"]).name for line in Path("told").read_text().splitlines()]
+
+
+def test_with_no_dir_the_flags_apply_to_the_scripts_runs():
+    script = """if True:
+        import gatherd
+        for dir in ("first", "second"):
+            with gatherd.connect(dir=dir) as w:
+                w.reduce({"loss": float("nan") if w.rank else 1.0}, step=0, phase="train")
+        """
+    result = run_with_no_dir(script, "--stdout", "--prometheus", "127.0.0.1:0")
+    assert result.returncode == 0, result.stderr
+    assert sorted(dirs_that_were_told()) == ["first", "second"]
+    assert '"loss":"NaN"' in result.stdout and "finding (nonfinite)" in result.stderr
+    assert "waiting for the other ranks" not in result.stderr
+    assert [path.resolve().name for path in Path("gatherd-runs").iterdir()] == ["first"]
+    assert Path(json.loads(cli("status", "--json").stdout)["dir"]).name == "first"
+
+
+def test_the_chief_stays_with_a_run_that_has_begun(job):
+    script = """if True:
+        import gatherd
+        with gatherd.connect() as w, gatherd.connect(dir="other") as other:
+            other.barrier()
+            w.reduce({"x": 1}, step=0, phase="train")
+        """
+    result = run_with_no_dir(script)
+    assert result.returncode == 0, result.stderr
+    job.adopt_default_directory()
+    assert job.curve("x") == {0: 1} and "moving the chief" not in result.stderr
+
+
+def test_a_scripts_dir_that_cannot_be_made_is_its_error():
+    Path("file").touch()
+    result = run_with_no_dir("import gatherd; gatherd.connect(dir='file/run')", "--grace", 0)
+    assert result.returncode == 1 and "[0] gatherd." in result.stderr
+    assert "file/run" in result.stderr
 
 
 def test_a_failure_stops_the_rest_returns_its_code_and_leaves_no_process(job):
