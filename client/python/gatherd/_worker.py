@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from . import _host, _native
 from ._collectives import Collectives
+from ._errors import InvalidArgument
 from ._metrics import Accumulator, Metrics
 from ._timer import Timer
 
@@ -30,6 +31,10 @@ class Worker(Collectives):
         self._log = session.log
         self._watched: dict[object, list[Accumulator]] = {}
         self._watches: weakref.WeakSet[Watching] = weakref.WeakSet()
+        # What `connect` was told of the run: an address, a directory, or neither.
+        self._destination = ""
+        self._is_strict = False
+        self._is_in_with_block = False
 
     @property
     def rank(self) -> int:
@@ -158,6 +163,7 @@ class Worker(Collectives):
         self._session.close(failure)
 
     def __enter__(self) -> Worker:
+        self._is_in_with_block = True
         return self
 
     def __exit__(
@@ -199,6 +205,9 @@ def connect(
     no launcher this is a job of one rank. `timeout` is the collectives' default, in seconds. With
     `strict`, `log` waits for room instead of dropping and raises instead of warning. `config`, a
     mapping, a dataclass or an `argparse.Namespace`, goes into `run.json` from the lowest rank.
+
+    If this process still holds that rank of that run, as when a notebook's cell is run again, the
+    earlier worker is closed and a new attempt begins. One inside its `with` block is left alone.
     """
     if config is not None:
         from ._config import as_dict
@@ -207,11 +216,39 @@ def connect(
     # It holds the rank that this call asks for.
     while _made_for_adapters:
         _made_for_adapters.pop().close()
+    destination = _destination_of(dir, address)
+    for earlier in open_workers():
+        if not earlier._is_in_with_block and _holds_seat(earlier, destination, rank, world_size):
+            earlier.close()
     worker = open_worker(dir, address, rank, world_size, timeout, connect_timeout, strict)
+    worker._destination, worker._is_strict = destination, bool(strict)
     _connected.append(weakref.ref(worker, _connected.remove))
     if config is not None:
         worker._session.add_config(config)
     return worker
+
+
+def _destination_of(dir: str | os.PathLike[str] | None, address: str | None) -> str:
+    if address := address or os.environ.get("GATHERD_ADDRESS"):
+        return address
+    path = os.fsdecode(dir or os.environ.get("GATHERD_DIR", ""))
+    # The native code refuses a NUL, with a better message.
+    return os.path.realpath(path) if path and "\0" not in path else path
+
+
+def _holds_seat(worker: Worker, destination: str, rank: int | None, size: int | None) -> bool:
+    if destination:
+        is_there = destination in (worker._destination, os.path.realpath(worker.dir))
+    else:
+        # With no directory, only a lone rank gets a new run each time.
+        is_there = not worker._destination and worker.world_size > 1 and size != 1
+    if is_there and rank is None and size != 1:
+        try:
+            rank = _native.placement(_host.framework_place())[0]
+        except InvalidArgument:
+            # The launcher gives a rank and no size, and it is the rank that it gave before.
+            return True
+    return is_there and worker.rank == (rank or 0)
 
 
 def open_worker(

@@ -129,6 +129,25 @@ def test_a_wrong_size_another_launch_and_another_version_are_refused(job, monkey
         assert "another launch" in str(error_of(job.connect, 1, 2))
 
 
+@pytest.mark.parametrize("way", ["dir", "address"])
+def test_a_notebooks_cell_that_is_run_again_begins_a_new_attempt(job, way):
+    if way == "address":
+        job.start_chief()
+    other_run = gatherd.connect(dir="other")
+    workers = []
+    for run, dir in enumerate((job.dir, "run", "./run/")):
+        where = {"dir": dir} if way == "dir" else {"address": job.chief_file()["local_address"]}
+        workers.append(gatherd.connect(**where))
+        workers[-1].log({"run": run}, step=0)
+    workers[-1].close()
+    assert other_run.allgather(1) == [1]
+    other_run.close()
+    wait_for(lambda: [one["outcome"] for one in job.attempts()] == ["completed"] * 3)
+    assert [(row["attempt"], row["metrics"]["run"]) for row in job.rows()] == [
+        (run, run) for run in range(3)
+    ]
+
+
 def test_a_rank_that_a_live_process_holds_is_refused(job):
     job.start_chief("--heartbeat-timeout", 2)
     with job.connect():
