@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from determined import core
 from determined import util as real_util
 from determined.pytorch import _metric_utils as real
 
@@ -95,6 +96,35 @@ def test_rank_0_may_close_first(across_hosts):
         return context.allgather_local(context.rank) if context.cross_rank else None
 
     assert in_threads(2, 2, body, **across_hosts)[3] == [2, 3]
+
+
+@pytest.mark.parametrize("method", ["broadcast", "broadcast_local"])
+def test_the_sender_of_a_broadcast_goes_on_at_once_and_may_close(method):
+    closed = []
+
+    def body(context):
+        broadcast = getattr(context, method)
+        # More than can be under way at once, and one that the chief has to fetch.
+        objects = [*range(300), np.arange(40_000.0).tobytes(), *range(100)]
+        if context.rank == 0:
+            assert [broadcast(one) for one in objects] == objects
+            broadcast("nobody asks for this")
+            return closed.append(context.close())
+        assert [broadcast(None) for _ in range(301)] == objects[:301]
+        wait_for(lambda: closed)
+        assert [broadcast(None) for _ in range(100)] == objects[301:]
+
+    in_threads(1, 3, body)
+    status = json.loads(cli("status", "--json").stdout)
+    assert status["healthy"] and not status["findings"]
+
+
+def test_determineds_preemption_runs_on_it():
+    def body(context):
+        with core.DummyPreemptContext(context, core.PreemptMode.WorkersAskChief) as preemption:
+            return [preemption.should_preempt() for _ in range(2 if context.rank else 3)]
+
+    assert in_threads(1, 2, body) == [[False] * 3, [False] * 2]
 
 
 def test_from_torch_distributed_shares_an_open_worker(job):

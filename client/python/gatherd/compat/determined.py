@@ -11,6 +11,7 @@ import numpy as np
 
 from .._errors import InvalidArgument
 from .._worker import Worker, open_worker, open_workers
+from ._broadcasts import Broadcasts
 from ._rich_objects import packed, unpacked
 
 _DEFAULT_PORT = 12360
@@ -67,6 +68,8 @@ class DistributedContext:
             key=lambda other: places[other][1],
         )
         self._local = worker.group(self._neighbours, f"determined-{port}-local")
+        self._broadcasts = Broadcasts(worker, self._everyone, 0)
+        self._local_broadcasts = Broadcasts(worker, self._local, self._neighbours[0])
 
     def _connect(self, chief_ip: str | None, port: int) -> Worker:
         meeting_point = ""
@@ -163,11 +166,8 @@ class DistributedContext:
         ]
 
     def broadcast(self, stuff: Any) -> Any:
-        """Rank 0's object."""
-        if not self._worker:
-            return stuff
-        sent = packed(stuff) if self.rank == 0 else None
-        return unpacked(self._worker.broadcast(sent, group=self._everyone))
+        """Rank 0's object. Rank 0 does not wait for the others."""
+        return self._broadcasts.share(stuff) if self._worker else stuff
 
     def gather_local(self, stuff: Any) -> list[Any] | None:
         """The objects of this machine's ranks on its local rank 0, and None elsewhere."""
@@ -183,12 +183,8 @@ class DistributedContext:
         return self._by_local_rank(self._worker.allgather(packed(stuff), group=self._local))
 
     def broadcast_local(self, stuff: Any = None) -> Any:
-        """The object of this machine's local rank 0."""
-        if not self._worker:
-            return stuff
-        source = self._neighbours[0]
-        sent = packed(stuff) if self.rank == source else None
-        return unpacked(self._worker.broadcast(sent, src=source, group=self._local))
+        """The object of this machine's local rank 0, which does not wait for the others."""
+        return self._local_broadcasts.share(stuff) if self._worker else stuff
 
     def _by_local_rank(self, objects: list[Any]) -> list[Any]:
         by_rank = dict(zip(self._local.ranks, objects, strict=True))
