@@ -72,11 +72,20 @@ def test_accelerate_logs_from_every_rank(job):
             accelerator.init_trackers("project", {"lr": 0.1})
         accelerator.log({"x": rank, "acc": gatherd.mean(1 - rank, weight=(9, 1)[rank])}, step=3)
         accelerator.log({"recall": [rank, 1]}, 3, {"gatherd": {"phase": "val"}})
+        own_steps = {"log_kwargs": {"gatherd": {"phase": "own_steps"}}}
+        for i in range(6):
+            accelerator.log({"a": {"i": i}}, **own_steps)
+            if rank == 0 and i % 2:
+                accelerator.log({"a": {"extra": i}}, **own_steps)
         accelerator.wait_for_everyone()
         accelerator.end_training()"""
     result = cli("run", "-n", 2, "--dir", job.dir, "--", sys.executable, "-c", script)
     assert result.returncode == 0, result.stderr
-    assert {row["phase"]: (row["step"], row["metrics"]) for row in job.rows()} == {
+    assert job.curve("a/i") == {i: i for i in range(6)}
+    assert job.curve("a/extra") == {0: 1, 1: 3, 2: 5}
+    assert not any("missing" in row for row in job.rows())
+    rows = [row for row in job.rows() if row["phase"] != "own_steps"]
+    assert {row["phase"]: (row["step"], row["metrics"]) for row in rows} == {
         "train": (3, {"x": 0.5, "acc": 0.9}),
         "val": (3, {"recall": [0.5, 1]}),
     }

@@ -7,10 +7,12 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from .._metrics import mean, text
+from .._metrics import Metrics, mean, text
 from .._worker import Worker, connect, open_workers
 
 Kind = TypeVar("Kind")
+_DEEPEST = 16
+_MOST_KEYS = 100_000
 
 # Those that have connected a worker of their own, and not closed it.
 _owners: list[FrameworkLog] = []
@@ -39,6 +41,16 @@ def kept_whole(value: Any) -> Any:
         return value
 
 
+def _flattened(metrics: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[Any, Any]]:
+    """Keys as the record has them. What is nested too deep is left for `log` to refuse."""
+    for key, value in metrics.items():
+        name = f"{prefix}{key}" if prefix else key
+        if isinstance(value, Mapping) and prefix.count("/") < _DEEPEST:
+            yield from _flattened(value, f"{name}/")
+        else:
+            yield name, value
+
+
 def scripts_worker(dir: str | os.PathLike[str] | None = None) -> Worker | None:
     """One that the script has connected itself, in `dir` if that is given."""
     of_loggers = [owner._worker for owner in _owners]
@@ -64,6 +76,8 @@ class FrameworkLog:
         self.unfinished: str | None = None
         self._worker: Worker | None = None
         self._open_steps: dict[str, int] = {}
+        # By phase and key, for calls that give no step.
+        self._next_steps: dict[tuple[str, Any], int] = {}
 
     def __reduce__(self) -> tuple[type[FrameworkLog], tuple[dict[str, Any]]]:
         return FrameworkLog, (self.options,)
@@ -77,6 +91,7 @@ class FrameworkLog:
         if self._worker is not None and self.is_connected:
             return self._worker
         self._open_steps.clear()
+        self._next_steps.clear()
         options = defaults | self.options
         for owner in [owner for owner in _owners if owner is self or not owner.is_in_use()]:
             owner.close(owner.unfinished)
@@ -90,15 +105,29 @@ class FrameworkLog:
         return self._worker
 
     def log(self, metrics: Mapping[str, Any], step: int | None, phase: str) -> None:
-        worker = self.worker()
-        step = self._open_steps.get(phase, -1) + 1 if step is None else int(step)
+        """With no step, each key counts its own, so a rank's extra call shifts no other key."""
+        self.worker()
+        by_step: dict[int, dict[Any, Any]] = {} if step is None else {int(step): {}}
+        for key, value in _flattened(metrics):
+            own = self._next_steps.get((phase, key), 0) if step is None else int(step)
+            if len(self._next_steps) < _MOST_KEYS or (phase, key) in self._next_steps:
+                self._next_steps[phase, key] = own + 1
+            by_step.setdefault(own, {})[key] = text(value) if isinstance(value, str) else value
+        for own in sorted(by_step):
+            self.log_as_is(by_step[own], own, phase)
+
+    def log_as_is(self, metrics: Metrics, step: int, phase: str) -> None:
+        self.worker().log(metrics, step, phase=phase)
         self._open_steps[phase] = step
-        values = {key: text(v) if isinstance(v, str) else v for key, v in metrics.items()}
-        worker.log(values, step, phase=phase)
 
     def finish_step(self, phase: str) -> None:
-        if self._worker is not None and self.is_connected and phase in self._open_steps:
-            self._worker.log({}, self._open_steps.pop(phase), phase=phase, commit=True)
+        if self._worker is None or not self.is_connected or phase not in self._open_steps:
+            return
+        step, is_strict = self._open_steps.pop(phase), self._worker._is_strict
+        self._worker.log({}, step, phase=phase, commit=not is_strict)
+        if is_strict:
+            # A framework may come back to the step, which a strict worker refuses after a commit.
+            self._worker.log({}, step + 1, phase=phase)
 
     def finish_steps(self) -> None:
         for phase in list(self._open_steps):

@@ -18,7 +18,6 @@ from .._errors import Error
 from .._host import framework_place
 from .._worker import Worker
 from ._framework_log import FrameworkLog, callers, scripts_worker
-from ._lightning_results import Results
 
 
 def _uses_old_package() -> bool:
@@ -30,11 +29,16 @@ def _uses_old_package() -> bool:
 
 try:
     if not TYPE_CHECKING and _uses_old_package():
-        from pytorch_lightning import Trainer
+        from pytorch_lightning import Callback, Trainer
         from pytorch_lightning.loggers import Logger
+        from pytorch_lightning.strategies import Strategy
     else:
-        from lightning.pytorch import Trainer
+        from lightning.pytorch import Callback, Trainer
         from lightning.pytorch.loggers import Logger
+        from lightning.pytorch.strategies import Strategy
+
+    from ._backward_loss import BackwardLoss
+    from ._lightning_results import Results
 except ModuleNotFoundError as error:
     raise ImportError("GatherdLogger needs Lightning: pip install lightning") from error
 
@@ -69,8 +73,43 @@ def _is_under_a_launcher() -> bool:
         return False
 
 
+class _Steps(Callback):
+    """Sees what a logger is not told: the loss of every step, and the end of a validation."""
+
+    def __init__(self, logger: GatherdLogger) -> None:
+        self.logger = logger
+        self._loss = BackwardLoss(Strategy)
+
+    def on_train_batch_start(self, trainer: Trainer, module: Any, batch: Any, index: int) -> None:
+        if index % trainer.accumulate_grad_batches == 0 or not self._loss.has_begun:
+            self._loss.begin()
+
+    def on_train_batch_end(
+        self, trainer: Trainer, module: Any, outputs: Any, batch: Any, index: int
+    ) -> None:
+        step = self.logger._results.ending_step(trainer) if self.logger._results else None
+        if step is None or not (loss := self._loss.end()) or self.logger not in trainer.loggers:
+            return
+        if module.automatic_optimization:
+            # Lightning divides by the setting, though an epoch's last step may have fewer batches.
+            loss.total = loss.total * (trainer.accumulate_grad_batches / loss.calls)
+        self.logger._log.log({"backward_loss": loss.mean()}, step, "train")
+
+    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        for phase in ("val_batch", "val"):
+            self.logger._log.finish_step(phase)
+
+    def on_train_end(self, trainer: Trainer, module: Any) -> None:
+        self._loss.end()
+
+    def on_exception(self, trainer: Trainer, module: Any, error: BaseException) -> None:
+        self._loss.end()
+
+
 class GatherdLogger(Logger):
     """Logs from every rank, with the `batch_size` and `reduce_fx` that `self.log` was given.
+
+    It adds `backward_loss` at every step: the loss that each rank has trained on.
 
     The arguments are those of `gatherd.connect`. With no `dir`, each logger has a run of its own.
     """
@@ -131,6 +170,9 @@ class GatherdLogger(Logger):
         if self._trainer and self._trainer() is not trainer:
             self._log.close()
         self._trainer, self._results = weakref.ref(trainer), Results(trainer)
+        callbacks: list[Callback] = trainer.callbacks  # type: ignore[attr-defined]
+        if not any(isinstance(one, _Steps) and one.logger is self for one in callbacks):
+            callbacks.append(_Steps(self))
         self._log.is_in_use = lambda: self._running_trainer() is not None
         self._place = {"rank": trainer.global_rank, "world_size": trainer.world_size}
         if "dir" not in self._log.options:
