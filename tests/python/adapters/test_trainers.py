@@ -55,7 +55,8 @@ def transformers_loss_is_that_of_one_process():
                 assert curve(run, "train_loss") == close_to({6: summary["train_loss"]})
 
 
-def transformers_nan_names_its_rank_and_step():
+def transformers_faults_name_their_rank_and_step():
+    assert bad_values("spike-2/gatherd") == [("spike", "loss", [1], 6)]
     assert bad_values("nan-2/gatherd") == [("nonfinite", "loss", [1], 4)]
     losses = curve("nan-2/gatherd", "loss")
     assert [step for step in losses if math.isfinite(float(losses[step]))] == [1, 2, 3]
@@ -106,8 +107,9 @@ def lightning_counts_every_microbatch():
         assert curve("counts-2", key) == {0: value, 1: value}
 
 
-def lightning_nan_names_its_rank_and_step():
-    assert bad_values("lightning_nan-2") == [("nonfinite", "backward_loss", [1], 2)]
+def lightning_faults_name_their_rank_and_step():
+    assert bad_values("lightning_spike-2") == [("spike", "backward_loss", [1], 5)]
+    assert bad_values("lightning_nan-2") == [("nonfinite", "backward_loss", [1], 3)]
 
 
 def lightnings_scaler_leaves_no_trace():
@@ -128,12 +130,12 @@ def test_trainers_on_1_2_and_4_ranks(job, monkeypatch):
     script = job.spawn(sys.executable, Path(__file__).with_name("trainers_script.py"))
     assert script.wait() == 0, script.output
     transformers_loss_is_that_of_one_process()
-    transformers_nan_names_its_rank_and_step()
+    transformers_faults_name_their_rank_and_step()
     evaluations_of_several_datasets_share_a_step()
     each_trial_has_its_run_and_config()
     commands_find_the_run_in_an_output_dir()
     lightning_values_are_those_of_one_process()
     lightning_counts_every_microbatch()
-    lightning_nan_names_its_rank_and_step()
+    lightning_faults_name_their_rank_and_step()
     lightnings_scaler_leaves_no_trace()
     a_changed_lightning_gives_errors_and_no_numbers()

@@ -83,14 +83,20 @@ def transformers_losses():
         assert all(map(torch.equal, alone.model.parameters(), trainer.model.parameters()))
 
 
-def transformers_nan():
+# The step at which rank 1 has a bad microbatch, counted from 1, and its factor.
+FAULTS = {"nan": (4, float("nan")), "spike": (6, 1e8)}
+
+
+def transformers_faults():
     class Trainer(transformers.Trainer):
         def compute_loss(self, *args, **kwargs):
             is_first_microbatch = not self.accelerator.sync_gradients
-            is_bad = (place()[0], self.state.global_step + 1) == (1, 4) and is_first_microbatch
-            return super().compute_loss(*args, **kwargs) * (float("nan") if is_bad else 1)
+            is_bad = (place()[0], self.state.global_step + 1) == (1, step) and is_first_microbatch
+            return super().compute_loss(*args, **kwargs) * (factor if is_bad else 1)
 
-    hugging_face("nan", [GatherdCallback()], Trainer).train()
+    for name in FAULTS:
+        step, factor = FAULTS[name]
+        hugging_face(name, [GatherdCallback()], Trainer).train()
 
 
 def transformers_evaluations():
@@ -184,13 +190,15 @@ def lightning_counts():
     fit("counts", Model(), 32, 4)
 
 
-def lightning_nan():
+def lightning_faults():
     class Model(Regression):
         def training_step(self, batch, index):
-            is_bad = (self.global_rank, index) == (1, 4)
-            return self.layer(batch).sum() * (float("nan") if is_bad else 1)
+            is_bad = (self.global_rank, index) == (1, 2 * (step - 1))
+            return self.layer(batch).square().mean() * (factor if is_bad else 1)
 
-    fit("lightning_nan", Model(), 96, 2, log_every_n_steps=50)
+    for name in FAULTS:
+        step, factor = FAULTS[name]
+        fit(f"lightning_{name}", Model(), 96, 2, log_every_n_steps=50)
 
 
 def lightning_scaler_and_validation():
@@ -255,11 +263,11 @@ if __name__ == "__main__":
     run_job(
         2,
         *losses,
-        transformers_nan,
+        transformers_faults,
         transformers_evaluations,
         transformers_search,
         lightning_counts,
-        lightning_nan,
+        lightning_faults,
         lightning_scaler_and_validation,
         lightning_changed,
     )
