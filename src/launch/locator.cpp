@@ -158,6 +158,7 @@ void Locator::start_chief_if_due(const std::string& dir, bool was_admitted) {
       os::has_chief(dir))
     return;
   next_start_ = os::now() + (was_admitted ? 1s : 100ms);
+  if (starter_->get_launchers_chief(dir)) return;
   starter_->start({"chief", "--dir", dir, "--detach"}, dir);
   started_chief_ = true;
 }

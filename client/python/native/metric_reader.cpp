@@ -98,6 +98,12 @@ void MetricReader::read_item(nb::handle key, nb::handle value, std::size_t depth
                                 : TensorReader::read_host_float(value)) {
       return capture_.add_number(name, *number);
     }
+    // By this an adapter says why a key has no value.
+    if (PyExceptionInstance_Check(value.ptr()) != 0 &&
+        nb::isinstance(value, nb::module_::import_("gatherd._errors").attr("InvalidData"))) {
+      const std::string reason = clip(printable(nb::str(value).c_str()), 500);
+      return capture_.add(name, proto::Partial{.state = proto::Spoiled{reason}});
+    }
     return read_metric(name, {.value = held, .elementwise = options_.bare_values_are_elementwise});
   }
   if (depth == deepest_nesting) {

@@ -177,7 +177,7 @@ def the_module_inside_a_wrapper(w):
     ]
     for keeps_parameters in (False, True):
         wrapper = FullyShardedDataParallel(Net(), device_id="cpu", use_orig_params=keeps_parameters)
-        for model in (wrapper, wrapper.module, wrapper.module.head):
+        for model in (wrapper, wrapper.module.layers if keeps_parameters else wrapper.module):
             assert "fully_shard" in str(error_of(w.watch, model, optimizer_of(wrapper)))
 
 

@@ -61,13 +61,9 @@ def parameters_of(place: Place) -> Iterator[tuple[str, torch.Tensor]]:
 
 
 def has_fsdp1(place: Place) -> bool:
-    """It may lie above the model that is watched, so this asks what it has done to the members."""
-    members = (*place.module.parameters(recurse=False), *vars(place.module).values())
-    return any(
-        getattr(member, "_fsdp_flattened", False) or getattr(member, "_is_flat_param", False)
-        for member in members
-        if isinstance(member, torch.Tensor)
-    )
+    """It may lie above the model that is watched, so this asks what it has done to the parameters."""
+    members = place.module.parameters(recurse=False)
+    return any(getattr(member, "_fsdp_flattened", False) for member in members)
 
 
 # Ranks that have one model hold copies of a parameter, or of their shard of it.
