@@ -61,7 +61,7 @@ def parameters_of(place: Place) -> Iterator[tuple[str, torch.Tensor]]:
 
 
 def has_fsdp1(place: Place) -> bool:
-    """It may lie above the model that is watched, so this asks what it has done to the parameters."""
+    """It may lie above the model that is watched, so this looks for its mark on the parameters."""
     members = place.module.parameters(recurse=False)
     return any(getattr(member, "_fsdp_flattened", False) for member in members)
 
