@@ -1,9 +1,11 @@
 #include "client/cpp/config.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/json.h"
 #include "base/overloaded.h"
+#include "base/secrets.h"
 #include "base/text.h"
 #include "core/name_index.h"
 #include "proto/wire_limits.h"
@@ -13,6 +15,10 @@ namespace {
 
 std::string text_of_key(const Value& key) {
   return key.is<std::string>() ? clip(key.as<std::string>(), SIZE_MAX) : to_string(key);
+}
+
+void count_in(LeftOut& left_out, std::string_view key) {
+  if (left_out.count++ == 0) left_out.first = redacted(key);
 }
 
 Value fit_for_json(const Value& value, std::size_t depth) {
@@ -39,23 +45,73 @@ Value fit_for_json(const Value& value, std::size_t depth) {
   });
 }
 
+/// No more than its size as JSON, which it finds without a copy.
+std::size_t least_bytes(const Value& value) {
+  const auto sequence = [](const List& items) {
+    std::size_t bytes = 0;
+    for (const Value& item : items) bytes += 1 + least_bytes(item);
+    return bytes;
+  };
+  return value.visit(Overloaded{
+      sequence,
+      [&](const Tuple& tuple) { return sequence(tuple.items); },
+      [](const Dict& dict) {
+        std::size_t bytes = 0;
+        for (const auto& [key, item] : dict) bytes += 2 + least_bytes(key) + least_bytes(item);
+        return bytes;
+      },
+      [](const std::string& text) { return text.size(); },
+      [](const auto& /*anything else*/) -> std::size_t { return 1; },
+  });
+}
+
+/// Each key with its last value, in the order in which the keys first came.
+Dict latest_values(const Dict& config, const Dict& additions,
+                   const std::vector<std::string_view>& too_large, LeftOut& left_out) {
+  core::NameIndex keys;
+  std::vector<const Value*> values;
+  for (const Dict* source : {&config, &additions}) {
+    for (const auto& [key, value] : *source) {
+      const std::size_t place = keys.intern(text_of_key(key));
+      values.resize(keys.size());
+      values[place] = &value;
+    }
+  }
+  std::unordered_set<std::string_view> wanted(keys.names().begin(), keys.names().end());
+  for (const std::string_view key : too_large) {
+    wanted.erase(key);
+    count_in(left_out, key);
+  }
+  Dict latest;
+  for (std::size_t place = 0; place < values.size(); ++place) {
+    const std::string_view key = keys.names()[place];
+    if (!wanted.contains(key)) continue;
+    if (least_bytes(*values[place]) <= limits::config_bytes) {
+      latest.append(key, *values[place]);
+    } else {
+      count_in(left_out, key);
+    }
+  }
+  return latest;
+}
+
 }  // namespace
 
-std::vector<std::string> merge_config(Dict& config, const Dict& additions) {
+LeftOut merge_config(Dict& config, const Dict& additions,
+                     const std::vector<std::string_view>& too_large) {
   struct Entry {
+    Value key;
     Value value;
     std::size_t bytes = 0;
   };
-  core::NameIndex keys;
+  LeftOut left_out;
   std::vector<Entry> entries;
-  for (const Dict* source : {static_cast<const Dict*>(&config), &additions}) {
-    for (const auto& [key, value] : *source) {
-      const std::string name = text_of_key(key);
-      const std::size_t place = keys.intern(name);
-      if (place == entries.size()) entries.emplace_back();
-      entries[place].value = fit_for_json(value, 1);
-      entries[place].bytes = to_json(Dict{{name, entries[place].value}}).size();
-    }
+  // The earlier keys too, in which a credential that only now has a name may be found.
+  for (const auto& [key, value] :
+       redacted_config(latest_values(config, additions, too_large, left_out))) {
+    Entry& entry = entries.emplace_back(Entry{key, fit_for_json(value, 1)});
+    entry.bytes =
+        to_json(key).size() + to_json(entry.value).size() + std::string_view("{:}").size();
   }
   std::vector<Entry*> smallest_first;
   smallest_first.reserve(entries.size());
@@ -66,12 +122,11 @@ std::vector<std::string> merge_config(Dict& config, const Dict& additions) {
   for (Entry* entry : smallest_first) entry->bytes = total += entry->bytes;
 
   config = {};
-  std::vector<std::string> left_out;
-  for (std::size_t place = 0; place < entries.size(); ++place) {
-    if (entries[place].bytes <= limits::config_bytes) {
-      config.append(keys.names()[place], std::move(entries[place].value));
+  for (Entry& entry : entries) {
+    if (entry.bytes <= limits::config_bytes) {
+      config.append(std::move(entry.key), std::move(entry.value));
     } else {
-      left_out.emplace_back(keys.names()[place]);
+      count_in(left_out, entry.key.as<std::string>());
     }
   }
   return left_out;

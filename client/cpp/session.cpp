@@ -1,10 +1,12 @@
 #include "client/cpp/session.h"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <numeric>
 
+#include "base/secrets.h"
 #include "base/text.h"
 #include "client/cpp/config.h"
 #include "client/cpp/process_exit.h"
@@ -30,6 +32,12 @@ std::shared_ptr<const Members> all_of(std::int32_t world_size) {
   return std::make_shared<const Members>(Members{{}, proto::whole_job, std::move(ranks)});
 }
 
+/// So that they are redacted in an error that repeats them without their flag.
+void remember_credentials_in_command_line() {
+  const std::vector<std::string> arguments = os::arguments_of(getpid());
+  redacted_config({{"arguments", List(arguments.begin(), arguments.end())}});
+}
+
 }  // namespace
 
 std::shared_ptr<Session> Session::connect(const ConnectOptions& options,
@@ -47,6 +55,7 @@ Session::Session(const ConnectOptions& options, worker::LanguageHooks hooks)
       runtime_(worker::Runtime::open(options, with_source(std::move(hooks), log_buffer_))),
       everyone_(all_of(world_size())) {
   close_at_exit(runtime_);
+  remember_credentials_in_command_line();
   if (!options.config.empty()) add_config(options.config);
 }
 
@@ -109,8 +118,9 @@ void Session::take_receipt(Receipt receipt, const core::CapturedCall& head) {
   lose({.dropped_calls = 1}, reason);
 }
 
-void Session::lose(proto::Losses losses, const std::string& reason) {
+void Session::lose(proto::Losses losses, std::string_view why) {
   constexpr std::size_t most_reasons_told = 32;
+  const std::string reason = redacted(why);
   const proto::Losses total = log_buffer_->note_loss(losses, reason);
   std::string warning;
   {
@@ -181,20 +191,20 @@ void Session::leave_collective(CollectiveEntry entry, bool has_failed) {
   if (!runtime_->in_forked_child()) runtime_->vitals()->reported().leave(entry, has_failed);
 }
 
-void Session::add_config(const Dict& additions) {
+void Session::add_config(const Dict& additions, const std::vector<std::string_view>& too_large) {
   if (runtime_->in_forked_child() || runtime_->closed()) {
     if (strict_) runtime_->require_usable();
     return runtime_->warn("add_config does nothing after close, or in a forked child");
   }
   const std::lock_guard lock(config_mutex_);
-  const std::vector<std::string> left_out = merge_config(config_, additions);
+  const LeftOut left_out = merge_config(config_, additions, too_large);
   runtime_->set_config(config_);
-  if (left_out.empty()) return;
+  if (left_out.count == 0) return;
   const std::string text =
       fmt::format("the config may have at most {}, so {} left out, first {}",
                   core::size_text(limits::config_bytes),
-                  core::counted(left_out.size(), "key") + (left_out.size() == 1 ? " is" : " are"),
-                  quote(left_out.front()));
+                  core::counted(left_out.count, "key") + (left_out.count == 1 ? " is" : " are"),
+                  quote(left_out.first));
   if (strict_) throw TooLarge(text, {rank()});
   runtime_->warn(text);
 }

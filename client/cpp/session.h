@@ -57,7 +57,8 @@ class Session {
                                    std::optional<std::int64_t> size);
   void leave_collective(CollectiveEntry entry, bool has_failed);
 
-  void add_config(const Dict& additions);
+  /// The keys in `too_large` are left out, as their values were not worth converting.
+  void add_config(const Dict& additions, const std::vector<std::string_view>& too_large = {});
 
   std::optional<Value> latest(std::string_view phase);
 
@@ -77,7 +78,7 @@ class Session {
   [[nodiscard]] KeepWaiting wait_at_most(Seconds timeout, const char* awaited) const;
 
  private:
-  void lose(proto::Losses losses, const std::string& reason);
+  void lose(proto::Losses losses, std::string_view why);
   void wait_for_room(const core::CapturedCall& head, CapturedValues& values, CallSite site);
   void take_receipt(LogBuffer::Receipt receipt, const core::CapturedCall& head);
 

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "base/malformed.h"
+#include "base/secrets.h"
 
 namespace gatherd {
 namespace {
@@ -155,6 +156,9 @@ std::optional<Row> parse_row(std::string_view line) try {
   for (const auto& [name, value] : parsed.as<Dict>()) {
     if (!read_named_field(name.as<std::string>(), value, row)) row.other.append(name, value);
   }
+  // An older release has recorded them as they came.
+  row.text = redacted_texts(row.text);
+  row.errors = redacted_texts(row.errors);
   return row;
 } catch (const Malformed&) {
   return std::nullopt;

@@ -1,5 +1,7 @@
 #include "worker/link.h"
 
+#include "base/secrets.h"
+
 namespace gatherd::worker {
 namespace {
 
@@ -137,6 +139,8 @@ core::Duration Link::rest(bool in_a_hurry) const {
 void Link::close(proto::Goodbye goodbye) {
   const std::uint64_t held_back = take_logged_calls();
   machine_.note_drop(options_.system.now(), held_back, "the GPU had not finished at close");
+  // A goodbye for a signal has only our own words, and is said on a thread of ours.
+  if (goodbye.signal.empty()) goodbye.error = redacted(goodbye.error);
   machine_.close(options_.system.now(), std::move(goodbye));
 }
 

@@ -17,6 +17,7 @@ TEST_CASE("the fuzzers' kept inputs do no harm") {
       {"record_files", fuzz::record_files},
       {"recorder_dumps", fuzz::recorder_dumps},
       {"relays", fuzz::relays},
+      {"secrets", fuzz::secrets},
       {"lanes", fuzz::lanes}};
   for (const auto& target : targets) {
     for (const auto& file : std::filesystem::directory_iterator(

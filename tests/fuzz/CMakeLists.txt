@@ -1,4 +1,4 @@
-set(targets wire objects worker_lines record_files recorder_dumps lanes relays)
+set(targets wire objects worker_lines record_files recorder_dumps lanes relays secrets)
 list(TRANSFORM targets APPEND .cpp OUTPUT_VARIABLE sources)
 gatherd_library(fuzz_targets ${sources})
 target_link_libraries(fuzz_targets PUBLIC gatherd_commands)

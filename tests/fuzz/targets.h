@@ -13,6 +13,7 @@ void record_files(std::string_view input);
 void recorder_dumps(std::string_view input);
 void lanes(std::string_view input);
 void relays(std::string_view input);
+void secrets(std::string_view input);
 
 inline void require(bool condition, const char* what) {
   if (!condition) throw std::logic_error(what);

@@ -8,6 +8,7 @@ from types import FrameType
 
 from . import _native
 from ._errors import PACKAGE_DIRECTORY
+from ._secrets import redacted
 
 PROGRAM = os.path.join(os.path.abspath(PACKAGE_DIRECTORY), "bin", "gatherd")
 
@@ -31,7 +32,8 @@ def _one_error(error: BaseException) -> str:
         message = str(error)
     except Exception:
         message = ""
-    return f"{type(error).__name__}: {message}" if message else type(error).__name__
+    name = type(error).__name__
+    return (f"{name}: {redacted(message)}" if message else name)[:_LONGEST_MESSAGE]
 
 
 def _origin(error: BaseException) -> str:
@@ -51,11 +53,11 @@ def failure_text(error: BaseException | str | None) -> bytes:
         return b""
     if not isinstance(error, BaseException):
         return str(error).encode(errors="backslashreplace")
-    text = _one_error(error)[:_LONGEST_MESSAGE]
+    text = _one_error(error)
     # A wrapper that exits, or raises its own error, must not hide what went wrong.
     inner = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
     if inner is not None:
-        text += f", after {_one_error(inner)[:_LONGEST_MESSAGE]}"
+        text += f", after {_one_error(inner)}"
     if origin := _origin(inner if inner and isinstance(error, SystemExit) else error):
         text += f" ({origin})"
     return text.encode(errors="backslashreplace")

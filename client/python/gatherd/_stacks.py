@@ -7,6 +7,7 @@ import traceback
 from types import FrameType, TracebackType
 
 from ._errors import PACKAGE_DIRECTORY
+from ._secrets import redacted
 
 _MOST_FRAMES = 40
 _LONGEST_LINE = 160
@@ -59,7 +60,10 @@ def _lines_of(frame: FrameType) -> list[str]:
     own = _innermost_own(stack)
     for entry in stack:
         mark = ">" if entry is own else " "
-        lines.append(f"{mark} {_short_name(entry.filename)}:{entry.lineno} in {entry.name}")
+        place = f"{mark} {_short_name(entry.filename)}:{entry.lineno} in {entry.name}"
+        lines.append(place)
         if entry.line:
-            lines.append(f"    {entry.line.splitlines()[0][:_LONGEST_LINE]}")
+            # It takes the place above it for a line to be read as code.
+            code = redacted(f"{place}\n    {entry.line.splitlines()[0]}").rpartition("\n")[2]
+            lines.append(f"    {code.lstrip()[:_LONGEST_LINE]}")
     return lines

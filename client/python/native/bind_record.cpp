@@ -1,3 +1,4 @@
+#include "base/secrets.h"
 #include "client/python/native/bindings.h"
 #include "client/python/native/objects.h"
 #include "gatherd/run_reader.h"
@@ -14,13 +15,23 @@ nb::object next_of(record::ValueFeed& feed) {
   const auto item = feed.next();
   if (!item) return nb::none();
   const Row& row = item->row;
-  return to_python(Tuple{
-      {row.time, row.step, record::series_prefix(row), row.metrics, row.text, item->displaces}});
+  // Ranks may have gone back even if they give a step the same values again.
+  const bool stays_at_its_step = (row.amends || row.ranks == 0) && row.rewinds.empty();
+  return to_python(Tuple{{row.time, row.step, record::series_prefix(row), row.metrics, row.text,
+                          item->displaces, stays_at_its_step}});
 }
 
 }  // namespace
 
 void bind_record(nb::module_& module) {
+  module.def("redacted", [](const nb::bytes& text) {
+    const std::string safe = redacted({text.c_str(), text.size()});
+    return nb::bytes(safe.data(), safe.size());
+  });
+  module.def("redacted_config", [](const nb::dict& config) {
+    return to_python(redacted_config(ObjectReader().read(config).as<Dict>()));
+  });
+
   nb::class_<RunReader>(module, "RunReader")
       .def("__init__", [](RunReader* self, const nb::bytes& dir,
                           bool follow) { new (self) RunReader(path_of(dir), {.follow = follow}); })

@@ -3,6 +3,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/secrets.h"
 #include "base/text.h"
 #include "client/cpp/process_exit.h"
 #include "client/python/native/bindings.h"
@@ -86,10 +87,20 @@ void end_section(const SessionHandle& self, nb::handle name, client::Section& se
   self.session->end_section(text, std::move(section));
 }
 
-void add_config(const SessionHandle& self, nb::handle config) {
-  const Value values = ObjectReader().read(config);
+void add_config(const SessionHandle& self, const nb::dict& config) {
+  const nb::object left_out = nb::module_::import_("gatherd._config").attr("LeftOut");
+  ObjectReader reader;
+  Dict values;
+  std::vector<std::string_view> too_large;
+  for (const auto [key, value] : config) {
+    if (value.is(left_out)) {
+      too_large.push_back(text_of(key, "a config's key"));
+    } else {
+      values.append(reader.read(key), reader.read(value));
+    }
+  }
   const Unlocked unlocked;
-  self.session->add_config(values.as<Dict>());
+  self.session->add_config(values, too_large);
 }
 
 client::Session::CollectiveEntry enter_collective(const SessionHandle& self, nb::handle name,
@@ -184,7 +195,7 @@ nb::class_<SessionHandle> bind_session(nb::module_& module) {
       .def(
           "skip_timer",
           [](const SessionHandle& self, nb::handle name, const std::string& reason) {
-            self.session->skip_timer(text_of(name, "a timer's name"), printable(reason));
+            self.session->skip_timer(text_of(name, "a timer's name"), printable(redacted(reason)));
           },
           any, nb::arg())
       .def("enter_collective", enter_collective, any, any, any)

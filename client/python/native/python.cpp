@@ -7,6 +7,7 @@
 #include <cmath>
 #include <typeinfo>
 
+#include "base/secrets.h"
 #include "base/text.h"
 
 namespace gatherd::python {
@@ -55,7 +56,7 @@ std::string message_of(const nb::python_error& error) {
   const nb::object text = nb::steal(PyObject_Str(error.value().ptr()));
   const char* utf8 = text.is_valid() ? PyUnicode_AsUTF8(text.ptr()) : nullptr;
   if (utf8 == nullptr) PyErr_Clear();
-  const std::string_view message = utf8 != nullptr ? utf8 : "";
+  const std::string message = redacted(utf8 != nullptr ? utf8 : "");
   return clip(printable(message.substr(0, message.find('\n'))), 500);
 }
 

@@ -2,13 +2,13 @@
 
 import fcntl
 import json
-import os
 import secrets
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import IO
 
 from .._errors import Error
+from .files import replace_file
 
 
 @dataclass
@@ -18,6 +18,8 @@ class Bookmark:
     project: str | None = None
     #: Where the tracker has said that the run is.
     place: str = ""
+    #: The place of the run that this one replaces, since that has outdated points.
+    replaces: str = ""
     #: The lines of the record that were there at first, or -1 until they are counted.
     joined_lines: int = -1
     #: The entries that the tracker has for good, and the time and step of the last.
@@ -37,12 +39,7 @@ class Bookmark:
         raise Error(f'"{path}" is damaged; --fresh sends the run again, as a new one')
 
     def write(self, path: Path) -> None:
-        draft = path.with_name(f"{path.name}.new")
-        with draft.open("w") as file:
-            json.dump(asdict(self), file)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        replace_file(path, json.dumps(asdict(self)))
 
 
 def lock_for(path: Path) -> IO[str]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from .._errors import Error
 from .extras import MissingExtra, needing
+from .files import run_directory
 from .terminal import say
 
 
@@ -44,7 +45,7 @@ def _parser() -> argparse.ArgumentParser:
     forward.add_argument(
         "--fresh",
         action="store_true",
-        help="start another run in the tracker, with no replaced values",
+        help="send the run again, as another run in the tracker",
     )
     forward.add_argument(
         "--state", metavar="FILE", type=Path, help="where it keeps its place (DIR/forward-TO.json)"
@@ -58,7 +59,7 @@ def run(arguments: list[str]) -> int:
         if options.command == "report":
             with needing("report", "report"):
                 from .report import write_report
-            write_report(options.dirs, options.output)
+            write_report(list(map(run_directory, options.dirs)), options.output)
         else:
             from .forward import forward
 

@@ -1,4 +1,8 @@
-"""Follows a run, and sends it to a tracker. The same record always gives the same entries."""
+"""Follows a run, and sends it to a tracker. The same record always gives the same entries.
+
+No tracker can remove a point. Once it has one that is no longer current, the forwarder starts
+over in a new run of the tracker's, which names the one that it replaces.
+"""
 
 import os
 import signal
@@ -7,37 +11,58 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from .._errors import Error
 from .._native import RunReader, ValueFeed
 from .attempts import attempts_of
 from .bookmark import Bookmark, lock_for
 from .extras import needing
+from .files import run_directory, run_name
+from .patience import Result, patiently
+from .sent_points import SentPoints
 from .terminal import Progress, say
-from .tracker import Entry, Tracker
-
-Result = TypeVar("Result")
+from .tracker import Entry, Run, Tracker
 
 _VALUES_IN_A_BATCH = 1000
 _SECONDS_BETWEEN_LOOKS = 0.5
 _SECONDS_BETWEEN_DESCRIPTIONS = 5
+# How long each new run lasts at least, so that a job that keeps going back makes few of them.
+_SECONDS_BEFORE_REPLACING = (0, 0, 0, 60, 300, 900, 3600)
 
 
 def forward(options: Namespace) -> None:
     tracker = _tracker_named(options.to)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if options.wait and not (options.dir / "metrics.jsonl").exists():
-        say("note", f'waiting for a run in "{options.dir}"')
-        while not (options.dir / "metrics.jsonl").exists():
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
-    RunReader(os.fsencode(options.dir), False)  # Raises unless it is a run.
-    path = options.state or options.dir / f"forward-{options.to}.json"
+    dir = _awaited(options.dir) if options.wait else run_directory(options.dir)
+    RunReader(os.fsencode(dir), False)  # Raises unless it is a run.
+    path = options.state or dir / f"forward-{options.to}.json"
     with lock_for(path):
         bookmark = Bookmark() if options.fresh else Bookmark.read(path)
         bookmark.project = options.project or bookmark.project
-        forwarder = _Forwarder(options.dir, options.to, tracker, bookmark, path)
-        forwarder.run(options.name or options.dir.resolve().name, not options.no_follow)
+        waits = iter(_SECONDS_BEFORE_REPLACING)
+        while True:
+            forwarder = _Forwarder(dir, options.to, tracker, bookmark, path)
+            wait = next(waits, _SECONDS_BEFORE_REPLACING[-1])
+            if forwarder.run(options.name or run_name(dir), not options.no_follow, wait):
+                break
+            say("note", f"values that {options.to} has were replaced, so a new run takes over")
+            bookmark = Bookmark(project=bookmark.project, replaces=bookmark.place)
+    say(
+        "note",
+        f'{options.to} is up to date with "{dir}"' if bookmark.sent else f'"{dir}" has no rows yet',
+    )
+
+
+def _awaited(given: Path) -> Path:
+    def has_begun() -> bool:
+        return (run_directory(given) / "metrics.jsonl").exists()
+
+    if not has_begun():
+        say("note", f'waiting for a run in "{given}"')
+    while not has_begun():
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+    return run_directory(given)
 
 
 def _tracker_named(name: str) -> Tracker:
@@ -51,20 +76,24 @@ def _tracker_named(name: str) -> Tracker:
         return MlflowTracker()
 
 
-def _entries(feed: ValueFeed) -> Iterator[Entry | None]:
+def _entries(feed: ValueFeed, sent: SentPoints) -> Iterator[Entry | None]:
     """None says that there is no more for now."""
-    number = latest = 0
+    number = 0
     while not feed.finished:
         if (item := feed.next()) is None:
             yield None
             continue
-        seconds, step, prefix, metrics, texts, displaces = item
-        # Of two values at one step, trackers take the later one for the newer.
-        milliseconds = max(int(min(seconds, 1e11) * 1000), latest + 1 if displaces else 0)
-        latest = max(latest, milliseconds)
-        metrics = {prefix + key: value for key, value in metrics.items()}
-        texts = {prefix + key: str(text) for key, text in texts.items()}
-        yield Entry(number, milliseconds, step, metrics, texts)
+        seconds, step, prefix, metrics, texts, displaces, only_amends = item
+        values = {prefix + key: value for key, value in metrics.items() if value is not None}
+        values |= {prefix + key: str(text) for key, text in texts.items()}
+        values = sent.take(prefix, step, values, displaces, only_amends)
+        yield Entry(
+            number,
+            int(min(seconds, 1e11) * 1000),
+            step,
+            {key: value for key, value in values.items() if not isinstance(value, str)},
+            {key: value for key, value in values.items() if isinstance(value, str)},
+        )
         number += 1
 
 
@@ -72,7 +101,15 @@ def _signature(entry: Entry) -> str:
     return f"{entry.milliseconds} {entry.step}"
 
 
+def _start_of(dir: Path) -> float:
+    first_row = RunReader(os.fsencode(dir), False).next() or {}
+    times = [attempt.get("started") for attempt in attempts_of(dir)] + [first_row.get("time")]
+    return min([time.time(), *(when for when in times if isinstance(when, (int, float)))])
+
+
 class _Forwarder:
+    """Fills one run of the tracker's."""
+
     def __init__(
         self, dir: Path, to: str, tracker: Tracker, bookmark: Bookmark, path: Path
     ) -> None:
@@ -80,45 +117,51 @@ class _Forwarder:
         self._bookmark, self._path = bookmark, path
         self._described: list[dict[str, Any]] = []
         self._next_description = 0.0
+        self._started = self._latest = _start_of(dir)
 
-    def run(self, name: str, follows: bool) -> None:
+    def run(self, name: str, follows: bool, least_seconds: float) -> bool:
+        """False if the run must be replaced, which it waits `least_seconds` for while it follows."""
         bookmark = self._bookmark
         feed = ValueFeed(os.fsencode(self._dir), follows, bookmark.joined_lines)
         if bookmark.joined_lines < 0:
             bookmark.joined_lines = feed.joined_lines
         bookmark.write(self._path)
-        place, held = self._patiently(self._tracker.open, bookmark.identity, name, bookmark.project)
+        run = Run(bookmark.identity, name, bookmark.project, self._started, bookmark.replaces)
+        place, held = self._patiently(self._tracker.open, run)
         if place != bookmark.place:
             bookmark.place, bookmark.sent = place, 0
             bookmark.write(self._path)
         try:
             say("note", f'forwarding "{self._dir}" to {self._to}: {place}')
-            self._send(feed, bookmark.sent if held is None else held)
+            first = bookmark.sent if held is None else held
+            if not self._send(feed, first, time.monotonic() + least_seconds):
+                self._patiently(self._tracker.close, "replaced", self._latest)
+                return False
             self._describe()
         except KeyboardInterrupt:
             with suppress(Exception):
-                self._tracker.close("running")
+                self._tracker.close("running", self._latest)
                 bookmark.write(self._path)
             raise
-        outcome = self._described[-1]["outcome"] if self._described else "completed"
-        self._patiently(self._tracker.close, outcome)
+        last = self._described[-1] if self._described else {"outcome": "completed"}
+        self._patiently(self._tracker.close, last["outcome"], last.get("ended") or self._latest)
         bookmark.write(self._path)
-        say(
-            "note",
-            f'{self._to} is up to date with "{self._dir}"'
-            if bookmark.sent
-            else f'"{self._dir}" has no rows yet',
-        )
+        return True
 
-    def _send(self, feed: ValueFeed, first: int) -> None:
+    def _send(self, feed: ValueFeed, first: int, replaceable_from: float) -> bool:
+        """Whether all that the tracker has is current."""
         known, last = self._bookmark.sent, self._bookmark.last
+        sent = SentPoints()
         batch: list[Entry] = []
         values = read = 0
         with Progress() as progress:
-            for entry in _entries(feed):
+            for entry in _entries(feed, sent):
+                if sent.is_outdated and time.monotonic() >= replaceable_from:
+                    return False
                 if entry is not None:
                     read += 1
                     progress.show(f"{self._dir}: row {read}")
+                    self._latest = max(self._latest, entry.milliseconds / 1000)
                     if read == known and _signature(entry) != last:
                         raise self._edited()
                     if entry.number >= first:
@@ -132,6 +175,7 @@ class _Forwarder:
                 if entry is None and not feed.finished:
                     time.sleep(_SECONDS_BETWEEN_LOOKS)
             self._hand_over(batch)
+        return not sent.is_outdated
 
     def _edited(self) -> Error:
         return Error(
@@ -157,14 +201,4 @@ class _Forwarder:
             self._described = attempts
 
     def _patiently(self, call: Callable[..., Result], *arguments: Any) -> Result:
-        pause = 1
-        while True:
-            try:
-                return call(*arguments)
-            except Exception as error:
-                why = f"{type(error).__name__}: {error}"[:500]
-                if not self._tracker.may_pass(error):
-                    raise Error(f"{self._to} has refused: {why}") from error
-                say("warning", f"{self._to} fails, and is tried again in {pause} s: {why}")
-            time.sleep(pause)
-            pause = min(2 * pause, 60)
+        return patiently(self._to, self._tracker.may_pass, call, *arguments)

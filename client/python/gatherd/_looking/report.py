@@ -6,7 +6,8 @@ from string import Template
 
 from plotly.offline import get_plotlyjs
 
-from .._errors import InvalidArgument
+from .._errors import Error, InvalidArgument
+from .files import replace_file
 from .run_view import view_of
 
 _MOST_RUNS = 16
@@ -16,6 +17,7 @@ def write_report(dirs: list[Path], output: Path) -> None:
     dirs = list(dict.fromkeys(dirs))
     if len(dirs) > _MOST_RUNS:
         raise InvalidArgument(f"a report takes at most {_MOST_RUNS} runs, not {len(dirs)}")
+    is_stream = output.exists() and not output.is_file()
     if output.is_dir() or not os.access(output if output.exists() else output.parent, os.W_OK):
         raise InvalidArgument(f'cannot write "{output}"; choose another file with -o')
     if output.name in ("metrics.jsonl", "run.json"):
@@ -29,4 +31,10 @@ def write_report(dirs: list[Path], output: Path) -> None:
         plots=parts.joinpath("report_plots.js").read_text("utf-8"),
         script=parts.joinpath("report.js").read_text("utf-8"),
     )
-    output.write_text(page, "utf-8")
+    try:
+        if is_stream:
+            output.write_text(page, "utf-8")
+        else:
+            replace_file(output, page)
+    except OSError as error:
+        raise Error(f'cannot write "{output}": {error.strerror}') from error

@@ -6,12 +6,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .columns import FLAG, INTEGER, OBJECT, Column, Columns
+from .files import run_directory
 
 _FIXED = ("time", "attempt", "phase", "step", "group")
 
 
 def data_frame(dir: str | os.PathLike[str], every_row: bool) -> pd.DataFrame:
-    run = Columns(dir)
+    run = Columns(run_directory(dir))
     rows = np.arange(run.recorded) if every_row else run.current
     phases, groups = np.array(run.series_names, dtype=object).reshape(-1, 2).T
     frame: dict[str, Any] = {

@@ -3,6 +3,8 @@ import sys
 import time
 from types import TracebackType
 
+from .._secrets import redacted
+
 
 def printable(text: object) -> str:
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))
@@ -10,7 +12,7 @@ def printable(text: object) -> str:
 
 def say(level: str, text: object) -> None:
     clear = "\r\x1b[K" if sys.stderr.isatty() else ""
-    print(f"{clear}gatherd: {level}: {printable(text)}", file=sys.stderr, flush=True)
+    print(f"{clear}gatherd: {level}: {printable(redacted(str(text)))}", file=sys.stderr, flush=True)
 
 
 class Progress:

@@ -9,7 +9,7 @@ from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from .attempts import config_of, flattened
-from .tracker import Entry, findings_of
+from .tracker import Entry, Run, findings_of
 
 # MLflow's limits on one request, on a name, and on a parameter.
 _MOST_METRICS = 1000
@@ -24,23 +24,31 @@ class MlflowTracker:
     keeps_at_once = True
 
     def __init__(self) -> None:
-        self._last_texts: dict[str, str] = {}
+        # MLflow would try again for minutes without a word. The forwarder does that, and warns.
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
 
-    def open(self, identity: str, name: str, project: str | None) -> tuple[str, int | None]:
+    def open(self, run: Run) -> tuple[str, int | None]:
         client = self._client = MlflowClient()
-        project = project or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "Default"
-        known = client.get_experiment_by_name(project)
-        experiment = known.experiment_id if known else client.create_experiment(project)
-        found = client.search_runs([experiment], f"tags.`gatherd.id` = '{identity}'")
-        run = (
-            found[0]
-            if found
-            else client.create_run(experiment, tags={"gatherd.id": identity}, run_name=name)
-        )
-        self._id: str = run.info.run_id
-        self._parameters: dict[str, str] = dict(run.data.params)
+        experiment = self._experiment(run.project)
+        tags = {"gatherd.id": run.identity}
+        if run.replaces:
+            tags["gatherd.replaces"] = run.replaces
+        found = client.search_runs([experiment], f"tags.`gatherd.id` = '{run.identity}'")
+        start = int(run.started * 1000)
+        theirs = found[0] if found else client.create_run(experiment, start, tags, run.name)
+        self._id: str = theirs.info.run_id
+        self._name: str = theirs.info.run_name
+        self._parameters: dict[str, str] = dict(theirs.data.params)
+        self._last_texts: dict[str, str] = {}
         client.update_run(self._id, status="RUNNING")
         return self._id, None
+
+    def _experiment(self, project: str | None) -> str:
+        if not project and (number := os.environ.get("MLFLOW_EXPERIMENT_ID")):
+            return str(self._client.get_experiment(number).experiment_id)
+        name = project or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "Default"
+        known = self._client.get_experiment_by_name(name)
+        return str(known.experiment_id if known else self._client.create_experiment(name))
 
     def send(self, entries: list[Entry]) -> None:
         metrics = [
@@ -77,21 +85,28 @@ class MlflowTracker:
         for key, text in tags.items():
             self._client.log_batch(self._id, tags=[RunTag(key, text)], synchronous=True)
 
-    def close(self, outcome: str) -> None:
+    def close(self, outcome: str, ended: float) -> None:
+        if outcome == "replaced":
+            self._client.update_run(self._id, name=f"{self._name} (replaced)")
+            self._client.set_tag(self._id, "gatherd.outcome", outcome, synchronous=True)
         if outcome != "running":
-            self._client.set_terminated(self._id, _STATUS.get(outcome, "KILLED"))
+            self._client.set_terminated(self._id, _STATUS.get(outcome, "KILLED"), int(ended * 1000))
 
     def may_pass(self, error: Exception) -> bool:
-        if not isinstance(error, MlflowException):
+        if isinstance(error, MlflowException):
+            status = int(error.get_http_status_code())
+        elif (response := getattr(error, "response", None)) is not None:
+            # What uploads an artifact lets the errors of `requests` through.
+            status = getattr(response, "status_code", 0)
+        else:
             return isinstance(error, (ConnectionError, TimeoutError))
-        status = int(error.get_http_status_code())
         return status >= 500 or status == 429
 
 
 @lru_cache(maxsize=200_000)
 def _allowed(name: str) -> str:
     """A name that MLflow would refuse gets underscores, and a hash that keeps it apart."""
-    parts = [re.sub(r"[^\w.\- :]|^\.+$|^$", "_", part) for part in name.split("/")]
+    parts = [re.sub(r"[^\w.\- :]|^\.\.+|^\.?$", "_", part) for part in name.split("/")]
     plain = "/".join(parts)
     if plain == name and len(name) <= _LONGEST_NAME:
         return name

@@ -3,7 +3,7 @@ from typing import Any
 import wandb
 
 from .attempts import config_of
-from .tracker import Entry, findings_of
+from .tracker import Entry, Run, findings_of
 
 # Weights & Biases drops a row whose own step does not rise, so that step is the entry's number.
 _AXIS = "global_step"
@@ -12,7 +12,7 @@ _AXIS = "global_step"
 class WandbTracker:
     keeps_at_once = False
 
-    def open(self, identity: str, name: str, project: str | None) -> tuple[str, int | None]:
+    def open(self, run: Run) -> tuple[str, int | None]:
         # What it would find out by itself is about the forwarder, and not about the job.
         settings = wandb.Settings(
             console="off",
@@ -22,25 +22,38 @@ class WandbTracker:
             x_save_requirements=False,
         )
         self._run = wandb.init(
-            id=identity, name=name, project=project, resume="allow", settings=settings
+            id=run.identity,
+            name=run.name,
+            project=run.project,
+            notes=f"Replaces {run.replaces}" if run.replaces else None,
+            resume="allow",
+            settings=settings,
         )
+        self._started = run.started
+        if run.replaces:
+            self._run.summary["replaces"] = run.replaces
         self._run.define_metric(_AXIS, hidden=True)
         self._run.define_metric("*", step_metric=_AXIS)
         if self._run.offline:
-            return "offline", None
-        return self._run.path, self._run.starting_step
+            return f"{run.identity} (offline)", None
+        return self._run.path, self._run.step
 
     def send(self, entries: list[Entry]) -> None:
         for entry in entries:
             values = _numbers_and_histograms(entry.metrics) | entry.texts
-            self._run.log(values | {_AXIS: entry.step}, step=entry.number, commit=True)
+            seconds = entry.milliseconds / 1000
+            place = {_AXIS: entry.step, "_timestamp": seconds, "_runtime": seconds - self._started}
+            self._run.log(values | place, step=entry.number, commit=True)
 
     def describe(self, attempts: list[dict[str, Any]]) -> None:
         self._run.config.update(config_of(attempts), allow_val_change=True)
         outcome = attempts[-1]["outcome"]
         self._run.summary.update({"outcome": outcome, "findings": findings_of(attempts)[:100]})
 
-    def close(self, outcome: str) -> None:
+    def close(self, outcome: str, ended: float) -> None:
+        if outcome == "replaced":
+            self._run.name = f"{self._run.name} (replaced)"
+            self._run.summary["outcome"] = outcome
         self._run.finish(exit_code=1 if outcome == "failed" else 0)
 
     def may_pass(self, error: Exception) -> bool:

@@ -15,11 +15,24 @@ class Entry:
     texts: dict[str, str]
 
 
+@dataclass
+class Run:
+    """A run in the tracker."""
+
+    identity: str
+    name: str
+    project: str | None
+    #: When the job began, in seconds since the Unix epoch.
+    started: float
+    #: Where the run is that this one replaces, or "".
+    replaces: str
+
+
 class Tracker(Protocol):
     #: Whether it has an entry for good once `send` returns, and not only after `close`.
     keeps_at_once: bool
 
-    def open(self, identity: str, name: str, project: str | None) -> tuple[str, int | None]:
+    def open(self, run: Run) -> tuple[str, int | None]:
         """Finds or makes the run. Returns where it is, and how many entries it has if it knows."""
 
     def send(self, entries: list[Entry]) -> None: ...
@@ -27,7 +40,8 @@ class Tracker(Protocol):
     def describe(self, attempts: list[dict[str, Any]]) -> None:
         """Sends the config, the findings and the outcome."""
 
-    def close(self, outcome: str) -> None: ...
+    def close(self, outcome: str, ended: float) -> None:
+        """The outcome is an attempt's, or "replaced" if another run takes this one's place."""
 
     def may_pass(self, error: Exception) -> bool:
         """Whether it is worth trying again."""
