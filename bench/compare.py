@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import looking
+import redacting
 import relays
 import scale
 from jobs import PROGRAMS
@@ -60,6 +61,7 @@ def main() -> None:
         "layers": lambda: in_training("layers.py"),
         "tensors": on_tensors,
         "looking": looking.main,
+        "redacting": redacting.main,
         "at-rest": scale.at_rest,
     }
     parser.add_argument("--only", choices=list(parts), action="append", help="by default, all")

@@ -6,7 +6,6 @@
 #include <atomic>
 #include <bit>
 
-#include "base/overloaded.h"
 #include "base/secrets/known.h"
 #include "base/secrets/names.h"
 #include "base/secrets/spans.h"
@@ -30,16 +29,18 @@ bool is_worth_remembering(std::string_view value) {
 
 /// What the text itself shows to be credentials.
 Spans evident_in(std::string_view text, bool is_one_argument) {
+  constexpr std::size_t shortest_with_one = std::string_view("pwd=x").size();
   Spans found;
+  if (text.size() < shortest_with_one) return found;
   find_named(text, is_one_argument, found);
   find_by_form(text, found);
   return found;
 }
 
-void note_evident(std::string_view text, bool is_one_argument, Texts& noted) {
-  for (const auto [begin, end] : evident_in(text, is_one_argument)) {
+void note_parts(std::string_view text, const Spans& spans, Texts& noted) {
+  for (const auto [begin, end] : spans) {
     const std::string_view value = text.substr(begin, end - begin);
-    if (looks_generated(value) && is_worth_remembering(value)) noted.push_back(value);
+    if (looks_generated(value) && !is_number_or_path(value)) noted.push_back(value);
   }
 }
 
@@ -59,17 +60,14 @@ const KnownValues& known_values() {
         trimmed(variable.substr(std::min(name.size() + 1, variable.size())));
     if (!is_number_or_path(value) && is_credential(value, suspicion_of(name), Tie::firm))
       noted.push_back(value);
-    note_evident(value, false, noted);
+    note_parts(value, evident_in(value, false), noted);
   }
   KnownValues::remember(noted, most_known);
   searched = addresses;
   return KnownValues::current();
 }
 
-std::string without_credentials(std::string_view text, Suspicion suspicion, bool is_one_argument,
-                                const KnownValues& known) {
-  if (is_credential(text, suspicion, Tie::firm)) return std::string(redaction);
-  Spans spans = evident_in(text, is_one_argument);
+std::string without(Spans spans, const KnownValues& known, std::string_view text) {
   known.find_in(text, spans);
   std::ranges::sort(spans, {}, &Span::begin);
   // A value that was recognized by its start may end within a character.
@@ -93,8 +91,15 @@ struct Context {
 };
 
 std::string_view text_in(const Value* value) {
-  const auto* text = value != nullptr ? value->get_if<std::string>() : nullptr;
-  return text != nullptr ? std::string_view(*text) : std::string_view();
+  if (value == nullptr) return {};
+  if (const auto* text = value->get_if<std::string>()) return *text;
+  const auto* bytes = value->get_if<Bytes>();
+  return bytes != nullptr ? bytes->view() : std::string_view();
+}
+
+const List* items_in(const Value& value) {
+  const auto* tuple = value.get_if<Tuple>();
+  return tuple != nullptr ? &tuple->items : value.get_if<List>();
 }
 
 bool is_one_name(std::string_view text) {
@@ -130,67 +135,90 @@ Context context_of_member(const Dict& dict, const Value& key, Context section) {
   return {own};
 }
 
-/// Copies `value`, with what `replace` makes of each text and its context.
-template <class Replace>
-Value with_texts_replaced(const Value& value, Context context, const Replace& replace) {
-  const auto sequence = [&](const List& items) {
-    List list;
-    list.reserve(items.size());
-    for (std::size_t i = 0; i < items.size(); ++i)
-      list.push_back(with_texts_replaced(items[i], context_of_item(items, i, context), replace));
-    return list;
+/// Finds all credentials of a config before it redacts any, since one may turn up elsewhere.
+class ConfigRedactor {
+ public:
+  Dict redact(const Dict& config) {
+    search(config, {});
+    KnownValues::remember(noted_, most_known_from_configs);
+    known_ = &known_values();
+    return copy(config);
+  }
+
+ private:
+  struct Found {
+    const Value* value;
+    Spans spans;
   };
-  const auto number = [&](const auto&) {
-    return context.suspicion == Suspicion::certain && !context.is_inherited ? Value(redaction)
-                                                                            : value;
-  };
-  return value.visit(Overloaded{
-      [&](const std::string& text) -> Value { return replace(text, context); },
-      [&](const Bytes& bytes) -> Value { return Bytes(replace(bytes.view(), context)); },
-      [&](const List& list) -> Value { return sequence(list); },
-      [&](const Tuple& tuple) -> Value { return Tuple{sequence(tuple.items)}; },
-      [&](const Dict& dict) -> Value {
-        Dict members;
-        members.reserve(dict.size());
-        for (const auto& [key, item] : dict) {
-          members.append(with_texts_replaced(key, {}, replace),
-                         with_texts_replaced(item, context_of_member(dict, key, context), replace));
-        }
-        return members;
-      },
-      [&](std::int64_t integer) { return number(integer); },
-      [&](double real) { return number(real); },
-      [&](const auto& /*a bool, an array or nothing*/) { return value; },
-  });
-}
+
+  void search(const Dict& dict, Context context) {
+    for (const auto& [key, item] : dict) {
+      search(key, {});
+      search(item, context_of_member(dict, key, context));
+    }
+  }
+
+  void search(const Value& value, Context context) {
+    if (const auto* dict = value.get_if<Dict>()) return search(*dict, context);
+    if (const List* items = items_in(value)) {
+      for (std::size_t i = 0; i < items->size(); ++i)
+        search((*items)[i], context_of_item(*items, i, context));
+    } else if (value.is<std::int64_t>() || value.is<double>()) {
+      if (context.suspicion == Suspicion::certain && !context.is_inherited)
+        found_.push_back({&value, {{0, 0}}});
+    } else if (const auto text = text_in(&value);
+               is_credential(text, context.suspicion, Tie::firm)) {
+      found_.push_back({&value, {{0, text.size()}}});
+      if (context.is_inherited ? looks_random(text) : is_worth_remembering(trimmed(text)))
+        noted_.push_back(trimmed(text));
+    } else if (Spans spans = evident_in(text, context.is_item); !spans.empty()) {
+      note_parts(text, spans, noted_);
+      found_.push_back({&value, std::move(spans)});
+    }
+  }
+
+  /// In the order of `search`.
+  Dict copy(const Dict& dict) {
+    Dict members;
+    members.reserve(dict.size());
+    for (const auto& [key, item] : dict) {
+      Value safe_key = copy(key);
+      members.append(std::move(safe_key), copy(item));
+    }
+    return members;
+  }
+
+  Value copy(const Value& value) {
+    if (const auto* dict = value.get_if<Dict>()) return copy(*dict);
+    if (const List* items = items_in(value)) {
+      List list;
+      list.reserve(items->size());
+      for (const Value& item : *items) list.push_back(copy(item));
+      return value.is<List>() ? Value(std::move(list)) : Value(Tuple{std::move(list)});
+    }
+    const bool is_found = next_ < found_.size() && found_[next_].value == &value;
+    if (!is_found && text_in(&value).size() < KnownValues::shortest) return value;
+    std::string safe =
+        without(is_found ? std::move(found_[next_++].spans) : Spans(), *known_, text_in(&value));
+    return value.is<Bytes>() ? Value(Bytes(std::move(safe))) : Value(std::move(safe));
+  }
+
+  Texts noted_;
+  std::vector<Found> found_;
+  std::size_t next_ = 0;
+  const KnownValues* known_ = nullptr;
+};
 
 }  // namespace
 }  // namespace secrets
 
 std::string redacted(std::string_view text, std::string_view key) {
-  return secrets::without_credentials(text, secrets::suspicion_of(key), false,
-                                      secrets::known_values());
+  using namespace secrets;
+  if (is_credential(text, suspicion_of(key), Tie::firm)) return std::string(redaction);
+  return without(evident_in(text, false), known_values(), text);
 }
 
-Dict redacted_config(const Dict& config) {
-  using namespace secrets;
-  const Value whole = config;
-  Texts noted;
-  with_texts_replaced(whole, {}, [&](std::string_view text, Context context) {
-    if (!is_credential(text, context.suspicion, Tie::firm)) {
-      note_evident(text, context.is_item, noted);
-    } else if (context.is_inherited ? looks_random(text) : is_worth_remembering(trimmed(text))) {
-      noted.push_back(trimmed(text));
-    }
-    return std::string();
-  });
-  KnownValues::remember(noted, most_known_from_configs);
-  const KnownValues& known = known_values();
-  const auto redact = [&](std::string_view text, Context context) {
-    return without_credentials(text, context.suspicion, context.is_item, known);
-  };
-  return with_texts_replaced(whole, {}, redact).as<Dict>();
-}
+Dict redacted_config(const Dict& config) { return secrets::ConfigRedactor().redact(config); }
 
 Dict redacted_texts(const Dict& texts) {
   Dict safe;

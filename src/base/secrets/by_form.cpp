@@ -9,7 +9,19 @@ namespace {
 
 constexpr std::size_t nowhere = std::string_view::npos;
 
-/// `start` is just after "://". People do not escape their passwords, so one may hold '@' or '/'.
+/// People do not escape their passwords, so one may hold '@' or '/', as may the path. This is the
+/// first '@' from `at` on that is followed by a whole host's name with a dot, or else the last.
+std::size_t before_host(std::string_view url, std::size_t at) {
+  for (std::size_t next = url.find('@', at + 1); next != nowhere; next = url.find('@', at + 1)) {
+    const std::string_view between = url.substr(at + 1, next - at - 1);
+    const std::size_t host_end = between.find_first_of("/?");
+    if (host_end != nowhere && between.find('.') < host_end) break;
+    at = next;
+  }
+  return at;
+}
+
+/// `start` is just after "://".
 void find_in_url(std::string_view text, std::size_t start, Spans& found) {
   std::size_t end = start;
   while (end < text.size() && !is_space(text[end]) && text[end] != '"' &&
@@ -20,7 +32,7 @@ void find_in_url(std::string_view text, std::size_t start, Spans& found) {
   const std::size_t first_at = url.find('@');
   if (first_at == nowhere || url.starts_with('[') || url.substr(first_at).starts_with("@sha256:"))
     return;
-  const std::size_t at = url.substr(0, url.find_first_of("/?,", first_at)).rfind('@');
+  const std::size_t at = before_host(url.substr(0, url.find(',', first_at)), first_at);
   const std::size_t colon = url.substr(0, at).find_first_of(":/?");
   const std::string_view user = url.substr(0, std::min(colon, at));
   if (colon != nowhere && url[colon] != ':') return;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstdint>
+#include <bit>
 #include <cstring>
 #include <memory>
 #include <set>
@@ -19,11 +19,17 @@ std::size_t hash_of_start(const char* text) {
 }
 
 std::size_t common_start(std::string_view a, std::string_view b) {
-  return static_cast<std::size_t>(std::ranges::mismatch(a, b).in1 - a.begin());
+  constexpr std::size_t stride = 8;
+  const std::size_t most = std::min(a.size(), b.size());
+  std::size_t size = 0;
+  while (size + stride <= most && std::memcmp(&a[size], &b[size], stride) == 0) size += stride;
+  while (size < most && a[size] == b[size]) ++size;
+  return size;
 }
 
-std::string_view compared_part(std::string_view text) {
-  return text.substr(0, KnownValues::compared_bytes);
+/// Those of the `sizes` that are at most `most`.
+std::uint32_t sizes_up_to(std::uint32_t sizes, std::size_t most) {
+  return most + 1 >= KnownValues::enough_of_one ? sizes : sizes & ((2U << most) - 1);
 }
 
 }  // namespace
@@ -48,32 +54,36 @@ void KnownValues::remember(const std::vector<std::string_view>& values, std::siz
     next->earlier_ = earlier;
     next->own_values_ = {fresh.begin(), fresh.end()};
     next->values_.insert(next->values_.end(), next->own_values_.begin(), next->own_values_.end());
-    std::ranges::sort(next->values_);
-    for (const std::string_view value : next->values_)
-      next->starts_.set(hash_of_start(value.data()));
+    next->index();
     if (!newest_values.compare_exchange_strong(earlier, next.get())) continue;
     [[maybe_unused]] const KnownValues* kept_for_good = next.release();
     return;
   }
 }
 
-std::size_t KnownValues::longest_at_start_of(std::string_view text) const {
-  // A value that the text starts with sorts before it, and is a start of all that lie between.
-  for (std::string_view start = compared_part(text); start.size() >= shortest;) {
-    auto after = std::ranges::upper_bound(values_, start, {}, compared_part);
-    if (after == values_.begin()) return 0;
-    const std::string_view nearest = compared_part(after[-1]);
-    if (!start.starts_with(nearest)) {
-      start = start.substr(0, common_start(start, nearest));
-      continue;
-    }
-    if (nearest.size() < compared_bytes) return nearest.size();
-    // Of the values that start alike, one of the text's two neighbours has most in common with it.
-    after = std::ranges::upper_bound(values_, text);
-    return std::max(after == values_.end() ? 0 : common_start(text, *after),
-                    after == values_.begin() ? 0 : common_start(text, after[-1]));
+void KnownValues::index() {
+  std::ranges::sort(values_);
+  std::string_view before;
+  std::uint32_t sizes = 0;
+  for (const std::string_view value : values_) {
+    starts_.set(hash_of_start(value.data()));
+    sizes = sizes_up_to(sizes, common_start(before, value));
+    if (value.size() < enough_of_one) sizes |= 1U << value.size();
+    sizes_within_.push_back(sizes);
+    before = value;
   }
-  return 0;
+}
+
+std::size_t KnownValues::longest_at_start_of(std::string_view text) const {
+  // The text's two neighbours in order have most in common with it. And a value that it starts
+  // with is also a start of the neighbour before it.
+  const auto after = std::ranges::upper_bound(values_, text);
+  const std::size_t with_next = after == values_.end() ? 0 : common_start(text, *after);
+  const std::size_t with_last = after == values_.begin() ? 0 : common_start(text, after[-1]);
+  if (std::max(with_next, with_last) >= enough_of_one) return std::max(with_next, with_last);
+  if (with_last < shortest) return 0;
+  const std::uint32_t sizes = sizes_up_to(sizes_within_[after - values_.begin() - 1], with_last);
+  return std::bit_width(sizes >> 1U);
 }
 
 void KnownValues::find_in(std::string_view text, Spans& found) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <bitset>
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,8 +15,8 @@ namespace gatherd::secrets {
 class KnownValues {
  public:
   static constexpr std::size_t shortest = 8;
-  /// Of a longer value, these first bytes are enough to recognize it.
-  static constexpr std::size_t compared_bytes = 64;
+  /// A text that starts with this much of a longer value has a credential that was cut.
+  static constexpr std::size_t enough_of_one = 32;
 
   static const KnownValues& current();
   /// Adds those that are long enough, while the process knows fewer than `most`.
@@ -24,10 +25,13 @@ class KnownValues {
   void find_in(std::string_view text, Spans& found) const;
 
  private:
+  void index();
   [[nodiscard]] std::size_t longest_at_start_of(std::string_view text) const;
 
   /// Sorted.
   std::vector<std::string_view> values_;
+  /// For each, the size of every value that it starts with, as a bit. Only of short values.
+  std::vector<std::uint32_t> sizes_within_;
   /// By a hash of a value's `shortest` first bytes.
   std::bitset<1U << 14U> starts_;
   /// Another thread may still be reading it.

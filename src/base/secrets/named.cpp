@@ -8,7 +8,7 @@
 namespace gatherd::secrets {
 namespace {
 
-constexpr std::size_t judged_bytes = 48;
+constexpr std::size_t judged_bytes = 40;
 
 constexpr bool is_in_name(char c) { return is_in_identifier(c) || c == '-' || c == '.'; }
 constexpr bool is_opening(char c) { return c == '(' || c == '[' || c == '{'; }
@@ -212,7 +212,7 @@ class NamedValues {
     if (!is_claimed(slice({begin, quoted_end(begin, quote, begin + judged_bytes)}), claim))
       return 0;
     found_.push_back({begin, quoted_end(begin, quote, text_.size())});
-    return std::min(found_.back().end + quote.size(), text_.size());
+    return found_.back().end;
   }
 
   /// The strings in such as `["a", "b"]`, or in code, `os.getenv("NAME") or "..."`.
@@ -251,7 +251,6 @@ class NamedValues {
 
   [[nodiscard]] bool ends_bare(std::size_t place, const Claim& claim) const {
     const char c = text_[place];
-    if (is_alphanumeric(c)) return false;
     if (c == ' ' && claim.spans_words) return at(place + 1) == '-' || starts_setting(place + 1);
     if (is_space(c) || is_escaped_space(place)) return true;
     if (claim.is_in_query && (c == '&' || c == '#')) return true;
@@ -269,8 +268,13 @@ class NamedValues {
     // What surrounds the value is no part of it, unlike the brackets of "<pad>" or "[CLS]".
     int depth = 0;
     std::size_t kept = begin;
-    for (limit = std::min(limit, text_.size()); end < limit && !ends_bare(end, claim); ++end) {
+    for (limit = std::min(limit, text_.size()); end < limit; ++end) {
       const char c = text_[end];
+      if (is_in_identifier(c) || c == '/' || c == '=') {
+        kept = end + 1;
+        continue;
+      }
+      if (ends_bare(end, claim)) break;
       const bool closes = is_closing(c) || c == '>';
       if (closes ? depth > 0 : c != ',' && c != ';' && c != '.' && c != ':') kept = end + 1;
       depth = std::max(0, depth + (is_opening(c) || c == '<' ? 1 : 0) - (closes ? 1 : 0));
@@ -281,6 +285,10 @@ class NamedValues {
   std::size_t take_bare(const Claim& claim) {
     const std::size_t begin = after_scheme(claim.begin);
     if (text_.substr(begin).starts_with(redaction)) return begin + redaction.size();
+    // Such as "key=a=b", which spares a longer look. Only its end can have '=' if it is random.
+    if (claim.suspicion == Suspicion::slight &&
+        text_.substr(begin, 16).find('=') != std::string_view::npos)
+      return 0;
     if (!is_claimed(slice({begin, bare_end(begin, claim, begin + judged_bytes)}), claim)) return 0;
     found_.push_back({begin, bare_end(begin, claim, text_.size())});
     return found_.back().end;

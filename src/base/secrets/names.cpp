@@ -236,8 +236,10 @@ bool looks_random(std::string_view value) {
   bool has_run = false;
   for (std::size_t i = 0, start = 0; i <= value.size(); ++i) {
     if (i < value.size() && is_alphanumeric(value[i])) continue;
-    if (i < value.size() && std::string_view("_-+=%").find(value[i]) == std::string_view::npos)
+    if (const char c = i < value.size() ? value[i] : '_';
+        c != '_' && c != '-' && c != '+' && c != '=' && c != '%') {
       return false;
+    }
     has_run = has_run || (i - start >= shortest_run && is_mixed(value.substr(start, i - start)));
     start = i + 1;
   }

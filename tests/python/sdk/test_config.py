@@ -2,10 +2,12 @@ import argparse
 import dataclasses
 import enum
 import math
+import resource
 import signal
 from pathlib import Path
 
 import numpy as np
+from omegaconf import OmegaConf
 
 import gatherd
 from harness import error_of, wait_for
@@ -94,3 +96,25 @@ def test_values_beyond_the_limit_are_left_out_with_a_warning(job, capfd):
     assert 'at most 512 KiB, so 1 key is left out, first "vocabulary"' in capfd.readouterr().err
     with job.connect(strict=True) as w:
         assert isinstance(error_of(w.add_config, vocabulary="x" * 2**20), gatherd.TooLarge)
+
+
+def test_only_the_value_that_omegaconf_cannot_give_is_kept_as_written(job):
+    section = {"path": "???", "lr": "${lr}", "sizes": [1, "${absent}", "???"], "loop": "${.loop}"}
+    config = {"lr": 0.1, "name": "???", "home": "${oc.env:NO_SUCH_NAME}", "data": section}
+    job.connect(config=OmegaConf.create(config)).close()
+    assert job.attempts()[0]["config"] == config | {"data": section | {"lr": 0.1}}
+
+
+def test_a_value_that_is_left_out_is_never_copied(job):
+    def body(w):
+        numbers = list(range(5_000_000))
+        huge = {"ids": numbers, "data": {"ids": numbers}, "raw": b"\xff" * 50_000_000}
+        huge |= dict.fromkeys(map(str, range(8)), numbers[:200_000])
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        w.add_config(ids="replaced below", lr=1)
+        w.add_config(huge)
+        return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+
+    rank = job.start(0, 1, body)
+    assert rank.result() < 50 and 'so 11 keys are left out, first "ids"' in rank.output
+    assert job.attempts()[0]["config"] == {"lr": 1}
