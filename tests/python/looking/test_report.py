@@ -8,7 +8,8 @@ import pytest
 import gatherd
 from browser import chromium
 from gatherd._looking.thinning import thinned
-from harness import cli, wait_for
+from harness import PROGRAM, cli, wait_for
+from hosts import Host
 
 MARKUP = "</script><img src=x onerror='document.title=1'><b>&amp; $runs %{x}"
 
@@ -144,3 +145,13 @@ def test_a_mistake_is_named_and_nothing_is_written(job, arguments, message):
     result = cli("report", *arguments)
     assert result.returncode == 1 and message in result.stderr and "Traceback" not in result.stderr
     assert not Path("report.html").exists() and len(job.rows()) == 1
+
+
+def test_a_full_disk_keeps_the_old_report(job):
+    job.write_rows([{"step": 0, "metrics": {"x": 1}}])
+    host = Host(job, 0, disk="1m")
+    host.run("bash", "-c", "echo the old one > /mnt/report.html")
+    command = host.spawn(PROGRAM, "report", job.dir, "-o", "/mnt/report.html")
+    assert command.wait() == 1
+    assert 'cannot write "/mnt/report.html": No space left on device' in command.output
+    assert host.run("bash", "-c", "ls -A /mnt; cat /mnt/*") == "report.html\nthe old one\n"

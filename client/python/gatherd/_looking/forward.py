@@ -120,7 +120,7 @@ class _Forwarder:
         self._started = self._latest = _start_of(dir)
 
     def run(self, name: str, follows: bool, least_seconds: float) -> bool:
-        """False if the run must be replaced, which it waits `least_seconds` for while it follows."""
+        """False if the run must be replaced: after `least_seconds`, or else at the end."""
         bookmark = self._bookmark
         feed = ValueFeed(os.fsencode(self._dir), follows, bookmark.joined_lines)
         if bookmark.joined_lines < 0:
@@ -133,7 +133,7 @@ class _Forwarder:
             bookmark.write(self._path)
         try:
             say("note", f'forwarding "{self._dir}" to {self._to}: {place}')
-            first = bookmark.sent if held is None else held
+            first = bookmark.sent if held is None else min(held, bookmark.sent)
             if not self._send(feed, first, time.monotonic() + least_seconds):
                 self._patiently(self._tracker.close, "replaced", self._latest)
                 return False

@@ -39,6 +39,7 @@ class MlflowTracker:
         self._id: str = theirs.info.run_id
         self._name: str = theirs.info.run_name
         self._parameters: dict[str, str] = dict(theirs.data.params)
+        self._tags = set(theirs.data.tags)
         self._last_texts: dict[str, str] = {}
         client.update_run(self._id, status="RUNNING")
         return self._id, None
@@ -76,10 +77,11 @@ class MlflowTracker:
         self._parameters = texts | self._parameters
         # A parameter cannot be changed, so a later attempt's value goes beside it.
         tags = {
-            _allowed(f"config.{key}"): text
+            name: text
             for key, text in texts.items()
-            if text != self._parameters[key]
+            if (name := _allowed(f"config.{key}")) in self._tags or text != self._parameters[key]
         }
+        self._tags |= tags.keys()
         tags["gatherd.outcome"] = attempts[-1]["outcome"]
         tags["gatherd.findings"] = "\n".join(findings_of(attempts))[:_LONGEST_VALUE]
         for key, text in tags.items():

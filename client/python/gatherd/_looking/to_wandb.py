@@ -29,21 +29,24 @@ class WandbTracker:
             resume="allow",
             settings=settings,
         )
-        self._started = run.started
         if run.replaces:
             self._run.summary["replaces"] = run.replaces
         self._run.define_metric(_AXIS, hidden=True)
         self._run.define_metric("*", step_metric=_AXIS)
+        self._held: int = self._run.step
         if self._run.offline:
             return f"{run.identity} (offline)", None
-        return self._run.path, self._run.step
+        return self._run.path, int(self._run.summary.get("_step", -1)) + 1
 
     def send(self, entries: list[Entry]) -> None:
         for entry in entries:
+            if entry.number < self._held:
+                continue
             values = _numbers_and_histograms(entry.metrics) | entry.texts
-            seconds = entry.milliseconds / 1000
-            place = {_AXIS: entry.step, "_timestamp": seconds, "_runtime": seconds - self._started}
+            place = {_AXIS: entry.step, "_timestamp": entry.milliseconds / 1000}
             self._run.log(values | place, step=entry.number, commit=True)
+            # Newer clients tell where a resumed run stands only once they have been given a row.
+            self._held = self._held or self._run.step
 
     def describe(self, attempts: list[dict[str, Any]]) -> None:
         self._run.config.update(config_of(attempts), allow_val_change=True)

@@ -33,7 +33,7 @@ class Tracker(Protocol):
     keeps_at_once: bool
 
     def open(self, run: Run) -> tuple[str, int | None]:
-        """Finds or makes the run. Returns where it is, and how many entries it has if it knows."""
+        """Finds or makes the run. Returns where it is and, if it knows, the most entries it has."""
 
     def send(self, entries: list[Entry]) -> None: ...
 
