@@ -87,6 +87,7 @@ def test_a_trainers_old_run_arrives_with_its_name_and_times_and_no_credential(jo
     run = json.loads((job.dir / "run.json").read_text())
     for number, attempt in enumerate(run["attempts"]):
         attempt |= {"started": LONG_AGO + 10 * number, "ended": LONG_AGO + 100 * (1 + number)}
+    run["attempts"][0]["lost_rows"] = 3
     rows = [row | {"time": LONG_AGO + 20 + row["step"]} for row in job.rows()]
     for name, text in {
         "run.json": json.dumps(run),
@@ -102,6 +103,7 @@ def test_a_trainers_old_run_arrives_with_its_name_and_times_and_no_credential(jo
     curve = [(step, value, LONG_AGO + 20 + step) for step, value in job.curve("loss").items()]
     assert run.curves["train/loss"] == curve
     assert "attempt 1, raised: rank 0" in run.findings and "refused [redacted]" in run.findings
+    assert "attempt 0, rows lost: 3" in run.findings
     assert b"api_key=[redacted]" in (sent := b"".join(tracker.received)) and b"leaked" not in sent
     config |= {"hub_token": "[redacted]", "db": "mysql://svc:[redacted]@db"}
     if tracker.name == "wandb":

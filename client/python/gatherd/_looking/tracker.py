@@ -48,9 +48,11 @@ class Tracker(Protocol):
 
 
 def findings_of(attempts: list[dict[str, Any]]) -> list[str]:
-    """Those of the newest attempt come first."""
-    return [
-        f"attempt {attempt['attempt']}, {finding['kind']}: {finding['text']}"
-        for attempt in reversed(attempts)
-        for finding in attempt.get("findings", [])
-    ]
+    """Those of the newest attempt come first. Rows that the record lacks are one."""
+    lines = []
+    for attempt in reversed(attempts):
+        texts = [f"{one['kind']}: {one['text']}" for one in attempt.get("findings", [])]
+        if attempt.get("lost_rows"):
+            texts.append(f"rows lost: {attempt['lost_rows']}")
+        lines += [f"attempt {attempt['attempt']}, {text}" for text in texts]
+    return lines
