@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <ranges>
 
 #include "base/text.h"
 #include "os/file.h"
@@ -68,7 +69,8 @@ Dict describe(std::size_t rank, const core::SeatRecord& seat) {
   return object;
 }
 
-Dict describe(const core::AttemptHeader& header, const RunFile::Period& period) {
+Dict describe(const core::AttemptHeader& header, const RunFile& file) {
+  const RunFile::Period& period = file.periods.at(header.number);
   Dict object{{"attempt", header.number},
               {"outcome", outcome_names[static_cast<std::size_t>(header.outcome)]},
               {"world_size", header.world_size},
@@ -82,7 +84,11 @@ Dict describe(const core::AttemptHeader& header, const RunFile::Period& period) 
   object.append("findings", core::to_list(header.findings));
   if (header.config_rank) {
     object.append("config_rank", *header.config_rank);
-    object.append("config", header.config);
+    if (const auto name = file.config_files.find(header.number); name != file.config_files.end()) {
+      object.append("config_file", name->second);
+    } else {
+      object.append("config", header.config);
+    }
   }
   return object;
 }
@@ -90,10 +96,9 @@ Dict describe(const core::AttemptHeader& header, const RunFile::Period& period) 
 std::string opening() { return fmt::format(R"({{"format":{},"attempts":[)", format_version); }
 
 // A line for each attempt and each rank, so that the file can be read and searched by eye.
-void renew(RunFile::Text& text, const core::AttemptHistory& attempt,
-           const RunFile::Period& period) {
+void renew(RunFile::Text& text, const core::AttemptHistory& attempt, const RunFile& file) {
   if (text.head.empty()) {
-    text.head = to_json(describe(attempt.header, period));
+    text.head = to_json(describe(attempt.header, file));
     text.head.back() = ',';
     text.head += "\"ranks\":[";
   }
@@ -124,6 +129,7 @@ void read_attempt(const JsonFields& fields, RunFile& into) {
   if (fields.has("config_rank")) {
     attempt.header.config_rank = static_cast<Rank>(fields.integer("config_rank", 0, INT32_MAX));
     attempt.header.config = fields.dict("config");
+    if (fields.has("config_file")) into.config_files[number] = fields.text("config_file");
   }
   for (const Value& item : fields.list("findings")) {
     if (auto finding = core::Finding::read(JsonFields(item), attempt.header.world_size))
@@ -175,7 +181,7 @@ std::string RunFile::text() {
   std::string text = opening();
   for (const auto& [number, attempt] : history.attempts) {
     Text& own = texts[number];
-    renew(own, attempt, periods.at(number));
+    renew(own, attempt, *this);
     text.append(text.ends_with('[') ? "\n " : ",\n ").append(own.head);
     for (const std::string& piece : own.seats) text += piece;
     text += "]}";
@@ -194,12 +200,32 @@ void RunFile::apply(const core::RecordUpdate& update, double now) {
   }
   for (const core::AttemptHeader& header : update.attempts) {
     texts.erase(header.number);
+    if (!header.config.empty()) config_files.erase(header.number);
     Period& period = periods.try_emplace(header.number, Period{time}).first->second;
     if (header.outcome == core::AttemptOutcome::running) {
       period.ended.reset();
     } else if (!period.ended) {
       period.ended = time;
     }
+  }
+}
+
+void RunFile::move_out_earlier_configs(
+    const std::function<void(const std::string& name, const std::string& json)>& save) {
+  constexpr std::size_t largest_kept = 16 * limits::kib;
+  bool has_later = false;
+  for (auto& [number, attempt] : std::views::reverse(history.attempts)) {
+    core::AttemptHeader& header = attempt.header;
+    if (!header.config_rank || !std::exchange(has_later, true) || header.config.empty()) continue;
+    const std::string& head = texts[number].head;
+    if (!head.empty() && head.size() <= largest_kept) continue;
+    const std::string json = to_json(header.config) + "\n";
+    if (json.size() <= largest_kept) continue;
+    const std::string name = fmt::format("config-{:016x}.json", std::hash<std::string>()(json));
+    save(name, json);
+    config_files[number] = name;
+    header.config = {};
+    texts.erase(number);
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -31,6 +32,8 @@ struct RunFile {
   core::RunHistory history{};
   std::map<core::AttemptNumber, Period> periods{};
   std::map<core::AttemptNumber, Text> texts{};
+  /// For an attempt whose config is not in its header, the file of the run directory that has it.
+  std::map<core::AttemptNumber, std::string> config_files{};
 
   /// Empty if there is none. Throws `Malformed` if it is damaged, and another `Error` if it cannot
   /// be read or is of a later format.
@@ -42,6 +45,11 @@ struct RunFile {
 
   /// `now` is in seconds since the Unix epoch.
   void apply(const core::RecordUpdate& update, double now);
+
+  /// Hands each large config but the newest to `save`, with a file name, and then forgets it. Equal
+  /// configs get the same name. So a job that restarts often does not make the text grow.
+  void move_out_earlier_configs(
+      const std::function<void(const std::string& name, const std::string& json)>& save);
 };
 
 }  // namespace gatherd::record

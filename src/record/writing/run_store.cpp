@@ -138,6 +138,10 @@ bool RunStore::write() {
   // And its end comes last, as the next chief would turn away the workers that have these rows.
   attempt([&] {
     if (!run_file_changed_ && (!run_file_outdated_ || system_.now() < next_renewal_)) return;
+    run_file_.move_out_earlier_configs([&](const std::string& name, const std::string& json) {
+      const std::string path = dir_ + "/" + name;
+      if (disk_.read(path) != json) disk_.replace(path, json);
+    });
     write_run_file(run_file_.text());
     run_file_changed_ = run_file_outdated_ = false;
     opening_.reset();

@@ -29,6 +29,24 @@ def test_the_same_directory_again_is_a_new_attempt_and_keeps_the_old(job):
     ]
 
 
+def test_a_large_config_is_kept_once_however_often_the_job_restarts(job):
+    large = {f"path-{number}": "x" * 1000 for number in range(400)}
+    configs = [{"small": 1}, large | {"resume": 7}, *[large] * 12]
+    for some in (configs[:4], configs[4:]):
+        chief = job.start_chief()
+        for config in some:
+            job.connect(config=config).close()
+        chief.terminate()
+        chief.succeed()
+    job.connect().close()
+
+    first, *earlier, newest, without = job.attempts()
+    kept = [json.loads((job.dir / attempt["config_file"]).read_text()) for attempt in earlier]
+    assert [first["config"], *kept, newest["config"]] == configs and "config" not in without
+    assert (job.dir / "run.json").stat().st_size < 450_000
+    assert len(list(job.dir.glob("config-*.json"))) == 2
+
+
 def test_a_torn_line_is_skipped_and_never_joined_to_the_next(job):
     log_steps(job, [0], 1)
     with open(job.dir / "metrics.jsonl", "ab") as file:
