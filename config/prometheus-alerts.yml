@@ -21,7 +21,7 @@ groups:
         expr: gatherd_healthy == 0
         for: 5m
         annotations:
-          summary: "The job is stuck or has failed; `gatherd status --stacks` says why"
+          summary: "The job is stuck, has failed or has lost rows; `gatherd status --stacks` says why"
       - alert: GatherdMetricIsNaN
         expr: gatherd_metric != gatherd_metric
         annotations:

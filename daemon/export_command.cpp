@@ -7,6 +7,7 @@
 #include "daemon/view/terminal.h"
 #include "gatherd/run_reader.h"
 #include "record/reading/joined_rows.h"
+#include "record/reading/line_reader.h"
 
 namespace gatherd::cli {
 namespace {
@@ -22,6 +23,8 @@ class Export {
     record::JoinedRows rows(
         dir_, {.narrow = [&](Row& row) { return keys_.narrow(row); },
                .inspect = [&](const Row& row, std::uint64_t /*offset*/) { add_columns(row); }});
+    if (any_row_lacks_a_rank_ && does_a_current_row_lack_a_rank(rows.lines()))
+      table_.add_missing_column();
     print_header();
     while (const auto row = rows.next()) print(*row);
     output_.flush();
@@ -33,11 +36,16 @@ class Export {
     // The run may grow meanwhile, and a later row may have a key with no column.
     std::uint64_t rows = as_csv_ ? 0 : UINT64_MAX;
     for (RunReader reader(dir_); auto row = as_csv_ ? reader.next() : std::nullopt; ++rows) {
-      keys_.narrow(*row);
+      if (keys_.narrow(*row) && !row->missing.empty()) table_.add_missing_column();
       add_columns(*row);
     }
     print_header();
-    for (RunReader reader(dir_); auto row = rows > 0 ? reader.next() : std::nullopt; --rows) {
+    record::LineReader reader(dir_);
+    if (as_csv_) reader.keep_quiet();
+    while (const auto line = rows > 0 ? reader.next() : std::nullopt) {
+      auto row = reader.row_of(*line);
+      if (!row) continue;
+      --rows;
       if (keys_.narrow(*row)) print(*row);
     }
     output_.flush();
@@ -45,8 +53,22 @@ class Export {
 
  private:
   void add_columns(const Row& row) {
-    if (as_csv_) table_.add_columns(row);
+    if (!as_csv_) return;
+    table_.add_columns(row);
+    any_row_lacks_a_rank_ = any_row_lacks_a_rank_ || !row.missing.empty();
   }
+
+  /// The header comes first, and a later row may have amended each one that did.
+  bool does_a_current_row_lack_a_rank(std::uint64_t lines) {
+    record::JoinedRows rows(dir_, {.narrow = [&](Row& row) { return keys_.narrow(row); },
+                                   .most_lines = lines,
+                                   .is_quiet = true});
+    while (const auto row = rows.next()) {
+      if (!row->missing.empty()) return true;
+    }
+    return false;
+  }
+
   void print_header() {
     if (as_csv_) output_.print(table_.header());
   }
@@ -61,6 +83,7 @@ class Export {
   const KeyFilter& keys_;
   bool as_csv_;
   std::string dir_;
+  bool any_row_lacks_a_rank_ = false;
   CsvTable table_;
   Output output_;
 };

@@ -11,6 +11,7 @@
 #include "client/cpp/access.h"
 #include "proto/call.h"
 #include "proto/reader.h"
+#include "proto/wire_limits.h"
 #include "record/curves.h"
 
 namespace gatherd::cli {
@@ -43,14 +44,23 @@ std::optional<Reducer> reducer_in(const Dict& object) {
   return std::nullopt;
 }
 
-/// Python writes these words bare, which is not JSON.
+[[noreturn]] void throw_too_many_keys() {
+  throw InvalidData(fmt::format("a line may have at most {} keys", limits::keys));
+}
+
+/// Python writes these words bare, which is not JSON. On its way through the line, it refuses one
+/// that would take too much memory to parse.
 std::string with_nonfinite_quoted(std::string_view line) {
+  // A key may have a reducer and its options.
+  constexpr std::size_t most_names = 5 * limits::keys;
+  std::size_t names = 0;
   std::string out;
   for (bool in_string = false; !line.empty();) {
     const auto* word =
         std::ranges::find_if(nonfinite_words, [&](auto w) { return line.starts_with(w); });
     std::size_t length = in_string && line[0] == '\\' ? 2 : 1;
     if (line[0] == '"') in_string = !in_string;
+    if (!in_string && line[0] == ':' && ++names > most_names) throw_too_many_keys();
     if (!in_string && word != nonfinite_words.end()) {
       length = word->size();
       out.append("\"").append(*word).append("\"");
@@ -148,6 +158,15 @@ Metric metric_of(const Value& object, Reducer reducer, MetricLine& line) {
        .q = levels_in(dict.find("q"))});
 }
 
+std::size_t keys_in(const Dict& metrics) {
+  std::size_t keys = 0;
+  for (const auto& [key, value] : metrics) {
+    const auto* dict = value.get_if<Dict>();
+    keys += dict == nullptr || reducer_in(*dict) ? 1 : keys_in(*dict);
+  }
+  return keys;
+}
+
 void add_metrics(const Dict& metrics, const std::string& prefix, MetricLine& line) {
   for (const auto& [key, value] : metrics) {
     const std::string name = prefix + key.as<std::string>();
@@ -178,6 +197,7 @@ void read_object(const Value& object, MetricLine& line) {
   if (fields.has("phase")) line.phase = fields.text("phase");
   proto::validate_name("\"phase\"", line.phase);
   line.commit = fields.flag("commit");
+  if (keys_in(fields.dict("metrics")) > limits::keys) throw_too_many_keys();
   add_metrics(fields.dict("metrics"), "", line);
   line.step = step;
   for (const auto& [key, unused] : object.as<Dict>()) {

@@ -214,6 +214,7 @@ std::string to_json_text(const RelayTerms& message) {
   add_texts("headline", message.headline);
   add_text("chief_id", message.chief_id);
   add_text("upstream", message.upstream);
+  add_texts("further", message.further);
   add_text("go_to", message.go_to);
   add_text("token", message.token);
   if (message.declines) object.append("declines", true);
@@ -231,7 +232,8 @@ void from_json_text(std::string_view text, RelayTerms& message) {
              fields.text("upstream", limits::name_bytes),
              fields.text("go_to", limits::name_bytes),
              fields.text("token", limits::name_bytes),
-             fields.flag("declines")};
+             fields.flag("declines"),
+             read_texts(fields, "further")};
 }
 
 }  // namespace gatherd::proto

@@ -1,5 +1,7 @@
 #include "proto/relay_messages.h"
 
+#include <algorithm>
+
 #include "proto/reader.h"
 #include "proto/wire_limits.h"
 #include "proto/writer.h"
@@ -37,10 +39,19 @@ void write_relayed(Writer& out, const Death& message) {
   out.put<Rank>(message.rank);
   out.text(message.incarnation);
   out.blob(message.spool.view());
+  if (message.bytes_before == 0 && message.bytes_after == 0) return;
+  out.put<std::uint64_t>(message.bytes_before);
+  out.put<std::uint64_t>(message.bytes_after);
 }
 
 void read_relayed(Reader& in, const Bytes& frame, Death& message) {
   message = {in.get<Rank>(), std::string(in.text(limits::name_bytes)), frame.share(in.blob())};
+  if (in.done()) return;
+  message.bytes_before = in.get<std::uint64_t>();
+  message.bytes_after = in.get<std::uint64_t>();
+  const std::uint64_t others = std::max(message.bytes_before, message.bytes_after);
+  if (others == 0 || others > limits::spool_bytes)
+    throw Malformed("a spool's other parts are empty, or too large");
 }
 
 }  // namespace gatherd::proto

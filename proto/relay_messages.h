@@ -41,6 +41,8 @@ struct RelayTerms {
   std::string token{};
   /// No relay is of use with this chief.
   bool declines = false;
+  /// Where to go if `upstream` fails too, the nearest first.
+  std::vector<std::string> further{};
 };
 
 /// Frames from or for the connections below a relay, in their order. Each frame comes once,
@@ -66,7 +68,10 @@ struct Folded {
 struct Death {
   Rank rank = 0;
   std::string incarnation{};
+  /// A large one comes in parts, each of which says how much of it the others have.
   Bytes spool{};
+  std::uint64_t bytes_before = 0;
+  std::uint64_t bytes_after = 0;
 };
 
 class Reader;

@@ -27,10 +27,13 @@ inline constexpr std::size_t config_bytes = 512 * kib;
 inline constexpr std::size_t config_depth = 16;
 inline constexpr std::size_t log_call_bytes = 32 * mib;
 inline constexpr std::size_t worker_log_bytes = 64 * mib;
+inline constexpr std::size_t spool_bytes = 128 * mib;
 inline constexpr std::size_t latest_row_bytes = 4 * mib;
 
 inline constexpr std::int32_t world_size = 1 << 20;
 inline constexpr std::size_t lanes = 256;
+/// That a worker or a relay tries when the relay that it was given has failed.
+inline constexpr std::size_t addresses_above = 8;
 inline constexpr std::size_t phases = 256;
 inline constexpr std::size_t phases_per_attempt = 4096;
 inline constexpr std::size_t guests = 65'536;

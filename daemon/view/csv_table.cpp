@@ -55,7 +55,11 @@ void CsvTable::add_columns(const Row& row) {
 
 std::string CsvTable::header() const {
   std::string line = has_groups_ ? "time,attempt,phase,step,group" : "time,attempt,phase,step";
-  const std::set<std::string_view> fixed = {"time", "attempt", "phase", "step", "group"};
+  std::set<std::string_view> fixed = {"time", "attempt", "phase", "step", "group"};
+  if (has_missing_) {
+    line += ",missing";
+    fixed.insert("missing");
+  }
   std::set<std::string> taken;
   for (const std::string_view key : keys_.names()) {
     std::string name = inert(key);
@@ -71,6 +75,9 @@ std::string CsvTable::line_of(const Row& row) {
   std::string line = fmt::format("{},{},{},{}", cell_of(row.time), cell_of(row.attempt),
                                  quoted_cell(inert(row.phase)), cell_of(row.step));
   if (has_groups_) line += "," + quoted_cell(inert(record::group_label(row)));
+  if (has_missing_)
+    line +=
+        "," + (row.missing.empty() ? "" : cell_of(List(row.missing.begin(), row.missing.end())));
   std::vector<const Value*> values(keys_.size());
   for (const Dict* field : {&row.text, &row.metrics}) {
     for (const auto& [key, value] : *field) values.at(keys_.intern(key.as<std::string>())) = &value;

@@ -12,6 +12,8 @@ class CsvTable {
  public:
   /// Every row must come here before the header. Throws `Error` for a column too many.
   void add_columns(const Row& row);
+  /// For the ranks that a row lacks.
+  void add_missing_column() { has_missing_ = true; }
 
   [[nodiscard]] std::string header() const;
   std::string line_of(const Row& row);
@@ -19,6 +21,7 @@ class CsvTable {
  private:
   core::NameIndex keys_;
   bool has_groups_ = false;
+  bool has_missing_ = false;
 };
 
 }  // namespace gatherd::cli

@@ -5,6 +5,8 @@
 
 #include "base/row_format.h"
 #include "base/text.h"
+#include "core/wording.h"
+#include "daemon/commands.h"
 #include "daemon/view/terminal.h"
 
 namespace gatherd::cli {
@@ -66,12 +68,14 @@ void Feed::fill(Source& source) {
     source.query.from = excerpt.next;
     source.drained = excerpt.at_end;
     for (const std::string_view line : lines_of(without_byte_order_mark(excerpt.lines))) {
-      if (line.empty()) continue;
+      if (trimmed(line).empty()) continue;
       if (source.query.of_log) {
         add_log_line(line);
       } else if (auto row = parse_row(line)) {
         const double time = row->time;
         source.items.push_back({time, std::move(row)});
+      } else {
+        ++unreadable_lines_;
       }
     }
   }
@@ -81,6 +85,10 @@ std::optional<FeedItem> Feed::next() {
   fill(rows_);
   fill(log_);
   if (rows_.items.empty() && log_.items.empty()) {
+    if (const std::uint64_t lines = std::exchange(unreadable_lines_, 0); lines > 0) {
+      report("warning", "left out " + core::counted(lines, "line") +
+                            " of metrics.jsonl that cannot be read as a row, or is over 32 MiB");
+    }
     finished_ = last_pass_;
     // The last lines may have been written since they were looked for, so it takes one more pass.
     last_pass_ = last_pass_ || run_.has_ended();

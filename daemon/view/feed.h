@@ -49,6 +49,8 @@ class Feed {
   ViewedRun& run_;
   Source rows_;
   Source log_;
+  /// Those that were not yet told of.
+  std::uint64_t unreadable_lines_ = 0;
   double last_log_time_ = 0;
   bool last_pass_;
   bool finished_ = false;

@@ -23,6 +23,7 @@ class Recorder {
   virtual void announce(const std::string& /*finding*/) {}
   virtual void write(core::RecordUpdate update) = 0;
   virtual Progress progress() = 0;
+  virtual core::Shortfall shortfall() { return {}; }
 
   /// What has gone wrong with the files, or right again, since the last call.
   virtual std::vector<std::string> take_complaints() { return {}; }

@@ -46,6 +46,7 @@ class RunDirectory final : public Recorder {
   }
   void write(core::RecordUpdate update) override { writer_.submit(std::move(update)); }
   Progress progress() override { return {writer_.handled(), writer_.written()}; }
+  core::Shortfall shortfall() override { return writer_.shortfall(); }
   const os::Doorbell* doorbell() override { return &writer_.doorbell(); }
 
   bool ask_for_excerpt(const core::Peer& viewer, const proto::ExcerptQuery& query) override {

@@ -97,6 +97,7 @@ void Server::record() {
   if (const Recorder::Progress progress = recorder_.progress();
       progress.handled != confirmed_.handled || progress.written != confirmed_.written) {
     confirmed_ = progress;
+    machine_.note_shortfall(recorder_.shortfall());
     machine_.confirm(system_.now(), progress.handled, progress.written);
   }
 }
@@ -122,7 +123,9 @@ void Server::send() {
   sends.clear();
 }
 
-bool Server::is_idle() { return drained_ && machine_.effects().gathers.empty(); }
+bool Server::is_idle() {
+  return drained_ && machine_.effects().gathers.empty() && !machine_.has_steps_to_combine();
+}
 
 void Server::wait_if_idle() {
   if (is_idle() && !is_done()) wait(std::max(next_tick_ - system_.now(), core::Duration::zero()));
@@ -172,6 +175,10 @@ void Server::send_excerpts() {
 
 void Server::stop() {
   stopped_ = true;
+  for (const core::Time limit = system_.now() + 10s;
+       !machine_.combine_before_stop(system_.now()) && system_.now() < limit;
+       std::this_thread::sleep_for(1ms))
+    record();
   machine_.stop(system_.now());
   // Ranks that are closing get their farewell once their rows are written.
   for (const core::Time limit = system_.now() + 10s;; std::this_thread::sleep_for(1ms)) {

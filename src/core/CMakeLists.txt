@@ -1,6 +1,7 @@
 gatherd_library(gatherd_core
   download.cpp step_set.cpp wording.cpp
   chief/attempt.cpp chief/chief_machine.cpp chief/chief_relays.cpp chief/chief_viewers.cpp chief/guest_desk.cpp chief/latest_rows.cpp
+  chief/spool_parts.cpp
   chief/diagnosis/announcer.cpp chief/diagnosis/bad_values.cpp chief/diagnosis/diagnosis.cpp
   chief/diagnosis/endings.cpp chief/diagnosis/incident_text.cpp chief/diagnosis/inquiry.cpp
   chief/diagnosis/memory_findings.cpp chief/diagnosis/pace_watch.cpp chief/diagnosis/spikes.cpp

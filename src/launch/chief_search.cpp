@@ -57,6 +57,7 @@ Search ChiefSearch::in_directory(const std::string& dir) {
   if (!file) return {.awaited = "rank 0 or `gatherd chief` to start a chief in " + where};
   Search search = by_file(*file, where);
   search.relays = file->relays;
+  search.public_address = file->address;
   return search;
 }
 

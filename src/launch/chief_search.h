@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "launch/chief_file.h"
 #include "transport/connection.h"
@@ -20,6 +21,8 @@ struct Search {
   bool is_relay = false;
   /// The chief's setting, as far as that is known.
   core::RelayUse relays = core::RelayUse::automatic;
+  /// Where other hosts reach the chief, if it was found in a directory and has such an address.
+  std::string public_address{};
 };
 
 /// The relay that the last search has found is silent, or of no use.
@@ -27,6 +30,8 @@ struct Setback {
   /// What it has told of the address above it.
   std::string upstream{};
   bool declines = false;
+  /// And of those above that one.
+  std::vector<std::string> further{};
 };
 
 /// Finds the endpoint of a running chief. It may wait for the file system, a name server or the

@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <cstdio>
+
 #include "gatherd/error.h"
 #include "os/file.h"
 #include "proto/wire_limits.h"
@@ -68,6 +70,19 @@ class RealDisk final : public Disk {
   }
   void revise(const std::string& path, std::string_view content) override {
     os::revise_file_for_good(path, content);
+  }
+  void reserve(const std::string& path, std::uint64_t bytes) override {
+    const os::Descriptor file(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+    if (file) posix_fallocate(file.get(), 0, static_cast<off_t>(bytes));
+  }
+  // The room is never let go of, since whatever has filled the disk would take it at once.
+  void replace_using(const std::string& reserve, const std::string& path,
+                     std::string_view content) override {
+    const os::Descriptor file = os::open_file(reserve, O_WRONLY | O_CREAT);
+    if (os::write_fully(file.get(), content) != content.size() ||
+        ftruncate(file.get(), std::ssize(content)) != 0 || !os::sync(file) ||
+        std::rename(reserve.c_str(), path.c_str()) != 0)
+      os::throw_failure("write", path);
   }
   void remove(const std::string& path) override { unlink(path.c_str()); }
 };

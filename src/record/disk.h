@@ -45,6 +45,13 @@ class Disk {
   virtual void replace(const std::string& path, std::string_view content) = 0;
   /// The same for a file of which mostly the end changes. It writes little more than that end.
   virtual void revise(const std::string& path, std::string_view content) { replace(path, content); }
+  /// Makes a file that holds this much room on the disk, as far as there is any. Never throws.
+  virtual void reserve(const std::string& /*path*/, std::uint64_t /*bytes*/) {}
+  /// Like `replace`, but the content goes into the room of such a file, which is then gone.
+  virtual void replace_using(const std::string& /*reserve*/, const std::string& path,
+                             std::string_view content) {
+    replace(path, content);
+  }
   /// Never throws.
   virtual void remove(const std::string& path) = 0;
 };

@@ -42,6 +42,7 @@ core::SeatRecord read_seat(const JsonFields& fields) {
       .last_call = fields.text("last_call"),
       .last_call_time = fields.has("last_call_time") ? fields.number("last_call_time") : 0,
       .losses = {count_or_zero(fields, "dropped_calls"), count_or_zero(fields, "skipped_values")}};
+  seat.may_lack_last_calls = fields.flag("may_lack_last_calls");
   if (fields.has("memory")) {
     const Value object = fields.dict("memory");
     const JsonFields memory(object);
@@ -64,6 +65,7 @@ Dict describe(std::size_t rank, const core::SeatRecord& seat) {
   for (const auto& [key, value] : seat.progress()) {
     if (value != 0 && value != Dict() && !value.is<None>()) object.append(key, value);
   }
+  if (seat.may_lack_last_calls) object.append("may_lack_last_calls", true);
   proto::append_process(object, seat.process);
   object.append("incarnation", seat.incarnation);
   return object;
@@ -81,6 +83,8 @@ Dict describe(const core::AttemptHeader& header, const RunFile& file) {
     object.append("failed_rank", *header.failed_rank);
     object.append("failure", header.failure);
   }
+  if (header.lost_rows > 0) object.append("lost_rows", header.lost_rows);
+  if (header.guests_dropped_calls) object.append("guests_dropped_calls", true);
   object.append("findings", core::to_list(header.findings));
   if (header.config_rank) {
     object.append("config_rank", *header.config_rank);
@@ -122,7 +126,9 @@ void read_attempt(const JsonFields& fields, RunFile& into) {
       .job = fields.text("job"),
       .world_size = static_cast<std::int32_t>(fields.integer("world_size", 0, limits::world_size)),
       .outcome = read_choice<core::AttemptOutcome>(fields, "outcome", outcome_names),
-      .failure = fields.text("failure")};
+      .failure = fields.text("failure"),
+      .lost_rows = count_or_zero(fields, "lost_rows"),
+      .guests_dropped_calls = fields.flag("guests_dropped_calls")};
   if (fields.has("failed_rank")) {
     attempt.header.failed_rank = static_cast<Rank>(fields.integer("failed_rank", 0, INT32_MAX));
   }
@@ -208,6 +214,11 @@ void RunFile::apply(const core::RecordUpdate& update, double now) {
       period.ended = time;
     }
   }
+}
+
+void RunFile::set_lost_rows(core::AttemptNumber number, std::uint64_t rows) {
+  history.attempts.at(number).header.lost_rows = rows;
+  texts[number].head.clear();
 }
 
 void RunFile::move_out_earlier_configs(

@@ -45,6 +45,7 @@ struct RunFile {
 
   /// `now` is in seconds since the Unix epoch.
   void apply(const core::RecordUpdate& update, double now);
+  void set_lost_rows(core::AttemptNumber number, std::uint64_t rows);
 
   /// Hands each large config but the newest to `save`, with a file name, and then forgets it. Equal
   /// configs get the same name. So a job that restarts often does not make the text grow.

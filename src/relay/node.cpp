@@ -23,6 +23,7 @@ bool Node::take_turn() {
     machine_.receive_from_above(options_.system.now(), *frame);
   }
   if (const auto terms = machine_.take_redirection()) follow(*terms);
+  if (frames > 0 && machine_.is_placed() && !was_sent_on_) note_addresses_above();
   for (; frames < 2 * most_frames; ++frames) {
     const auto incoming = listener_.receive();
     if (!incoming) break;
@@ -86,6 +87,18 @@ void Node::connect(const transport::Endpoint& endpoint, bool stays) {
                    stays || options_.hello.stays);
 }
 
+void Node::note_addresses_above() {
+  const proto::RelayTerms& terms = machine_.terms();
+  above_parent_ = terms.further;
+  if (!terms.upstream.empty()) above_parent_.insert(above_parent_.begin(), terms.upstream);
+  // Those in the middle go, so that the chief's address is always among them.
+  while (above_parent_.size() >= limits::addresses_above)
+    above_parent_.erase(above_parent_.begin() + 1);
+  // This relay may reach the chief by a Unix socket, which is of no use on other hosts.
+  const bool has_public_address = above_parent_.empty() && !chief_.public_address.empty();
+  machine_.set_further(has_public_address ? std::vector{chief_.public_address} : above_parent_);
+}
+
 void Node::follow(const proto::RelayTerms& terms) try {
   connect({transport::Address::parse(terms.go_to), terms.token}, false);
   was_sent_on_ = true;
@@ -100,10 +113,9 @@ bool Node::take_search_due() {
   if (was_sent_on_ || now < next_search_ || (connection_ && machine_.silence(now) <= patience))
     return false;
   next_search_ = now + 250ms;
-  const std::string& upstream = machine_.terms().upstream;
-  if (options_.hello.stays && connection_ && is_overdue(now) && now >= next_setback_ &&
-      (chief_.is_relay || !upstream.empty())) {
-    setback_ = {.upstream = upstream};
+  if (connection_ && is_overdue(now) && now >= next_setback_ &&
+      (chief_.is_relay || !above_parent_.empty())) {
+    setback_ = {.further = above_parent_};
     next_setback_ = now + patience;
   }
   return true;

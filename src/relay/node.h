@@ -41,6 +41,7 @@ class Node {
  private:
   void tick(core::Time now);
   void connect(const transport::Endpoint& endpoint, bool stays);
+  void note_addresses_above();
   void follow(const proto::RelayTerms& terms);
   [[nodiscard]] core::Duration silence(core::Time now) const;
   [[nodiscard]] bool is_overdue(core::Time now) const;
@@ -55,6 +56,8 @@ class Node {
   launch::Search chief_;
   /// The connection is to a relay that the chief has sent it on to.
   bool was_sent_on_ = false;
+  /// Those above the parent that it was given, if that is a relay, the nearest first.
+  std::vector<std::string> above_parent_;
   std::optional<launch::Setback> setback_;
   core::Time next_tick_{};
   core::Time next_search_{};

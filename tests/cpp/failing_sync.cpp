@@ -1,4 +1,5 @@
-// Preloaded into a chief: every sync fails while the file that FAIL_SYNCS_WHILE names exists.
+// Preloaded into a chief: every sync fails while the file that FAIL_SYNCS_WHILE names exists,
+// and waits while that of STALL_SYNCS_WHILE does.
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -7,10 +8,15 @@
 
 namespace {
 
-int sync_unless_failing(long call, int file) {
+bool is_switched_on(const char* variable) {
   // NOLINTNEXTLINE(concurrency-mt-unsafe): the chief sets no variable.
-  const char* path = std::getenv("FAIL_SYNCS_WHILE");
-  if (path == nullptr || access(path, F_OK) != 0) return static_cast<int>(syscall(call, file));
+  const char* path = std::getenv(variable);
+  return path != nullptr && access(path, F_OK) == 0;
+}
+
+int sync_unless_failing(long call, int file) {
+  while (is_switched_on("STALL_SYNCS_WHILE")) usleep(1000);
+  if (!is_switched_on("FAIL_SYNCS_WHILE")) return static_cast<int>(syscall(call, file));
   errno = EIO;
   return -1;
 }

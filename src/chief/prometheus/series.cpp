@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/row_format.h"
+#include "base/text.h"
 #include "record/curves.h"
 
 namespace gatherd::chief {
@@ -17,8 +18,23 @@ void begin(Families& out, const std::string& name, const char* help) {
   out.push_back({"gatherd_" + name, help, type, {}});
 }
 
+/// The format escapes only line breaks, quotes and backslashes, and people read it on terminals.
+/// A backslash that looks like the start of an escape is escaped too, so that no two names meet.
+std::string label_value(std::string_view text) {
+  std::string value;
+  while (true) {
+    const std::size_t end = text.find_first_of("\n\\");
+    value += printable(text.substr(0, end));
+    if (end == std::string_view::npos) return value;
+    text.remove_prefix(end);
+    value += text.starts_with("\\u0") || text.starts_with("\\u2") ? "\\u005c" : text.substr(0, 1);
+    text.remove_prefix(1);
+  }
+}
+
 template <class Number>
 void sample(Families& out, Number value, Labels labels = {}) {
+  for (auto& label : labels) label.value = label_value(label.value);
   prometheus::ClientMetric& metric = out.back().metric.emplace_back();
   metric.label = std::move(labels);
   metric.gauge.value = metric.counter.value = static_cast<double>(value);
@@ -154,8 +170,9 @@ void LatestValues::add_series(Families& out) const {
   begin(out, "metric", "The newest value of a key.");
   for (const auto& [name, phase] : phases_) {
     for (const auto& [key, point] : phase.values) {
-      sample(out, point.value, labels_of(name));
-      out.back().metric.back().label.push_back({"key", key});
+      Labels labels = labels_of(name);
+      labels.push_back({"key", key});
+      sample(out, point.value, std::move(labels));
     }
   }
 }

@@ -152,10 +152,12 @@ Bytes state_record(const BatchEncoder& encoder, std::uint64_t first_call,
   return record_of(RecordKind::state, body);
 }
 
-void replay_spool(std::string_view records, std::uint64_t first_round,
+bool replay_spool(std::string_view records, std::uint64_t first_round,
                   const std::function<void(std::uint64_t, Bytes)>& take) {
   SpoolContent content = sort_records(records);
-  if (content.state) Replay(std::move(content)).run(first_round, take);
+  if (!content.state) return false;
+  Replay(std::move(content)).run(first_round, take);
+  return true;
 }
 
 }  // namespace gatherd::core

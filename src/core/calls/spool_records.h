@@ -39,8 +39,9 @@ Bytes mark_record(const BatchMark& mark);
 Bytes state_record(const BatchEncoder& encoder, std::uint64_t first_call, std::uint64_t next_round);
 
 /// Calls `take` with the round and the payload of each batch from `first_round` on. Throws
-/// `Malformed`, and the payloads are no more checked than those from a socket.
-void replay_spool(std::string_view records, std::uint64_t first_round,
+/// `Malformed`, and the payloads are no more checked than those from a socket. False if there is no
+/// state to start from, as after the spool has overflowed.
+bool replay_spool(std::string_view records, std::uint64_t first_round,
                   const std::function<void(std::uint64_t, Bytes)>& take);
 
 }  // namespace gatherd::core

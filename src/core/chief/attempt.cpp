@@ -59,6 +59,9 @@ AttemptView Attempt::view_with(Budget& memory) {
 Ticket Attempt::publish(Time now, SharedRow row, const std::vector<SectionTimes>& timers) {
   diagnosis_.note_row(now, *row, timers);
   latest_.offer(row);
+  const std::size_t bytes = bytes_of(*row);
+  chief_.row_bytes += bytes;
+  chief_.update_bytes += bytes;
   chief_.update.rows.push_back(std::move(row));
   return chief_.update.ticket;
 }
@@ -92,8 +95,22 @@ void Attempt::note_dropped_calls(Time now, Rank sender, std::uint64_t count,
     losses = seat.losses;
     if (std::exchange(seat.refused_calls, seat.refused_calls + count) == 0)
       send(sender, proto::Notice{"the chief drops calls of log: " + why});
+    chief_.attempts_with_losses.insert(header_.number);
+  } else {
+    note_drop_of_a_guest();
   }
   chief_.report_losses(now, ranks_text({sender}), losses, why);
+}
+
+void Attempt::note_lost_rows(std::uint64_t rows) {
+  header_.lost_rows += rows;
+  chief_.attempts_with_losses.insert(header_.number);
+}
+
+void Attempt::note_drop_of_a_guest() {
+  if (std::exchange(header_.guests_dropped_calls, true)) return;
+  chief_.attempts_with_losses.insert(header_.number);
+  chief_.update.attempts.push_back(header_);
 }
 
 void Attempt::admit(Time now, const Peer& peer, const proto::Hello& hello) {
@@ -119,6 +136,7 @@ void Attempt::admit(Time now, const Peer& peer, const proto::Hello& hello) {
   }
   hear(now, rank);
   seat.tells_passes = hello.tells_passes;
+  seat.is_on_lane = hello.is_on_lane;
   for (const proto::GroupId group : hello.ended_groups) rounds_.end_group(now, rank, group);
 }
 
@@ -135,7 +153,7 @@ void Attempt::hear(Time now, Rank rank) {
   if (seat.state != SeatState::lost || seat.failure.starts_with("died")) return;
   roster_.set_state(rank, SeatState::connected);
   if (seat.is_excusable && !is_superseded_ && roster_.has_only_excusable_failures()) excuse(rank);
-  seat.is_excusable = false;
+  seat.is_excusable = seat.may_lack_last_calls = false;
   record_seat(rank);
   reopen();
   say(Severity::warning,
@@ -230,8 +248,10 @@ void Attempt::take(Time now, Rank from, const proto::Ping& ping) {
     }
   }
   seat.losses = {ping.losses.dropped_calls + seat.refused_calls, ping.losses.skipped_values};
-  if (std::exchange(seat.told_losses, ping.losses) != ping.losses)
+  if (std::exchange(seat.told_losses, ping.losses) != ping.losses) {
     chief_.report_losses(now, ranks_text({from}), seat.losses, ping.last_loss);
+    if (ping.losses.dropped_calls > 0) chief_.attempts_with_losses.insert(header_.number);
+  }
   seat.rounds_done = ping.rounds_done;
   for (const auto& [id, rounds] : ping.rounds_done) {
     if (auto* group = rounds_.group_of(from, id)) group->note_rounds_done(from, rounds);
@@ -269,15 +289,23 @@ void Attempt::leave(Time now, Rank rank, const proto::Goodbye& goodbye) {
   }
 }
 
-void Attempt::take_last_calls(Time now, Rank rank, std::string_view spool) {
+bool Attempt::take_last_calls(Time now, Rank rank, std::string_view spool) {
   LogStream& stream = streams_[static_cast<std::size_t>(rank)];
   try {
-    replay_spool(spool, stream.next_round(), [&](std::uint64_t round, Bytes batch) {
+    return replay_spool(spool, stream.next_round(), [&](std::uint64_t round, Bytes batch) {
       steps_.take_spooled(now, rank, stream, round, std::move(batch));
     });
   } catch (const Malformed& error) {
     chief_.note_refusal(now, fmt::format("the last calls of rank {}: {}", rank, error.what()));
+    return false;
   }
+}
+
+void Attempt::note_last_calls(Rank rank, bool were_found) {
+  update_seat(rank);
+  Seat& seat = roster_[rank];
+  seat.may_lack_last_calls =
+      !were_found && (!seat.last_steps.empty() || seat.last_call.starts_with("log("));
 }
 
 void Attempt::note_death(Time now, Rank rank, std::string_view spool) {
@@ -285,9 +313,13 @@ void Attempt::note_death(Time now, Rank rank, std::string_view spool) {
   if (seat.state != SeatState::connected && seat.state != SeatState::lost) return;
   seat.is_excusable = seat.is_known_to_run = false;
   // If it never came to this chief, calls before those are missing, and rows would not say so.
-  if (!roster_.peer(rank).empty()) take_last_calls(now, rank, spool);
-  if (seat.state != SeatState::connected) return;
+  const bool were_found = !roster_.peer(rank).empty() && take_last_calls(now, rank, spool);
+  if (seat.state != SeatState::connected) {
+    if (were_found && std::exchange(seat.may_lack_last_calls, false)) record_seat(rank);
+    return;
+  }
   if (seat.vitals.is_exiting) return leave(now, rank, {});
+  note_last_calls(rank, were_found);
   seat.ending = {Ending::Kind::vanished, now};
   vacate(now, rank, SeatState::lost, std::string(process_ended));
 }
@@ -322,9 +354,13 @@ void Attempt::vacate(Time now, Rank rank, SeatState state, std::string failure) 
 
 // Its relay has its spool, and so must be the first to tell of its death.
 bool Attempt::is_watched_by_a_relay(Time now, Rank rank) const {
-  return RelayLinks::is_relayed(roster_.peer(rank)) &&
-         now - roster_[rank].last_heard <
-             heartbeat_overdue(chief_.settings.heartbeat_timeout) + (5 * tick);
+  const Peer& peer = roster_.peer(rank);
+  if (!RelayLinks::is_relayed(peer)) return false;
+  // Over a lane, the relay is on the rank's own host, and will tell as long as it lives.
+  const Seat& seat = roster_[rank];
+  const Time heard = std::max(seat.last_heard,
+                              seat.is_on_lane ? chief_.relays.last_heard_by_way_of(peer) : Time());
+  return now - heard < heartbeat_overdue(chief_.settings.heartbeat_timeout) + (5 * tick);
 }
 
 void Attempt::watch(Time now, Rank rank, ProcessCensus& processes) {
@@ -340,7 +376,8 @@ void Attempt::watch(Time now, Rank rank, ProcessCensus& processes) {
   if (state == ProcessCensus::State::has_ended || (is_lost_now && seat.vitals.is_exiting)) {
     note_death(now, rank, chief_.lanes.take_spool(roster_.peer(rank), true));
   } else if (is_lost_now) {
-    take_last_calls(now, rank, chief_.lanes.take_spool(roster_.peer(rank), false));
+    note_last_calls(rank,
+                    take_last_calls(now, rank, chief_.lanes.take_spool(roster_.peer(rank), false)));
     seat.is_excusable = seat.failure.empty();
     vacate(now, rank, SeatState::lost,
            fmt::format("was lost: no heartbeat for {}; it froze, died or was cut off",
@@ -455,11 +492,19 @@ void Attempt::report_waiting(Time now) {
   }
 }
 
+void Attempt::combine_steps(Time now) {
+  steps_.combine(now);
+  if (is_ending_ && has_room_for_rows()) end_if_deserted(now);
+}
+
 void Attempt::end_if_deserted(Time now) {
+  is_ending_ = false;
   if (!running() || roster_.any(SeatState::connected) || awaits_a_paused_rank()) return;
   if (roster_.sealed || !roster_.any(SeatState::never_seen) ||
       now >= last_departure_ + chief_.settings.patience) {
-    end(now);
+    roster_.sealed = true;
+    is_ending_ = !steps_.combine_what_fits(now);
+    if (!is_ending_) end(now);
   }
 }
 
@@ -474,6 +519,7 @@ void Attempt::stop(Time now) {
 }
 
 void Attempt::end(Time now) {
+  is_ending_ = false;
   roster_.sealed = true;
   steps_.combine_everything(now);
   diagnosis_.conclude(now, header_.failed_rank.has_value(), rounds_.waits(now));

@@ -34,6 +34,14 @@ class Attempt final : private AttemptListener {
   /// then none is.
   bool take(Time now, const Ranks& senders, FoldedRound& folded);
   bool take(Time now, const Ranks& senders, FoldedBatches& folded);
+  /// Makes rows of the steps that are ready, as far as the record has room.
+  void combine_steps(Time now);
+  /// Whether there are steps that only wait for that room.
+  [[nodiscard]] bool has_backlog() const { return is_ending_ || steps_.has_backlog(); }
+  void note_lost_rows(std::uint64_t rows);
+  void note_drop_of_a_guest();
+  /// More of a dead rank's spool is on its way, and the rank is not given up for silent meanwhile.
+  void await_spool(Time now, Rank rank) { roster_[rank].last_heard = now; }
   /// The rank's process has ended, and left `spool`.
   void note_death(Time now, Rank rank, std::string_view spool);
   void leave(Time now, Rank rank, const proto::Goodbye& goodbye);
@@ -61,6 +69,7 @@ class Attempt final : private AttemptListener {
   }
   void note_advance(Time now) override { diagnosis_.note_advance(now); }
   void note_refusal(Time now, const std::string& what) override { chief_.note_refusal(now, what); }
+  [[nodiscard]] bool has_room_for_rows() const override { return chief_.has_room_for_rows(); }
   Ticket publish(Time now, SharedRow row, const std::vector<SectionTimes>& timers) override;
   Ticket publish(Time now, SharedRow row, const proto::RoundId& round) override;
   void note_dropped_calls(Time now, Rank sender, std::uint64_t count,
@@ -83,7 +92,9 @@ class Attempt final : private AttemptListener {
   void take(Time now, Rank from, const proto::Ping& ping);
   void take(Time now, Rank from, proto::Contribution&& contribution);
   void take(Rank from, proto::Config config);
-  void take_last_calls(Time now, Rank rank, std::string_view spool);
+  /// False if the spool does not have them.
+  bool take_last_calls(Time now, Rank rank, std::string_view spool);
+  void note_last_calls(Rank rank, bool were_found);
   [[nodiscard]] bool is_watched_by_a_relay(Time now, Rank rank) const;
   void vacate(Time now, Rank rank, SeatState state, std::string failure);
   void end_if_deserted(Time now);
@@ -115,6 +126,8 @@ class Attempt final : private AttemptListener {
   std::int64_t departures_in_tick_ = 0;
   Time next_waiting_report_;
   bool is_superseded_ = false;
+  /// Every rank has gone, and it ends once the record has had room for its last steps.
+  bool is_ending_ = false;
 };
 
 }  // namespace gatherd::core

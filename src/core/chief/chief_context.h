@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "core/chief/membership/guest_list.h"
+#include "core/chief/membership/relay_links.h"
 #include "core/chief/shared/budget.h"
 #include "core/chief/shared/counters.h"
 #include "core/chief/shared/settings.h"
@@ -25,12 +26,19 @@ struct ChiefContext {
         key_rules({settings.per_rank, settings.headline}),
         inherited(std::move(marks)),
         round_memory(settings.max_round_bytes),
-        log_memory(settings.max_log_bytes) {}
+        log_memory(settings.max_log_bytes - (settings.max_log_bytes / 16 * 3)) {}
+
+  /// What `log_memory` leaves of `max_log_bytes` is for rows on their way to the disk, which take
+  /// several times their own size as text for the journal, the record and TensorBoard.
+  [[nodiscard]] bool has_room_for_rows() const {
+    return row_bytes < std::max<std::uint64_t>(settings.max_log_bytes / 32, limits::mib);
+  }
 
   /// Each rank has an entry in each open step, so a huge job gets more than `max_log_bytes`.
   Budget& log_memory_for(std::int32_t world_size) {
     const std::uint64_t for_a_rank = std::min(settings.max_log_bytes / 65'536, limits::mib);
-    log_memory.raise_limit(for_a_rank * static_cast<std::uint64_t>(world_size));
+    const std::uint64_t for_all = for_a_rank * static_cast<std::uint64_t>(world_size);
+    if (for_all > settings.max_log_bytes) log_memory.raise_limit(for_all);
     return log_memory;
   }
 
@@ -40,6 +48,7 @@ struct ChiefContext {
   Marks inherited;
   Track::Changed changed_tracks;
   GuestList guests{inherited, changed_tracks};
+  RelayLinks relays;
   LaneProbes lanes;
   std::string dir;
   /// False for a program's own chief, which is handed each rank's payload.
@@ -48,6 +57,10 @@ struct ChiefContext {
   std::string advice_on_stacks;
   Budget round_memory;
   Budget log_memory;
+  /// Of the rows that were made, and that the record has not dealt with; and of those in `update`.
+  std::uint64_t row_bytes = 0;
+  std::uint64_t update_bytes = 0;
+  std::set<AttemptNumber> attempts_with_losses;
   Effects out;
   /// The update being collected, and the last one that the record has dealt with.
   RecordUpdate update;

@@ -11,9 +11,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::size_t most_kept_attempts = 16;
-/// What a row's other fields count for.
-constexpr std::size_t values_per_row = 7;
-constexpr std::size_t most_unwritten_values = 500'000;
 
 }  // namespace
 
@@ -28,6 +25,7 @@ ChiefMachine::ChiefMachine(Time now, ChiefSettings settings, proto::Welcome iden
   identity_.takes_passes = identity_.takes_vitals = identity_.takes_runs = true;
   context_.lanes = std::move(lanes);
   context_.dir = identity_.dir;
+  context_.attempts_with_losses = history.attempts_with_losses();
   context_.may_fold = identity_.takes_key_sets;
   identity_.heartbeat_timeout =
       std::chrono::ceil<proto::Milliseconds>(context_.settings.heartbeat_timeout);
@@ -69,8 +67,8 @@ void ChiefMachine::take_frame(Time now, const Peer& from, const Bytes& frame,
         return take(now, *link, *folded);
       if (const auto* death = std::get_if<proto::Death>(&message)) return take(now, from, *death);
     } else if (const auto* hello = std::get_if<proto::RelayHello>(&message)) {
-      return relays_.greet(now, from, *hello, relay_terms(), context_.out);
-    } else if (std::holds_alternative<proto::Goodbye>(message) && relays_.dismiss(from)) {
+      return context_.relays.greet(now, from, *hello, relay_terms(), context_.out);
+    } else if (std::holds_alternative<proto::Goodbye>(message) && context_.relays.dismiss(from)) {
       return;
     }
     dispatch(now, from, std::move(message));
@@ -251,8 +249,14 @@ void ChiefMachine::seat(Time now, AttemptNumber number, const Newcomer& newcomer
 }
 
 void ChiefMachine::combine_steps() {
-  for (auto& [number, attempt] : attempts_) attempt.steps().combine(now_);
+  for (auto& [number, attempt] : attempts_) attempt.combine_steps(now_);
   keep_log_memory_in_bounds(now_);
+  update_record_lag();
+}
+
+bool ChiefMachine::has_backlog() const {
+  return std::ranges::any_of(attempts_,
+                             [](const auto& entry) { return entry.second.has_backlog(); });
 }
 
 void ChiefMachine::acknowledge_batches() {
@@ -272,9 +276,11 @@ void ChiefMachine::keep_log_memory_in_bounds(Time now) {
     }
   }
   if (written == 0) return;
+  const std::uint64_t limit =
+      std::max(context_.settings.max_log_bytes, context_.log_memory.limit());
   memory_lines_.say(now, Severity::warning,
                     fmt::format("wrote {} early: open steps fill max_log_bytes ({})",
-                                counted(written, "step"), size_text(context_.log_memory.limit())),
+                                counted(written, "step"), size_text(limit)),
                     context_.out);
 }
 
@@ -290,7 +296,8 @@ void ChiefMachine::advance(Time now) {
   for (auto& [number, attempt] : attempts_) attempt.advance(now, processes);
   release_held_back();
   guest_desk_.advance(now);
-  relays_.advance(now, context_.settings.heartbeat_timeout, context_.out);
+  spool_parts_.forget_unheard_since(now - context_.settings.heartbeat_timeout);
+  context_.relays.advance(now, context_.settings.heartbeat_timeout, context_.out);
   decide_on_waiting(now);
   answer_queries(now);
 }
@@ -311,16 +318,17 @@ std::optional<RecordUpdate> ChiefMachine::take_update() {
     context_.changed_tracks.clear();
     for (auto& [number, attempt] : attempts_) attempt.steps().collect_marks(update.marks);
   }
-  const bool awaited = !farewells_.empty() && farewells_.back().first == update.ticket;
+  const bool has_rows_to_come = !farewells_.empty() && has_backlog();
+  const bool awaited =
+      !farewells_.empty() && farewells_.back().first == update.ticket && !has_rows_to_come;
   if (update.rows.empty() && update.marks.calls.empty() && update.attempts.empty() &&
       update.seats.empty() && !awaited) {
     return std::nullopt;
   }
-  std::size_t values = 1;
-  for (const SharedRow& row : update.rows) values += values_per_row + row->metrics.size();
-  unwritten_.emplace_back(update.ticket, values);
-  unwritten_values_ += values;
-  update_record_lag();
+  if (has_rows_to_come) {
+    for (auto& [ticket, peer] : farewells_) ticket += ticket == update.ticket ? 1 : 0;
+  }
+  unwritten_.emplace_back(update.ticket, std::exchange(context_.update_bytes, 0));
   return std::exchange(update, {.ticket = update.ticket + 1});
 }
 
@@ -328,19 +336,39 @@ void ChiefMachine::confirm(Time now, Ticket handled, Ticket written) {
   now = move_to(now);
   context_.confirmed = handled;
   context_.on_disk = written;
-  record_fails_ = written < handled;
   for (; !unwritten_.empty() && unwritten_.front().first <= handled; unwritten_.pop_front()) {
-    unwritten_values_ -= unwritten_.front().second;
+    context_.row_bytes -= unwritten_.front().second;
   }
   update_record_lag();
   for (auto& [number, attempt] : attempts_) attempt.rounds().advance(now);
-  for (; !farewells_.empty() && farewells_.front().first <= handled; farewells_.pop_front()) {
-    context_.out.send(farewells_.front().second, proto::Farewell{.chief_stops = done()});
-  }
+  for (; !farewells_.empty() && farewells_.front().first <= handled; farewells_.pop_front())
+    say_farewell(farewells_.front().second);
+}
+
+void ChiefMachine::note_shortfall(Shortfall shortfall) {
+  if (Attempt* newest = newest_attempt();
+      newest != nullptr && shortfall.dropped_rows > shortfall_.dropped_rows)
+    newest->note_lost_rows(shortfall.dropped_rows - shortfall_.dropped_rows);
+  shortfall_ = std::move(shortfall);
+}
+
+void ChiefMachine::say_farewell(const Peer& peer) {
+  const bool stops = done();
+  const Attempt* newest = newest_attempt();
+  const std::uint64_t kept = shortfall_.cause.empty() ? 0 : shortfall_.kept_rows;
+  const std::uint64_t lost =
+      (newest != nullptr ? newest->header().lost_rows : 0) + (stops ? kept : 0);
+  const auto warn = [&](std::uint64_t rows, std::string_view how) {
+    context_.out.send(peer, proto::Notice{fmt::format(
+                                "the record lacks {} that the disk {}{}{}", counted(rows, "row"),
+                                how, kept > 0 ? ": " : "", kept > 0 ? shortfall_.cause : "")});
+  };
+  if (lost > 0) warn(lost, "did not take");
+  if (kept > 0 && !stops) warn(kept, "must take before the chief stops");
+  context_.out.send(peer, proto::Farewell{.chief_stops = stops});
 }
 
 void ChiefMachine::pass_on_complaint(const std::string& text) {
-  last_complaint_ = text;
   if (attempts_.empty()) return;
   const Roster& roster = attempts_.rbegin()->second.roster();
   if (const auto alive = roster.first_connected()) {
@@ -349,9 +377,8 @@ void ChiefMachine::pass_on_complaint(const std::string& text) {
 }
 
 void ChiefMachine::update_record_lag() {
-  for (auto& [number, attempt] : attempts_) {
-    attempt.steps().set_record_lagging(unwritten_values_ > most_unwritten_values);
-  }
+  const bool lags = !context_.has_room_for_rows() || has_backlog();
+  for (auto& [number, attempt] : attempts_) attempt.steps().set_record_lagging(lags);
 }
 
 bool ChiefMachine::done() const {
@@ -367,6 +394,13 @@ bool ChiefMachine::done() const {
 bool ChiefMachine::has_connected_ranks() const {
   return std::ranges::any_of(
       attempts_, [](const auto& entry) { return entry.second.roster().any(SeatState::connected); });
+}
+
+bool ChiefMachine::combine_before_stop(Time now) {
+  now = move_to(now);
+  if (!std::exchange(is_stopping_, true)) probe_everyone(now);
+  return std::ranges::all_of(
+      attempts_, [&](auto& entry) { return entry.second.steps().combine_what_fits(now); });
 }
 
 void ChiefMachine::stop(Time now) {

@@ -6,6 +6,7 @@
 #include "core/chief/guest_desk.h"
 #include "core/chief/membership/admission.h"
 #include "core/chief/membership/places.h"
+#include "core/chief/spool_parts.h"
 
 namespace gatherd::core {
 
@@ -33,12 +34,16 @@ class ChiefMachine {
 
   /// Makes rows of the steps that are ready, and of more if they fill `max_log_bytes`.
   void combine_steps();
+  /// Whether steps have waited for the record to catch up, and it has.
+  [[nodiscard]] bool has_steps_to_combine() const {
+    return context_.has_room_for_rows() && has_backlog();
+  }
   void acknowledge_batches();
 
   /// Decides a round from `effects().gathers`. Does nothing if it has failed in the meantime.
   void decide(const GatheredRound& round, Outcome&& outcome);
 
-  void bundle_sends() { relays_.bundle(context_.out.sends); }
+  void bundle_sends() { context_.relays.bundle(context_.out.sends); }
   Effects& effects() { return context_.out; }
 
   /// Empty if there is nothing to write.
@@ -46,6 +51,8 @@ class ChiefMachine {
 
   /// The record has dealt with all updates up to `handled`, and has those up to `written` on disk.
   void confirm(Time now, Ticket handled, Ticket written);
+  /// Before `confirm`, so that ranks that leave hear of it.
+  void note_shortfall(Shortfall shortfall);
 
   /// Tells one rank of trouble with the record, since a full disk takes no line of the log either.
   void pass_on_complaint(const std::string& text);
@@ -54,6 +61,8 @@ class ChiefMachine {
   [[nodiscard]] bool done() const;
   [[nodiscard]] bool has_connected_ranks() const;
 
+  /// Makes rows of as many open steps as the record has room for. True if none is left.
+  bool combine_before_stop(Time now);
   /// Writes all open rows and ends every attempt.
   void stop(Time now);
   /// After `stop`, once the record has the last rows.
@@ -103,13 +112,15 @@ class ChiefMachine {
   JobStatus status_at(Time now);
   void probe_everyone(Time now);
   Attempt* newest_attempt();
+  [[nodiscard]] bool has_backlog() const;
   void update_record_lag();
+  void say_farewell(const Peer& peer);
 
   ChiefContext context_;
   proto::Welcome identity_;
   ProcessProbes probes_;
   GuestDesk guest_desk_{context_};
-  RelayLinks relays_;
+  SpoolParts spool_parts_;
   std::map<AttemptNumber, Attempt> attempts_;
   AttemptNumber next_attempt_ = 0;
   Places places_;
@@ -119,11 +130,10 @@ class ChiefMachine {
   std::deque<std::pair<Ticket, Peer>> farewells_;
   /// Ranks that have failed. Once they exit, their launcher kills the rest, and the evidence.
   std::map<Peer, AttemptNumber> held_back_;
-  /// How many values each update that the record has not dealt with holds.
-  std::deque<std::pair<Ticket, std::size_t>> unwritten_;
-  std::size_t unwritten_values_ = 0;
-  bool record_fails_ = false;
-  std::string last_complaint_;
+  /// The bytes of the rows in each update that the record has not dealt with.
+  std::deque<std::pair<Ticket, std::uint64_t>> unwritten_;
+  Shortfall shortfall_;
+  bool is_stopping_ = false;
   Time started_;
   Stopwatch running_time_;
   Time now_;

@@ -19,7 +19,7 @@ proto::RelayTerms ChiefMachine::relay_terms() const {
 
 void ChiefMachine::unpack(Time now, const Peer& from, const proto::Bundle& bundle) {
   if (RelayLinks::is_relayed(from)) throw Malformed("a bundle holds another");
-  const auto link = relays_.hear(now, from, context_.out);
+  const auto link = context_.relays.hear(now, from, context_.out);
   if (!link) return;
   for (const auto& [route, frame] : bundle.items)
     take_frame(now, RelayLinks::peer_of(*link, route), bundle.frames[frame], link);
@@ -61,9 +61,12 @@ void ChiefMachine::take(Time now, RelayLinks::LinkId link, const proto::Folded& 
 
 void ChiefMachine::take(Time now, const Peer& from, const proto::Death& death) {
   for (auto& [number, attempt] : attempts_) {
-    if (death.rank >= 0 && death.rank < attempt.roster().size() &&
-        attempt.roster()[death.rank].incarnation == death.incarnation)
-      attempt.note_death(now, death.rank, death.spool.view());
+    if (death.rank < 0 || death.rank >= attempt.roster().size() ||
+        attempt.roster()[death.rank].incarnation != death.incarnation)
+      continue;
+    const std::optional<Bytes> spool = spool_parts_.take(now, death);
+    if (!spool) return attempt.await_spool(now, death.rank);
+    attempt.note_death(now, death.rank, spool->view());
   }
   // The relay goes on telling until it has this.
   owe_farewell(from);

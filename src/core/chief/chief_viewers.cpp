@@ -10,11 +10,15 @@ JobStatus ChiefMachine::status_at(Time now) {
                    .chief = identity_.process,
                    .counters = context_.counters,
                    .guests = context_.guests.count()};
-  if (record_fails_ && !last_complaint_.empty()) status.remarks.push_back({true, last_complaint_});
+  if (!shortfall_.cause.empty()) {
+    status.remarks.push_back({true, shortfall_.cause + "; the chief keeps " +
+                                        counted(shortfall_.kept_rows, "row") + " for another try"});
+  }
   if (attempts_.empty()) {
     status.remarks.push_back({false, "the chief is waiting for a job's first rank"});
   } else {
     attempts_.rbegin()->second.add_to(status, now);
+    status.mention_earlier_losses(context_.attempts_with_losses);
   }
   return status;
 }

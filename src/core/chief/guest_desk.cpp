@@ -43,8 +43,10 @@ void GuestDesk::receive(Time now, Guest& guest, const proto::Message& message, A
     if (batch->id.group != proto::log_group) throw Malformed("a guest can only log");
     newest.steps().receive(now, guest.number, guest.stream, *batch);
   } else if (const auto* ping = std::get_if<proto::Ping>(&message)) {
+    const std::uint64_t dropped_before = guest.losses.dropped_calls;
     if (std::exchange(guest.losses, ping->losses) != ping->losses)
       chief_.report_losses(now, guest.title, ping->losses, ping->last_loss);
+    if (ping->losses.dropped_calls > dropped_before) newest.note_drop_of_a_guest();
     newest.send_latest_rows(guest.number, limits::latest_row_bytes);
     send_pongs(guest);
   } else if (const auto* goodbye = std::get_if<proto::Goodbye>(&message)) {

@@ -25,30 +25,38 @@ void DeathWatch::forget(proto::Route route) {
 void DeathWatch::look(Time now) {
   ProcessCensus processes(probes_);
   for (auto& [incarnation, resident] : residents_) {
-    if (!resident.death.empty() ||
-        processes.of(resident.process) != ProcessCensus::State::has_ended)
+    if (resident.died || processes.of(resident.process) != ProcessCensus::State::has_ended)
       continue;
-    std::string spool = take_spool_(resident.lane, true);
-    if (spool.size() > limits::log_call_bytes) spool.clear();
-    resident.death =
-        proto::encode(proto::Death{resident.rank, incarnation, Bytes(std::move(spool))});
+    resident.spool = Bytes(take_spool_(resident.lane, true));
     resident.died = now;
   }
   last_look_ = now;
   next_look_ = now + std::max<Duration>(5 * tick, std::chrono::milliseconds(processes.count()));
 }
 
-std::vector<DeathWatch::News> DeathWatch::advance(Time now, Duration timeout) {
+std::vector<DeathWatch::News> DeathWatch::advance(Time now, Duration timeout, Time parent_heard) {
+  constexpr std::size_t part_bytes = 4 * limits::mib;
   std::vector<News> news;
   if (now < next_look_) return news;
   look(now);
   std::erase_if(residents_, [&](const auto& entry) {
-    return !entry.second.death.empty() && now - entry.second.died > timeout;
+    return entry.second.died && now - *entry.second.died > timeout;
   });
   for (auto& [incarnation, resident] : residents_) {
-    if (resident.death.empty() || now < resident.next_telling) continue;
-    resident.next_telling = now + heartbeat_interval(timeout);
-    news.push_back({resident.route, resident.death});
+    const std::string_view spool = resident.spool.view();
+    // A large spool takes a while to arrive, and to become rows.
+    const Duration rest =
+        heartbeat_interval(timeout) * (1 + static_cast<int>(spool.size() / (4 * part_bytes)));
+    if (!resident.died ||
+        (resident.told && (now < *resident.told + rest || parent_heard <= *resident.told)))
+      continue;
+    resident.told = now;
+    for (std::size_t at = 0; at == 0 || at < spool.size(); at += part_bytes) {
+      const std::string_view part = spool.substr(at, part_bytes);
+      news.push_back({resident.route,
+                      proto::encode(proto::Death{resident.rank, incarnation, Bytes(nullptr, part),
+                                                 at, spool.size() - at - part.size()})});
+    }
   }
   return news;
 }

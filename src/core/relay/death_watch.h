@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 
 #include "core/chief/membership/process_census.h"
 #include "core/chief/shared/effects.h"
@@ -23,15 +24,23 @@ class DeathWatch {
   bool watch(proto::Route route, const Peer& peer, const proto::Hello& hello);
   /// The chief has said farewell on this route, to a rank or in answer to its death.
   void forget(proto::Route route);
-  /// The deaths to tell of. Each comes again until it is forgotten, or `timeout` has passed.
-  std::vector<News> advance(Time now, Duration timeout);
+  /// The deaths to tell of. Each comes again until it is forgotten, or `timeout` has passed, but
+  /// not while the parent is silent, as the copies would pile up.
+  std::vector<News> advance(Time now, Duration timeout, Time parent_heard);
+  /// What was told may not have arrived.
+  void tell_again() {
+    for (auto& [incarnation, resident] : residents_) resident.told.reset();
+  }
   /// Makes the next `advance` look, unless one has only just done so.
   void hurry() { next_look_ = std::min(next_look_, last_look_ + (tick / 5)); }
 
   [[nodiscard]] bool empty() const { return residents_.empty(); }
   [[nodiscard]] bool has_the_living() const {
+    return std::ranges::any_of(residents_, [](const auto& entry) { return !entry.second.died; });
+  }
+  [[nodiscard]] bool has_spools() const {
     return std::ranges::any_of(residents_,
-                               [](const auto& entry) { return entry.second.death.empty(); });
+                               [](const auto& entry) { return !entry.second.spool.empty(); });
   }
 
  private:
@@ -40,10 +49,9 @@ class DeathWatch {
     proto::Process process;
     proto::Route route = 0;
     Peer lane;
-    /// Empty while it lives.
-    Bytes death;
-    Time died{};
-    Time next_telling{};
+    std::optional<Time> died;
+    Bytes spool;
+    std::optional<Time> told;
   };
 
   void look(Time now);

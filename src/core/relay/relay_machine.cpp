@@ -56,6 +56,7 @@ bool RelayMachine::is_cut_off(Time now) const {
 void RelayMachine::greet(Time now, const Peer& from, const proto::RelayHello& hello) {
   proto::RelayTerms terms = terms_;
   terms.upstream = upstream_;
+  terms.further = further_;
   if (!is_cut_off(now) && (is_placed_ || children_.knows(from)))
     children_.greet(now, from, hello, std::move(terms), below_);
 }
@@ -125,7 +126,9 @@ void RelayMachine::show_life(Time now, const Routes::Way& way) {
   if (!way.knows_relays || RelayLinks::is_relayed(way.peer) ||
       (was_ever_placed_ && is_cut_off(now) && !way.is_local))
     return;
-  below_.send(way.peer, proto::RelayTerms{.upstream = upstream_, .declines = refusal_.has_value()});
+  below_.send(way.peer,
+              proto::RelayTerms{
+                  .upstream = upstream_, .declines = refusal_.has_value(), .further = further_});
 }
 
 void RelayMachine::take_contribution(Time now, Routes::Way& way, const Bytes& frame) {
@@ -201,6 +204,7 @@ void RelayMachine::take_terms(proto::RelayTerms terms) {
     way.unanswered_hello.reset();
     if (was_ever_placed_) below_.send(way.peer, again);
   }
+  deaths_.tell_again();
   was_ever_placed_ = true;
 }
 
@@ -226,7 +230,8 @@ Bytes RelayMachine::with_own_lane(const Bytes& frame) const try {
 }
 
 void RelayMachine::tell_of_deaths(Time now) {
-  for (const auto& [route, frame] : deaths_.advance(now, terms_.heartbeat_timeout)) {
+  for (const auto& [route, frame] :
+       deaths_.advance(now, terms_.heartbeat_timeout, last_heard_above_)) {
     release_all(now);
     upward_.add(now, route, frame);
     if (Routes::Way* way = routes_.find(route)) routes_.dismiss(*way);
@@ -277,7 +282,8 @@ void RelayMachine::leave(Time now) {
 
 bool RelayMachine::is_unused(Time now) const {
   const bool has_deaths_to_tell =
-      !deaths_.empty() && silence(now) <= relay_patience(terms_.heartbeat_timeout);
+      deaths_.has_spools() ||
+      (!deaths_.empty() && silence(now) <= relay_patience(terms_.heartbeat_timeout));
   return !has_ranks() && !has_deaths_to_tell && now - last_heard_below_ > 1500ms;
 }
 

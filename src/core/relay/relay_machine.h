@@ -25,6 +25,8 @@ class RelayMachine {
 
   /// There is a new connection upwards. `upstream` is where its workers can go if it fails.
   void connect(Time now, std::string upstream, bool stays);
+  /// Where its workers can go if `upstream` has failed as well.
+  void set_further(std::vector<std::string> further) { further_ = std::move(further); }
   void receive(Time now, const Peer& from, const Bytes& frame);
   void receive_from_above(Time now, const Bytes& frame);
   void advance(Time now);
@@ -83,6 +85,7 @@ class RelayMachine {
   HeldBatches batches_{routes_, rules_, upward_};
 
   std::string upstream_;
+  std::vector<std::string> further_;
   std::optional<proto::RelayTerms> redirection_;
   std::optional<std::string> refusal_;
   bool is_placed_ = false;

@@ -5,6 +5,7 @@
 #include "os/file.h"
 #include "proto/wire_limits.h"
 #include "record/paths.h"
+#include "record/reading/line_breaks.h"
 
 namespace gatherd::record {
 namespace {
@@ -39,7 +40,7 @@ proto::FilePosition start_of_last(const std::vector<os::Descriptor>& files, std:
       const std::uint64_t start = end - std::min<std::uint64_t>(end, excerpt_bytes);
       const std::string block = os::read_at(file, start, end - start);
       for (std::size_t i = block.size(); i-- > 0; following = block[i]) {
-        if (block[i] == '\n' && is_far_enough(following))
+        if ((block[i] == '\n' || block[i] == '\r') && is_far_enough(following))
           return {os::identity_of(file), start + i + 1};
       }
       end = start;
@@ -55,6 +56,7 @@ Excerpt read_lines(const os::Descriptor& file, std::uint64_t offset, bool to_the
   const std::uint64_t available = os::size_of(file) - offset;
   for (std::size_t size = excerpt_bytes;; size *= 2) {
     excerpt.lines = os::read_at(file, offset, std::min<std::uint64_t>(size, available));
+    LineBreaks().unify(excerpt.lines);
     excerpt.at_end = available <= size;
     const std::size_t whole =
         excerpt.at_end && to_the_end ? excerpt.lines.size() : excerpt.lines.rfind('\n') + 1;

@@ -47,12 +47,13 @@ void JoinedRows::Series::note(const Row& row) {
 
 JoinedRows::JoinedRows(const std::string& dir, const Options& options) : narrow_(options.narrow) {
   LineReader reader(dir);
+  if (options.is_quiet) reader.keep_quiet();
   file_ = os::open_file(rows_path(dir), O_RDONLY);
   core::NameIndex names;
   for (std::uint64_t lines = 0; lines < options.most_lines; ++lines) {
     const auto line = reader.next();
     if (!line) break;
-    auto row = parse_row(*line);
+    auto row = reader.row_of(*line);
     if (!row) continue;
     lines_ = lines + 1;
     const std::uint32_t series = names.intern(series_name(*row));
@@ -152,6 +153,11 @@ std::optional<Row> JoinedRows::current_row() const {
   }
   if (rows.empty()) return std::nullopt;
   Row joined = *rows.begin()->second;
+  // A rank that any of its values lacks.
+  for (const auto& [origin, row] : rows)
+    joined.missing.insert(joined.missing.end(), row->missing.begin(), row->missing.end());
+  std::ranges::sort(joined.missing);
+  joined.missing.erase(std::ranges::unique(joined.missing).begin(), joined.missing.end());
   for (const auto& [field_name, field] : keyed_fields) {
     Dict values;
     std::unordered_set<std::string_view> taken;

@@ -25,6 +25,8 @@ class JoinedRows {
     /// Is shown each row once, with its offset in the file, before the constructor returns.
     std::function<void(const Row&, std::uint64_t)> inspect{};
     std::uint64_t most_lines = UINT64_MAX;
+    /// It does not tell of lines that cannot be read.
+    bool is_quiet = false;
   };
 
   /// Reads the whole record once.

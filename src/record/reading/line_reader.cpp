@@ -1,6 +1,13 @@
 #include "record/reading/line_reader.h"
 
+#include <fmt/format.h>
+
+#include "base/row_format.h"
 #include "base/text.h"
+#include "core/wording.h"
+#include "os/chief_lock.h"
+#include "os/directory.h"
+#include "os/process.h"
 #include "proto/wire_limits.h"
 
 namespace gatherd::record {
@@ -35,6 +42,7 @@ bool LineReader::read_more() {
   if (is_rewritten_) return false;
   offset_ += block.size() - overlap;
   buffer_.append(block, overlap);
+  breaks_.unify(buffer_, searched_);
   if (follows_) last_bytes_ = block.substr(block.size() - std::min(block.size(), limits::kib));
   return block.size() > overlap;
 }
@@ -47,12 +55,15 @@ bool LineReader::follow_the_name() {
   file_ = std::move(file);
   buffer_.clear();
   last_bytes_.clear();
-  offset_ = line_start_ = searched_ = 0;
+  breaks_ = {};
+  offset_ = line_start_ = searched_ = line_number_ = 0;
   // An editor may have changed that line, but not the time that it starts with.
   const std::string time = last_line_.substr(0, last_line_.find(','));
   LineReader search(dir_);
   while (const auto line = search.next()) {
-    if (!time.empty() && line->starts_with(time)) offset_ = search.offset_of(*line) + line->size();
+    if (time.empty() || !line->starts_with(time)) continue;
+    offset_ = search.offset_of(*line) + line->size();
+    line_number_ = search.line_number_ - 1;
   }
   return true;
 }
@@ -65,20 +76,39 @@ std::optional<std::string_view> LineReader::next() {
       if (!ending_) {
         // The last rows may have been written since the read, so it takes one more.
         ending_ = end_.has_come();
-        if (!ending_) return std::nullopt;
-        continue;
+        if (ending_) continue;
+        break;
       }
       finished_ = true;
       end = buffer_.size();
     }
     std::string_view line = std::string_view(buffer_).substr(line_start_, end - line_start_);
     line_start_ = searched_ = end + 1;
+    ++line_number_;
     line = trimmed(without_byte_order_mark(line));
     if (line.empty()) continue;
     if (follows_) last_line_ = line;
     return line;
   }
+  tell_of_unreadable_lines();
   return std::nullopt;
+}
+
+std::optional<Row> LineReader::row_of(std::string_view line) {
+  std::optional<Row> row = parse_row(line);
+  // The last line of a live run may be only half written.
+  if (!row && !(finished_ && os::has_chief(dir_)) && unreadable_lines_++ == 0)
+    first_unreadable_ = line_number_;
+  if (finished_) tell_of_unreadable_lines();
+  return row;
+}
+
+void LineReader::tell_of_unreadable_lines() {
+  const std::uint64_t lines = std::exchange(unreadable_lines_, 0);
+  if (lines == 0 || is_quiet_) return;
+  os::warn(fmt::format("left out {} of \"{}\" that cannot be read as a row, first line {}",
+                       core::counted(lines, "line"),
+                       printable(os::PinnedDirectory::shown(rows_path(dir_))), first_unreadable_));
 }
 
 }  // namespace gatherd::record

@@ -4,8 +4,10 @@
 #include <string>
 #include <string_view>
 
+#include "gatherd/row.h"
 #include "os/file.h"
 #include "record/paths.h"
+#include "record/reading/line_breaks.h"
 #include "record/reading/run_end.h"
 
 namespace gatherd::record {
@@ -19,6 +21,11 @@ class LineReader {
 
   /// A line that is valid until the next call, or nothing if there is none now. Never waits.
   std::optional<std::string_view> next();
+  /// The row of the line from the last `next`. Lines that are none are counted, and told of on
+  /// standard error when the reader has come to the end of the file.
+  std::optional<Row> row_of(std::string_view line);
+  /// For a second reading of the same file.
+  void keep_quiet() { is_quiet_ = true; }
   /// Where in the file a line from the last `next` starts.
   [[nodiscard]] std::uint64_t offset_of(std::string_view line) const;
 
@@ -27,6 +34,7 @@ class LineReader {
 
  private:
   bool read_more();
+  void tell_of_unreadable_lines();
   /// Goes on in the file that now has the name, after the last line that both have.
   bool follow_the_name();
 
@@ -35,6 +43,12 @@ class LineReader {
   os::Descriptor file_;
   std::uint64_t offset_ = 0;
   std::string buffer_;
+  LineBreaks breaks_;
+  std::uint64_t line_number_ = 0;
+  /// Those that were not yet told of.
+  std::uint64_t unreadable_lines_ = 0;
+  std::uint64_t first_unreadable_ = 0;
+  bool is_quiet_ = false;
   std::size_t line_start_ = 0;
   std::size_t searched_ = 0;
   /// Only while it follows. The bytes before `offset_` tell if the file was changed in place.

@@ -30,6 +30,7 @@ core::JobStatus recorded_status(const std::string& dir, const std::string& chief
     if (os::has_ended(roster[rank].process)) roster.set_state(rank, core::SeatState::lost);
   }
   status.describe(newest.header, roster, now);
+  status.mention_earlier_losses(run->history.attempts_with_losses());
   return status;
 }
 

@@ -1,6 +1,5 @@
 #include "gatherd/run_reader.h"
 
-#include "base/row_format.h"
 #include "record/reading/line_reader.h"
 
 namespace gatherd {
@@ -17,7 +16,7 @@ RunReader::~RunReader() = default;
 
 std::optional<Row> RunReader::next() {
   while (const auto line = state_->lines.next()) {
-    if (auto row = parse_row(*line)) return row;
+    if (auto row = state_->lines.row_of(*line)) return row;
   }
   return std::nullopt;
 }

@@ -1,6 +1,5 @@
 #include "record/reading/value_feed.h"
 
-#include "base/row_format.h"
 #include "record/curves.h"
 
 namespace gatherd::record {
@@ -15,7 +14,7 @@ std::optional<ValueFeed::Item> ValueFeed::next() {
   if (auto row = joined_.next()) return Item{std::move(*row)};
   while (const auto line = lines_.next()) {
     if (++lines_passed_ <= joined_.lines()) continue;
-    if (auto row = parse_row(*line)) return current_part_of(std::move(*row));
+    if (auto row = lines_.row_of(*line)) return current_part_of(std::move(*row));
   }
   return std::nullopt;
 }

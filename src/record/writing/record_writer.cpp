@@ -24,6 +24,11 @@ void RecordWriter::submit(core::RecordUpdate update) {
   submitted_.notify_one();
 }
 
+core::Shortfall RecordWriter::shortfall() {
+  const std::lock_guard lock(mutex_);
+  return shortfall_;
+}
+
 void RecordWriter::every_second(std::function<void()> chore) {
   const std::lock_guard lock(chore_mutex_);
   chore_ = std::move(chore);
@@ -65,7 +70,11 @@ void RecordWriter::run() {
       last_turn = closing_;
     }
     const core::Ticket ticket = updates.empty() ? handled() : updates.back().ticket;
-    for (const core::RecordUpdate& update : updates) add(update);
+    for (const core::RecordUpdate& update : std::exchange(updates, {})) {
+      add(update);
+      // Ranks may be about to leave, and are told what is lost.
+      if (!update.attempts.empty()) next_try = {};
+    }
     if (Clock::now() >= next_try) {
       // First, since after a crash a point that comes twice replaces itself, and a row never would.
       if (tensorboard_) tensorboard_->write();
@@ -74,6 +83,10 @@ void RecordWriter::run() {
       } else {
         next_try = Clock::now() + 1s;
       }
+    }
+    {
+      const std::lock_guard lock(mutex_);
+      shortfall_ = store_.shortfall();
     }
     if (handled_.exchange(ticket) != ticket) doorbell_.ring();
     if (Clock::now() >= next_chore) {

@@ -34,6 +34,8 @@ class RecordWriter {
   /// The last update that was tried, and the last up to which all are in the files.
   [[nodiscard]] core::Ticket handled() const { return handled_; }
   [[nodiscard]] core::Ticket written() const { return written_; }
+  /// As of `handled`, or later.
+  [[nodiscard]] core::Shortfall shortfall();
   /// Rung when they change.
   [[nodiscard]] const os::Doorbell& doorbell() const { return doorbell_; }
 
@@ -58,6 +60,7 @@ class RecordWriter {
   std::mutex mutex_;
   std::condition_variable submitted_;
   std::vector<core::RecordUpdate> queue_;
+  core::Shortfall shortfall_;
   bool closing_ = false;
   /// Held while the chore runs, so that `submit` need not wait for that.
   std::mutex chore_mutex_;

@@ -17,6 +17,11 @@ namespace {
 
 constexpr std::size_t most_unwritten_bytes = 64 * limits::mib;
 
+/// A line break at the start only ends a line that is in the file already.
+std::uint64_t rows_in(std::string_view lines) {
+  return static_cast<std::uint64_t>(std::ranges::count(lines.substr(lines.empty() ? 0 : 1), '\n'));
+}
+
 /// The attempts that the rows name, which is all that can be known without `run.json`.
 RunFile reconstruct_from_rows(const std::string& dir) {
   RunFile file;
@@ -75,6 +80,9 @@ void RunStore::recover_rows() {
     if (rows.starts_with(appended)) pending_.rows += rows.substr(appended.size());
   }
   if (pending_.rows.empty()) end_torn_line();
+  if (history().attempts.empty()) return;
+  const core::AttemptHeader& newest = history().attempts.rbegin()->second.header;
+  counted_ = {newest.number, std::min(newest.lost_rows, rows_in(pending_.rows))};
 }
 
 // So that readers skip it, and not the next one too.
@@ -111,13 +119,37 @@ void RunStore::add(const core::RecordUpdate& update) {
   marks_changed_ = marks_changed_ || !update.marks.calls.empty();
   pending_.marks.update(update.marks);
   for (const core::SharedRow& row : update.rows) {
-    if (failing_ && pending_.rows.size() > most_unwritten_bytes) {
-      if (dropped_rows_++ == 0)
+    if (!shortfall_.cause.empty() && pending_.rows.size() > most_unwritten_bytes) {
+      if (newly_dropped_rows_++ == 0)
         complain_("the disk has been failing so long that rows are dropped");
+      ++shortfall_.dropped_rows;
+      count_lost_rows(row->attempt, 1);
       continue;
     }
     append_line(pending_.rows, *row);
+    ++shortfall_.kept_rows;
   }
+}
+
+void RunStore::count_lost_rows(core::AttemptNumber number, std::int64_t more) {
+  const auto attempt = history().attempts.find(number);
+  if (more == 0 || attempt == history().attempts.end()) return;
+  run_file_.set_lost_rows(number,
+                          attempt->second.header.lost_rows + static_cast<std::uint64_t>(more));
+  run_file_outdated_ = true;
+}
+
+// While an attempt runs, its workers still have their calls, and would send them to the next chief.
+void RunStore::count_kept_rows() {
+  shortfall_.kept_rows = rows_in(pending_.rows);
+  if (history().attempts.empty()) return;
+  const core::AttemptHeader& newest = history().attempts.rbegin()->second.header;
+  const bool has_ended = newest.outcome != core::AttemptOutcome::running;
+  const std::pair now(newest.number, has_ended ? shortfall_.kept_rows : 0);
+  if (now == counted_) return;
+  count_lost_rows(counted_.first, -static_cast<std::int64_t>(counted_.second));
+  counted_ = now;
+  count_lost_rows(counted_.first, static_cast<std::int64_t>(counted_.second));
 }
 
 bool RunStore::write() {
@@ -135,6 +167,7 @@ bool RunStore::write() {
     opening_.reset();
     if (marks_changed_ || !pending_.rows.empty()) append_rows();
   });
+  count_kept_rows();
   // And its end comes last, as the next chief would turn away the workers that have these rows.
   attempt([&] {
     if (!run_file_changed_ && (!run_file_outdated_ || system_.now() < next_renewal_)) return;
@@ -147,17 +180,21 @@ bool RunStore::write() {
     opening_.reset();
     open_on_disk_.clear();
   });
-  if (std::exchange(failing_, !failure.empty()) != failing_) {
-    complain_(failing_ ? failure + "; training goes on, and rows are kept for another try"
-                       : fmt::format("the disk takes rows again; {} dropped",
-                                     core::counted(std::exchange(dropped_rows_, 0), "row")));
+  if (std::exchange(shortfall_.cause, failure).empty() != failure.empty()) {
+    complain_(failure.empty()
+                  ? fmt::format("the disk takes rows again; {} dropped",
+                                core::counted(std::exchange(newly_dropped_rows_, 0), "row"))
+                  : failure + "; training goes on, and rows are kept for another try");
   }
-  return !failing_;
+  return failure.empty();
 }
 
 void RunStore::write_run_file(const std::string& text) {
   constexpr double renewed_bytes_per_second = 100'000;
   disk_.revise(run_file_path(dir_), text);
+  // The text grows as ranks join and fail, perhaps when the disk is full already.
+  const std::uint64_t room = (2 * text.size()) + (16 * limits::kib);
+  if (room > reserved_bytes_) disk_.reserve(reserve_path(dir_), reserved_bytes_ = 2 * room);
   const core::Seconds rest(static_cast<double>(text.size()) / renewed_bytes_per_second);
   next_renewal_ = system_.now() + core::to_duration(rest);
 }
@@ -216,13 +253,18 @@ void RunStore::sync() {
   }
 }
 
+void RunStore::give_up() try {
+  complain_(core::counted(newly_dropped_rows_ + shortfall_.kept_rows, "row") +
+            " could not be written");
+  disk_.replace_using(reserve_path(dir_), run_file_path(dir_), run_file_.text());
+} catch (const Error& error) {
+  complain_(error.what());
+}
+
 void RunStore::close() {
   next_renewal_ = {};
-  if (!write()) {
-    const auto kept = static_cast<std::uint64_t>(std::ranges::count(pending_.rows, '\n'));
-    complain_(core::counted(dropped_rows_ + kept, "row") + " could not be written");
-    return;
-  }
+  if (!write()) return give_up();
+  disk_.remove(reserve_path(dir_));
   sync();
   if (unsynced_) return;
   const auto may_resume = [](const auto& entry) { return entry.second.may_resume(); };

@@ -29,10 +29,12 @@ class RunStore {
   /// power.
   bool write();
 
+  [[nodiscard]] const core::Shortfall& shortfall() const { return shortfall_; }
+
   /// Asks the disk to make the rows permanent, if there are new ones.
   void sync();
 
-  /// Writes for the last time.
+  /// Writes for the last time. Even on a full disk, `run.json` then says what is lost.
   void close();
 
  private:
@@ -40,6 +42,9 @@ class RunStore {
   bool read_run_file();
   void recover_rows();
   void write_run_file(const std::string& text);
+  void count_lost_rows(core::AttemptNumber number, std::int64_t more);
+  void count_kept_rows();
+  void give_up();
   void follow_the_name();
   void end_torn_line();
   void forget_spent_marks();
@@ -69,8 +74,12 @@ class RunStore {
   /// An earlier chief may have left rows unsynced too.
   bool unsynced_ = true;
   bool sync_fails_ = false;
-  bool failing_ = false;
-  std::uint64_t dropped_rows_ = 0;
+  core::Shortfall shortfall_;
+  /// Since the disk last took rows.
+  std::uint64_t newly_dropped_rows_ = 0;
+  /// The kept rows that count among an attempt's lost ones until they are written.
+  std::pair<core::AttemptNumber, std::uint64_t> counted_;
+  std::uint64_t reserved_bytes_ = 0;
 };
 
 }  // namespace gatherd::record

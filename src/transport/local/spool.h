@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "os/shared_memory.h"
+#include "proto/wire_limits.h"
 #include "transport/local/circle.h"
 
 namespace gatherd::transport {
@@ -17,7 +18,7 @@ namespace gatherd::transport {
 /// of another size.
 class Spool {
  public:
-  static constexpr std::size_t most_bytes = std::size_t{128} << 20U;
+  static constexpr std::size_t most_bytes = limits::spool_bytes;
 
   /// Null if the memory is refused. `least_bytes` is a power of two, and whole pages.
   static std::unique_ptr<Spool> make(std::size_t least_bytes = std::size_t{256} << 10U);

@@ -104,6 +104,22 @@ def test_a_wrong_line_is_named_and_kept_and_reading_goes_on(job, line, cause):
     assert job.rows()[-1]["step"] == 3
 
 
+@pytest.mark.parametrize("keys", [100_001, 1_000_000])
+def test_a_line_with_too_many_keys_is_refused_before_it_takes_much_memory(job, keys):
+    line = '{"step":0,"metrics":{"all":{' + ",".join(f'"{key}":1' for key in range(keys)) + "}}}"
+    result = subprocess.run(
+        ["/usr/bin/time", "-f", "%M", PROGRAM, "worker", "--dir", job.dir],
+        input=f"{line}\n{LINE}\n",
+        text=True,
+        capture_output=True,
+        check=True,
+    )
+    warning, kib = result.stderr.splitlines()
+    assert warning.endswith("line 1: not logged: a line may have at most 100000 keys")
+    assert int(kib) < 100 * 1024 and result.stdout == line + "\n"
+    assert [row["step"] for row in job.rows()] == [3]
+
+
 def test_it_keeps_reading_with_no_chief(job):
     data = (LINE + "\n") * 10_000
     code, output, errors = feed(job, data, "--rank=1", "--world-size=2", "--connect-timeout=0.1")

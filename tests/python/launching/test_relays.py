@@ -201,6 +201,38 @@ def test_ranks_go_upstream_when_a_relay_by_hand_is_killed(job):
     check_whole_run(job, ranks)
 
 
+@pytest.mark.parametrize("own_relay", ["off", "on"])
+def test_ranks_reach_the_chief_when_a_whole_chain_of_relays_is_killed(job, own_relay):
+    job.start_chief("--exit-when-done")
+    upper, address = start_relay(job, "upper", "--dir", job.dir)
+    lower, address = start_relay(job, "lower", "--address", address)
+    options = {"dir": None, "address": address, "env": {"GATHERD_RELAYS": own_relay}}
+    ranks = [job.start(rank, 2, train_until_told, **options) for rank in range(2)]
+    wait_for_more_rows(job)
+    upper.kill()
+    lower.kill()
+    wait_for_more_rows(job)
+    check_whole_run(job, ranks)
+
+
+def test_a_killed_rank_leaves_its_whole_backlog_behind_a_relay_too(job):
+    chief = job.start_chief("--exit-when-done", "--relays", "on", "--no-tensorboard")
+    pid = chief.pid
+
+    def body(w):
+        os.kill(pid, signal.SIGSTOP)
+        for step in range(4500):
+            w.log({"note": gatherd.text("x" * 10_500)}, step=step)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    assert job.start(0, 1, body).wait(60) == -signal.SIGKILL
+    chief.send_signal(signal.SIGCONT)
+    chief.succeed()
+    assert len(relays_of_chief(job)) == 1
+    assert [row["step"] for row in gatherd.read(job.dir)] == list(range(4500))
+    assert not any("may lack" in line for line in job.status()["diagnosis"])
+
+
 def test_a_relay_needs_the_token_and_so_do_its_workers(job, monkeypatch):
     token, other = cli("token").stdout, cli("token").stdout
     job.start_chief("--bind", "tcp://127.0.0.1:0", env={"GATHERD_TOKEN": token})

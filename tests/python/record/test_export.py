@@ -61,6 +61,32 @@ def test_rows_are_joined_key_by_key(job):
     )
 
 
+def test_csv_has_a_column_missing_only_if_one_of_its_rows_lacks_a_rank(job):
+    def cells(*flags):
+        return [row[3:] for row in csv.reader(exported(job, *flags))]
+
+    job.write_rows(
+        [
+            {"step": 0, "metrics": {"x": 1}, "missing": [1]},
+            {"step": 0, "metrics": {"x": 2}, "amends": True},
+        ]
+    )
+    assert cells() == [["step", "x"], ["0", "2"]]
+    assert cells("--all") == [["step", "missing", "x"], ["0", "[1]", "1"], ["0", "", "2"]]
+    job.write_rows(
+        [
+            {"step": 1, "metrics": {"missing": 3}, "missing": [1, 3]},
+            {"step": 1, "metrics": {"x": 4}, "source": "reduce"},
+        ]
+    )
+    assert cells() == [
+        ["step", "missing", "x", "metrics/missing"],
+        ["0", "", "2", ""],
+        ["1", "[1,3]", "4", "3"],
+    ]
+    assert cells("--keys", "x") == [["step", "x"], ["0", "2"], ["1", "4"]]
+
+
 def test_values_survive_csv(job):
     values = {
         "big": gatherd.sum(2**53 + 1),

@@ -57,6 +57,24 @@ def test_a_torn_line_is_skipped_and_never_joined_to_the_next(job):
     assert len(cli("tail", "--json", job.dir).stdout.splitlines()) == 2
 
 
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n", b"\r"])
+def test_every_reader_takes_any_line_ending_and_counts_the_lines_it_leaves_out(job, capfd, ending):
+    job.write_rows({"step": step, "metrics": {"x": step}} for step in range(3))
+    path = job.dir / "metrics.jsonl"
+    first, *others = path.read_bytes().splitlines()
+    path.write_bytes(ending.join([first, b"", b"[1]", *others, b'{"time":1,"att']))
+    warning = f'left out 2 lines of "{path}" that cannot be read as a row, first line 3'
+    for flags, lines in (([], 4), (["--all"], 4), (["--all", "--format", "jsonl"], 3)):
+        result = cli("export", job.dir, *flags)
+        assert result.stdout.count("\n") == lines
+        assert result.stderr == f"gatherd: warning: {warning}\n"
+    result = cli("tail", "--no-follow", job.dir)
+    assert result.stdout.count("\n") == 3 and "left out 2 lines" in result.stderr
+    assert json.loads(cli("tail", "--no-follow", "--json", "-n", 2, job.dir).stdout)["step"] == 2
+    for read in (gatherd.table, lambda dir: list(gatherd.read(dir))):
+        assert len(read(job.dir)) == 3 and capfd.readouterr().err.count(warning) == 1
+
+
 def test_a_record_that_an_editor_has_saved_reads_the_same(job):
     log_steps(job, range(3), 1)
     rows = list(gatherd.read(job.dir))

@@ -14,7 +14,11 @@ from harness import ROOT, cli, wait_for
 pytestmark = pytest.mark.skipif(not shutil.which("promtool"), reason="Prometheus is not installed")
 
 ALERTS = ROOT / "config" / "prometheus-alerts.yml"
-NAMES = ["train/loss", "train.loss", 'a"b\\c\nd} 1\r\x1b', "漢"]
+# Each key, and its label.
+NAMES = {name: name for name in ("train/loss", "train.loss", 'a"b\\c\nd} 1', "漢")} | {
+    "\r\x1b[2J\x9b\u202e": r"\u000d\u001b[2J\u009b\u202e",
+    r"\u000d\u001b[2J\u009b\u202e": r"\u005cu000d\u005cu001b[2J\u005cu009b\u005cu202e",
+}
 
 
 def fetch(url):
@@ -68,7 +72,7 @@ def test_a_real_prometheus_scrapes_names_values_and_states_and_fires_an_alert(jo
         wait_for(lambda: query("gatherd_skipped_values_total", "") == {None: 2})
         wait_for(lambda: query("gatherd_rank_state == 1", "state") == {"waiting": 1, "running": 1})
         assert query('gatherd_metric{phase="train"}', "key") == {
-            name: index + 0.5 for index, name in enumerate(NAMES)
+            label: index + 0.5 for index, label in enumerate(NAMES.values())
         }
         assert query("gatherd_round_seconds_count", "") == {None: 1}
         alerts = {"GatherdMetricIsNaN": 1, "GatherdJobUnhealthy": 1}

@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <map>
 
 #include "base/text.h"
 #include "core/rarest_first.h"
+#include "core/wording.h"
 
 namespace gatherd::core {
 namespace {
@@ -72,6 +74,44 @@ Dict rank_to_dict(const JobStatus::Listed& listed, double time) {
   return object;
 }
 
+template <class Condition>
+Ranks ranks_whose_seat(const Roster& roster, Condition holds) {
+  Ranks ranks;
+  std::ranges::copy_if(roster.all(), std::back_inserter(ranks),
+                       [&](Rank rank) { return holds(roster[rank]); });
+  return ranks;
+}
+
+/// `losses` are those of all ranks.
+std::vector<JobStatus::Remark> remarks_on_losses(const AttemptHeader& header, const Roster& roster,
+                                                 const proto::Losses& losses) {
+  std::vector<JobStatus::Remark> remarks;
+  if (header.lost_rows > 0) {
+    remarks.push_back({true, fmt::format("the record lacks {} that the disk did not take",
+                                         counted(header.lost_rows, "row"))});
+  }
+  if (losses.dropped_calls > 0) {
+    const Ranks ranks =
+        ranks_whose_seat(roster, [](const Seat& seat) { return seat.losses.dropped_calls > 0; });
+    remarks.push_back(
+        {true, fmt::format("{} dropped {} of log; chief.log says why", ranks_text(ranks),
+                           counted(losses.dropped_calls, "call"))});
+  }
+  if (header.guests_dropped_calls)
+    remarks.push_back({true, "guests dropped calls of log; chief.log says which, and why"});
+  if (losses.skipped_values > 0) {
+    const Ranks ranks =
+        ranks_whose_seat(roster, [](const Seat& seat) { return seat.losses.skipped_values > 0; });
+    remarks.push_back({false, fmt::format("{} skipped {}; chief.log says why", ranks_text(ranks),
+                                          counted(losses.skipped_values, "value"))});
+  }
+  if (!roster.any(SeatState::lost)) return remarks;
+  if (const Ranks ranks = ranks_whose_seat(roster, std::mem_fn(&Seat::may_lack_last_calls));
+      !ranks.empty())
+    remarks.push_back({false, "the record may lack the last calls of log of " + ranks_text(ranks)});
+  return remarks;
+}
+
 }  // namespace
 
 void JobStatus::describe(const AttemptHeader& header, const Roster& roster, Time now) {
@@ -111,12 +151,24 @@ void JobStatus::describe(const AttemptHeader& header, const Roster& roster, Time
     remarks.push_back(
         {header.outcome != AttemptOutcome::running, ranks_text(absent) + " never connected"});
   }
-  std::ranges::stable_partition(remarks, &Remark::is_fault);
-  if (remarks.empty()) {
+  const std::vector<Remark> lost = remarks_on_losses(header, roster, losses);
+  if (remarks.empty() && std::ranges::none_of(lost, &Remark::is_fault)) {
     remarks.push_back({false, header.outcome == AttemptOutcome::running
                                   ? "no rank waits for another"
                                   : "every rank has finished and closed"});
   }
+  remarks.insert(remarks.end(), lost.begin(), lost.end());
+  std::ranges::stable_partition(remarks, &Remark::is_fault);
+}
+
+void JobStatus::mention_earlier_losses(const std::set<AttemptNumber>& attempts) {
+  const auto end = attempts.lower_bound(attempt ? attempt->number : 0);
+  if (end == attempts.begin()) return;
+  const auto others = static_cast<std::uint64_t>(std::distance(attempts.begin(), end) - 1);
+  remarks.push_back(
+      {false,
+       fmt::format("attempt {}{} lost rows or calls of log; run.json has the counts",
+                   *std::prev(end), others > 0 ? " and " + counted(others, "earlier one") : "")});
 }
 
 bool JobStatus::is_healthy() const { return std::ranges::none_of(remarks, &Remark::is_fault); }
@@ -154,6 +206,7 @@ Dict JobStatus::to_dict() const {
       {"world_size", world_size()},
       {"states", std::move(states)},
       {"guests", guests},
+      {"lost_rows", attempt ? attempt->lost_rows : 0},
       {"refusals", counters.refusals}};
   object.append("waits", each(waits, [&](const Wait& wait) {
                   return Dict{{"call", wait.call},

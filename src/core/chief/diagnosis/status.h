@@ -2,6 +2,7 @@
 
 #include <array>
 #include <optional>
+#include <set>
 
 #include "core/chief/diagnosis/stack_survey.h"
 #include "core/chief/diagnosis/stragglers.h"
@@ -63,6 +64,8 @@ struct JobStatus {
   /// Fills in the attempt and its ranks, and adds the remarks that follow from those alone.
   /// `waits` must be filled in already.
   void describe(const AttemptHeader& header, const Roster& roster, Time now);
+  /// After `describe`. These attempts have lost rows or calls.
+  void mention_earlier_losses(const std::set<AttemptNumber>& attempts);
 
   [[nodiscard]] std::int32_t world_size() const { return attempt ? attempt->world_size : 0; }
   [[nodiscard]] bool is_healthy() const;

@@ -27,6 +27,8 @@ class AttemptListener {
   [[nodiscard]] virtual bool awaits_a_verdict() const = 0;
   /// Why the job has failed or halted. Null if that is not known.
   [[nodiscard]] virtual const Finding* root_cause() const = 0;
+  /// False while the record is so far behind that steps should stay as they are, which is smaller.
+  [[nodiscard]] virtual bool has_room_for_rows() const = 0;
   /// Returns the update that takes the row to the record.
   virtual Ticket publish(Time now, SharedRow row, const std::vector<SectionTimes>& timers) = 0;
   /// The same for a round's row, unless an earlier chief has written that.

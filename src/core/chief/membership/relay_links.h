@@ -40,6 +40,12 @@ class RelayLinks {
   /// Replaces what goes to relayed peers by a bundle for each relay.
   void bundle(std::vector<Effects::Send>& sends);
 
+  /// When the relay was last heard by which a peer that `is_relayed` came. Long ago if it is gone.
+  [[nodiscard]] Time last_heard_by_way_of(const Peer& peer) const {
+    const auto link = links_.find(way_to(peer).first);
+    return link != links_.end() ? link->second.last_heard : Time();
+  }
+
   [[nodiscard]] bool knows(const Peer& peer) const { return ids_.contains(peer); }
   [[nodiscard]] bool empty() const { return links_.empty(); }
 

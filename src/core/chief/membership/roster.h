@@ -25,6 +25,7 @@ struct Seat : SeatRecord {
   Time last_call_at{};
   std::optional<proto::RoundId> last_round{};
   bool tells_passes = false;
+  bool is_on_lane = false;
   /// As of its last heartbeat to this chief. Empty before the first.
   std::optional<std::map<proto::GroupId, std::uint64_t>> rounds_done{};
   /// What it has told of its own losses. `losses` also has the calls that the chief dropped.

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,8 @@ struct SeatRecord {
   proto::StepsByPhase last_steps{};
   proto::Losses losses{};
   proto::Memory memory{};
+  /// It had been logging when it was lost, and the calls that it had yet to send were not found.
+  bool may_lack_last_calls = false;
 
   /// The JSON members `last_steps`, `dropped_calls`, `skipped_values` and `memory`.
   [[nodiscard]] Dict progress() const;
@@ -52,9 +55,27 @@ struct AttemptHeader {
   std::optional<Rank> config_rank{};
   /// The root cause comes first.
   Findings findings{};
+  /// Rows that the disk did not take. The record counts them, so no update changes this.
+  std::uint64_t lost_rows = 0;
+  bool guests_dropped_calls = false;
+
+  [[nodiscard]] bool tells_of_losses() const { return lost_rows > 0 || guests_dropped_calls; }
+};
+
+/// The rows that a chief has made, and its disk has not taken.
+struct Shortfall {
+  /// They wait for another try.
+  std::uint64_t kept_rows = 0;
+  /// Since the chief started.
+  std::uint64_t dropped_rows = 0;
+  /// Why the last try failed. Empty if it did not.
+  std::string cause{};
 };
 
 using SharedRow = std::shared_ptr<const Row>;
+
+/// About how much memory it takes.
+std::size_t bytes_of(const Row& row);
 
 /// Updates are numbered from 1, and the record confirms them in order.
 using Ticket = std::uint64_t;
@@ -96,6 +117,8 @@ struct RunHistory {
   Marks marks{};
 
   void apply(const RecordUpdate& update);
+  /// Those that have lost rows, or calls of `log`.
+  [[nodiscard]] std::set<AttemptNumber> attempts_with_losses() const;
 };
 
 }  // namespace gatherd::core

@@ -91,9 +91,10 @@ PhaseSteps* LoggedSteps::phase_named(Time now, std::string_view name) {
 
 void LoggedSteps::take(Time now, Rank from, LogStream& stream, std::uint64_t round,
                        proto::LogBatch batch) {
-  Budget::Lease lease =
-      attempt_.memory.take(batch.encoded.size() + (batch.names.size() * sizeof(std::string_view)) +
-                           (batch.calls.size() * bytes_per_call));
+  constexpr std::size_t bytes_per_batch = 384;
+  Budget::Lease lease = attempt_.memory.take(bytes_per_batch + batch.encoded.size() +
+                                             (batch.names.capacity() * sizeof(std::string_view)) +
+                                             (batch.calls.size() * bytes_per_call));
   const auto held =
       std::make_shared<const HeldBatch>(HeldBatch{std::move(batch), std::move(lease)});
 
@@ -136,14 +137,24 @@ void LoggedSteps::reconsider() {
 }
 
 void LoggedSteps::combine(Time now) {
-  for (PhaseSteps* phase : touched_) phase->write_ready(now);
-  touched_.clear();
+  std::erase_if(touched_, [&](PhaseSteps* phase) { return phase->write_ready(now); });
+  has_backlog_ = !touched_.empty();
+}
+
+bool LoggedSteps::combine_what_fits(Time now) {
+  reconsider();
+  combine(now);
+  while (PhaseSteps* phase = phase_with_oldest_step()) {
+    if (!attempt_.listener.has_room_for_rows()) return false;
+    phase->write_oldest();
+  }
+  return true;
 }
 
 void LoggedSteps::combine_everything(Time now) {
-  reconsider();
-  combine(now);
+  combine_what_fits(now);
   while (PhaseSteps* phase = phase_with_oldest_step()) phase->write_oldest();
+  has_backlog_ = false;
 }
 
 void LoggedSteps::forget_written(bool all) {

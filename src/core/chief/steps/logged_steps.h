@@ -12,7 +12,9 @@ class LoggedSteps {
  public:
   /// `inherited` says what earlier chiefs have put in the record, and must outlive this.
   LoggedSteps(const AttemptView& attempt, const Marks& inherited)
-      : attempt_(attempt), inherited_(inherited), kept_(attempt.memory.limit()) {}
+      : attempt_(attempt),
+        inherited_(inherited),
+        kept_(std::max(attempt.settings.max_log_bytes, attempt.memory.limit())) {}
 
   /// Gathers a rank's or a guest's batch. Throws `Malformed` before it changes anything.
   void receive(Time now, Rank from, LogStream& stream, const proto::Contribution& contribution);
@@ -26,9 +28,13 @@ class LoggedSteps {
   void finish_guests();
   /// Time has passed or a rank has gone, so that any step may be ready.
   void reconsider();
-  /// Makes rows of the steps that have become ready.
+  /// Makes rows of the steps that have become ready, as far as the record has room.
   void combine(Time now);
-  /// Makes rows of all steps, ready or not.
+  /// Whether the last `combine` left steps that were ready.
+  [[nodiscard]] bool has_backlog() const { return has_backlog_; }
+  /// The same for all steps, ready or not. True if none is left.
+  bool combine_what_fits(Time now);
+  /// Makes rows of all steps, whether or not the record has room.
   void combine_everything(Time now);
   /// Lets go of the written steps that are beyond their share of the memory, or of all.
   void forget_written(bool all = false);
@@ -60,6 +66,7 @@ class LoggedSteps {
   /// The phases in which a step may have become ready.
   std::vector<PhaseSteps*> touched_;
   std::vector<std::pair<Rank, std::uint64_t>> owed_acks_;
+  bool has_backlog_ = false;
   bool record_lagging_ = false;
   std::map<Rank, std::uint64_t> withheld_acks_;
 };

@@ -108,6 +108,18 @@ void PhaseSteps::deepen(const Rewind& rewind) {
   if (rewinds_.size() > most_rewinds) rewinds_.pop_front();
 }
 
+void PhaseSteps::renew_lease(Step& step) {
+  // The nodes of maps and sets, and what the allocator adds to each.
+  constexpr std::size_t bytes_per_step = 320;
+  constexpr std::size_t bytes_per_wait = 256;
+  constexpr std::size_t bytes_per_list = 96;
+  std::size_t bytes =
+      bytes_per_step + (step.waits.size() * (bytes_per_wait + (attempt_.roster.all().size() / 8)));
+  for (const auto& [lane, ranks] : step.missing_by_lane)
+    bytes += bytes_per_list + (ranks.size() * sizeof(Rank));
+  step.lease = attempt_.memory.take(bytes);
+}
+
 PhaseSteps::Step& PhaseSteps::open_step(std::int64_t number) {
   const std::size_t known = steps_.size();
   Step& step = steps_.try_emplace(steps_.end(), number)->second;
@@ -151,6 +163,7 @@ RowWait& PhaseSteps::begin_wait(Step& step, Kind kind, RowWait wait) {
     line.due.emplace(due, key);
   }
   step.waits.emplace_back(kind, key);
+  renew_lease(step);
   return line.waits.emplace_hint(line.waits.end(), key, std::move(wait))->second;
 }
 
@@ -182,7 +195,7 @@ bool PhaseSteps::is_ready(Kind kind) {
          progress_.is_complete(now_, first, std::min(first.pass, depth_at(first.step)));
 }
 
-void PhaseSteps::write_ready(Time now) {
+bool PhaseSteps::write_ready(Time now) {
   now_ = now;
   const auto first_id = [&](Kind kind) { return lines_[kind].waits.begin()->second.id; };
   while (true) {
@@ -190,7 +203,7 @@ void PhaseSteps::write_ready(Time now) {
     for (const Kind kind : {rising, revisited, of_guests}) {
       if (is_ready(kind) && (!next || first_id(kind) < first_id(*next))) next = kind;
     }
-    if (!next) return;
+    if (!next || !attempt_.listener.has_room_for_rows()) return !next;
     write_first(*next);
   }
 }
@@ -225,6 +238,7 @@ void PhaseSteps::write_first(Kind kind) {
   const std::uint32_t depth = depth_at(wait.step);
   for (const std::uint32_t lane : step.calls.unwritten_lanes(wait.id, depth))
     write_lane(step, wait, lane);
+  renew_lease(step);
   if (!step.waits.empty()) return;
   step.calls.forget_old_passes(depth);
   step.kept = kept_.add({this, wait.step, step.calls.bytes(),

@@ -24,7 +24,8 @@ class PhaseSteps {
   void add(Time now, LoggedArrival arrival, bool recorded);
   void finish_last_step(Time now, Rank rank);
 
-  void write_ready(Time now);
+  /// False if the record has no room for them all.
+  bool write_ready(Time now);
   void write_oldest();
   /// Writes the rows that only guests have added to.
   void write_for_guests();
@@ -56,6 +57,8 @@ class PhaseSteps {
     std::uint32_t late_lanes = 0;
     bool has_row_of_ranks = false;
     std::map<std::uint32_t, Ranks> missing_by_lane;
+    /// For all but its calls.
+    Budget::Lease lease;
   };
 
   /// Some rank has gone over these steps again, in this pass.
@@ -69,6 +72,7 @@ class PhaseSteps {
   void deepen(const Rewind& rewind);
   void note_rewind(const proto::LoggedCall& call);
 
+  void renew_lease(Step& step);
   Step& open_step(std::int64_t number);
   RowWait& wait_for(Step& step, const LoggedArrival& arrival);
   RowWait& begin_wait(Step& step, Kind kind, RowWait wait);

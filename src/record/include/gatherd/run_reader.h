@@ -13,8 +13,8 @@ struct ReadOptions {
   bool follow = false;
 };
 
-/// Reads a run's rows in the order they were written, in bounded memory. A line that a crash has
-/// torn is skipped. Not thread-safe.
+/// Reads a run's rows in the order they were written, in bounded memory. Lines that are no rows, as
+/// when a crash has torn one, are skipped and counted on standard error. Not thread-safe.
 class RunReader {
  public:
   /// Throws `Error` for a run of a later format and, unless it follows, for no run at all.
