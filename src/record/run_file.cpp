@@ -166,12 +166,13 @@ std::optional<RunFile> RunFile::read(const std::string& dir, Disk& disk) {
   return file;
 }
 
-std::optional<RunFile> RunFile::read_unless_damaged(const std::string& dir) {
+std::optional<RunFile> RunFile::read_unless_damaged(const std::string& dir, std::string* damage) {
   // A slow reader's file may become the spare copy, and change under it.
   for (int tries = 2;;) {
     try {
       return read(dir);
-    } catch (const Malformed&) {
+    } catch (const Malformed& error) {
+      if (damage != nullptr) *damage = error.what();
       if (--tries == 0) return std::nullopt;
     }
   }

@@ -38,7 +38,9 @@ struct RunFile {
   /// Empty if there is none. Throws `Malformed` if it is damaged, and another `Error` if it cannot
   /// be read or is of a later format.
   static std::optional<RunFile> read(const std::string& dir, Disk& disk = Disk::real());
-  static std::optional<RunFile> read_unless_damaged(const std::string& dir);
+  /// Empty also if it is damaged, and `damage` then says how, unless it is null.
+  static std::optional<RunFile> read_unless_damaged(const std::string& dir,
+                                                    std::string* damage = nullptr);
   /// Without reading all of a file of this format, which may have a million ranks.
   static void refuse_later_format(const std::string& dir);
   [[nodiscard]] std::string text();

@@ -126,6 +126,7 @@ std::map<std::string, Message> messages() {
       {"bundle", Bundle{{encode(Reintroduce{})}, {{1, 0}, {2, 0}}}},
       {"folded", Folded{"f00d", true, payload}},
       {"death", Death{2, "c0ffee", payload}},
+      {"death_part", Death{2, "c0ffee", payload, 4, 5}},
       {"ack", Ack{id, {}, 3, payload}},
       {"ack_failure", Ack{id, Failure{FailureKind::timeout, {3}, "slow"}}},
       {"fetch", Fetch{id, 524288}},

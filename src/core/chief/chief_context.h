@@ -26,10 +26,14 @@ struct ChiefContext {
         key_rules({settings.per_rank, settings.headline}),
         inherited(std::move(marks)),
         round_memory(settings.max_round_bytes),
-        log_memory(settings.max_log_bytes - (settings.max_log_bytes / 16 * 3)) {}
+        log_memory(share_of_steps(settings.max_log_bytes)) {}
 
-  /// What `log_memory` leaves of `max_log_bytes` is for rows on their way to the disk, which take
-  /// several times their own size as text for the journal, the record and TensorBoard.
+  /// The rest is for rows on their way to the disk, which take several times their own size as text
+  /// for the journal, the record and TensorBoard. The first MiB is all for steps.
+  static std::uint64_t share_of_steps(std::uint64_t max_log_bytes) {
+    return max_log_bytes - ((max_log_bytes - std::min(max_log_bytes, limits::mib)) / 16 * 3);
+  }
+
   [[nodiscard]] bool has_room_for_rows() const {
     return row_bytes < std::max<std::uint64_t>(settings.max_log_bytes / 32, limits::mib);
   }

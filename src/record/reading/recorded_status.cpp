@@ -11,10 +11,12 @@ core::JobStatus recorded_status(const std::string& dir, const std::string& chief
   if (!chief_problem.empty())
     status.remarks.push_back(
         {true, "the chief does not answer, so this is from its record: " + chief_problem});
-  const auto run = RunFile::read_unless_damaged(dir);
+  std::string damage;
+  const auto run = RunFile::read_unless_damaged(dir, &damage);
   if (!run || run->history.attempts.empty()) {
-    status.remarks.push_back(
-        {true, run ? "no rank has ever connected" : "run.json is missing or damaged"});
+    const std::string problem =
+        damage.empty() ? "run.json is missing" : "run.json is damaged: " + damage;
+    status.remarks.push_back({true, run ? "no rank has ever connected" : problem});
     return status;
   }
   const core::AttemptHistory& newest = run->history.attempts.rbegin()->second;

@@ -85,7 +85,8 @@ def test_a_record_that_an_editor_has_saved_reads_the_same(job):
 
 def test_a_damaged_run_file_is_kept_and_attempts_still_do_not_mix(job):
     log_steps(job, [0], 1)
-    (job.dir / "run.json").write_text("")
+    (job.dir / "run.json").write_text('{"format": 2,}')
+    assert job.status()["diagnosis"][0].startswith("run.json is damaged: parse error at line 1")
     log_steps(job, [0], 2)
     assert [row["attempt"] for row in gatherd.read(job.dir)] == [0, 1]
     assert (job.dir / "run.json.damaged").exists()
