@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <ranges>
 
 #include "base/text.h"
 #include "os/file.h"
@@ -41,6 +42,7 @@ core::SeatRecord read_seat(const JsonFields& fields) {
       .last_call = fields.text("last_call"),
       .last_call_time = fields.has("last_call_time") ? fields.number("last_call_time") : 0,
       .losses = {count_or_zero(fields, "dropped_calls"), count_or_zero(fields, "skipped_values")}};
+  seat.may_lack_last_calls = fields.flag("may_lack_last_calls");
   if (fields.has("memory")) {
     const Value object = fields.dict("memory");
     const JsonFields memory(object);
@@ -63,12 +65,14 @@ Dict describe(std::size_t rank, const core::SeatRecord& seat) {
   for (const auto& [key, value] : seat.progress()) {
     if (value != 0 && value != Dict() && !value.is<None>()) object.append(key, value);
   }
+  if (seat.may_lack_last_calls) object.append("may_lack_last_calls", true);
   proto::append_process(object, seat.process);
   object.append("incarnation", seat.incarnation);
   return object;
 }
 
-Dict describe(const core::AttemptHeader& header, const RunFile::Period& period) {
+Dict describe(const core::AttemptHeader& header, const RunFile& file) {
+  const RunFile::Period& period = file.periods.at(header.number);
   Dict object{{"attempt", header.number},
               {"outcome", outcome_names[static_cast<std::size_t>(header.outcome)]},
               {"world_size", header.world_size},
@@ -79,10 +83,16 @@ Dict describe(const core::AttemptHeader& header, const RunFile::Period& period) 
     object.append("failed_rank", *header.failed_rank);
     object.append("failure", header.failure);
   }
+  if (header.lost_rows > 0) object.append("lost_rows", header.lost_rows);
+  if (header.guests_dropped_calls) object.append("guests_dropped_calls", true);
   object.append("findings", core::to_list(header.findings));
   if (header.config_rank) {
     object.append("config_rank", *header.config_rank);
-    object.append("config", header.config);
+    if (const auto name = file.config_files.find(header.number); name != file.config_files.end()) {
+      object.append("config_file", name->second);
+    } else {
+      object.append("config", header.config);
+    }
   }
   return object;
 }
@@ -90,10 +100,9 @@ Dict describe(const core::AttemptHeader& header, const RunFile::Period& period) 
 std::string opening() { return fmt::format(R"({{"format":{},"attempts":[)", format_version); }
 
 // A line for each attempt and each rank, so that the file can be read and searched by eye.
-void renew(RunFile::Text& text, const core::AttemptHistory& attempt,
-           const RunFile::Period& period) {
+void renew(RunFile::Text& text, const core::AttemptHistory& attempt, const RunFile& file) {
   if (text.head.empty()) {
-    text.head = to_json(describe(attempt.header, period));
+    text.head = to_json(describe(attempt.header, file));
     text.head.back() = ',';
     text.head += "\"ranks\":[";
   }
@@ -117,13 +126,16 @@ void read_attempt(const JsonFields& fields, RunFile& into) {
       .job = fields.text("job"),
       .world_size = static_cast<std::int32_t>(fields.integer("world_size", 0, limits::world_size)),
       .outcome = read_choice<core::AttemptOutcome>(fields, "outcome", outcome_names),
-      .failure = fields.text("failure")};
+      .failure = fields.text("failure"),
+      .lost_rows = count_or_zero(fields, "lost_rows"),
+      .guests_dropped_calls = fields.flag("guests_dropped_calls")};
   if (fields.has("failed_rank")) {
     attempt.header.failed_rank = static_cast<Rank>(fields.integer("failed_rank", 0, INT32_MAX));
   }
   if (fields.has("config_rank")) {
     attempt.header.config_rank = static_cast<Rank>(fields.integer("config_rank", 0, INT32_MAX));
     attempt.header.config = fields.dict("config");
+    if (fields.has("config_file")) into.config_files[number] = fields.text("config_file");
   }
   for (const Value& item : fields.list("findings")) {
     if (auto finding = core::Finding::read(JsonFields(item), attempt.header.world_size))
@@ -154,12 +166,13 @@ std::optional<RunFile> RunFile::read(const std::string& dir, Disk& disk) {
   return file;
 }
 
-std::optional<RunFile> RunFile::read_unless_damaged(const std::string& dir) {
+std::optional<RunFile> RunFile::read_unless_damaged(const std::string& dir, std::string* damage) {
   // A slow reader's file may become the spare copy, and change under it.
   for (int tries = 2;;) {
     try {
       return read(dir);
-    } catch (const Malformed&) {
+    } catch (const Malformed& error) {
+      if (damage != nullptr) *damage = error.what();
       if (--tries == 0) return std::nullopt;
     }
   }
@@ -175,7 +188,7 @@ std::string RunFile::text() {
   std::string text = opening();
   for (const auto& [number, attempt] : history.attempts) {
     Text& own = texts[number];
-    renew(own, attempt, periods.at(number));
+    renew(own, attempt, *this);
     text.append(text.ends_with('[') ? "\n " : ",\n ").append(own.head);
     for (const std::string& piece : own.seats) text += piece;
     text += "]}";
@@ -194,12 +207,37 @@ void RunFile::apply(const core::RecordUpdate& update, double now) {
   }
   for (const core::AttemptHeader& header : update.attempts) {
     texts.erase(header.number);
+    if (!header.config.empty()) config_files.erase(header.number);
     Period& period = periods.try_emplace(header.number, Period{time}).first->second;
     if (header.outcome == core::AttemptOutcome::running) {
       period.ended.reset();
     } else if (!period.ended) {
       period.ended = time;
     }
+  }
+}
+
+void RunFile::set_lost_rows(core::AttemptNumber number, std::uint64_t rows) {
+  history.attempts.at(number).header.lost_rows = rows;
+  texts[number].head.clear();
+}
+
+void RunFile::move_out_earlier_configs(
+    const std::function<void(const std::string& name, const std::string& json)>& save) {
+  constexpr std::size_t largest_kept = 16 * limits::kib;
+  bool has_later = false;
+  for (auto& [number, attempt] : std::views::reverse(history.attempts)) {
+    core::AttemptHeader& header = attempt.header;
+    if (!header.config_rank || !std::exchange(has_later, true) || header.config.empty()) continue;
+    const std::string& head = texts[number].head;
+    if (!head.empty() && head.size() <= largest_kept) continue;
+    const std::string json = to_json(header.config) + "\n";
+    if (json.size() <= largest_kept) continue;
+    const std::string name = fmt::format("config-{:016x}.json", std::hash<std::string>()(json));
+    save(name, json);
+    config_files[number] = name;
+    header.config = {};
+    texts.erase(number);
   }
 }
 

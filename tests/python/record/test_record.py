@@ -29,6 +29,24 @@ def test_the_same_directory_again_is_a_new_attempt_and_keeps_the_old(job):
     ]
 
 
+def test_a_large_config_is_kept_once_however_often_the_job_restarts(job):
+    large = {f"path-{number}": "x" * 1000 for number in range(400)}
+    configs = [{"small": 1}, large | {"resume": 7}, *[large] * 12]
+    for some in (configs[:4], configs[4:]):
+        chief = job.start_chief()
+        for config in some:
+            job.connect(config=config).close()
+        chief.terminate()
+        chief.succeed()
+    job.connect().close()
+
+    first, *earlier, newest, without = job.attempts()
+    kept = [json.loads((job.dir / attempt["config_file"]).read_text()) for attempt in earlier]
+    assert [first["config"], *kept, newest["config"]] == configs and "config" not in without
+    assert (job.dir / "run.json").stat().st_size < 450_000
+    assert len(list(job.dir.glob("config-*.json"))) == 2
+
+
 def test_a_torn_line_is_skipped_and_never_joined_to_the_next(job):
     log_steps(job, [0], 1)
     with open(job.dir / "metrics.jsonl", "ab") as file:
@@ -37,6 +55,24 @@ def test_a_torn_line_is_skipped_and_never_joined_to_the_next(job):
     log_steps(job, [1], 2)
     assert [row["metrics"]["x"] for row in gatherd.read(job.dir)] == [1, 2]
     assert len(cli("tail", "--json", job.dir).stdout.splitlines()) == 2
+
+
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n", b"\r"])
+def test_every_reader_takes_any_line_ending_and_counts_the_lines_it_leaves_out(job, capfd, ending):
+    job.write_rows({"step": step, "metrics": {"x": step}} for step in range(3))
+    path = job.dir / "metrics.jsonl"
+    first, *others = path.read_bytes().splitlines()
+    path.write_bytes(ending.join([first, b"", b"[1]", *others, b'{"time":1,"att']))
+    warning = f'left out 2 lines of "{path}" that cannot be read as a row, first line 3'
+    for flags, lines in (([], 4), (["--all"], 4), (["--all", "--format", "jsonl"], 3)):
+        result = cli("export", job.dir, *flags)
+        assert result.stdout.count("\n") == lines
+        assert result.stderr == f"gatherd: warning: {warning}\n"
+    result = cli("tail", "--no-follow", job.dir)
+    assert result.stdout.count("\n") == 3 and "left out 2 lines" in result.stderr
+    assert json.loads(cli("tail", "--no-follow", "--json", "-n", 2, job.dir).stdout)["step"] == 2
+    for read in (gatherd.table, lambda dir: list(gatherd.read(dir))):
+        assert len(read(job.dir)) == 3 and capfd.readouterr().err.count(warning) == 1
 
 
 def test_a_record_that_an_editor_has_saved_reads_the_same(job):
@@ -49,7 +85,8 @@ def test_a_record_that_an_editor_has_saved_reads_the_same(job):
 
 def test_a_damaged_run_file_is_kept_and_attempts_still_do_not_mix(job):
     log_steps(job, [0], 1)
-    (job.dir / "run.json").write_text("")
+    (job.dir / "run.json").write_text('{"format": 2,}')
+    assert job.status()["diagnosis"][0].startswith("run.json is damaged: parse error at line 1")
     log_steps(job, [0], 2)
     assert [row["attempt"] for row in gatherd.read(job.dir)] == [0, 1]
     assert (job.dir / "run.json.damaged").exists()
