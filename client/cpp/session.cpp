@@ -79,6 +79,7 @@ void Session::skip_values(const Error& error, std::uint64_t count) {
 
 void Session::finish_log(Capture& capture, std::int64_t step, const LogOptions& options,
                          CallSite site) {
+  capture.redact_texts();
   if (capture.has_device_work()) {
     try {
       capture.submit(strict_ ? wait_at_most(timeout_, "a slot for the GPU's results") : nullptr);

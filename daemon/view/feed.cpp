@@ -4,6 +4,7 @@
 #include <ctime>
 
 #include "base/row_format.h"
+#include "base/secrets.h"
 #include "base/text.h"
 #include "core/wording.h"
 #include "daemon/commands.h"
@@ -70,7 +71,7 @@ void Feed::fill(Source& source) {
     for (const std::string_view line : lines_of(without_byte_order_mark(excerpt.lines))) {
       if (trimmed(line).empty()) continue;
       if (source.query.of_log) {
-        add_log_line(line);
+        add_log_line(redacted(line));
       } else if (auto row = parse_row(line)) {
         const double time = row->time;
         source.items.push_back({time, std::move(row)});

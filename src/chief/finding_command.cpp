@@ -7,6 +7,7 @@
 
 #include <csignal>
 
+#include "base/secrets.h"
 #include "base/text.h"
 #include "core/wording.h"
 #include "os/spawn.h"
@@ -87,7 +88,7 @@ std::string FindingCommand::run(const std::string& finding) try {
   }
   if (status == 0) return {};
   os::read_what_is_there(errors.read_end, said, 0);
-  const std::string_view words = trimmed(said);
+  const std::string words = redacted(trimmed(said));
   return fmt::format(
       "failed with code {}{}{}", WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
       words.empty() ? "" : ": ", printable(clip(words.substr(words.rfind('\n') + 1), 300)));

@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "base/malformed.h"
+#include "base/secrets.h"
 #include "os/file.h"
 #include "proto/wire_limits.h"
 
@@ -35,7 +36,7 @@ std::vector<core::StackSurvey::Answer> stacks_in_incident(std::string_view text)
   for (const Value& item : JsonFields(content).list("stacks")) {
     const JsonFields fields(item);
     const bool is_known = fields.has("stack");
-    answers.push_back({{}, is_known, fields.text(is_known ? "stack" : "problem")});
+    answers.push_back({{}, is_known, redacted(fields.text(is_known ? "stack" : "problem"))});
     for (const Value& number : fields.list("ranks")) {
       const auto* rank = number.get_if<std::int64_t>();
       if (rank == nullptr || *rank < 0 || *rank >= limits::world_size)

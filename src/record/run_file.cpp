@@ -7,6 +7,7 @@
 #include <cmath>
 #include <ranges>
 
+#include "base/secrets.h"
 #include "base/text.h"
 #include "os/file.h"
 #include "proto/control_codec.h"
@@ -38,8 +39,8 @@ core::SeatRecord read_seat(const JsonFields& fields) {
       .state = read_choice<core::SeatState>(fields, "state", state_names),
       .incarnation = fields.text("incarnation"),
       .process = proto::read_process(fields),
-      .failure = fields.text("failure"),
-      .last_call = fields.text("last_call"),
+      .failure = redacted(fields.text("failure")),
+      .last_call = redacted(fields.text("last_call")),
       .last_call_time = fields.has("last_call_time") ? fields.number("last_call_time") : 0,
       .losses = {count_or_zero(fields, "dropped_calls"), count_or_zero(fields, "skipped_values")}};
   seat.may_lack_last_calls = fields.flag("may_lack_last_calls");
@@ -121,12 +122,14 @@ void renew(RunFile::Text& text, const core::AttemptHistory& attempt, const RunFi
 void read_attempt(const JsonFields& fields, RunFile& into) {
   const auto number = static_cast<core::AttemptNumber>(fields.integer("attempt", 0, INT32_MAX - 1));
   core::AttemptHistory& attempt = into.history.attempts[number];
+  // An older release has recorded credentials as they came. A config tells which to look for.
+  Dict config = redacted_config(fields.dict("config"));
   attempt.header = {
       .number = number,
       .job = fields.text("job"),
       .world_size = static_cast<std::int32_t>(fields.integer("world_size", 0, limits::world_size)),
       .outcome = read_choice<core::AttemptOutcome>(fields, "outcome", outcome_names),
-      .failure = fields.text("failure"),
+      .failure = redacted(fields.text("failure")),
       .lost_rows = count_or_zero(fields, "lost_rows"),
       .guests_dropped_calls = fields.flag("guests_dropped_calls")};
   if (fields.has("failed_rank")) {
@@ -134,7 +137,7 @@ void read_attempt(const JsonFields& fields, RunFile& into) {
   }
   if (fields.has("config_rank")) {
     attempt.header.config_rank = static_cast<Rank>(fields.integer("config_rank", 0, INT32_MAX));
-    attempt.header.config = fields.dict("config");
+    attempt.header.config = std::move(config);
     if (fields.has("config_file")) into.config_files[number] = fields.text("config_file");
   }
   for (const Value& item : fields.list("findings")) {

@@ -151,7 +151,7 @@ void Link::watch_relay(core::Time now) {
   const core::Duration patience = core::relay_patience(machine_.heartbeat_timeout());
   const bool declines = relay && relay->declines;
   if (!declines && machine_.silence_of_the_way(now) <= patience) return;
-  setback_ = {relay ? relay->upstream : "", declines};
+  setback_ = relay ? launch::Setback{relay->upstream, declines, relay->further} : launch::Setback{};
   has_lost_its_way_ = true;
   next_setback_ = now + patience;
   next_search_ = now;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/secrets.h"
 #include "base/text.h"
 #include "core/wording.h"
 
@@ -99,7 +100,7 @@ std::shared_ptr<PendingRound> Request::send(Bytes payload, Finish finish) {
 void Request::give_up(std::string_view reason) {
   if (round_used_ || session_->runtime().closed()) return;
   call_ = {.kind = call_.kind, .tag = clip(call_.tag, limits::name_bytes)};
-  start({}, reason.empty() ? "unknown error" : std::string(reason));
+  start({}, reason.empty() ? "unknown error" : redacted(reason));
 }
 
 }  // namespace gatherd::client

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/secrets.h"
 #include "base/text.h"
 #include "core/reduce/fold.h"
 #include "core/wording.h"
@@ -45,6 +46,34 @@ void CapturedValues::append(const CapturedValues& other) {
   most_bytes += other.most_bytes;
 }
 
+void CapturedValues::redact_texts() {
+  proto::Writer safe(bytes.size());
+  std::size_t copied = 0;
+  const auto copy_up_to = [&](std::size_t end) {
+    for (proto::Reader in(bytes.view().substr(copied, end - copied)); !in.done();) {
+      const std::string_view name = in.trusted_text();
+      const std::string_view encoded = proto::skip_partial(in);
+      safe.text(name);
+      proto::Reader one(encoded);
+      Partial partial = proto::read_partial(one);
+      if (auto* held = std::get_if<proto::Text>(&partial.state)) {
+        held->text = clip(redacted(held->text, name), limits::logged_text_bytes);
+        proto::write_partial(safe, partial);
+      } else {
+        safe.raw(encoded);
+      }
+    }
+    copied = end;
+  };
+  for (Pending& part : pending) {
+    copy_up_to(part.offset);
+    part.offset = safe.size();
+  }
+  copy_up_to(bytes.size());
+  most_bytes += safe.size() - std::min(safe.size(), bytes.size());
+  bytes = std::move(safe);
+}
+
 bool CapturedValues::ready() const {
   return std::ranges::all_of(pending, [](const Pending& part) { return part.call->ready(); });
 }
@@ -84,7 +113,7 @@ void Capture::reset(std::size_t max_bytes) {
   unsubmitted_.clear();
   submitted_.clear();
   replayed_.clear();
-  may_replay_ = may_have_rates_ = false;
+  may_replay_ = may_have_rates_ = may_have_texts_ = false;
   unsubmitted_values_ = keys_ = 0;
   max_bytes_ = max_bytes;
 }
@@ -108,6 +137,7 @@ void Capture::reserve(std::size_t bytes) {
 
 void Capture::write(std::string_view name, const Partial& partial) {
   may_have_rates_ = may_have_rates_ || partial.reducer == Reducer::rate;
+  may_have_texts_ = may_have_texts_ || partial.reducer == Reducer::text;
   values_.bytes.text(name);
   proto::write_partial(values_.bytes, partial);
 }
@@ -134,7 +164,7 @@ void Capture::add_text(std::string_view name, std::string_view text) {
 
 void Capture::add(const CapturedValues& earlier) {
   if (values_.most_bytes + earlier.most_bytes > max_bytes_) throw_too_large(max_bytes_);
-  may_have_rates_ = true;
+  may_have_rates_ = may_have_texts_ = true;
   values_.append(earlier);
 }
 

@@ -30,6 +30,7 @@ class CapturedValues {
   /// Keeps the memory, unless it is a lot.
   void clear();
   void append(const CapturedValues& other);
+  void redact_texts();
 
   [[nodiscard]] bool ready() const;
   void wait_until_ready(const KeepWaiting& keep_waiting) const;
@@ -66,6 +67,11 @@ class Capture {
   void add(const CapturedValues& earlier);
   /// Takes what its replays add up to, as of `submit`.
   void add(const Replayed& replayed);
+
+  /// For values that only go to the record. Those of a collective must come back as they are.
+  void redact_texts() {
+    if (may_have_texts_) values_.redact_texts();
+  }
 
   [[nodiscard]] bool may_have_rates() const { return may_have_rates_; }
   [[nodiscard]] bool has_device_work() const { return !unsubmitted_.empty(); }
@@ -110,6 +116,7 @@ class Capture {
   std::vector<Replayed> replayed_;
   bool may_replay_ = false;
   bool may_have_rates_ = false;
+  bool may_have_texts_ = false;
   std::size_t unsubmitted_values_ = 0;
   std::size_t keys_ = 0;
   std::size_t max_bytes_ = SIZE_MAX;

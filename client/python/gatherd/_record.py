@@ -15,7 +15,9 @@ def read(dir: str | os.PathLike[str], *, follow: bool = False) -> Iterator[dict[
     Non-finite numbers come back as floats, and a line torn by a crash is skipped. With `follow`,
     it waits for the run to begin and for new rows, and ends when the run's chief has stopped.
     """
-    return _rows(RunReader(os.fsencode(dir), follow))
+    from ._looking.files import run_directory
+
+    return _rows(RunReader(os.fsencode(run_directory(dir)), follow))
 
 
 def table(dir: str | os.PathLike[str], *, all: bool = False) -> "pandas.DataFrame":

@@ -105,6 +105,8 @@ class ColumnStore {
         series_numbers_.try_emplace({row.phase, group_label(row)}, count).first->second);
     add_field(number, "metrics", row.metrics);
     add_field(number, "text", row.text);
+    if (!row.missing.empty())
+      fields_["missing"].add(number, "", List(row.missing.begin(), row.missing.end()));
     if (with_ranks_) add_what_names_ranks(number, row);
     return number;
   }
@@ -140,8 +142,6 @@ class ColumnStore {
   void add_what_names_ranks(std::uint32_t number, const Row& row) {
     // A group's list is by its members, and not by rank.
     if (!row.group) add_field(number, "per_rank", row.per_rank);
-    if (!row.missing.empty())
-      fields_["missing"].add(number, "", List(row.missing.begin(), row.missing.end()));
     for (const auto& [key, extremes] : row.extremes) {
       if (!extremes.is<Dict>()) continue;
       for (const char* name : {"min", "min_rank", "max", "max_rank"}) {

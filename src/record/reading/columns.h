@@ -17,7 +17,8 @@ namespace gatherd::record {
 ///   then a list of objects. A kind is 0 for a float64, 1 for an integer, 2 for a bool, and 3 for
 ///   an index into the objects.
 ///
-/// Without `with_ranks`, the only fields are `metrics` and `text`. `progress` gets 0 to 1.
+/// Without `with_ranks`, the only fields are `metrics`, `text` and `missing`. `progress` gets 0
+/// to 1.
 Dict read_columns(const std::string& dir, bool with_ranks,
                   const std::function<void(double)>& progress);
 

@@ -42,6 +42,22 @@ def test_it_equals_export_after_rewinds_resumes_and_late_rows(job, seed, every_r
     pd.testing.assert_frame_equal(gatherd.table(job.dir, all=every_row), expected, check_exact=True)
 
 
+def test_it_has_a_column_missing_only_if_one_of_its_rows_lacks_a_rank(job):
+    job.write_rows(
+        [
+            {"step": 0, "metrics": {"missing": 1}, "missing": [1]},
+            {"step": 0, "metrics": {"missing": 2}, "amends": True},
+        ]
+    )
+    assert gatherd.table(job.dir).iloc[:, 4:].to_dict("list") == {"missing": [2]}
+    assert gatherd.table(job.dir, all=True)["missing"].tolist() == [[1], None]
+    job.write_rows([{"step": 1, "metrics": {"missing": 3}, "missing": [1, 3]}])
+    assert gatherd.table(job.dir).iloc[:, 4:].to_dict("list") == {
+        "missing": [None, [1, 3]],
+        "metrics/missing": [2, 3],
+    }
+
+
 def test_values_keep_their_types(job):
     def body(w):
         for step in range(2):

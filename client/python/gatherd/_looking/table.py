@@ -26,18 +26,29 @@ def data_frame(dir: str | os.PathLike[str], every_row: bool) -> pd.DataFrame:
     positions = run.positions(rows)
     by_key: dict[str, list[Column]] = {}
     for column in run.columns:
-        by_key.setdefault(column.key, []).append(column)
+        if column.field != "missing":
+            by_key.setdefault(column.key, []).append(column)
+        elif (is_shown := positions[column.rows] >= 0).any():
+            frame["missing"] = _lists_of_ranks(column.part(is_shown), positions, len(rows))
     run.columns.clear()
-    taken = {*_FIXED, *by_key}
+    fixed = {*_FIXED, *frame}
+    taken = {*fixed, *by_key}
     for key in list(by_key):
         name = key
-        if key in _FIXED or not key:
+        if key in fixed or not key:
             while name in taken:
                 name = f"metrics/{name}"
             taken.add(name)
         parts = [column.part(positions[column.rows] >= 0) for column in by_key.pop(key)]
         frame[name] = _cells(parts, positions, len(rows))
     return pd.DataFrame(frame)
+
+
+def _lists_of_ranks(column: Column, positions: NDArray[np.int64], size: int) -> NDArray[Any]:
+    lists = np.full(size, None)
+    for position, ranks in zip(positions[column.rows].tolist(), column.values(), strict=True):
+        lists[position] = ranks.tolist()
+    return lists
 
 
 def _cells(parts: list[Column], positions: NDArray[np.int64], size: int) -> Any:

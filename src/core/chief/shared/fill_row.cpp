@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/secrets.h"
 #include "core/reduce/element.h"
 
 namespace gatherd::core {
@@ -55,10 +56,12 @@ void fill_row(Row& row, Combined& combined) {
   row.rewinds = std::move(combined.rewinds);
   row.extremes = std::move(combined.extremes);
   row.metrics = values_without_arrays(std::move(combined.metrics));
-  row.text = std::move(combined.text);
+  // The texts of a `reduce` come as they are, since they go back to the ranks too.
+  row.text = redacted_texts(combined.text);
   row.differs = std::move(combined.differs);
   row.nonfinite = std::move(combined.nonfinite);
-  for (const auto& [key, failure] : combined.errors) row.errors.append(key, failure.message);
+  for (const auto& [key, failure] : combined.errors)
+    row.errors.append(key, redacted(failure.message));
   row.contributors = std::move(combined.contributors);
   row.per_rank = values_without_arrays(std::move(combined.per_rank));
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/malformed.h"
+#include "base/secrets.h"
 #include "base/text.h"
 
 namespace gatherd::core {
@@ -27,7 +28,7 @@ std::optional<Finding> Finding::read(const JsonFields& fields, std::int32_t worl
   const auto* name = std::ranges::find(kind_names, fields.text("kind"));
   if (name == kind_names.end()) return std::nullopt;
   Finding finding{.kind = static_cast<Kind>(name - kind_names.begin()),
-                  .text = printable(fields.text("text")),
+                  .text = printable(redacted(fields.text("text"))),
                   .is_certain = fields.flag("certain"),
                   .is_fault = fields.flag("fault"),
                   .key = fields.text("key")};
