@@ -47,9 +47,9 @@ TEST_CASE("only the tensor's device is touched, and the thread is left as it was
   CHECK(worker.reduce({{"x", on_device(values, nullptr, 1)}}) == Dict{{"x", 3.0}});
   CUcontext context = nullptr;
   cuCtxGetCurrent(&context);
-  auto mode = cudaStreamCaptureModeGlobal;
-  cudaThreadExchangeStreamCaptureMode(&mode);
-  CHECK((context == nullptr && mode == cudaStreamCaptureModeGlobal));
+  auto mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  cuThreadExchangeStreamCaptureMode(&mode);
+  CHECK((context == nullptr && mode == CU_STREAM_CAPTURE_MODE_GLOBAL));
   CHECK(contains(error_text([&] { worker.reduce({{"x", on_device(values, nullptr, 2)}}); }),
                  "no CUDA device 2"));
 }
@@ -238,7 +238,7 @@ TEST_CASE("a device timer measures the stream's work, and waits for none of it")
   worker.close();
   CHECK(Value(column_of(chief, "timer/inner/max")) == Value(List{2.0, 0.5}));
   CHECK(chief.rows()[0].at("metrics").at("timer/outer/mean") == Value(2.5));
-  CHECK(chief.rows()[1].at("metrics").as<Dict>().size() == 3);
+  CHECK(chief.rows()[1].at("metrics").as<Dict>().size() == 4);
 }
 
 }  // namespace

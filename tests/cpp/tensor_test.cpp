@@ -225,7 +225,7 @@ void check(const Partial& partial, const std::vector<long double>& elements) {
   long double exact = std::accumulate(elements.begin(), elements.end(), 0.0L);
   long double scale = std::accumulate(elements.begin(), elements.end(), 0.0L,
                                       [](auto sum, auto x) { return sum + std::fabs(x); });
-  if (partial.reducer == Reducer::mean) {
+  if (partial.reducer == Reducer::mean || partial.spec().needs_each_rank()) {
     exact /= static_cast<long double>(elements.size());
     scale /= static_cast<long double>(elements.size());
   } else if (partial.reducer == Reducer::norm) {

@@ -70,14 +70,15 @@ def has_parts(cls: type) -> bool:
     return is_dtensor(cls) or is_jax(cls) or is_collection(cls)
 
 
-def _dispatches(cls: Any) -> bool:
+def is_wrapper(cls: Any) -> bool:
+    """For a PyTorch tensor's class: whether it hands its operations on, as DTensor does."""
     return cls.__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__
 
 
 def exchange_table(cls: type) -> object:
     """DLPack's table of C functions, if objects of this type can be trusted to it."""
     # A wrapper such as DTensor inherits the table, but has no memory of its own.
-    if is_torch(cls) and _dispatches(cls):
+    if is_torch(cls) and is_wrapper(cls):
         return None
     return getattr(cls, "__dlpack_c_exchange_api__", None)
 
@@ -188,7 +189,7 @@ def plain_tensor(tensor: Any) -> Any:
         raise TypeError("a sparse or nested tensor is not supported; pass its values()")
     if tensor.is_meta or tensor.is_quantized:
         raise TypeError("a meta or quantized tensor has no values to read")
-    if _dispatches(type(tensor)) and not _has_memory(tensor):
+    if is_wrapper(type(tensor)) and not _has_memory(tensor):
         tensor = _unwrapped(tensor)
     if tensor._is_zerotensor():
         tensor = torch.zeros_like(tensor)
@@ -202,7 +203,7 @@ def plain_tensor(tensor: Any) -> Any:
 
 def _has_memory(tensor: Any) -> bool:
     if tensor.numel() == 0:
-        return not _dispatches(type(tensor))
+        return not is_wrapper(type(tensor))
     try:
         storage = tensor.untyped_storage()
         if storage.device != tensor.device or not storage.data_ptr():

@@ -14,7 +14,7 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 from . import _native
-from ._arrays import is_dtensor
+from ._arrays import is_wrapper
 from ._pieces import UNKNOWN_SHARDS, share
 
 
@@ -52,7 +52,7 @@ def _copies_of(module: Any) -> Copies | None:
     ranks = sorted(dist.get_process_group_ranks(module.process_group))
     by_size = defaultdict(list)
     for parameter in (*module._module_parameters, *module._delay_all_reduce_params):
-        if not is_dtensor(type(parameter)):
+        if not is_wrapper(type(parameter)):
             by_size[parameter.numel()].append(parameter)
     return Copies(
         tuple(ranks),

@@ -9,6 +9,7 @@ this same value, so that it counts once. `elementwise=True` keeps the shape.
 from collections.abc import Iterable, Mapping, ValuesView
 from typing import Any, Literal
 
+from . import _conditional_nodes
 from ._native import Accumulation, Metric, metric, reducer_number
 
 _MEAN = reducer_number("mean")
@@ -118,11 +119,16 @@ def layer(x: Any, omitted: int, replicas: int) -> Metric:
 class Accumulator(Accumulation):
     """Folds metrics locally. `log` and `reduce` take one for a dict, and leave it unchanged."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        _conditional_nodes.follow()
+
     def add(self, metrics: "Mapping[str, Any] | Accumulator") -> None:
         """Folds in the values without waiting for the GPU. If one is unusable, none is added.
 
         While a CUDA graph is being captured, it is each replay that adds what the tensors hold.
         """
+        _conditional_nodes.require_outside()
         super().add(metrics)
 
     def reset(self) -> None:

@@ -6,6 +6,7 @@ stages whose titles contain one of them.
 """
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -57,7 +58,9 @@ def output_of(command, seconds):
 
 
 def command_stage(title, command, seconds):
-    _, failure = output_of(command, seconds)
+    output, failure = output_of(command, seconds)
+    if not failure and (skipped := re.search(r"^skipped: (.*)", output, re.MULTILINE)):
+        return [(title, None, skipped[1])]
     return [(title, not failure, failure)]
 
 

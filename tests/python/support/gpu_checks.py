@@ -16,7 +16,7 @@ import torch
 import gatherd
 import gpu_trainer_checks
 from gatherd import _arrays
-from gpu_trainer_checks import PlainDLPack, keep_busy, lenient_worker, rows_of
+from gpu_trainer_checks import PlainDLPack, Skipped, keep_busy, lenient_worker, rows_of
 from tensor_cases import DTYPES, LAYOUTS, all_reducers, assert_close, distributions, sample
 from watch_cases import Net, assert_rows, expected_rows, train
 
@@ -341,7 +341,10 @@ def run(check, *arguments):
 
 if __name__ == "__main__":
     for name in sys.argv[1:]:
-        run(next(check for check in CHECKS if check.__name__ == name))
+        try:
+            run(next(check for check in CHECKS if check.__name__ == name))
+        except Skipped as reason:
+            print(f"skipped: {reason}")
     if not sys.argv[1:]:
         run(device_and_cpu_agree_on_every_type_and_layout, [311])
         run(large_floats_agree_with_and_without_a_mask, 40_001)

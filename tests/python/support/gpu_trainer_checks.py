@@ -6,11 +6,15 @@ import os
 import subprocess
 import sys
 import tempfile
-from ctypes import byref, c_uint, c_uint64, c_void_p
+from ctypes import byref, c_uint, c_void_p
 
 import torch
 
 import gatherd
+
+
+class Skipped(Exception):
+    """This machine cannot show what the check is about."""
 
 
 def keep_busy(seconds):
@@ -135,32 +139,22 @@ w.close()
         assert rows_of_script(body, CUDA_MODULE_LOADING=loading) == [{"x": 18}], loading
 
 
-def an_add_inside_a_conditional_node_works_or_is_refused(w):
-    x, stream = torch.ones(9, device="cuda"), torch.cuda.Stream()
-    w.reduce({"x": x.mul_(1)})
-    context, graph, condition, node, runnable = (c_void_p() for _ in range(5))
-    driver("cuCtxGetCurrent", byref(context))
-    driver("cuGraphCreate", byref(graph), 0)
-    driver("cuGraphConditionalHandleCreate", byref(condition), graph, context, 1, 1)
-    # CUgraphNodeParams for a node of the type "conditional", which is an "if" with one body.
-    fields = (c_uint64 * 32)(13, 0, condition.value, 1 << 32, 0, context.value)
-    driver("cuGraphAddNode", byref(node), graph, None, ctypes.c_size_t(0), fields)
-    body, handle = c_void_p.from_address(fields[4]), c_void_p(stream.cuda_stream)
-    accumulator, refusal = gatherd.Accumulator(), ""
-    driver("cuStreamBeginCaptureToGraph", handle, body, None, None, ctypes.c_size_t(0), 0)
-    with torch.cuda.stream(stream):
+def an_add_inside_a_conditional_node_is_refused(w):
+    if not hasattr(torch.cuda.CUDAGraph, "begin_capture_to_if_node"):
+        raise Skipped("this PyTorch has no conditional nodes")
+    x, condition = torch.ones(9, device="cuda"), torch.ones((), dtype=torch.bool, device="cuda")
+    graph, accumulator, refusal = torch.cuda.CUDAGraph(), gatherd.Accumulator(), ""
+    with torch.cuda.graph(graph):
+        graph.begin_capture_to_if_node(condition)
         x.mul_(2)
         try:
             accumulator.add({"x": x})
         except gatherd.InvalidData as error:
             refusal = str(error)
-    driver("cuStreamEndCapture", handle, byref(c_void_p()))
-    driver("cuGraphInstantiateWithFlags", byref(runnable), graph, c_uint64(0))
-    driver("cuGraphLaunch", runnable, handle)
-    stream.synchronize()
-    print(refusal or "it works")
-    assert w.reduce({"x": x}) == {"x": 2}
-    assert "conditional" in refusal or w.reduce(accumulator) == {"x": 2}
+        graph.end_capture_to_conditional_node()
+        accumulator.add({"x": gatherd.mean(x, where=condition)})
+    graph.replay()
+    assert "conditional" in refusal and w.reduce(accumulator) == {"x": 2}
 
 
 def a_stream_of_another_context_works_or_is_refused(w):
@@ -170,7 +164,7 @@ def a_stream_of_another_context_works_or_is_refused(w):
     try:
         driver("cuCtxCreate_v2", byref(context), c_uint(0), 0)
     except AssertionError as error:
-        return print(f"this GPU allows no second context: {error}")
+        raise Skipped(f"this GPU allows no second context: {error}") from None
     driver("cuStreamCreate", byref(stream), 1)
     driver("cuCtxPopCurrent_v2", byref(c_void_p()))
 
@@ -193,6 +187,6 @@ CHECKS = [
     a_plain_dlpack_value_breaks_no_capture,
     an_exit_with_no_close_waits_for_a_gpu_that_is_far_behind,
     the_first_call_may_come_during_a_capture,
-    an_add_inside_a_conditional_node_works_or_is_refused,
+    an_add_inside_a_conditional_node_is_refused,
     a_stream_of_another_context_works_or_is_refused,
 ]

@@ -5,10 +5,11 @@ from functools import partial
 import pytest
 import torch
 
+import gatherd
 import gpu_bundle_main as bundle
 import gpu_checks
 from gatherd import _native
-from harness import ROOT
+from harness import ROOT, error_of
 
 
 def test_on_the_double_of_the_cuda_runtime():
@@ -30,6 +31,19 @@ def test_a_gpu_check_fails_if_a_value_was_skipped(job):
     with job.connect() as w:
         w.log({"x": object()}, step=0)
     assert gpu_checks.problems_of(job.dir) == [{"skipped_values": 1}]
+
+
+def test_an_add_inside_a_conditional_node_is_refused(monkeypatch):
+    """PyTorch's own graph cannot be made without a GPU."""
+    names = "begin_capture_to_while_node", "end_capture_to_conditional_node"
+    assert all(hasattr(torch.cuda.CUDAGraph, name) for name in names)
+    graph = type("Graph", (), dict.fromkeys(names, lambda *_: None))()
+    monkeypatch.setattr(torch.cuda.graphs, "CUDAGraph", type(graph))
+    accumulator = gatherd.Accumulator()
+    graph.begin_capture_to_while_node(None)
+    assert "conditional node" in str(error_of(accumulator.add, {"x": 1}))
+    graph.end_capture_to_conditional_node()
+    accumulator.add({"x": 1})
 
 
 def stage_of(kind, code, seconds=60):
@@ -78,4 +92,7 @@ def test_the_bundle_passes_only_if_something_ran():
 def test_on_a_gpu(check):
     if problem := _native.shim_problem(0):
         pytest.skip(f"the shim cannot run: {problem}")
-    gpu_checks.run(check)
+    try:
+        gpu_checks.run(check)
+    except gpu_checks.Skipped as reason:
+        pytest.skip(str(reason))
