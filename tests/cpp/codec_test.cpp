@@ -221,9 +221,12 @@ TEST_CASE("every cut and every extension of a message is malformed") {
       accepted += error_text<Malformed>([&] { sample.decode(cut); }).empty() ? 1 : 0;
     }
     INFO(entry.first);
-    // The whole message, and also a batch with no calls or a contribution with no key set.
-    CHECK(accepted ==
-          (entry.first.starts_with("log_batch") || entry.first.ends_with("key_set") ? 2 : 1));
+    // The whole message, and also a batch with no calls, a contribution with no key set, or a death
+    // with no other parts.
+    CHECK(accepted == (entry.first.starts_with("log_batch") || entry.first.ends_with("key_set") ||
+                               entry.first == "death_part"
+                           ? 2
+                           : 1));
   }
 }
 

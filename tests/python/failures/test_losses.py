@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import gatherd
-from harness import BUILT, cli, resident_mib, wait_for
+from harness import BUILT, cli, is_running, resident_mib, wait_for
 from hosts import Host
 
 TEXT = {"note": gatherd.text("x" * 60_000)}
@@ -31,8 +31,9 @@ def test_a_disk_that_stays_full_is_told_of_at_close_and_by_status(job):
                 ballast.write(bytes(4096))
         for step in range(110, 1000):
             w.log({"x": step}, step=step)
+        chief = status(w)["chief"]["pid"]
         w.close()
-        wait_for(lambda: not (w.dir / "chief.json").exists() and status(w)["chief"] is None)
+        wait_for(lambda: not is_running(chief))
         told = cli("status", w.dir)
         result = len(list(gatherd.read(w.dir))), told.returncode, told.stdout, status(w)
         os.remove("/mnt/ballast")
@@ -66,6 +67,22 @@ def test_a_loss_is_counted_before_the_chief_stops_and_withdrawn_if_the_disk_reco
     resource.prlimit(chief.pid, resource.RLIMIT_FSIZE, unlimited)
     wait_for(lambda: "lost_rows" not in job.attempts()[0])
     assert len(job.rows()) == 1000 and wait_for(lambda: job.status()["healthy"])
+
+
+def test_rows_that_were_given_up_count_after_the_disk_has_recovered(job, capfd):
+    chief = job.start_chief("--no-tensorboard")
+    unlimited = resource.prlimit(chief.pid, resource.RLIMIT_FSIZE)
+    with job.connect(strict=True) as w:
+        resource.prlimit(chief.pid, resource.RLIMIT_FSIZE, (16384, unlimited[1]))
+        for step in range(1500):
+            w.log(TEXT, step=step)
+        wait_for(lambda: job.status()["lost_rows"])
+        resource.prlimit(chief.pid, resource.RLIMIT_FSIZE, unlimited)
+        wait_for(lambda: "takes rows again" in job.chief_log())
+    lost = 1500 - sum(1 for _ in gatherd.read(job.dir))
+    loss = f"the record lacks {lost} rows that the disk did not take"
+    assert loss in capfd.readouterr().err and job.status()["diagnosis"] == [loss]
+    assert job.attempts()[0]["lost_rows"] == lost
 
 
 @pytest.mark.parametrize("who", ["rank 0", "guests"])

@@ -215,6 +215,20 @@ def test_ranks_reach_the_chief_when_a_whole_chain_of_relays_is_killed(job, own_r
     check_whole_run(job, ranks)
 
 
+def test_ranks_on_another_host_get_past_a_relay_that_used_the_chiefs_socket(job, hosts):
+    token = {"GATHERD_TOKEN": cli("token").stdout}
+    flags = ("--dir", job.dir, "--bind")
+    hosts[0].spawn(PROGRAM, "chief", *flags, "tcp://*:7000", "--exit-when-done", env=token)
+    relay = hosts[0].spawn(PROGRAM, "relay", *flags, "tcp://*:7001", env=token)
+    pid = wait_for(lambda: re.search(r"pid (\d+)\) listens", relay.output))[1]
+    options = {"dir": None, "address": "tcp://node0:7001", "env": token}
+    ranks = [hosts[1].start(rank, 2, train_until_told, **options) for rank in range(2)]
+    wait_for_more_rows(job)
+    hosts[0].kill(pid)
+    wait_for_more_rows(job)
+    check_whole_run(job, ranks)
+
+
 def test_a_killed_rank_leaves_its_whole_backlog_behind_a_relay_too(job):
     chief = job.start_chief("--exit-when-done", "--relays", "on", "--no-tensorboard")
     pid = chief.pid
