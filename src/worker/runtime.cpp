@@ -294,6 +294,9 @@ void Runtime::begin_exit() {
   const core::LogQueue& queue = machine_.log_queue();
   shared_.wait_until(lock,
                      [&] { return gives_up() || queue.delivered_through() >= queue.pushed(); });
+  // If it were known to be exiting, its death would pass for a clean end, and hide that calls are
+  // missing.
+  if (queue.delivered_through() < queue.pushed() && !machine_.chief_lost_since()) return;
   shared_.pump();
   const core::Time told = now();
   machine_.begin_exit(told);

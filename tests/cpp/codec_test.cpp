@@ -57,18 +57,21 @@ Bytes rewinding_batch() {
 /// The payload of a `reduce`, with the forms that `log_batch` lacks.
 Bytes distributions() {
   Writer values;
-  for (const Partial& partial :
-       std::initializer_list<Partial>{{.reducer = Reducer::quantiles,
-                                       .state = Sketch{{{0xBF80, 300}, {0xC000, 1}}, 2, 1, 2},
-                                       .q = {0.5}},
-                                      {.reducer = Reducer::same, .state = Checksum{4, 5, 0, 6}},
-                                      {.reducer = Reducer::text, .state = Text{"é"}},
-                                      {.reducer = Reducer::layer,
-                                       .state = Moments{2, 1, 1.5, 0.5, 1, 2, Moments::has_nan},
-                                       .omitted = 2},
-                                      {.state = Cell{.weight = 1, .value = 2.5},
-                                       .then = Then::exp,
-                                       .share = {7, 1, 2, 2, 1}}}) {
+  for (const Partial& partial : std::initializer_list<Partial>{
+           {.reducer = Reducer::quantiles,
+            .state = Sketch{{{0xBF80, 300}, {0xC000, 1}}, 2, 1, 2},
+            .q = {0.5}},
+           {.reducer = Reducer::same, .state = Checksum{4, 5, 0, 6}},
+           {.reducer = Reducer::text, .state = Text{"é"}},
+           {.reducer = Reducer::layer,
+            .state = Moments{2, 1, 1.5, 0.5, 1, 2, Moments::has_nan},
+            .omitted = 2},
+           {.state = Cell{.weight = 1, .value = 2.5}, .then = Then::exp, .share = {7, 1, 2, 2, 1}},
+           {.reducer = Reducer::norm,
+            .state = Contents{{6, 25}, {7, -1e200}},
+            .share = by_content,
+            .reading = {3, 1}},
+           {.reducer = Reducer::rate, .state = Cell{.weight = 0.5, .value = 8}, .end_time = 1.5}}) {
     values.text(name_of(partial.reducer));
     write_partial(values, partial);
   }
@@ -78,7 +81,7 @@ Bytes distributions() {
 Bytes recoded_distributions(const Bytes& encoded) {
   Reader in(encoded.view());
   Writer again;
-  for (int value = 0; value < 5; ++value) {
+  for (int value = 0; value < 7; ++value) {
     again.text(in.text(100));
     write_partial(again, read_partial(in));
   }

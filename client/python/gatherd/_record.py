@@ -12,8 +12,9 @@ if TYPE_CHECKING:
 def read(dir: str | os.PathLike[str], *, follow: bool = False) -> Iterator[dict[str, Any]]:
     """Yields the rows of a run's `metrics.jsonl` in the order they were written.
 
-    Non-finite numbers come back as floats, and a line torn by a crash is skipped. With `follow`,
-    it waits for the run to begin and for new rows, and ends when the run's chief has stopped.
+    Non-finite numbers come back as floats, and lines that are no rows are counted on standard
+    error. With `follow`, it waits for the run to begin and for new rows, and ends when the run's
+    chief has stopped.
     """
     from ._looking.files import run_directory
 

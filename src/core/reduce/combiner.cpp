@@ -44,6 +44,11 @@ std::string suffixed(std::string_view name, std::string_view suffix) {
   return std::string(name).append(suffix);
 }
 
+/// `watch` sends no plain numbers, which so are spared a look at their names.
+bool is_of_open_owner(std::string_view name, const Partial& partial) {
+  return !is_plain_number(partial) && has_open_owner(name);
+}
+
 /// Guests come last, and one entry stands for them all.
 List shown_list(const Ranks& senders) {
   List shown;
@@ -101,7 +106,7 @@ Combiner::Key& Combiner::key_of_this_rank(std::string_view name) {
 }
 
 void Combiner::add(std::string_view name, Partial&& partial) {
-  if (has_open_owner(name)) return add_of_open_owner(name, std::move(partial));
+  if (is_of_open_owner(name, partial)) return add_of_open_owner(name, std::move(partial));
   add_to(key_of_this_rank(name), std::move(partial));
 }
 
@@ -125,8 +130,7 @@ void Combiner::add(std::string_view name, proto::Reader& in) {
 
 void Combiner::add_without_numbers(std::string_view name, Partial&& partial) {
   // Its totals mix the models, and are not asked for. So it was kept with its numbers.
-  if (!is_plain_number(partial) && has_open_owner(name))
-    return add_of_open_owner(name, std::move(partial));
+  if (is_of_open_owner(name, partial)) return add_of_open_owner(name, std::move(partial));
   key_of_this_rank(name).pending.add(std::move(partial));
 }
 
