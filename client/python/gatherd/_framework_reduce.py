@@ -164,7 +164,7 @@ class _Framework:
         bits = xp.asarray(
             x if "bool" in str(x.dtype) else x.view(getattr(xp, f"int{8 * size}")), dtype=whole
         )
-        words = (bits ^ (bits >> 32) if size == 8 else bits) & (
+        words = (bits ^ ((bits >> 32) * 0x85EBCA6B) if size == 8 else bits) & (
             low if size >= 4 else 2 ** (8 * size) - 1
         )
         product = ((xp.cumsum(xp.ones_like(words), 0) + position) * (0x9E3779B1 - 2**32)) & low

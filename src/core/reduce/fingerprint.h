@@ -25,7 +25,8 @@ constexpr std::uint32_t multiplier_at(std::uint32_t position) {
 template <class T>
 constexpr void add_to_fingerprint(Fingerprint& print, T element, std::uint32_t position) {
   const auto bits = std::uint64_t{std::bit_cast<BitsOf<T>>(element)};
-  const auto word = static_cast<std::uint32_t>(bits ^ (bits >> 32U));
+  // Without the factor, a negative integer would look like a positive one.
+  const auto word = static_cast<std::uint32_t>(bits ^ ((bits >> 32U) * word_factor));
   print.sum += std::uint64_t{word} * multiplier_at(position);
   print.ones |= word;
   print.zeros |= ~word;

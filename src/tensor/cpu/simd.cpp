@@ -158,7 +158,8 @@ struct VectorPrinter {
     } else {
       const auto low = load_lanes(words, address);
       const auto high = load_lanes(words, address + (4 * hn::Lanes(words)));
-      return hn::Xor(hn::ConcatEven(words, high, low), hn::ConcatOdd(words, high, low));
+      return hn::Xor(hn::ConcatEven(words, high, low),
+                     hn::Mul(hn::ConcatOdd(words, high, low), hn::Set(words, core::word_factor)));
     }
   }
 

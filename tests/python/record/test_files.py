@@ -83,6 +83,8 @@ def test_a_failed_sync_is_reported_and_the_worker_keeps_its_rows(job, capfd):
         for step in (1, 2):
             w.log({"x": step}, step=step, commit=True)
         wait_for(lambda: "Input/output error" in cli("status", job.dir).stdout)
+        # Reading through capfd would empty the file, perhaps just as the warning is written.
+        wait_for(lambda: "Input/output error" in Path("/proc/self/fd/2").read_text())
         # The row comes with the answer to a heartbeat or a batch, as leave to forget it would.
         wait_for(lambda: w.latest()["step"] == 2)
         # The host loses power, and all that was not synced.
@@ -93,7 +95,6 @@ def test_a_failed_sync_is_reported_and_the_worker_keeps_its_rows(job, capfd):
         job.start_chief()
         wait_for(lambda: len(job.rows()) == 3)
     assert job.curve("x") == {0: 0, 1: 1, 2: 2}
-    assert "Input/output error" in capfd.readouterr().err
 
 
 def test_each_further_attempt_costs_as_much_writing_as_the_last(job):

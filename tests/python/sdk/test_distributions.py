@@ -141,9 +141,8 @@ def test_numbers_beyond_float32_are_counted_but_have_no_quantile(solo):
         (gatherd.mean(1, then=math.exp), "then must be a str"),
         (gatherd.text("é" * 32769), "65538 bytes; the limit is 64 KiB"),
         (gatherd.text(3), "a text must be a str"),
-        ("words", "gatherd.text"),
     ],
-    ids=range(9),
+    ids=range(8),
 )
 def test_a_bad_option_costs_log_only_its_key(job, capfd, bad, message):
     with job.connect() as w:

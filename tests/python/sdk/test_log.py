@@ -83,7 +83,7 @@ def test_per_rank_values(job):
 
 
 BAD_VALUES = {
-    "text": ("0.5", "str is not a number"),
+    "object": (object(), "object is not a number"),
     "complex": (np.ones(2, complex), "complex128 is not supported"),
     "time": (np.timedelta64(1, "s"), "timedelta64"),
     "ragged": ([[1], [2, 3]], "ValueError"),
@@ -123,7 +123,7 @@ def test_a_dict_that_contains_itself_is_skipped(job, capfd):
 
 def test_strict_raises_instead_of_warning(job):
     with job.connect(strict=True) as w:
-        assert isinstance(error_of(w.log, {"good": 1, "x": "text"}, step=0), TypeError)
+        assert isinstance(error_of(w.log, {"good": 1, "x": object()}, step=0), TypeError)
         w.log({"x": 1}, step=1, commit=True)
         assert "already finished step 1" in str(error_of(w.log, {"x": 2}, step=1))
     assert "closed" in str(error_of(w.log, {"x": 1}, step=2))

@@ -132,7 +132,7 @@ def test_gatherd_worker_takes_them_and_keeps_its_nested_dicts(job):
     metrics = {
         "q": {"quantiles": [1, 2, 3, 4], "q": [0.5], "where": [1, 1, 0, 0]},
         "h": {"histogram": [2, 2]},
-        "s": {"stats": [1, 3], "replicas": 2},
+        "s": {"stats": [1, 3], "replicas": 1},
         "ppl": {"mean": 4, "then": "sqrt"},
         "seed": {"same": 7},
         "sample": {"text": "words"},
@@ -146,7 +146,7 @@ def test_gatherd_worker_takes_them_and_keeps_its_nested_dicts(job):
     expected = {
         "q/p50": 1,
         "h/counts": [2],
-        "s/count": 1,
+        "s/count": 2,
         "ppl": 2,
         "seed": True,
         "loss/text": 0.5,

@@ -30,6 +30,7 @@ def test_a_row_has_the_mean_the_max_and_the_slowest_rank_per_use(job):
         "timer/data/mean": pytest.approx((fast + slow) / 2),
         "timer/data/max": slow,
         "timer/data/slowest_rank": 1,
+        "timer/data/seconds": pytest.approx(fast + slow),
     }
     assert second["metrics"] == {"x": 1}
 
@@ -45,7 +46,7 @@ def test_a_timer_nests_lets_exceptions_pass_and_has_limits(job, capfd):
                 pass
         w.log({}, step=0)
     assert (
-        len(job.rows()[0]["metrics"]) == 3 * 256 and "timer/outer/max" in job.rows()[0]["metrics"]
+        len(job.rows()[0]["metrics"]) == 4 * 256 and "timer/outer/max" in job.rows()[0]["metrics"]
     )
     assert "skipped a timer" in capfd.readouterr().err
 
