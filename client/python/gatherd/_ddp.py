@@ -4,6 +4,8 @@ They carry no mark, so they are told by their addresses. Imported once a PyTorch
 """
 
 import gc
+import operator
+import struct
 import weakref
 from collections import defaultdict
 from collections.abc import Iterator
@@ -18,20 +20,27 @@ from ._arrays import is_wrapper
 from ._pieces import UNKNOWN_SHARDS, share
 
 
+class OfSize(NamedTuple):
+    """A module's parameters with one number of elements. The other lists have, for each, a share
+    and then 8 bytes that stand for the tensor."""
+
+    parameters: list[torch.Tensor]
+    # The share is that of a DTensor that is Replicate() on the module's ranks.
+    as_parameters: list[bytes]
+    # No flag says whether the last backward pass has averaged the gradients, or a communication
+    # hook has left them apart. So they are copies if the chief finds the ranks' results equal.
+    as_gradients: list[bytes]
+    as_gradients_under_no_sync: list[bytes]
+
+
 class Copies(NamedTuple):
     """What one DDP module replicates."""
 
     ranks: tuple[int, ...]
-    parameters_by_size: dict[int, list[torch.Tensor]]
-    # That of a DTensor that is Replicate() on those ranks.
-    parameter_share: bytes
-    # No flag says whether the last backward pass has averaged the gradients, or a communication
-    # hook has left them apart. So they are copies if the chief finds the ranks' results equal.
-    gradient_share: bytes
-    # That of gradients under no_sync, which only this rank has.
-    own_share: bytes
+    by_size: dict[int, OfSize]
 
 
+_gradient_of = operator.attrgetter("grad")
 # None for a module that was still being made at the last look.
 _modules: "weakref.WeakKeyDictionary[Any, Copies | None]" = weakref.WeakKeyDictionary()
 
@@ -54,13 +63,20 @@ def _copies_of(module: Any) -> Copies | None:
     for parameter in (*module._module_parameters, *module._delay_all_reduce_params):
         if not is_wrapper(type(parameter)):
             by_size[parameter.numel()].append(parameter)
-    return Copies(
-        tuple(ranks),
-        dict(by_size),
+    shares = (
         share((ranks, [])),
         share(("gradients", ranks), shards=UNKNOWN_SHARDS),
         share(([dist.get_rank()], [])),
     )
+
+    def of_size(parameters: list[torch.Tensor]) -> OfSize:
+        facts = (
+            [its_share + struct.pack("<Q", id(p) + is_gradient) for p in parameters]
+            for its_share, is_gradient in zip(shares, (False, True, True), strict=True)
+        )
+        return OfSize(parameters, *facts)
+
+    return Copies(tuple(ranks), {size: of_size(alike) for size, alike in by_size.items()})
 
 
 def modules() -> Iterator[tuple[Any, Copies]]:
@@ -76,19 +92,33 @@ def modules() -> Iterator[tuple[Any, Copies]]:
 
 
 def sizes() -> set[int]:
-    return {size for _, copies in modules() for size in copies.parameters_by_size}
+    return {size for _, copies in modules() for size in copies.by_size}
 
 
-def tensors_of_size(size: int) -> dict[int, tuple[bytes, int]]:
-    """By address: each one's share, and a number that stands for it."""
-    found = {}
+def _of_size(size: int) -> Iterator[tuple[OfSize, list[bytes]]]:
+    """With what holds for the gradients now."""
     for module, copies in modules():
-        in_no_sync = not module.require_backward_grad_sync
-        gradient_share = copies.own_share if in_no_sync else copies.gradient_share
-        for parameter in copies.parameters_by_size.get(size, ()):
-            found[parameter.data_ptr()] = copies.parameter_share, id(parameter)
-            if (gradient := parameter.grad) is not None and not gradient.is_sparse:
-                found[gradient.data_ptr()] = gradient_share, id(parameter) + 1
+        if alike := copies.by_size.get(size):
+            syncs = module.require_backward_grad_sync
+            yield alike, alike.as_gradients if syncs else alike.as_gradients_under_no_sync
+
+
+def gradients_by_id(size: int) -> dict[int, bytes]:
+    found: dict[int, bytes] = {}
+    for alike, as_gradients in _of_size(size):
+        found.update(zip(map(id, map(_gradient_of, alike.parameters)), as_gradients, strict=True))
+    return found
+
+
+def tensors_by_address(size: int) -> dict[int, bytes]:
+    found: dict[int, bytes] = {}
+    for alike, as_gradients in _of_size(size):
+        found.update(
+            zip(map(torch.Tensor.data_ptr, alike.parameters), alike.as_parameters, strict=True)
+        )
+        for gradient, facts in zip(map(_gradient_of, alike.parameters), as_gradients, strict=True):
+            if gradient is not None and not gradient.is_sparse:
+                found[gradient.data_ptr()] = facts
     return found
 
 

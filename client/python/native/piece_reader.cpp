@@ -126,7 +126,9 @@ void PieceReader::read_groups(nb::handle groups) {
 void PieceReader::read_piece(nb::handle value, nb::handle weight, nb::handle where,
                              const proto::Share& share) {
   client::Piece piece{.share = share, .position = position_};
-  const bool is_sparse = metric_.reducer == proto::Reducer::norm && where.is_none() &&
+  Viewed& viewed = new_view();
+  bool is_read = tensors_.read_quickly(value, viewed);
+  const bool is_sparse = !is_read && metric_.reducer == proto::Reducer::norm && where.is_none() &&
                          TensorReader::is_torch_tensor(value) &&
                          nb::cast<bool>(value.attr("is_sparse"));
   if (is_sparse) {
@@ -134,9 +136,8 @@ void PieceReader::read_piece(nb::handle value, nb::handle weight, nb::handle whe
       identities_.push_back(*identity);
     value = tensors_.hold(array_helper("sparse_values")(value));
   }
-  Viewed& viewed = new_view();
-  const bool is_read = tensors_.read_where_it_lies(value, viewed);
-  if (!is_sparse) recognize(value, is_read ? &viewed.view : nullptr, piece.share);
+  is_read = is_read || tensors_.read_where_it_lies(value, viewed);
+  if (!is_sparse) recognize(value, viewed, is_read, piece.share);
   if (is_read || metric_.elementwise || !reduce_through_framework(value, weight, where, piece)) {
     if (!is_read) tensors_.read(value, viewed);
     if (viewed.beyond_int64 && spec_of(metric_.reducer).exact) {
@@ -161,24 +162,24 @@ void PieceReader::read_piece(nb::handle value, nb::handle weight, nb::handle whe
   ++count_;
 }
 
-void PieceReader::recognize(nb::handle value, const TensorView* view, proto::Share& share) {
+void PieceReader::recognize(nb::handle value, Viewed& viewed, bool is_read, proto::Share& share) {
   const bool is_torch = TensorReader::is_torch_tensor(value);
   Extent extent{};
-  if (view != nullptr) {
-    extent = {view->data, view->shape.element_count().value_or(0)};
+  if (is_read) {
+    extent = {viewed.view.data, viewed.view.shape.element_count().value_or(0)};
   } else if (is_torch) {
     extent = {PyLong_AsVoidPtr(value.attr("data_ptr")().ptr()),
               nb::cast<std::int64_t>(value.attr("numel")())};
   }
   const bool wants_share = share.layout == 0 && !metric_.replicas;
-  const auto of_ddp =
-      is_torch && (wants_share || wants_identities_) ? tensors_.ddp().find(extent) : std::nullopt;
+  const auto of_ddp = is_torch && (wants_share || wants_identities_)
+                          ? tensors_.ddp().find(value, extent)
+                          : std::nullopt;
   if (of_ddp && wants_share) share = of_ddp->share;
   if (!wants_identities_) return;
   if (of_ddp) return identities_.push_back(of_ddp->identity);
-  const nb::object storage = is_torch ? storage_of(value) : nb::object();
-  PyErr_Clear();
-  if (const auto identity = identity_of(storage.is_valid() ? nb::handle(storage) : value, extent))
+  const nb::handle storage = is_torch ? storage_of(value, viewed) : nb::handle();
+  if (const auto identity = identity_of(storage.is_valid() ? storage : value, extent))
     identities_.push_back(*identity);
 }
 

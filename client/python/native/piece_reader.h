@@ -35,8 +35,8 @@ class PieceReader {
 
   void read_groups(nb::handle groups);
   void read_piece(nb::handle value, nb::handle weight, nb::handle where, const proto::Share& share);
-  /// `view` is null if the tensor cannot be read where it lies.
-  void recognize(nb::handle value, const TensorView* view, proto::Share& share);
+  /// Gives a tensor of DDP's its share, and notes the identity.
+  void recognize(nb::handle value, Viewed& viewed, bool is_read, proto::Share& share);
   bool reduce_through_framework(nb::handle value, nb::handle weight, nb::handle where,
                                 client::Piece& piece);
   Viewed& new_view();

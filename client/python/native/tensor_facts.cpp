@@ -37,7 +37,7 @@ std::optional<std::uint64_t> serial_number_of(nb::handle object) {
 
 void DdpTensors::forget_sizes() { ddp_sizes().are_known = false; }
 
-std::optional<DdpTensors::Found> DdpTensors::find(Extent extent) {
+std::optional<DdpTensors::Found> DdpTensors::find(nb::handle tensor, Extent extent) {
   DdpSizes& all = ddp_sizes();
   if (!all.are_known) {
     const nb::object sizes = helper(Helpers::ddp, "sizes")();
@@ -46,14 +46,18 @@ std::optional<DdpTensors::Found> DdpTensors::find(Extent extent) {
     all.are_known = true;
   }
   if (!all.sizes.contains(extent.count)) return std::nullopt;
-  nb::object& tensors = by_size_[extent.count];
-  if (!tensors.is_valid()) tensors = helper(Helpers::ddp, "tensors_of_size")(extent.count);
-  const nb::int_ address(reinterpret_cast<std::uintptr_t>(extent.first));
-  const nb::handle found = PyDict_GetItem(tensors.ptr(), address.ptr());
+  const auto look_up = [&](nb::object& table, const char* name, const void* key) -> nb::handle {
+    if (!table.is_valid()) table = helper(Helpers::ddp, name)(extent.count);
+    return PyDict_GetItem(table.ptr(), nb::int_(reinterpret_cast<std::uintptr_t>(key)).ptr());
+  };
+  OfSize& tables = by_size_[extent.count];
+  nb::handle found = look_up(tables.gradients_by_id, "gradients_by_id", tensor.ptr());
+  if (!found.is_valid())
+    found = look_up(tables.tensors_by_address, "tensors_by_address", extent.first);
   if (!found.is_valid()) return std::nullopt;
-  const auto share = nb::cast<nb::bytes>(found[0]);
-  return Found{proto::Reader({share.c_str(), share.size()}).get<proto::Share>(),
-               nb::cast<std::uint64_t>(found[1])};
+  proto::Reader in(
+      {PyBytes_AS_STRING(found.ptr()), static_cast<std::size_t>(PyBytes_GET_SIZE(found.ptr()))});
+  return Found{in.get<proto::Share>(), in.get<std::uint64_t>()};
 }
 
 std::optional<client::Rereading::Identity> identity_of(nb::handle owner, Extent extent) {

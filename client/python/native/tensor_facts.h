@@ -25,14 +25,20 @@ class DdpTensors {
   };
 
   /// For a PyTorch tensor.
-  std::optional<Found> find(Extent extent);
+  std::optional<Found> find(nb::handle tensor, Extent extent);
 
   /// There is a new module, so the sizes that are worth a look have changed.
   static void forget_sizes();
 
  private:
-  /// From `_ddp.tensors_of_size`.
-  std::unordered_map<std::int64_t, nb::object> by_size_;
+  /// From `_ddp`, each when it is first needed. The first is quicker to make, and is what most
+  /// calls want. Only the second knows aliases.
+  struct OfSize {
+    nb::object gradients_by_id;
+    nb::object tensors_by_address;
+  };
+
+  std::unordered_map<std::int64_t, OfSize> by_size_;
 };
 
 /// `owner` lives as long as the memory does. Empty if Python cannot tell when it is gone.

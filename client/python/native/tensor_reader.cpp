@@ -133,7 +133,8 @@ bool has_memory_for_element(nb::handle tensor, const void* data, DType dtype) {
   return offset && static_cast<std::uintptr_t>(*offset) * size_of(dtype) < address;
 }
 
-bool lies_in_its_storage(nb::handle tensor, const TensorView& view) {
+bool lies_in_its_storage(nb::handle tensor, Viewed& viewed) {
+  const TensorView& view = viewed.view;
   static PyObject* const start_name = PyUnicode_InternFromString("data_ptr");
   static PyObject* const size_name = PyUnicode_InternFromString("nbytes");
   const std::int64_t count = view.shape.element_count().value_or(0);
@@ -141,7 +142,7 @@ bool lies_in_its_storage(nb::handle tensor, const TensorView& view) {
   std::int64_t span = view.strides.empty() ? count : 1;
   for (std::size_t axis = 0; axis < view.strides.size(); ++axis)
     span += (view.shape[axis] - 1) * view.strides[axis];
-  const nb::object storage = storage_of(tensor);
+  const nb::handle storage = storage_of(tensor, viewed);
   const auto start = integer_from(storage, start_name);
   const auto size = start ? integer_from(storage, size_name) : std::nullopt;
   const auto first = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(view.data));
@@ -163,9 +164,12 @@ Shape shape_from(nb::handle extents) {
 
 }  // namespace
 
-nb::object storage_of(nb::handle tensor) {
+nb::handle storage_of(nb::handle tensor, Viewed& viewed) {
   static PyObject* const method_name = PyUnicode_InternFromString("untyped_storage");
-  return nb::steal(PyObject_CallMethodNoArgs(tensor.ptr(), method_name));
+  if (!viewed.storage.is_valid())
+    viewed.storage = nb::steal(PyObject_CallMethodNoArgs(tensor.ptr(), method_name));
+  if (!viewed.storage.is_valid()) PyErr_Clear();
+  return viewed.storage;
 }
 
 std::string shim_problem(int device) {
@@ -190,22 +194,25 @@ bool TensorReader::has_parts(nb::handle object) {
          fast_paths_of(object.type()).has_parts;
 }
 
+bool TensorReader::read_quickly(nb::handle object, Viewed& out) {
+  if (read_number(object, out)) return true;
+  const FastPaths paths = fast_paths_of(object.type());
+  TensorView& view = out.view;
+  if (paths.table != nullptr && read_through_table(*paths.table, object, view)) {
+    if (view.device != cpu) hold(nb::borrow(object));
+    if (!paths.is_torch) return true;
+    if (lies_in_its_storage(object, out) && !is_negated(object, view.data, view.dtype)) {
+      if (view.device != cpu) guard_against_reuse(object, out);
+      return true;
+    }
+    view = {};
+  }
+  return paths.buffer && read_buffer(object, view);
+}
+
 bool TensorReader::read(nb::handle object, Viewed& out, bool may_copy) {
   try {
-    if (read_number(object, out)) return true;
-    const FastPaths paths = fast_paths_of(object.type());
-    TensorView& view = out.view;
-    if (paths.table != nullptr && read_through_table(*paths.table, object, view)) {
-      if (view.device != cpu) hold(nb::borrow(object));
-      if (!paths.is_torch) return true;
-      if (lies_in_its_storage(object, view) && !is_negated(object, view.data, view.dtype)) {
-        if (view.device != cpu) guard_against_reuse(object, view);
-        return true;
-      }
-      view = {};
-    }
-    return (paths.buffer && read_buffer(object, view)) ||
-           read_through_helper(object, out, may_copy);
+    return read_quickly(object, out) || read_through_helper(object, out, may_copy);
   } catch (const nb::python_error& error) {
     rethrow_as_error(error);
   }
@@ -215,9 +222,10 @@ bool TensorReader::read(nb::handle object, Viewed& out, bool may_copy) {
 // our kernel runs on. `record_stream` prevents that and keeps no memory from the next step, but it
 // is slow for a scalar, and does nothing for memory that is not the allocator's, as a storage that
 // cannot be resized is not. Those are held instead.
-void TensorReader::guard_against_reuse(nb::handle tensor, const TensorView& view) {
-  nb::object storage = storage_of(tensor);
-  if (!storage.is_valid()) throw nb::python_error();
+void TensorReader::guard_against_reuse(nb::handle tensor, Viewed& viewed) {
+  const TensorView& view = viewed.view;
+  const nb::handle storage = storage_of(tensor, viewed);
+  if (!storage.is_valid()) throw UnsupportedType("the tensor has no storage");
   if (!view.shape.empty() && storage.attr("resizable")().is(nb::handle(Py_True))) {
     if (std::exchange(device_of_stream_, -1) != view.device.index)
       torch_stream_ = array_helper("stream_to_record")(tensor);
@@ -227,7 +235,7 @@ void TensorReader::guard_against_reuse(nb::handle tensor, const TensorView& view
       return;
     }
   }
-  device_owners_.push_back(std::move(storage));
+  device_owners_.push_back(nb::borrow(storage));
 }
 
 std::optional<double> TensorReader::read_host_float(nb::handle object) try {

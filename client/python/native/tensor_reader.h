@@ -15,6 +15,8 @@ struct Viewed {
   std::uint64_t number = 0;
   /// A Python integer that only a float can hold.
   bool beyond_int64 = false;
+  /// A PyTorch tensor's, if the reading has asked for it.
+  nb::object storage;
 };
 
 /// Makes views of Python numbers and tensors, and keeps their memory alive.
@@ -24,6 +26,9 @@ class TensorReader {
   void read(nb::handle object, Viewed& out) { read(object, out, true); }
   /// False for a tensor on a device where the shim cannot run, which `read` would copy.
   bool read_where_it_lies(nb::handle object, Viewed& out) { return read(object, out, false); }
+
+  /// The same with no call of Python code. False for all that needs one.
+  bool read_quickly(nb::handle object, Viewed& out);
 
   /// By its type alone: a PyTorch tensor that wraps no other, or the like.
   static bool is_plain_tensor(nb::handle object);
@@ -48,7 +53,7 @@ class TensorReader {
 
  private:
   bool read(nb::handle object, Viewed& out, bool may_copy);
-  void guard_against_reuse(nb::handle tensor, const TensorView& view);
+  void guard_against_reuse(nb::handle tensor, Viewed& viewed);
   static bool read_number(nb::handle object, Viewed& out);
   static bool read_through_table(const dlpack::ExchangeTable& table, nb::handle object,
                                  TensorView& out);
@@ -64,8 +69,8 @@ class TensorReader {
   int device_of_stream_ = -1;
 };
 
-/// Of a PyTorch tensor. Not valid, with Python's error set, if it has none.
-nb::object storage_of(nb::handle tensor);
+/// Of a PyTorch tensor, asked for once. Not valid if it has none.
+nb::handle storage_of(nb::handle tensor, Viewed& viewed);
 
 /// Empty if the shim can run on that device.
 std::string shim_problem(int device);

@@ -189,7 +189,10 @@ void Combiner::take_contents(Key& key, std::span<Partial> partials) {
     if (!totals) totals = std::make_unique<ContentTotals>();
     totals->add_rank(*contents, partials);
     Cell own{.weight = static_cast<double>(contents->size())};
-    for (const proto::Content& content : *contents) own.value = sum_of(own.value, content.squares);
+    if (key.traits.per_rank || key.traits.headline) {
+      for (const proto::Content& content : *contents)
+        own.value = sum_of(own.value, content.squares);
+    }
     partial.state = own;
   }
 }

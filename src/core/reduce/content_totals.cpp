@@ -23,10 +23,10 @@ void ContentTotals::add_rank(const proto::Contents& contents, std::span<const Pa
   std::uint64_t likeness = 0;
   std::vector<std::uint64_t> constants;
   for (const proto::Content& content : contents) {
-    if (!is_finite(content.squares)) {
-      sum_.add_squares(content.squares);
-    } else if (is_telling(content)) {
+    if (is_telling(content)) {
       likeness += mixed_bits(content.fingerprint);
+    } else if (!is_finite(content.squares)) {
+      sum_ = sum_of(sum_, content.squares);
     } else if (content.squares != 0) {
       constants.push_back(content.fingerprint);
       constants_.try_emplace(content.fingerprint, Constant{content.squares, 0, {}});
@@ -39,7 +39,10 @@ void ContentTotals::add_rank(const proto::Contents& contents, std::span<const Pa
   if (likeness != 0) {
     const auto [known, is_new] = parties_.try_emplace(likeness, overlaps_.size());
     party = known->second;
-    if (is_new) add_party(contents);
+    if (is_new) overlaps_.push_back(false);
+    if (is_new && party == 1) first_party_ = contents;
+    if (is_new && party == 2) add_party(std::exchange(first_party_, {}), 1);
+    if (is_new && party > 1) add_party(contents, party);
   }
   std::ranges::sort(constants);
   for (auto first = constants.begin(); first != constants.end();) {
@@ -52,9 +55,7 @@ void ContentTotals::add_rank(const proto::Contents& contents, std::span<const Pa
   }
 }
 
-void ContentTotals::add_party(const proto::Contents& contents) {
-  const auto party = static_cast<std::uint32_t>(overlaps_.size());
-  overlaps_.push_back(false);
+void ContentTotals::add_party(const proto::Contents& contents, std::uint32_t party) {
   make_room(contents.size());
   for (const proto::Content& content : contents) {
     if (!is_telling(content)) continue;
@@ -65,7 +66,7 @@ void ContentTotals::add_party(const proto::Contents& contents) {
     }
     if (++tensor.in_party <= tensor.counted) continue;
     ++tensor.counted;
-    sum_.add_squares(content.squares);
+    sum_ = sum_of(sum_, content.squares);
   }
 }
 
@@ -78,17 +79,20 @@ ContentTotals::Tensor& ContentTotals::find(std::uint64_t fingerprint) {
 
 void ContentTotals::make_room(std::size_t more) {
   most_tensors_ += more;
-  if (2 * most_tensors_ <= tensors_.size()) return;
+  if (3 * most_tensors_ <= 2 * tensors_.size()) return;
   const std::vector<Tensor> earlier =
-      std::exchange(tensors_, std::vector<Tensor>(std::bit_ceil(4 * most_tensors_)));
+      std::exchange(tensors_, std::vector<Tensor>(std::bit_ceil(3 * most_tensors_)));
   for (const Tensor& tensor : earlier) {
     if (tensor.party != 0) find(tensor.fingerprint) = tensor;
   }
 }
 
 Cell ContentTotals::finish() && {
+  for (const proto::Content& content : first_party_) {
+    if (is_telling(content)) sum_ = sum_of(sum_, content.squares);
+  }
   // With a NaN or an infinity, nothing else matters.
-  const bool is_settled = !constants_.empty() && !is_finite(sum_.rounded_squares().value);
+  const bool is_settled = !is_finite(sum_);
   for (const auto& [fingerprint, constant] : constants_) {
     const bool is_in_one_party = constant.count_by_party.size() == 1;
     for (const auto& [party, count] : constant.count_by_party) {
@@ -98,12 +102,10 @@ Cell ContentTotals::finish() && {
             "those are copies; pass replicas=1 if each counts, or the number of ranks that hold "
             "each copy");
       }
-      sum_.add_squares(scaled(constant.squares, count));
+      sum_ = sum_of(sum_, scaled(constant.squares, count));
     }
   }
-  Cell cell = sum_.rounded_squares();
-  cell.weight = has_data_ ? 1 : 0;
-  return cell;
+  return {.weight = has_data_ ? 1.0 : 0.0, .value = sum_};
 }
 
 }  // namespace gatherd::core

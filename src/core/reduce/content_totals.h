@@ -3,7 +3,7 @@
 #include <map>
 #include <span>
 
-#include "core/reduce/totals.h"
+#include "core/reduce/fold.h"
 #include "gatherd/error.h"
 
 namespace gatherd::core {
@@ -36,12 +36,16 @@ class ContentTotals {
     std::map<std::uint32_t, std::uint32_t> count_by_party;
   };
 
-  void add_party(const proto::Contents& contents);
+  /// Adds what no earlier party has.
+  void add_party(const proto::Contents& contents, std::uint32_t party);
   /// Empty if it is new. There must be room.
   Tensor& find(std::uint64_t fingerprint);
   void make_room(std::size_t more);
 
-  ExactSum sum_;
+  /// Ranks come in rising order, so this needs no exactness to have the same bits every time.
+  Squares sum_ = 0;
+  /// The tensors of the first party, for as long as it has no other to be compared with.
+  proto::Contents first_party_;
   bool has_data_ = false;
   /// Numbered from 1, by a hash of what makes them alike. Party 0 has nothing to go by.
   std::map<std::uint64_t, std::uint32_t> parties_;

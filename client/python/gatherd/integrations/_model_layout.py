@@ -83,8 +83,8 @@ class Holdings:
         self._ddp_of = {
             id(parameter): (module, copies)
             for module, copies in _ddp.modules()
-            for parameters in copies.parameters_by_size.values()
-            for parameter in parameters
+            for alike in copies.by_size.values()
+            for parameter in alike.parameters
         }
         parameters = [parameter for place in places for _, parameter in parameters_of(place)]
         meshes = {_layout_of(p).ranks for p in parameters if is_dtensor(type(p))}
@@ -123,7 +123,7 @@ class Holdings:
             # PyTorch takes a plain tensor among DTensors for a replicated one.
             return Holding(tensor, its_share, self.owner if self._has_dtensors else self.open_owner)
         if id(copies) not in self._known:
-            holders = copies.parameter_share if len(copies.ranks) > 1 else None
+            holders = share(copies.ranks) if len(copies.ranks) > 1 else None
             self._known[id(copies)] = _WHOLE, self._owner_of(frozenset(copies.ranks)), holders
         return Holding(tensor, its_share, *self._known[id(copies)][1:])
 
