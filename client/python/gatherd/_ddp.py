@@ -51,7 +51,7 @@ def _note(module: Any, *_: object) -> None:
         _native.forget_ddp_sizes()
 
 
-def _with_subclasses(cls: type) -> list[type]:
+def _with_subclasses(cls: Any) -> list[type]:
     return [cls, *(found for child in cls.__subclasses__() for found in _with_subclasses(child))]
 
 
