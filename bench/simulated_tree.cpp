@@ -262,7 +262,7 @@ class SimulatedTree {
       machine.connect(now, true);
     }
     if (machine.take_groups_request()) machine.tell_groups({});
-    machine.answer_stack_request(true, "> train.py:1 in main");
+    machine.answer_stack_request({.is_known = true, .text = "> train.py:1 in main"});
     if (worker.is_on_lane && machine.is_seated() && !std::exchange(worker.is_counted, true))
       ++on_lanes_;
     if (worker.round && worker.round->done) unchecked_ = std::exchange(worker.round, nullptr);

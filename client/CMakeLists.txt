@@ -1,5 +1,5 @@
 gatherd_library(gatherd_client
-  cpp/config.cpp cpp/last_words.cpp cpp/process_exit.cpp cpp/session.cpp cpp/worker.cpp
+  cpp/after_close.cpp cpp/config.cpp cpp/last_words.cpp cpp/process_exit.cpp cpp/session.cpp cpp/worker.cpp
   cpp/collectives/operations.cpp cpp/collectives/request.cpp cpp/collectives/worker_methods.cpp
   cpp/collectives/join/column_summary.cpp cpp/collectives/join/concat.cpp
   cpp/collectives/join/merge.cpp cpp/collectives/join/row_ids.cpp cpp/collectives/join/sparse.cpp

@@ -5,6 +5,7 @@
 
 #include <set>
 
+#include "core/chief/shared/history.h"
 #include "launch/chief_starter.h"
 #include "os/process.h"
 #include "transport/secret.h"
@@ -51,7 +52,7 @@ LaunchEnvironment::LaunchEnvironment(const std::string& dir, const std::string& 
   pass_on(flags);
   variables_["GATHERD_DIR"] = dir;
   if (!run_link.empty()) variables_[launch::run_link_variable] = run_link;
-  variables_["GATHERD_JOB"] = "run-" + transport::random_hex(6);
+  variables_["GATHERD_JOB"] = std::string(core::own_launcher_prefix) + transport::random_hex(6);
   for (const char* size : {"WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"}) {
     variables_[size] = std::to_string(ranks);
   }

@@ -19,7 +19,7 @@
 #include "launch/viewer.h"
 #include "os/chief_lock.h"
 #include "os/process.h"
-#include "record/run_file.h"
+#include "record/late_endings.h"
 
 namespace gatherd::cli {
 namespace {
@@ -40,6 +40,22 @@ std::string ending_of(int status) {
   return WIFEXITED(status) ? fmt::format("exited with code {}", WEXITSTATUS(status))
                            : "was killed by " + os::signal_name(WTERMSIG(status));
 }
+
+struct Exit {
+  Rank rank;
+  int status;
+  double time;
+  /// The launcher had told it to stop.
+  bool was_stopped;
+
+  [[nodiscard]] proto::Goodbye goodbye() const {
+    proto::Goodbye told{.error = "its process " + ending_of(status),
+                        .facts = proto::ErrorFacts::of_exit_status(exit_code_of(status))};
+    if (!WIFEXITED(status)) told.signal = os::signal_name(WTERMSIG(status));
+    if (was_stopped) told.facts.origin = proto::ErrorFacts::Origin::stop;
+    return told;
+  }
+};
 
 bool has_had_no_rank(const std::string& dir) try {
   return launch::Viewer::of_directory(dir).ask(proto::StatusQuery{}, 4s).at("attempt") == Value();
@@ -82,10 +98,10 @@ class Launch {
     end_leftovers();
     stop_chief();
     for (PrefixedStream& stream : streams_) stream.finish();
+    record_exits();
     const core::AttemptHeader attempt = telling_attempt();
     for (const core::Finding& finding : attempt.findings) {
-      report(finding.is_fault ? "error" : "warning",
-             fmt::format("finding ({}): {}", finding.kind_name(), finding.text));
+      report(finding.is_fault ? "error" : "warning", finding.line());
     }
     return code != 0 ? code : code_of_first_failure(attempt);
   }
@@ -187,7 +203,8 @@ class Launch {
     }
     const auto worker = workers_.extract(pid);
     if (!worker || status == 0) return;
-    failures_.emplace_back(worker.mapped(), exit_code_of(status));
+    failures_.push_back(
+        {worker.mapped(), status, os::wall_time(), stopped_ranks_.contains(worker.mapped())});
     if (failures_.size() > 1 || stop_signal_ != 0) return;
     for (PrefixedStream& stream : streams_) stream.copy();
     report("error", fmt::format("rank {} {}{}", worker.mapped(), ending_of(status),
@@ -231,6 +248,37 @@ class Launch {
     }
   }
 
+  /// Adds what the chief cannot know: the codes of ranks that had closed, died without a word, or
+  /// began the failure before they connected.
+  void record_exits() const try {
+    const auto run = failures_.empty() ? std::nullopt : record::RunFile::read_unless_damaged(dir_);
+    if (!run) return;
+    const auto& attempts = run->history.attempts;
+    const core::AttemptHistory* last = attempts.empty() ? nullptr : &attempts.rbegin()->second;
+    const bool is_ours = last != nullptr && last->header.job == environment_.job();
+    if (is_ours && last->header.world_size != command_.ranks) return;
+    const core::AttemptNumber number =
+        last != nullptr ? last->header.number + (is_ours ? 0 : 1) : 0;
+    for (const Exit& exit : failures_) {
+      using State = core::SeatState;
+      const State state = is_ours ? last->seats[exit.rank].state : State::never_seen;
+      const bool had_no_last_words = WIFEXITED(exit.status) || WTERMSIG(exit.status) == SIGKILL;
+      const bool is_unexplained = state == State::lost
+                                      ? had_no_last_words
+                                      : state == State::never_seen && &exit == failures_.data();
+      if (state != State::closed && (exit.was_stopped || !is_unexplained)) continue;
+      record::save_late_ending(dir_, {.attempt = number,
+                                      .job = environment_.job(),
+                                      .world_size = command_.ranks,
+                                      .rank = exit.rank,
+                                      .time = exit.time,
+                                      .goodbye = exit.goodbye()});
+    }
+    record::fold_late_endings_if_unserved(dir_, 0s);
+  } catch (const Error& error) {
+    report("warning", fmt::format("the record lacks the exit codes: {}", error.what()));
+  }
+
   /// Of this launch: the first that has failed, or else the last.
   [[nodiscard]] core::AttemptHeader telling_attempt() const try {
     core::AttemptHeader chosen;
@@ -246,10 +294,10 @@ class Launch {
 
   /// A rank that fails makes the others fail, and one of those may well exit before it does.
   [[nodiscard]] int code_of_first_failure(const core::AttemptHeader& attempt) const {
-    for (const auto& [rank, code] : failures_) {
-      if (attempt.failed_rank == rank && !stopped_ranks_.contains(rank)) return code;
+    for (const Exit& exit : failures_) {
+      if (attempt.failed_rank == exit.rank && !exit.was_stopped) return exit_code_of(exit.status);
     }
-    return failures_.empty() ? 0 : failures_.front().second;
+    return failures_.empty() ? 0 : exit_code_of(failures_.front().status);
   }
 
   const RunCommand& command_;
@@ -266,8 +314,8 @@ class Launch {
   core::Time next_chief_start_ = core::Time::max();
   /// The ranks that are running, by pid.
   std::map<pid_t, int> workers_;
-  /// Ranks and their exit codes, in the order they exited.
-  std::vector<std::pair<int, int>> failures_;
+  /// In the order of their exits.
+  std::vector<Exit> failures_;
   std::set<int> stopped_ranks_;
   int stop_signal_ = 0;
   core::Time terminate_at_ = core::Time::max();

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <functional>
 
+#include "client/cpp/access.h"
 #include "core/wording.h"
 #include "daemon/commands.h"
 #include "daemon/metric_line.h"
@@ -146,7 +147,11 @@ int execute(const WorkerCommand& command) {
   LineSorter sorter(log);
   const int signal = read_input(sorter);
   sorter.finish();
-  if (worker) worker->close(signal != 0 ? "got " + os::signal_name(signal) : "");
+  if (worker) {
+    detail::Access::session(*worker).runtime().close(
+        {.error = signal != 0 ? "got " + os::signal_name(signal) : "",
+         .facts = proto::ErrorFacts::of_signal(signal)});
+  }
   if (signal != 0) return 128 + signal;
   return log ? 0 : 1;
 }

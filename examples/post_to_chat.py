@@ -14,9 +14,10 @@ finding = json.load(sys.stdin)
 story = f"{finding['dir']}, attempt {finding['attempt']}: {finding['text']}"
 # The job's text must stay text: in a code block it mentions nobody and links nowhere.
 inert = html.escape(story.replace("`", "'"), quote=False)
+verb = "withdrew" if finding.get("withdrawn") else "found"
 request = urllib.request.Request(
     os.environ["CHAT_WEBHOOK"],
-    json.dumps({"text": f"gatherd found: {finding['kind']}\n```\n{inert}\n```"}).encode(),
+    json.dumps({"text": f"gatherd {verb}: {finding['kind']}\n```\n{inert}\n```"}).encode(),
     {"Content-Type": "application/json"},
 )
 urllib.request.urlopen(request, timeout=10).close()

@@ -152,6 +152,7 @@ void write(Writer& out, const Stack& message) {
   out.put<std::uint64_t>(message.survey);
   out.put<bool>(message.is_known);
   out.text(clip(message.text, limits::text_bytes));
+  if (message.place) out.text(to_json(to_dict(*message.place)));
 }
 
 void write(Writer& out, const Vitals& message) { write_vitals(out, message); }
@@ -285,6 +286,7 @@ class Decoder {
 
   void read(Stack& message) {
     message = {in_.get<std::uint64_t>(), in_.flag(), std::string(in_.text(limits::text_bytes))};
+    if (!in_.done()) message.place = read_place(parse_json(in_.text(limits::control_bytes)));
   }
 
   void read(StatusQuery& message) {

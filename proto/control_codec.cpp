@@ -163,12 +163,20 @@ void from_json_text(std::string_view text, Notice& message) {
 std::string to_json_text(const Goodbye& message) {
   Dict object{{"error", clip(message.error, limits::text_bytes)}};
   if (!message.signal.empty()) object.append("signal", message.signal);
+  if (message.facts.origin != ErrorFacts::Origin::unsaid || !message.facts.classes.empty())
+    object.append("facts", to_dict(message.facts));
+  if (message.place) object.append("place", to_dict(*message.place));
+  if (message.age > Milliseconds::zero()) object.append("age_ms", message.age.count());
   return to_json(object);
 }
 void from_json_text(std::string_view text, Goodbye& message) {
   const Value object = parse(text);
   const JsonFields fields(object);
-  message = {fields.text("error", limits::text_bytes), fields.text("signal", limits::word_bytes)};
+  message = {fields.text("error", limits::text_bytes), fields.text("signal", limits::word_bytes),
+             read_error_facts(fields.dict("facts"))};
+  if (fields.has("place")) message.place = read_place(fields.dict("place"));
+  if (fields.has("age_ms"))
+    message.age = Milliseconds(fields.integer("age_ms", 0, longest_wait.count()));
 }
 
 std::string to_json_text(const Farewell& message) {

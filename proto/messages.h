@@ -10,6 +10,7 @@
 
 #include "gatherd/value.h"
 #include "proto/call.h"
+#include "proto/ending.h"
 #include "proto/failure.h"
 #include "proto/key_set.h"
 #include "proto/relay_messages.h"
@@ -104,6 +105,10 @@ struct Goodbye {
   std::string error{};
   /// The signal that is about to end its process, such as "SIGABRT".
   std::string signal{};
+  ErrorFacts facts{};
+  std::optional<Place> place{};
+  /// How long ago the rank began to end. It first gathers evidence, and sends what it has logged.
+  Milliseconds age{};
 };
 
 struct Farewell {
@@ -226,6 +231,7 @@ struct Stack {
   /// If not, `text` says why.
   bool is_known = false;
   std::string text{};
+  std::optional<Place> place{};
 };
 
 /// All of a rank's config so far.

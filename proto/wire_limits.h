@@ -43,6 +43,7 @@ inline constexpr std::size_t phases_per_attempt = 4096;
 inline constexpr std::size_t guests = 65'536;
 inline constexpr std::size_t groups_per_rank = 1024;
 inline constexpr std::size_t timers = 256;
+inline constexpr std::size_t chained_errors = 8;
 
 /// Of the job's own collectives: a rank's groups, the calls told of each, and their names.
 inline constexpr std::size_t job_groups = 256;

@@ -27,6 +27,8 @@ struct Access {
     return view.accumulator_ != nullptr ? view.accumulator_->accumulation_.get() : nullptr;
   }
 
+  static client::Session& session(const Worker& worker) { return *worker.session(); }
+
   static Group group(std::shared_ptr<const client::Members> members) {
     return Group(std::move(members));
   }

@@ -2,9 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <vector>
 
+#include "client/cpp/after_close.h"
 #include "client/cpp/last_words.h"
 #include "os/chief_lock.h"
 #include "os/directory.h"
@@ -41,8 +43,15 @@ std::vector<std::shared_ptr<worker::Runtime>> living_runtimes() {
   return living;
 }
 
+bool has_open_rank() {
+  return std::ranges::any_of(living_runtimes(), [](const auto& runtime) {
+    return !runtime->closed() && !runtime->placement().guest;
+  });
+}
+
 void close_all_for_signal(int signal) {
   try {
+    if (!has_open_rank()) note_fatal_signal(signal);
     for (const auto& runtime : living_runtimes()) runtime->close_for_signal(signal);
   } catch (const std::exception& error) {
     os::warn(error.what());
@@ -64,7 +73,9 @@ void outlive(const OwnChief& chief) {
 
 void at_exit(int status, void* /*argument*/) noexcept {
   try {
-    close_all(status == 0 ? "" : fmt::format("its process exited with status {}", status));
+    close_all({.error = status == 0 ? "" : fmt::format("its process exited with status {}", status),
+               .facts = proto::ErrorFacts::of_exit_status(status)},
+              true);
     std::unique_lock lock(registry().mutex);
     const auto chiefs = registry().own_chiefs;
     lock.unlock();
@@ -93,8 +104,15 @@ void close_at_exit(const std::shared_ptr<worker::Runtime>& runtime) {
       OwnChief{os::PinnedDirectory(own_chief->dir), own_chief->patience}));
 }
 
-void close_all(const std::string& error) {
-  for (const auto& runtime : living_runtimes()) runtime->close(error);
+void close_all(const proto::Goodbye& goodbye, bool is_final) {
+  for (const auto& runtime : living_runtimes()) runtime->close(goodbye);
+  if (goodbye.error.empty()) return;
+  // Python ends by SIGINT itself after a KeyboardInterrupt, and runs no `exit`.
+  if (is_final || goodbye.facts.origin == proto::ErrorFacts::Origin::stop) {
+    note_failure(goodbye);
+  } else {
+    expect_failure(goodbye);
+  }
 }
 
 void keep_until_exit(const worker::Runtime& runtime) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
 
 #include "worker/runtime.h"
 
@@ -12,8 +11,9 @@ namespace gatherd::client {
 /// end would kill it.
 void close_at_exit(const std::shared_ptr<worker::Runtime>& runtime);
 
-/// For an interpreter that ends before the C library does, and knows more about why.
-void close_all(const std::string& error);
+/// For an interpreter that ends before the C library does, and knows more about why. Unless it
+/// `is_final`, the exit status decides whether a worker that is closed already has failed.
+void close_all(const proto::Goodbye& goodbye, bool is_final);
 
 /// For one that knows less: it hands the chief what was logged, and leaves the rest to `exit`.
 void await_exit_status();

@@ -8,6 +8,7 @@
 
 #include "base/secrets.h"
 #include "base/text.h"
+#include "client/cpp/after_close.h"
 #include "client/cpp/config.h"
 #include "client/cpp/process_exit.h"
 #include "core/wording.h"
@@ -23,6 +24,7 @@ using Receipt = LogBuffer::Receipt;
 
 worker::LanguageHooks with_source(worker::LanguageHooks hooks, std::shared_ptr<LogBuffer> buffer) {
   hooks.log_source = std::move(buffer);
+  hooks.note_close = note_close;
   return hooks;
 }
 
@@ -42,6 +44,7 @@ void remember_credentials_in_command_line() {
 
 std::shared_ptr<Session> Session::connect(const ConnectOptions& options,
                                           worker::LanguageHooks hooks) {
+  if (!hooks.guest) forget_close();
   // A forked child must not touch what another thread may have been changing at the fork.
   return {new Session(options, std::move(hooks)), [](Session* session) {
             if (!session->runtime().in_forked_child()) delete session;

@@ -32,7 +32,7 @@ Worker::~Worker() {
   if (!session_) return;
   const bool unwinding = std::uncaught_exceptions() > exceptions_at_start_;
   try {
-    session_->runtime().close(unwinding ? "a C++ exception destroyed its worker" : "");
+    session_->runtime().close({unwinding ? "a C++ exception destroyed its worker" : ""});
   } catch (const std::exception& error) {
     session_->runtime().warn(error.what());
   }
@@ -47,7 +47,7 @@ Rank Worker::rank() const { return session()->rank(); }
 std::int32_t Worker::world_size() const { return session()->world_size(); }
 const std::string& Worker::dir() const { return session()->runtime().dir(); }
 bool Worker::flush() { return session()->runtime().flush(); }
-void Worker::close(const std::string& error) { session()->runtime().close(error); }
+void Worker::close(const std::string& error) { session()->runtime().close({error}); }
 
 void Worker::log(MetricsView metrics, std::int64_t step, const LogOptions& options, CallSite site) {
   if (!session()->begin_log(step, options)) return;

@@ -30,6 +30,23 @@ std::string diagnosis_text(const JsonFields& status, const Terminal& terminal) {
          indented(findings, 0, terminal).substr(verdict.size());
 }
 
+/// What to do about the root cause, and how the earlier attempts ended.
+std::string aftermath_text(const JsonFields& status, const Terminal& terminal) {
+  std::string text;
+  if (const List& findings = status.list("findings"); !findings.empty()) {
+    const JsonFields first(findings[0]);
+    if (const std::string advice = first.text("advice"); !advice.empty())
+      text += fmt::format("cause: {}. {}\n", first.text("cause"), advice);
+  }
+  for (const Value& item : status.list("earlier_attempts")) {
+    const JsonFields earlier(item);
+    const List& findings = earlier.list("findings");
+    text += fmt::format("attempt {} {}{}\n", earlier.integer("attempt"), earlier.text("outcome"),
+                        findings.empty() ? "" : ": " + JsonFields(findings[0]).text("text"));
+  }
+  return text.empty() ? text : indented(text, 0, terminal);
+}
+
 std::string run_text(const Value& status) {
   const JsonFields fields(status);
   std::string text = printable(fields.text("dir"));
@@ -82,7 +99,7 @@ std::string stacks_text(const List& stacks, const Terminal& terminal) {
 
 std::string status_text(const Value& status, const Terminal& terminal) {
   const JsonFields fields(status);
-  return diagnosis_text(fields, terminal) + "\n" +
+  return diagnosis_text(fields, terminal) + aftermath_text(fields, terminal) + "\n" +
          terminal.paint(Colour::faint, terminal.wrap(run_text(status), 2)) + "\n" +
          rank_table(fields.list("ranks"), terminal) + abridgement_text(fields, terminal) +
          stacks_text(fields.list("stacks"), terminal);

@@ -10,6 +10,7 @@
 #include "os/chief_lock.h"
 #include "os/process.h"
 #include "record/incidents.h"
+#include "record/late_endings.h"
 #include "record/reading/recorded_status.h"
 #include "record/run_file.h"
 
@@ -48,10 +49,11 @@ std::string required_directory(const std::string& dir) {
   throw Error(fmt::format("there is no run in {}/; name its directory", launch::runs_root));
 }
 
-ViewedRun::ViewedRun(const RunChoice& choice, bool follow) {
+ViewedRun::ViewedRun(const RunChoice& choice, bool follow) : attempt_(choice.attempt) {
   std::string address = choice.address;
   if (address.empty() && choice.dir.empty()) address = os::variable("GATHERD_ADDRESS").value_or("");
   if (!address.empty()) {
+    if (attempt_) throw InvalidArgument("--attempt needs the run's directory, and not an address");
     viewer_ = launch::Viewer::at_address(address);
     for (bool told = false; follow;) {
       try {
@@ -104,13 +106,31 @@ Value ViewedRun::ask_for_status(bool with_stacks) {
 
 Value ViewedRun::status(bool with_stacks) {
   if (dir_.empty()) return ask_for_status(with_stacks);
+  Dict status = status_of_directory(with_stacks).as<Dict>();
+  const auto* attempt = status.find("attempt")->get_if<std::int64_t>();
+  const auto number = static_cast<core::AttemptNumber>(attempt != nullptr ? *attempt : 0);
+  status.append("earlier_attempts", record::earlier_attempts(dir_, number));
+  return status;
+}
+
+Value ViewedRun::status_of_directory(bool with_stacks) {
   std::string problem;
   try {
-    if (os::has_chief(dir_)) return ask_for_status(with_stacks);
+    if (os::has_chief(dir_)) {
+      Value live = ask_for_status(with_stacks);
+      const JsonFields fields(live);
+      if (!fields.has("attempt")) {
+        if (!attempt_) return live;
+      } else if (const auto number = static_cast<core::AttemptNumber>(fields.integer("attempt"));
+                 attempt_.value_or(number) == number &&
+                 (fields.text("outcome") == "running" || !record::has_late_endings(dir_, number))) {
+        return live;
+      }
+    }
   } catch (const Error& error) {
     if (os::has_chief(dir_)) problem = error.what();
   }
-  core::JobStatus status = record::recorded_status(dir_, problem);
+  core::JobStatus status = record::recorded_status(dir_, problem, attempt_);
   if (with_stacks && status.attempt)
     status.stacks = record::saved_stacks(dir_, status.attempt->number);
   return status.to_dict();

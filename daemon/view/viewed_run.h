@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "core/chief/shared/marks.h"
 #include "launch/viewer.h"
 #include "record/reading/excerpt.h"
 #include "record/reading/run_end.h"
@@ -13,6 +14,8 @@ namespace gatherd::cli {
 struct RunChoice {
   std::string dir;
   std::string address;
+  /// For `status`. The newest if it is empty.
+  std::optional<core::AttemptNumber> attempt{};
 };
 
 /// `dir`, else `GATHERD_DIR`, else the run in gatherd-runs/ that was written last, if there is one.
@@ -34,10 +37,12 @@ class ViewedRun {
 
  private:
   Value ask_for_status(bool with_stacks);
+  Value status_of_directory(bool with_stacks);
   static void wait_for_beginning(const RunChoice& choice);
 
   /// Empty for a remote run.
   std::string dir_;
+  std::optional<core::AttemptNumber> attempt_;
   std::optional<record::RunEnd> end_;
   launch::Viewer viewer_;
   bool remote_has_ended_ = false;

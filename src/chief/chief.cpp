@@ -11,6 +11,7 @@
 #include "os/chief_lock.h"
 #include "os/directory.h"
 #include "os/process.h"
+#include "record/late_endings.h"
 #include "transport/secret.h"
 
 namespace gatherd::chief {
@@ -106,6 +107,11 @@ void serve(const Options& options, const launch::Hooks& hooks) {
   run.writer().every_second({});
   launch::ChiefFile::remove(pinned.pin());
   run.close();
+  try {
+    record::fold_late_endings(pinned.pin());
+  } catch (const Error& error) {
+    run.say({Severity::warning, printable(error.what())});
+  }
   run.say({Severity::info, "stopped: " + (reason.empty() ? "no rank is left" : reason)});
   if (run.excerpts().announce_end()) server.serve_last_viewers();
 }

@@ -7,13 +7,13 @@ gatherd_library(gatherd_core
   chief/diagnosis/memory_findings.cpp chief/diagnosis/pace_watch.cpp chief/diagnosis/spikes.cpp
   chief/diagnosis/skipped_call.cpp chief/diagnosis/verdict.cpp chief/diagnosis/wait_graph.cpp
   chief/diagnosis/row_alerts.cpp chief/diagnosis/stack_survey.cpp chief/diagnosis/stall_watch.cpp
-  chief/diagnosis/status.cpp chief/diagnosis/stragglers.cpp
+  chief/diagnosis/finding_text.cpp chief/diagnosis/late_verdict.cpp chief/diagnosis/status.cpp chief/diagnosis/stragglers.cpp
   chief/membership/admission.cpp chief/membership/guest_list.cpp chief/membership/roster.cpp
   chief/membership/places.cpp chief/membership/relay_links.cpp
   chief/rounds/combine.cpp chief/rounds/group_rounds.cpp chief/rounds/key_set_table.cpp
   chief/rounds/open_round.cpp chief/rounds/rounds.cpp
   chief/shared/fill_row.cpp chief/shared/history.cpp chief/shared/log_stream.cpp
-  chief/shared/finding.cpp chief/shared/marks.cpp
+  chief/shared/advice.cpp chief/shared/finding.cpp chief/shared/marks.cpp
   chief/steps/logged_steps.cpp chief/steps/phase_steps.cpp
   chief/steps/rank_progress.cpp chief/steps/step_calls.cpp chief/steps/step_warnings.cpp
   reduce/array_fold.cpp reduce/combiner.cpp reduce/element.cpp reduce/finish.cpp reduce/fold.cpp

@@ -1,6 +1,6 @@
 # The SDK has this, and only the chief's program the rest.
 gatherd_library(gatherd_record
-  current_values.cpp curves.cpp disk.cpp incidents.cpp run_file.cpp
+  current_values.cpp curves.cpp disk.cpp incidents.cpp late_endings.cpp run_file.cpp
   reading/columns.cpp reading/excerpt.cpp reading/joined_rows.cpp
   reading/line_reader.cpp reading/recorded_status.cpp reading/row_index.cpp reading/run_end.cpp
   reading/run_reader.cpp reading/value_feed.cpp)

@@ -13,6 +13,7 @@
 #include "proto/control_codec.h"
 #include "proto/reader.h"
 #include "proto/wire_limits.h"
+#include "record/late_endings.h"
 
 namespace gatherd::record {
 namespace {
@@ -44,6 +45,7 @@ core::SeatRecord read_seat(const JsonFields& fields) {
       .last_call_time = fields.has("last_call_time") ? fields.number("last_call_time") : 0,
       .losses = {count_or_zero(fields, "dropped_calls"), count_or_zero(fields, "skipped_values")}};
   seat.may_lack_last_calls = fields.flag("may_lack_last_calls");
+  seat.has_died = fields.flag("has_died");
   if (fields.has("memory")) {
     const Value object = fields.dict("memory");
     const JsonFields memory(object);
@@ -67,6 +69,7 @@ Dict describe(std::size_t rank, const core::SeatRecord& seat) {
     if (value != 0 && value != Dict() && !value.is<None>()) object.append(key, value);
   }
   if (seat.may_lack_last_calls) object.append("may_lack_last_calls", true);
+  if (seat.has_died) object.append("has_died", true);
   proto::append_process(object, seat.process);
   object.append("incarnation", seat.incarnation);
   return object;
@@ -166,6 +169,7 @@ std::optional<RunFile> RunFile::read(const std::string& dir, Disk& disk) {
   }
   RunFile file;
   for (const Value& attempt : fields.list("attempts")) read_attempt(JsonFields(attempt), file);
+  apply_late_endings(dir, file);
   return file;
 }
 

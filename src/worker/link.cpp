@@ -114,7 +114,7 @@ void Link::tick() {
     machine_.refuse(now, search_.handshake_advice);
   }
   if (auto stack = machine_.stack_request() ? stack_.poll(now) : std::nullopt) {
-    machine_.answer_stack_request(stack->is_known, std::move(stack->text));
+    machine_.answer_stack_request(std::move(*stack));
   }
 }
 

@@ -22,7 +22,7 @@ class Link {
     /// These three may be empty.
     std::shared_ptr<LogSource> log_source{};
     std::shared_ptr<VitalsKeeper> vitals{};
-    std::function<std::string()> describe_stack{};
+    std::function<proto::Stack()> describe_stack{};
     std::function<std::unique_ptr<transport::Connection>(const transport::Endpoint&)> connect =
         transport::connect;
     std::function<std::shared_ptr<transport::Lane>(const std::string&, const transport::Endpoint&)>

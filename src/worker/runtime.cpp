@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <csignal>
+
 #include "base/text.h"
 #include "core/senders.h"
 #include "core/wording.h"
@@ -49,6 +51,10 @@ launch::Placement placement_of(const ConnectOptions& options, const LanguageHook
   return {.rank = core::some_guest, .guest = hooks.guest};
 }
 
+proto::Milliseconds since(core::Time time) {
+  return std::chrono::floor<proto::Milliseconds>(now() - time);
+}
+
 }  // namespace
 
 proto::Milliseconds checked_timeout(std::string_view what, Seconds seconds) {
@@ -72,6 +78,9 @@ std::shared_ptr<Runtime> Runtime::open(const ConnectOptions& options, const Lang
 
 Runtime::Runtime(const ConnectOptions& options, const LanguageHooks& hooks)
     : check_interrupt_(hooks.check_interrupt),
+      describe_stack_(hooks.describe_stack),
+      note_close_(hooks.note_close),
+      is_at_a_prompt_(hooks.is_at_a_prompt),
       placement_(placement_of(options, hooks)),
       fork_generation_(os::fork_generation()),
       locator_(options, placement_, hooks.installed_program, hooks.meeting_point),
@@ -184,8 +193,12 @@ Bytes Runtime::wait(const core::Completion& round) {
   const VitalsKeeper::Waiting waiting(vitals_.get());
   shared_.receive_until(lock, [&] { return round.done || stopped_; });
   if (!round.done) throw Error("this worker was closed before the round ended");
-  if (round.failure) round.failure->raise();
-  return round.payload;
+  if (!round.failure) return round.payload;
+  using Kind = proto::FailureKind;
+  if (const Kind kind = round.failure->kind;
+      kind == Kind::timeout || kind == Kind::rank_lost || kind == Kind::mismatch)
+    peers_failure_ = round.failure->message.substr(0, 40);
+  round.failure->raise();
 }
 
 bool Runtime::is_done(const core::Completion& round) {
@@ -228,7 +241,7 @@ Bytes Runtime::latest(std::string_view phase) {
   return machine_.latest(phase);
 }
 
-void Runtime::close(const std::string& error) {
+void Runtime::close(proto::Goodbye goodbye) {
   if (in_forked_child()) return;
   Lock lock = shared_.lock();
   if (closing_.exchange(true)) {
@@ -236,17 +249,29 @@ void Runtime::close(const std::string& error) {
     wait_for_chief(lock, core::Stopwatch(now()), [&] { return stopped_ || machine_.farewell(); });
     return;
   }
+  const bool has_failed = !goodbye.error.empty();
   std::exception_ptr interrupt;
   try {
-    if (machine_.welcome()) say_goodbye(lock, error);
+    if (machine_.welcome()) say_goodbye(lock, std::move(goodbye));
   } catch (...) {
     interrupt = std::current_exception();
     if (!lock.owns_lock()) lock.lock();
   }
   if (machine_.welcome()) machine_.abandon(now());
   shared_.pump();
+  const bool was_a_rank = machine_.welcome() && !placement_.guest;
+  const bool was_confirmed = machine_.farewell() || machine_.refusal();
+  const Departure departure{dir_,
+                            machine_.hello(),
+                            has_failed,
+                            was_confirmed,
+                            machine_.dropped_calls(),
+                            !was_confirmed && machine_.log_queue().bytes() > 0,
+                            is_at_a_prompt_,
+                            describe_stack_};
   lock.unlock();
   stop();
+  if (was_a_rank && note_close_ != nullptr) note_close_(departure);
   if (interrupt) std::rethrow_exception(interrupt);
 }
 
@@ -261,19 +286,33 @@ void Runtime::tell_last_place(Lock& lock) {
   machine_.tell_groups(vitals_->groups(now()));
 }
 
+proto::Goodbye goodbye_for_signal(int signal, const std::function<proto::Stack()>& describe_stack) {
+  const core::Time began = now();
+  const std::string name = os::signal_name(signal);
+  proto::Goodbye goodbye{"it got " + name, name, proto::ErrorFacts::of_signal(signal)};
+  // After a bad access, the interpreter is not fit to run.
+  if (signal == SIGTERM || signal == SIGABRT)
+    goodbye.place = StackFetcher(describe_stack).await_place(250ms);
+  goodbye.age = since(began);
+  return goodbye;
+}
+
 void Runtime::close_for_signal(int signal) {
   if (in_forked_child()) return;
-  const core::Time limit = now() + 2500ms;
+  proto::Goodbye goodbye = goodbye_for_signal(signal, describe_stack_);
+  const core::Time began = now();
+  const core::Time limit = began + 2250ms;
   Lock lock = shared_.lock();
   if (stopped_ || !machine_.welcome()) return;
   thread_.hurry();
   tell_last_place(lock);
-  const std::string name = os::signal_name(signal);
-  shared_.link().close({"it got " + name, name});
+  goodbye.age += since(began);
+  shared_.link().close(std::move(goodbye));
   shared_.pump();
   shared_.wait_until(lock, [&] {
     return machine_.farewell() || machine_.chief_lost_since() || stopped_ || now() >= limit;
   });
+  for (const std::string& warning : std::exchange(machine_.outbox().warnings, {})) warn(warning);
 }
 
 void Runtime::wait_for_gpu(Lock& lock, core::Duration longest) {
@@ -303,13 +342,20 @@ void Runtime::begin_exit() {
   shared_.receive_until(lock, [&] { return gives_up() || machine_.silence(told) < 0s; });
 }
 
-void Runtime::say_goodbye(Lock& lock, const std::string& error) {
-  core::Stopwatch waited(now());
+void Runtime::say_goodbye(Lock& lock, proto::Goodbye goodbye) {
+  const core::Time began = now();
+  const core::Stopwatch waited(began);
+  // The program passes on what one of our rounds has thrown, perhaps as mere text.
+  using Origin = proto::ErrorFacts::Origin;
+  if (!peers_failure_.empty() && goodbye.error.find(peers_failure_) != std::string::npos &&
+      goodbye.facts.origin != Origin::stop)
+    goodbye.facts.origin = Origin::peer;
   tell_last_place(lock);
   thread_.hurry();
   // A rank that fails may have a GPU that never finishes, and the others must hear of it soon.
-  wait_for_gpu(lock, error.empty() ? machine_.heartbeat_timeout() / 2 : 1s);
-  shared_.link().close({error});
+  wait_for_gpu(lock, goodbye.error.empty() ? machine_.heartbeat_timeout() / 2 : 1s);
+  if (!goodbye.error.empty()) goodbye.age = since(began);
+  shared_.link().close(std::move(goodbye));
   shared_.pump();
   wait_for_chief(lock, waited, [&] {
     // A guest often outlives its job, and nobody needs its goodbye.

@@ -7,6 +7,19 @@
 
 namespace gatherd::worker {
 
+/// What is left of a rank's worker once it has closed.
+struct Departure {
+  std::string dir;
+  proto::Hello hello;
+  bool has_failed;
+  /// A chief has answered its goodbye.
+  bool was_confirmed;
+  std::uint64_t dropped_calls;
+  bool may_lack_last_calls;
+  bool is_at_a_prompt;
+  std::function<proto::Stack()> describe_stack;
+};
+
 /// What the language that a worker is used from adds to its runtime.
 struct LanguageHooks {
   std::optional<launch::Placement> framework{};
@@ -16,11 +29,17 @@ struct LanguageHooks {
   /// Called about 20 times a second during every wait, with no lock held. Ends it by throwing.
   void (*check_interrupt)() = nullptr;
   /// The training thread's stack. Called on a thread of its own, and only when the chief asks.
-  std::function<std::string()> describe_stack{};
+  std::function<proto::Stack()> describe_stack{};
   std::shared_ptr<LogSource> log_source{};
   /// If set, it joins as a guest of this name, and not as a rank.
   std::optional<std::string> guest{};
+  /// As in a notebook, where the process's end says nothing of a job that it has run.
+  bool is_at_a_prompt = false;
+  void (*note_close)(const Departure&) = nullptr;
 };
+
+/// For a signal that is about to end the process. It takes a quarter of a second at most.
+proto::Goodbye goodbye_for_signal(int signal, const std::function<proto::Stack()>& describe_stack);
 
 /// Throws `InvalidArgument`, naming `what`, unless `seconds` is above 0.
 proto::Milliseconds checked_timeout(std::string_view what, Seconds seconds);
@@ -59,8 +78,8 @@ class Runtime {
   void set_config(Dict config);
   Bytes latest(std::string_view phase);
 
-  /// `error` is empty for a clean close. Later calls return when the first has ended.
-  void close(const std::string& error);
+  /// `goodbye.error` is empty for a clean close. Later calls return when the first has ended.
+  void close(proto::Goodbye goodbye);
   /// The same for a process that this signal is about to end. It takes a second or two at most.
   void close_for_signal(int signal);
   /// The program has ended, and only the C library will know with which status. This hands the
@@ -83,10 +102,13 @@ class Runtime {
   bool wait_for_chief(Lock& lock, core::Stopwatch waited, Condition condition);
   void wait_for_gpu(Lock& lock, core::Duration longest);
   void tell_last_place(Lock& lock);
-  void say_goodbye(Lock& lock, const std::string& error);
+  void say_goodbye(Lock& lock, proto::Goodbye goodbye);
   void stop();
 
   void (*const check_interrupt_)();
+  const std::function<proto::Stack()> describe_stack_;
+  void (*const note_close_)(const Departure&);
+  const bool is_at_a_prompt_;
   const launch::Placement placement_;
   const std::uint64_t fork_generation_;
   launch::Locator locator_;
@@ -97,6 +119,8 @@ class Runtime {
   core::WorkerMachine& machine_;
   bool stopped_ = false;
   bool has_told_last_place_ = false;
+  /// How the message began of the last round that failed for want of other ranks.
+  std::string peers_failure_;
   std::atomic<bool> closing_ = false;
   LinkThread thread_;
 };

@@ -52,8 +52,18 @@ class MeshJob {
     return (groups ? *groups : groups.emplace()).at(static_cast<std::size_t>(axis));
   }
 
+  /// The rank ends with the facts that a Python rank would tell of `detail`.
   void end(Rank rank, core::Ending::Kind kind, const std::string& detail, core::Duration after) {
-    roster[rank].ending = {kind, now + after, detail};
+    using Origin = proto::ErrorFacts::Origin;
+    proto::ErrorFacts facts;
+    if (detail == "SIGTERM") {
+      facts.origin = Origin::stop;
+    } else if (detail.ends_with("by peer") || detail.starts_with("gloo/")) {
+      facts.origin = Origin::peer;
+    } else if (const std::size_t colon = detail.find(':'); colon != std::string::npos) {
+      facts = {Origin::own, core::Cause::code, {detail.substr(0, colon)}};
+    }
+    roster[rank].ending = {kind, now + after, detail, facts};
     roster.set_state(rank, core::SeatState::failed);
     roster[rank].failure = "failed: " + detail;
   }

@@ -58,6 +58,8 @@ void record_files(std::string_view input) {
     os::replace_file(dir + name, input);
   os::make_directories(dir + "/incidents");
   os::replace_file(dir + "/incidents/1-attempt-0.json", input);
+  os::make_directories(dir + "/endings");
+  os::replace_file(dir + "/endings/attempt-0-rank-0.json", input);
   static_cast<void>(record::saved_stacks(dir, 0));
   static_cast<void>(record::Journal(record::Disk::real(), dir).read());
   try {

@@ -144,6 +144,8 @@ class Worker {
                                                       CallSite site = {});
 
  private:
+  friend struct detail::Access;
+
   friend class Guest;
   explicit Worker(std::shared_ptr<client::Session> session);
   [[nodiscard]] const std::shared_ptr<client::Session>& session() const;

@@ -54,7 +54,7 @@ class Guest:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self._session.close(_host.failure_text(error))
+        self._session.close(_host.goodbye(error))
 
 
 def guest(

@@ -1,10 +1,15 @@
 """What the native worker needs to know about the Python process that it lives in."""
 
 import atexit
+import contextlib
+import json
 import os
 import sys
+import threading
+import time
 from collections.abc import Callable
 from types import FrameType
+from typing import Any
 
 from . import _native
 from ._errors import PACKAGE_DIRECTORY
@@ -14,9 +19,12 @@ PROGRAM = os.path.join(os.path.abspath(PACKAGE_DIRECTORY), "bin", "gatherd")
 
 _native.set_package_directory(os.fsencode(PACKAGE_DIRECTORY))
 
-_LONGEST_MESSAGE = 800
+_LONGEST_TEXT = 2000
 
 _finalized_pid = 0
+_hooks_threads = False
+# The last exception that has ended a thread: in which process, when, and its facts.
+_thread_error: tuple[int, float, dict[str, Any]] | None = None
 
 
 def framework_place() -> tuple[int, int] | None:
@@ -27,40 +35,56 @@ def framework_place() -> tuple[int, int] | None:
     return None
 
 
-def _one_error(error: BaseException) -> str:
-    try:
-        message = str(error)
-    except Exception:
-        message = ""
-    name = type(error).__name__
-    return (f"{name}: {redacted(message)}" if message else name)[:_LONGEST_MESSAGE]
-
-
-def _origin(error: BaseException) -> str:
-    try:
-        from ._stacks import place_of
-
-        return place_of(error.__traceback__)
-    except Exception:
-        return ""
-
-
-def failure_text(error: BaseException | str | None) -> bytes:
-    """What the other ranks are told of this exception. Empty if it ends a process cleanly."""
+def goodbye(error: BaseException | str | None) -> bytes:
+    """What the chief is told of this exception, as JSON. Empty if it ends a process cleanly."""
     if error is None or isinstance(error, GeneratorExit):
         return b""
     if isinstance(error, SystemExit) and error.code in (None, 0):
         return b""
     if not isinstance(error, BaseException):
-        return str(error).encode(errors="backslashreplace")
-    text = _one_error(error)
-    # A wrapper that exits, or raises its own error, must not hide what went wrong.
-    inner = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
-    if inner is not None:
-        text += f", after {_one_error(inner)}"
-    if origin := _origin(inner if inner and isinstance(error, SystemExit) else error):
-        text += f" ({origin})"
-    return text.encode(errors="backslashreplace")
+        text = redacted(str(error))[:_LONGEST_TEXT].encode(errors="backslashreplace").decode()
+        return json.dumps({"error": text}).encode()
+    try:
+        from ._failures import goodbye_for
+
+        return json.dumps(goodbye_for(error)).encode()
+    except Exception:
+        # Short of memory or of descriptors, perhaps for the very reason that it fails.
+        return json.dumps({"error": type(error).__name__, "facts": {"origin": "own"}}).encode()
+
+
+def notice_errors_of_threads() -> None:
+    """So that a rank which waits for a thread that has raised can tell of that."""
+    global _hooks_threads
+    if _hooks_threads:
+        return
+    _hooks_threads, next_hook = True, threading.excepthook
+
+    def hook(arguments: threading.ExceptHookArgs) -> None:
+        global _thread_error
+        with contextlib.suppress(Exception):
+            from ._failures import own_error
+
+            if error := own_error(arguments.exc_value):
+                _thread_error = os.getpid(), time.monotonic(), error
+        next_hook(arguments)
+
+    threading.excepthook = hook
+
+
+def describe(connecting_thread: int) -> bytes:
+    """This process's answer to a survey, as JSON."""
+    from ._failures import own_error
+    from ._stacks import code_place, frames_of, stacks_text
+
+    place = code_place(frames_of(connecting_thread))
+    handled: Any = sys._current_exceptions().get(connecting_thread)
+    # It is a tuple like that of `sys.exc_info` before Python 3.12.
+    place["handled"] = own_error(handled[1] if isinstance(handled, tuple) else handled)
+    if _thread_error and _thread_error[0] == os.getpid():
+        _, when, error = _thread_error
+        place["of_thread"] = error | {"age_ms": int(1000 * (time.monotonic() - when))}
+    return json.dumps({"stack": stacks_text(connecting_thread), "place": place}).encode()
 
 
 def _runs_a_child_process(frame: FrameType) -> bool:
@@ -81,30 +105,30 @@ def is_dropped_by_exit(
         return True
 
 
-def _end_of_child_process() -> BaseException | str | None:
+def _end_of_child_process() -> bytes:
     """How a child of `multiprocessing` ends, which only the frames that run its finalizers know."""
     if (error := sys.exc_info()[1]) is not None:
-        return error
+        return goodbye(error)
     frame = sys._getframe().f_back
     while frame and not _runs_a_child_process(frame):
         frame = frame.f_back
     code = frame.f_locals.get("exitcode") if frame else None
-    return f"its process exited with status {code}" if code else None
+    return goodbye(SystemExit(code))
 
 
 @atexit.register
 def _leave() -> None:
     # At a prompt, the last exception is not what ends the process.
     error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-    if failure := failure_text(error):
-        _native.close_all(failure)
+    if failure := goodbye(error):
+        _native.close_all(failure, False)
     else:
         # Python does not show the status of a `sys.exit`.
         _native.await_exit_status()
 
 
 def _leave_as_child() -> None:
-    _native.close_all(failure_text(_end_of_child_process()))
+    _native.close_all(_end_of_child_process(), True)
 
 
 def close_with_forked_process() -> None:

@@ -4,7 +4,9 @@ import os
 import sys
 import threading
 import traceback
-from types import FrameType, TracebackType
+from collections.abc import Iterable
+from types import FrameType
+from typing import Any
 
 from ._errors import PACKAGE_DIRECTORY
 from ._secrets import redacted
@@ -12,9 +14,10 @@ from ._secrets import redacted
 _MOST_FRAMES = 40
 _LONGEST_LINE = 160
 _LIBRARIES = (os.path.dirname(os.__file__) + os.sep, PACKAGE_DIRECTORY, "<frozen")
+_LOADERS = ("/torch/utils/data/dataloader.py", "/stateful_dataloader.py")
 
 
-def describe(connecting_thread: int) -> bytes:
+def stacks_text(connecting_thread: int) -> str:
     """Has nothing that differs between ranks at the same place, such as a thread's id."""
     frames = sys._current_frames()
     names = {
@@ -29,7 +32,11 @@ def describe(connecting_thread: int) -> bytes:
         if ident in names and ident != threading.get_ident()
     ]
     lines = [line for _, name, stack in sorted(stacks) for line in (f"{name}:", *stack)]
-    return "\n".join(lines).encode(errors="backslashreplace")
+    return _valid("\n".join(lines))
+
+
+def _valid(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _short_name(path: str) -> str:
@@ -38,26 +45,48 @@ def _short_name(path: str) -> str:
     return min([path, *names], key=len)[-_LONGEST_LINE:]
 
 
-def _innermost_own(stack: list[traceback.FrameSummary]) -> traceback.FrameSummary:
-    """The last frame of the user's own code, or else the last of all."""
-    for entry in reversed(stack):
-        if not entry.filename.startswith(_LIBRARIES) and "-packages/" not in entry.filename:
-            return entry
-    return stack[-1]
+def _is_own(path: str) -> bool:
+    return not path.startswith(_LIBRARIES) and "-packages/" not in path
 
 
-def place_of(trace: TracebackType | None) -> str:
-    """Such as "in load_batch at data.py:88"."""
-    if trace is None:
-        return ""
-    entry = _innermost_own(traceback.extract_tb(trace))
-    return f"in {entry.name} at {_short_name(entry.filename)}:{entry.lineno}"
+def frames_of(thread: int) -> list[tuple[FrameType, int]]:
+    """With their lines, the outermost first."""
+    frame = sys._current_frames().get(thread)
+    return list(traceback.walk_stack(frame))[::-1] if frame else []
+
+
+def activity_of(frames: Iterable[tuple[FrameType, int]]) -> str:
+    for frame, _ in frames:
+        path, function = frame.f_code.co_filename, frame.f_code.co_name
+        if path.endswith(_LOADERS) and function == "__next__":
+            return "loader"
+        if path.endswith("/distributed_c10d.py") and function == "init_process_group":
+            return "rendezvous"
+        if path.endswith("/distributed_c10d.py") and function == "new_group":
+            return "new_group"
+    return "other"
+
+
+def code_place(frames: list[tuple[FrameType, int]]) -> dict[str, Any]:
+    """The wire's `place`: the last frame of the user's own code, or else the last of all."""
+    if not frames:
+        return {}
+    own = (entry for entry in reversed(frames) if _is_own(entry[0].f_code.co_filename))
+    frame, line = next(own, frames[-1])
+    is_initialized = getattr(sys.modules.get("torch.distributed"), "is_initialized", bool)
+    return {
+        "function": _valid(frame.f_code.co_name),
+        "file": _valid(_short_name(frame.f_code.co_filename)),
+        "line": max(line or 0, 0),
+        "activity": activity_of(frames),
+        "has_process_group": is_initialized(),
+    }
 
 
 def _lines_of(frame: FrameType) -> list[str]:
     lines = []
     stack = traceback.extract_stack(frame, _MOST_FRAMES)
-    own = _innermost_own(stack)
+    own = next((entry for entry in reversed(stack) if _is_own(entry.filename)), stack[-1])
     for entry in stack:
         mark = ">" if entry is own else " "
         place = f"{mark} {_short_name(entry.filename)}:{entry.lineno} in {entry.name}"

@@ -157,7 +157,7 @@ class Worker(Collectives):
 
         With an `error`, the other ranks and the record are told that this one has failed.
         """
-        self._close(_host.failure_text(error))
+        self._close(_host.goodbye(error))
 
     def _close(self, failure: bytes) -> None:
         for watch in list(self._watches):
@@ -174,7 +174,7 @@ class Worker(Collectives):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self._close(_host.failure_text(error))
+        self._close(_host.goodbye(error))
 
     def __del__(self, is_ending: Callable[[], bool] = _host.is_dropped_by_exit) -> None:
         if is_ending():
@@ -264,6 +264,7 @@ def open_worker(
     meeting_point: str = "",
 ) -> Worker:
     _host.close_with_forked_process()
+    _host.notice_errors_of_threads()
     session = _native.connect(
         os.fsencode("" if dir is None else dir),
         address or "",

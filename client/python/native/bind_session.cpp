@@ -10,6 +10,7 @@
 #include "client/python/native/metric_reader.h"
 #include "client/python/native/objects.h"
 #include "client/python/native/stacks.h"
+#include "proto/control_codec.h"
 
 namespace gatherd::python {
 namespace {
@@ -17,6 +18,12 @@ namespace {
 using FrameworkPlace = std::optional<std::pair<Rank, std::int32_t>>;
 
 std::string from_bytes(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+proto::Goodbye goodbye_in(const nb::bytes& json) {
+  proto::Goodbye goodbye;
+  if (json.size() > 0) proto::from_json_text(from_bytes(json), goodbye);
+  return goodbye;
+}
 
 std::optional<launch::Placement> framework_placement(const FrameworkPlace& place) {
   if (!place) return std::nullopt;
@@ -40,7 +47,8 @@ SessionHandle connect(const nb::bytes& dir, const std::string& address, nb::hand
                               .installed_program = from_bytes(program),
                               .meeting_point = meeting_point,
                               .check_interrupt = check_signals,
-                              .describe_stack = stack_describer()};
+                              .describe_stack = stack_describer(),
+                              .is_at_a_prompt = PySys_GetObject("ps1") != nullptr};
   const Unlocked unlocked;
   return SessionHandle(client::Session::connect(options, std::move(hooks)));
 }
@@ -165,11 +173,11 @@ nb::class_<SessionHandle> bind_session(nb::module_& module) {
         return as_tuple(launch::find_placement({}, framework_placement(framework)));
       },
       nb::arg().none());
-  module.def("close_all", [](const nb::bytes& error) {
-    const std::string text = from_bytes(error);
+  module.def("close_all", [](const nb::bytes& error, bool is_final) {
+    const proto::Goodbye goodbye = goodbye_in(error);
     const Unlocked unlocked;
     stop_describing_stacks();
-    client::close_all(text);
+    client::close_all(goodbye, is_final);
   });
   module.def("await_exit_status", [] {
     const Unlocked unlocked;
@@ -220,9 +228,9 @@ nb::class_<SessionHandle> bind_session(nb::module_& module) {
              return self.session->runtime().flush();
            })
       .def("close", [](const SessionHandle& self, const nb::bytes& error) {
-        const std::string text = from_bytes(error);
+        const proto::Goodbye goodbye = goodbye_in(error);
         const Unlocked unlocked;
-        self.session->runtime().close(text);
+        self.session->runtime().close(goodbye);
       });
 }
 

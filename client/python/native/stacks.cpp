@@ -4,6 +4,7 @@
 
 #include <atomic>
 
+#include "base/json.h"
 #include "gatherd/error.h"
 #include "os/per_process.h"
 
@@ -19,7 +20,7 @@ struct Describers {
 std::string ask_interpreter(unsigned long thread) {
   std::string text;
   const PyGILState_STATE state = PyGILState_Ensure();
-  PyObject* module = PyImport_ImportModule("gatherd._stacks");
+  PyObject* module = PyImport_ImportModule("gatherd._host");
   PyObject* bytes =
       module != nullptr ? PyObject_CallMethod(module, "describe", "k", thread) : nullptr;
   if (bytes != nullptr && PyBytes_Check(bytes))
@@ -33,17 +34,20 @@ std::string ask_interpreter(unsigned long thread) {
 
 }  // namespace
 
-std::function<std::string()> stack_describer() {
+std::function<proto::Stack()> stack_describer() {
   return [thread = PyThread_get_thread_ident()] {
     auto& describers = os::per_process<Describers>();
     ++describers.under_way;
     const bool stopped = describers.stopped;
-    std::string text = stopped ? "" : ask_interpreter(thread);
+    const std::string text = stopped ? "" : ask_interpreter(thread);
     --describers.under_way;
     if (text.empty())
       throw Error(stopped ? "its interpreter is shutting down"
                           : "its interpreter failed to describe it");
-    return text;
+    const Value answer = parse_json(text);
+    return proto::Stack{.is_known = true,
+                        .text = JsonFields(answer).text("stack"),
+                        .place = proto::read_place(answer.at("place"))};
   };
 }
 

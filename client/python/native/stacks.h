@@ -3,11 +3,13 @@
 #include <functional>
 #include <string>
 
+#include "proto/messages.h"
+
 namespace gatherd::python {
 
 /// Makes a function that any native thread may call for the stacks of the calling thread and the
 /// others that are no daemons. That function waits for the GIL.
-std::function<std::string()> stack_describer();
+std::function<proto::Stack()> stack_describer();
 
 /// Before the interpreter ends, and without the GIL: a thread that asked for it later would be
 /// killed. Waits for one that is under way.

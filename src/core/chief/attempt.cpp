@@ -5,6 +5,7 @@
 #include "base/overloaded.h"
 #include "base/text.h"
 #include "core/calls/spool_records.h"
+#include "core/chief/diagnosis/finding_text.h"
 #include "core/chief/diagnosis/incident_text.h"
 #include "core/chief/membership/relay_links.h"
 #include "core/wording.h"
@@ -40,7 +41,8 @@ Attempt::Attempt(Time now, ChiefContext& chief, const AttemptHistory& history, b
   streams_.reserve(roster_.all().size());
   for (const Rank rank : roster_.all())
     streams_.emplace_back(SenderName{header_.number, rank}, chief.inherited, chief.changed_tracks);
-  if (header_.outcome == AttemptOutcome::interrupted) header_.outcome = AttemptOutcome::running;
+  if (header_.outcome == AttemptOutcome::interrupted && !header_.was_stopped())
+    header_.outcome = AttemptOutcome::running;
   roster_.sealed = header_.failed_rank.has_value() || !running();
   chief.update.attempts.push_back(header_);
   if (running()) {
@@ -150,7 +152,7 @@ void Attempt::hear(Time now, Rank rank) {
   Seat& seat = roster_[rank];
   seat.last_heard = roster_.last_heard = now;
   // What a dead process sent may still arrive after its death was noticed.
-  if (seat.state != SeatState::lost || seat.failure.starts_with("died")) return;
+  if (seat.state != SeatState::lost || seat.has_died) return;
   roster_.set_state(rank, SeatState::connected);
   if (seat.is_excusable && !is_superseded_ && roster_.has_only_excusable_failures()) excuse(rank);
   seat.is_excusable = seat.may_lack_last_calls = false;
@@ -178,7 +180,7 @@ void Attempt::receive(Time now, Rank from, proto::Message&& message) {
       Overloaded{
           [&](proto::Contribution& contribution) { take(now, from, std::move(contribution)); },
           [&](proto::Ping& ping) { take(now, from, ping); },
-          [&](proto::Stack& stack) { inquiry().stacks().take(from, std::move(stack)); },
+          [&](proto::Stack& stack) { inquiry().take(now, from, std::move(stack)); },
           [&](proto::Vitals& vitals) { diagnosis_.take(now, from, std::move(vitals)); },
           [&](proto::Config& config) { take(from, std::move(config)); },
           [&](proto::Chunk& chunk) {
@@ -274,13 +276,15 @@ void Attempt::leave(Time now, Rank rank, const proto::Goodbye& goodbye) {
   if (goodbye.signal.empty()) steps_.finish_rank(now, rank);
   Seat& seat = roster_[rank];
   if (seat.state != SeatState::connected) return;
-  if (!goodbye.signal.empty()) {
-    seat.ending = {Ending::Kind::signalled, now, goodbye.signal};
-    vacate(now, rank, SeatState::lost, "died of " + goodbye.signal);
-  } else if (!goodbye.error.empty()) {
-    const std::string error = clip(goodbye.error, 2000);
-    seat.ending = {Ending::Kind::raised, now, error};
-    vacate(now, rank, SeatState::failed, "left with an error: " + error);
+  leaving_ = rank;
+  if (!goodbye.signal.empty() || !goodbye.error.empty()) {
+    seat.ending = Ending::of(goodbye, now - goodbye.age);
+    seat.has_died = !goodbye.signal.empty();
+    if (goodbye.place) {
+      seat.place = goodbye.place;
+      seat.place_at = now;
+    }
+    vacate(now, rank, seat.has_died ? SeatState::lost : SeatState::failed, ending_text(goodbye));
   } else {
     // One that was lost and needed stays the cause of that.
     if (seat.failure.empty()) seat.ending = {Ending::Kind::closed, now};
@@ -321,6 +325,7 @@ void Attempt::note_death(Time now, Rank rank, std::string_view spool) {
   if (seat.vitals.is_exiting) return leave(now, rank, {});
   note_last_calls(rank, were_found);
   seat.ending = {Ending::Kind::vanished, now};
+  seat.has_died = true;
   vacate(now, rank, SeatState::lost, std::string(process_ended));
 }
 
@@ -438,6 +443,7 @@ void Attempt::publish_findings(Time now) {
   Findings findings = diagnosis_.findings();
   const bool has_changed = announcer_.announce(now, header_, findings);
   header_.findings = std::move(findings);
+  tell_job_of_faults(now);
   const bool has_evidence = inquiry().take_news();
   if (!has_changed && !has_evidence) return;
   if (const Finding* cause = root_cause(); cause != nullptr && header_.failed_rank) {
@@ -452,6 +458,20 @@ void Attempt::publish_findings(Time now) {
     chief_.update.incidents.push_back(
         {header_.number, time, incident_text(header_, time, roster_, inquiry().stacks())});
   }
+}
+
+void Attempt::tell_job_of_faults(Time now) {
+  const std::vector<std::string> lines = announcer_.take_fault_lines();
+  // That launcher prints the findings itself.
+  if (lines.empty() || header_.job.starts_with(own_launcher_prefix)) return;
+  const Ranks alive = roster_.ranks_that_are(SeatState::connected);
+  const auto listener = std::ranges::min_element(alive, {}, [&](Rank rank) {
+    return std::pair(roster_[rank].is_silent(now),
+                     std::ranges::binary_search(header_.findings[0].ranks, rank));
+  });
+  const std::optional<Rank> rank = listener != alive.end() ? *listener : leaving_;
+  if (!rank) return;
+  for (const std::string& line : lines) send(*rank, proto::Notice{line});
 }
 
 bool Attempt::awaits_a_verdict() const {
@@ -528,6 +548,9 @@ void Attempt::end(Time now) {
   if (const Ranks alive = roster_.ranks_that_are(SeatState::connected); !alive.empty()) {
     header_.outcome = AttemptOutcome::interrupted;
     say(Severity::warning, title + " is interrupted:" + roster_.whereabouts(alive, now));
+  } else if (header_.was_stopped()) {
+    header_.outcome = AttemptOutcome::interrupted;
+    say(Severity::warning, title + " was stopped from outside");
   } else if (roster_.any(SeatState::failed) || roster_.any(SeatState::lost)) {
     header_.outcome = AttemptOutcome::failed;
     say(Severity::error,

@@ -103,6 +103,8 @@ class Attempt final : private AttemptListener {
   void diagnose(Time now);
   /// Puts the findings, and the evidence of an incident, into the header and the record.
   void publish_findings(Time now);
+  /// Has one rank print the new faults, so that they are in the job's own standard error.
+  void tell_job_of_faults(Time now);
   void update_seat(Rank rank);
   void record_seat(Rank rank);
   /// Keeps the record near enough to tell where each rank was if the chief dies with the job.
@@ -123,6 +125,8 @@ class Attempt final : private AttemptListener {
   std::pair<Time, double> incident_began_{};
   Time seats_recorded_;
   Time last_departure_;
+  /// The last that said goodbye. It listens until its farewell.
+  std::optional<Rank> leaving_;
   std::int64_t departures_in_tick_ = 0;
   Time next_waiting_report_;
   bool is_superseded_ = false;

@@ -227,9 +227,16 @@ void WorkerMachine::send_what_is_due(Time now) {
   const bool may_leave = goodbye_ && !log_.has_outgoing();
   if (rounds_.take_download_finished() || now >= next_ping_ || (may_leave && !goodbye_sent_)) {
     send_ping(now);
-    if (goodbye_ && may_leave) out_.send(*goodbye_);
+    if (may_leave) send_goodbye(now);
     goodbye_sent_ = may_leave;
   }
+}
+
+void WorkerMachine::send_goodbye(Time now) {
+  proto::Goodbye goodbye = goodbye_.value_or(proto::Goodbye{});
+  if (!goodbye.error.empty())
+    goodbye.age += std::chrono::floor<proto::Milliseconds>(now - closing_since_);
+  out_.send(goodbye);
 }
 
 void WorkerMachine::send_ping(Time now) {
@@ -257,9 +264,11 @@ void WorkerMachine::begin_exit(Time now) {
   send_what_is_due(now);
 }
 
-void WorkerMachine::answer_stack_request(bool is_known, std::string text) {
-  if (const auto survey = std::exchange(stack_request_, {}))
-    out_.send(proto::Stack{*survey, is_known, std::move(text)});
+void WorkerMachine::answer_stack_request(proto::Stack stack) {
+  const auto survey = std::exchange(stack_request_, {});
+  if (!survey) return;
+  stack.survey = *survey;
+  out_.send(stack);
 }
 
 void WorkerMachine::log(Time now, std::string_view calls, std::uint64_t count) {
@@ -285,7 +294,10 @@ std::shared_ptr<const Completion> WorkerMachine::start_round(Time now,
 }
 
 void WorkerMachine::close(Time now, proto::Goodbye goodbye) {
-  if (!goodbye_) goodbye_ = std::move(goodbye);
+  if (!goodbye_) {
+    goodbye_ = std::move(goodbye);
+    closing_since_ = now;
+  }
   send_what_is_due(now);
 }
 
@@ -298,9 +310,8 @@ void WorkerMachine::abandon(Time now) {
     out_.warnings.emplace_back("the chief did not confirm that the last steps are in the record");
   }
   if (seated_ && goodbye_ && !goodbye_sent_) {
-    const proto::Goodbye goodbye = *goodbye_;
     send_ping(now);
-    out_.send(goodbye);
+    send_goodbye(now);
   }
 }
 

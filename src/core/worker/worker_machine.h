@@ -64,7 +64,7 @@ class WorkerMachine {
 
   /// The survey that waits for this rank's stack, if any.
   [[nodiscard]] std::optional<std::uint64_t> stack_request() const { return stack_request_; }
-  void answer_stack_request(bool is_known, std::string text);
+  void answer_stack_request(proto::Stack stack);
   /// True once for each survey, which also wants `tell_groups`.
   bool take_groups_request() { return std::exchange(groups_request_, false); }
   /// They go with the next heartbeat, which is due at once.
@@ -78,6 +78,7 @@ class WorkerMachine {
   /// How long `advance` may wait: longest for a rank that has not logged of late.
   [[nodiscard]] Duration rest(Time now) const;
 
+  [[nodiscard]] const proto::Hello& hello() const { return options_.hello; }
   /// Empty until the first admission.
   [[nodiscard]] const std::optional<proto::Welcome>& welcome() const { return welcome_; }
   [[nodiscard]] bool is_seated() const { return seated_; }
@@ -109,6 +110,7 @@ class WorkerMachine {
   void send_what_is_due(Time now);
   void start_failed_calls(Time now);
   void send_ping(Time now);
+  void send_goodbye(Time now);
   void notice_pause(Time now);
 
   Options options_;
@@ -119,6 +121,7 @@ class WorkerMachine {
   std::optional<proto::Welcome> welcome_;
   std::optional<std::string> refusal_;
   std::optional<proto::Goodbye> goodbye_;
+  Time closing_since_{};
   std::optional<proto::Farewell> farewell_;
   std::optional<std::uint64_t> stack_request_;
   bool groups_request_ = false;

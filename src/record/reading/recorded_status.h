@@ -7,7 +7,12 @@
 namespace gatherd::record {
 
 /// What `run.json` tells of a run whose chief cannot be asked: because there is none, or else for
-/// `chief_problem`.
-core::JobStatus recorded_status(const std::string& dir, const std::string& chief_problem);
+/// `chief_problem`. It is of the newest attempt unless one is given, and throws `Error` if the run
+/// does not have that.
+core::JobStatus recorded_status(const std::string& dir, const std::string& chief_problem,
+                                std::optional<core::AttemptNumber> attempt = {});
+
+/// The outcome and the findings of the last 32 attempts before this one.
+List earlier_attempts(const std::string& dir, core::AttemptNumber attempt);
 
 }  // namespace gatherd::record

@@ -96,6 +96,7 @@ def test_a_rank_that_logs_a_nan_and_crashes_at_once_has_it_recorded(job, ending,
     nan, death = job.status()["findings"]
     assert (nan["kind"], nan["step"], nan["key"]) == ("nonfinite", 5, "loss")
     assert f"died of {number.name}" in death["text"]
+    assert death["kind"] == ("stopped" if number == signal.SIGTERM else "died")
 
 
 def test_other_handlers_of_signals_work_as_before(job):

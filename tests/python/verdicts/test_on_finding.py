@@ -71,3 +71,20 @@ def test_a_storm_of_findings_runs_it_ten_times(job):
         (number, "raised", str(job.dir)) for number in range(10)
     ]
     assert job.chief_log().count("on_finding has run too often") == 1
+
+
+def test_a_finding_that_is_withdrawn_is_sent_again(job):
+    job.start_chief("--on-finding", "cat >> told", "--stall-after", 1)
+    told = job.scratch / "told"
+
+    def body(w):
+        w.barrier()
+        if w.rank == 1:
+            wait_for(lambda: told.exists() and told.read_text())
+        w.barrier()
+
+    job.run_threads(2, body)
+    wait_for(lambda: told.read_text().count("\n") == 2)
+    found, withdrawn = map(json.loads, told.read_text().splitlines())
+    assert (found["kind"], found["ranks"]) == ("stuck", [1]) and "withdrawn" not in found
+    assert withdrawn | {"text": ""} == found | {"withdrawn": True, "text": ""}

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "core/chief/diagnosis/finding_text.h"
 #include "core/chief/diagnosis/memory_findings.h"
 #include "core/wording.h"
 
@@ -80,6 +81,11 @@ void Diagnosis::take(Time now, Rank from, proto::Vitals vitals) {
 }
 
 Inquiry::Trouble Diagnosis::trouble(Time now, bool has_failed, std::vector<Wait>& rounds) {
+  if (stall_.is_stalled(now)) {
+    inquiry_.note_standstill(Standstill::unusual);
+  } else {
+    inquiry_.note_standstill(stall_.stands_still(now) ? Standstill::noticeable : Standstill::brief);
+  }
   if (has_failed) return Inquiry::Trouble::failure;
   // Errors that the job has got over.
   std::erase_if(rounds, [](const Wait& wait) { return wait.is_overtaken; });
@@ -150,6 +156,9 @@ Findings Diagnosis::findings() const {
   }
   append(all, memory_);
   append(all, slow_);
+  // A stop is no reason for what was wrong before it.
+  std::ranges::stable_partition(all, &Finding::is_fault);
+  for (Finding& finding : all) complete(finding, roster_);
   return all;
 }
 

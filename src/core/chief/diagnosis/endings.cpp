@@ -13,44 +13,40 @@ namespace {
 
 using namespace std::chrono_literals;
 using Way = Ending::Kind;
-
-bool mentions(std::string_view text, std::initializer_list<std::string_view> words) {
-  return std::ranges::any_of(
-      words, [&](std::string_view word) { return text.find(word) != std::string_view::npos; });
-}
-
-bool is_stop_request(const Ending& ending) {
-  return mentions(ending.detail, {"SIGTERM", "SIGINT", "KeyboardInterrupt", "SignalException",
-                                  "SystemExit: 143", "with status 143"});
-}
-
-/// What gatherd, Gloo and NCCL raise on a rank whose peer has failed.
-bool is_about_a_peer(std::string_view error) {
-  return mentions(error, {"RankLost", "Mismatch: ", "cannot finish without", "ranks arrived",
-                          "gloo/transport", "Gloo", "NCCL", "DistBackendError", "DistNetworkError",
-                          "DistStoreError", "reset by peer", "closed by peer"});
-}
-
-bool gives_no_reason(const Ending& ending) {
-  const std::string& text = ending.detail;
-  return text == "SIGABRT" || text.starts_with("its process exited") ||
-         text.starts_with("a C++ exception") ||
-         (text.starts_with("SystemExit") && !mentions(text, {", after "}));
-}
+using Origin = proto::ErrorFacts::Origin;
 
 /// Gloo may mark a call as finished only after its caller has gone on, and exited.
 bool is_held_up(const Wait* wait) {
   return wait != nullptr && (wait->is_long || !wait->awaited.empty());
 }
 
-/// Ranks that hit the same bug give the same text, but for its numbers.
-std::string_view gist_of(const Ending& ending) {
-  return std::string_view(ending.detail).substr(0, ending.detail.find_first_of("0123456789"));
+bool is_abort(const Ending& ending) {
+  return ending.kind == Way::signalled && ending.detail == "SIGABRT";
+}
+
+/// A victim may exit or abort without a word, but no peer makes it touch memory that is not there.
+bool gives_no_reason(const Ending& ending) {
+  return ending.facts.origin == Origin::unsaid && (ending.kind == Way::raised || is_abort(ending));
+}
+
+/// Ranks that hit the same bug raise the same class on the same line.
+bool are_alike(const Seat& one, const Seat& other) {
+  if (!one.ending || !other.ending) return false;
+  const Ending& a = *one.ending;
+  const Ending& b = *other.ending;
+  if (a.kind != b.kind || a.facts.cause != b.facts.cause) return false;
+  if (a.facts.classes.empty()) return a.when == b.when && a.detail == b.detail;
+  const auto line = [](const Seat& seat) {
+    return seat.place ? std::pair(seat.place->file, seat.place->line)
+                      : std::pair<std::string, std::int64_t>();
+  };
+  return a.facts.classes == b.facts.classes && line(one) == line(other) &&
+         (a.facts.origin == Origin::own || a.when == b.when);
 }
 
 }  // namespace
 
-Endings::Endings(const Roster& roster, const WaitGraph& graph) : roster_(roster) {
+Endings::Endings(const Roster& roster, const WaitGraph& graph) : roster_(roster), graph_(graph) {
   for (const Rank rank : roster.all()) {
     const auto& ending = roster[rank].ending;
     if (ending && ending->kind != Way::closed) failed_.push_back({rank, &*ending, Manner::own});
@@ -59,56 +55,120 @@ Endings::Endings(const Roster& roster, const WaitGraph& graph) : roster_(roster)
   std::ranges::stable_sort(failed_, {}, [](const Failed& failed) {
     return std::pair(failed.ending->when, failed.ending->kind != Way::vanished);
   });
-  for (Failed& failed : failed_) {
-    const Ending& ending = *failed.ending;
-    const bool follows_a_stop = failed_[0].manner == Manner::told_to_stop;
-    // A launcher kills those that are left.
-    const bool is_late = follows_a_stop || ending.when > failed_[0].ending->when + 1s;
-    if (is_stop_request(ending)) {
-      failed.manner = Manner::told_to_stop;
-    } else if (ending.kind == Way::vanished
-                   ? is_late
-                   : is_about_a_peer(ending.detail) ||
-                         (gives_no_reason(ending) &&
-                          (is_held_up(graph.wait_of(failed.rank)) || is_late))) {
-      failed.manner = Manner::as_victim;
+  if (any() && is_abort(*failed_[0].ending)) watchdog_ = watchdog_at(failed_[0].ending->when);
+  for (Failed& failed : failed_) failed.manner = manner_of(failed);
+}
+
+Endings::Watchdog Endings::watchdog_at(Time when) const {
+  Watchdog state = Watchdog::unknown;
+  for (const Rank rank : roster_.all()) {
+    const Seat& seat = roster_[rank];
+    if (!seat.vitals.groups) continue;
+    for (const proto::JobGroup& group : *seat.vitals.groups) {
+      for (const proto::JobCall& call : group.calls) {
+        if (call.is_finished || group.timeout == 0ms) continue;
+        const Duration age = call.age - (seat.groups_at - when);
+        // The recorder and the watchdog start their clocks a moment apart.
+        if (age >= group.timeout * 9 / 10) return Watchdog::has_fired;
+        // The recorder keeps a group's first timeout, which the job may have shortened since.
+        if (age >= group.timeout / 4) {
+          state = Watchdog::may_be_due;
+        } else if (state == Watchdog::unknown) {
+          state = Watchdog::is_not_due;
+        }
+      }
     }
   }
+  return state;
+}
+
+Endings::Manner Endings::manner_of(const Failed& failed) const {
+  const Ending& ending = *failed.ending;
+  if (ending.facts.origin == Origin::stop) return Manner::told_to_stop;
+  // A launcher kills those that are left.
+  const Ending& first = *failed_[0].ending;
+  const bool is_late = first.facts.origin == Origin::stop || ending.when > first.when + 1s;
+  if (ending.kind == Way::vanished) return is_late ? Manner::as_victim : Manner::own;
+  const bool is_victim =
+      ending.facts.origin == Origin::peer || (is_abort(ending) && has_timed_out()) ||
+      (gives_no_reason(ending) && (is_late || is_held_up(graph_.wait_of(failed.rank))));
+  return is_victim ? Manner::as_victim : Manner::own;
 }
 
 bool Endings::has_missed_a_peer(Rank rank) const {
   const auto& ending = roster_[rank].ending;
-  return ending && ending->kind == Way::raised && is_about_a_peer(ending->detail);
+  return ending && ending->facts.origin == Origin::peer;
 }
 
 std::optional<Finding> Endings::own_failure() const {
   const auto first = std::ranges::find(failed_, Manner::own, &Failed::manner);
   if (first == failed_.end()) return std::nullopt;
-  const Ending& model = *first->ending;
   Ranks ranks;
   for (const auto& [rank, ending, manner] : failed_) {
-    const bool is_alike = ending->kind == model.kind && gist_of(*ending) == gist_of(model);
-    const bool is_apart = model.kind == Way::raised && !gives_no_reason(model);
-    if (manner == Manner::own && is_alike && (is_apart || ending->when == model.when))
+    if (manner == Manner::own && are_alike(roster_[rank], roster_[first->rank]))
       ranks.push_back(rank);
   }
   Finding finding = finding_on(std::move(ranks));
-  if (model.kind == Way::vanished && finding.ranks.size() > 1) {
+  if (first->ending->kind == Way::vanished && finding.ranks.size() > 1) {
     finding.is_certain = false;
     finding.text += "; which was first is not known";
   }
   return finding;
 }
 
+std::optional<Finding> Endings::early_abort() const {
+  if (!any() || !is_abort(*failed_[0].ending) || has_timed_out()) return std::nullopt;
+  const Wait* wait = graph_.wait_of(failed_[0].rank);
+  if (wait == nullptr || !wait->mismatch.empty()) return std::nullopt;
+  // Watchdogs look once a second, so one that ends a job ends its ranks within about that.
+  Ranks aborted;
+  for (const auto& [rank, ending, manner] : failed_) {
+    if (is_abort(*ending) && ending->when <= failed_[0].ending->when + 2s) aborted.push_back(rank);
+  }
+  const bool is_early = watchdog_ == Watchdog::is_not_due;
+  const bool stands_out = is_early ? 2 * aborted.size() <= roster_.all().size()
+                                   : aborted.size() == 1 && wait->awaited.empty();
+  if (!stands_out) return std::nullopt;
+  Finding finding = finding_on(std::move(aborted));
+  finding.text += fmt::format("; that was in {}, {}", wait->call,
+                              is_early ? "long before its timeout" : "where no other rank aborted");
+  return finding;
+}
+
+bool Endings::may_be_stopping() const {
+  return any() && failed_[0].ending->kind == Way::raised &&
+         std::ranges::all_of(
+             failed_, [](const Failed& failed) { return failed.manner == Manner::told_to_stop; });
+}
+
 std::optional<Finding> Endings::stop_from_outside() const {
   if (!any() || failed_[0].manner != Manner::told_to_stop) return std::nullopt;
   // The first is held for longer than this, so a launcher cannot yet have answered its end.
   const Time together = failed_[0].ending->when + 200ms;
-  Ranks ranks;
+  const bool have_all_stopped = may_be_stopping() && !roster_.any(SeatState::connected);
+  Ranks first;
+  Ranks all;
   for (const auto& [rank, ending, manner] : failed_) {
-    if (manner == Manner::told_to_stop && ending->when <= together) ranks.push_back(rank);
+    if (manner != Manner::told_to_stop) continue;
+    all.push_back(rank);
+    if (ending->when <= together) first.push_back(rank);
   }
-  return finding_on(std::move(ranks));
+  const std::size_t closed = roster_.ranks_that_are(SeatState::closed).size();
+  const std::size_t absent = roster_.ranks_that_are(SeatState::never_seen).size();
+  const bool is_most = 2 * first.size() > roster_.all().size() - closed - absent;
+  if (!have_all_stopped && !is_most)
+    return may_be_stopping() ? std::nullopt : std::optional(finding_on(std::move(first)));
+  std::ranges::sort(all);
+  return stop_of(std::move(all));
+}
+
+Finding Endings::stop_of(Ranks ranks) const {
+  const Rank model = ranks[0];
+  return Finding{.kind = Finding::Kind::stopped,
+                 .ranks = std::move(ranks),
+                 .step = roster_[model].last_step(),
+                 .text = "the job was told to stop from outside: " + finding_on({model}).text,
+                 .is_fault = false};
 }
 
 Finding Endings::unexplained() const {
@@ -118,6 +178,7 @@ Finding Endings::unexplained() const {
   first.is_certain = false;
   first.text = fmt::format("the cause is one of {}, or what connects them; the first sign: {}",
                            ranks_text(first.ranks), first.text);
+  first.cause = failed_[0].ending->facts.cause;
   return first;
 }
 
@@ -129,8 +190,14 @@ Finding Endings::finding_on(Ranks ranks) const {
   Finding finding{.kind = has_raised ? Finding::Kind::raised : Finding::Kind::died,
                   .ranks = std::move(ranks),
                   .step = seat.last_step()};
+  // A rank also sees a broken link when its peer has gone, so that does not make its host bad.
+  if (seat.ending && seat.ending->facts.origin == Origin::own)
+    finding.cause = seat.ending->facts.cause;
+  const bool was_killed_for_memory =
+      seat.ending && seat.ending->kind == Way::vanished && is_tight(seat.memory);
+  if (was_killed_for_memory) finding.cause = Cause::host_memory;
   finding.text = roster_.name(finding.ranks) + " " + printable(clip(seat.failure, longest_error));
-  if (finding.ranks.size() > 1) return finding;
+  if (finding.ranks.size() > 1 && !was_killed_for_memory) return finding;
   if (finding.step) finding.text += fmt::format("; it had logged step {}", *finding.step);
   if (const std::string memory = memory_text(seat); !has_raised && !memory.empty())
     finding.text += "; " + memory;

@@ -14,18 +14,31 @@ class Endings {
 
   /// The first failure that no other rank can have caused.
   [[nodiscard]] std::optional<Finding> own_failure() const;
-  /// The ranks that were told to stop, if that came before any other failure.
+  /// A rank that aborted first, in a collective whose watchdog was not the reason. That needs the
+  /// other ranks' places.
+  [[nodiscard]] std::optional<Finding> early_abort() const;
+  /// Whether all that have ended so far have handled a request to stop, as the rest may yet do.
+  [[nodiscard]] bool may_be_stopping() const;
+  /// If a request to stop came before any other failure: `stopped` if it went to the whole job, and
+  /// else the failure of the ranks that got it.
   [[nodiscard]] std::optional<Finding> stop_from_outside() const;
+  /// `stopped`, for these ranks in rising order.
+  [[nodiscard]] Finding stop_of(Ranks ranks) const;
   /// The candidates, for when every failure looks like that of a victim.
   [[nodiscard]] Finding unexplained() const;
 
-  [[nodiscard]] bool was_first(Rank rank) const { return any() && failed_[0].rank == rank; }
+  /// Whether a watchdog has ended the job, which hits the cause and its victims in any order.
+  [[nodiscard]] bool has_timed_out() const { return watchdog_ == Watchdog::has_fired; }
+  [[nodiscard]] bool was_first(Rank rank) const {
+    return any() && failed_[0].rank == rank && !has_timed_out();
+  }
   /// `ranks` must have failed in the same way.
   [[nodiscard]] Finding finding_on(Ranks ranks) const;
   [[nodiscard]] bool has_missed_a_peer(Rank rank) const;
 
  private:
   enum class Manner : std::uint8_t { own, told_to_stop, as_victim };
+  enum class Watchdog : std::uint8_t { unknown, is_not_due, may_be_due, has_fired };
 
   struct Failed {
     Rank rank;
@@ -33,7 +46,13 @@ class Endings {
     Manner manner;
   };
 
+  [[nodiscard]] Watchdog watchdog_at(Time when) const;
+  [[nodiscard]] Manner manner_of(const Failed& failed) const;
+
   const Roster& roster_;
+  const WaitGraph& graph_;
+  /// When the first rank ended, if that was by SIGABRT.
+  Watchdog watchdog_ = Watchdog::unknown;
   /// In the order in which that was noticed.
   std::vector<Failed> failed_;
 };

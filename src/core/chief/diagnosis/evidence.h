@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-
 #include "core/chief/membership/roster.h"
 
 namespace gatherd::core {
@@ -25,6 +23,14 @@ struct Wait {
   Ranks unknown{};
 };
 
+/// How long no rank has made a call or moved on in the job's collectives.
+enum class Standstill : std::uint8_t {
+  brief,
+  /// For `stall_after`, which may be usual for this job or for its start.
+  noticeable,
+  unusual
+};
+
 /// All that a verdict rests on.
 struct Evidence {
   Time now;
@@ -33,12 +39,12 @@ struct Evidence {
   std::vector<Wait> rounds{};
   /// When the ranks were last asked where they are.
   Time asked{};
-  /// Such as "it is in load_batch at data.py:88". May return nothing.
-  std::function<std::string(Rank)> place_in_code = [](Rank /*rank*/) { return std::string(); };
   /// What held the job up before any rank had failed.
   Findings earlier{};
   /// No more evidence is to be expected, so a doubtful answer is better than none.
   bool is_final = false;
+  /// If a rank has failed, as of then.
+  Standstill standstill = Standstill::brief;
 };
 
 }  // namespace gatherd::core

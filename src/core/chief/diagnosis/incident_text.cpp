@@ -24,6 +24,9 @@ Dict group_to_dict(const proto::JobGroup& group) {
 Dict evidence_of(Rank rank, const Seat& seat) {
   Dict object{{"rank", rank}, {"host", seat.process.host}, {"last_call", seat.last_call}};
   if (!seat.failure.empty()) object.append("failure", seat.failure);
+  if (seat.ending && !seat.ending->facts.classes.empty())
+    object.append("error", proto::to_dict(seat.ending->facts));
+  if (seat.place) object.append("place", proto::to_dict(*seat.place));
   for (const auto& [key, value] : seat.progress()) object.append(key, value);
   const auto& told = seat.vitals.groups ? seat.vitals.groups : seat.earlier_groups;
   if (!told) return object;

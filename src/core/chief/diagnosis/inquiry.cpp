@@ -31,7 +31,10 @@ void Inquiry::drop() {
 void Inquiry::ask(Time now) {
   for (const Rank rank : roster_.ranks_that_are(SeatState::connected)) {
     Seat& seat = roster_[rank];
-    if (!began_) seat.earlier_groups.reset();
+    if (!began_) {
+      seat.earlier_groups.reset();
+      seat.place.reset();
+    }
     if (seat.vitals.is_exiting || !seat.vitals.groups) continue;
     auto groups = std::exchange(seat.vitals.groups, {});
     if (began_ || now - seat.groups_at < 1s) seat.earlier_groups = std::move(groups);
@@ -49,6 +52,14 @@ void Inquiry::note_departure(Time now, Rank rank) {
   const bool has_said_goodbye = seat.ending && seat.ending->kind != Ending::Kind::vanished;
   if (has_said_goodbye && !seat.vitals.groups && seat.idle_since <= seat.groups_at)
     seat.vitals.groups = seat.earlier_groups;
+}
+
+void Inquiry::take(Time now, Rank from, proto::Stack stack) {
+  std::optional<proto::Place> place = std::exchange(stack.place, {});
+  Seat& seat = roster_[from];
+  if (!stacks_.take(from, std::move(stack)) || !place || (seat.ending && seat.place)) return;
+  seat.place = std::move(place);
+  seat.place_at = now;
 }
 
 bool Inquiry::all_have_answered(Time now) const {
@@ -101,9 +112,9 @@ void Inquiry::judge(Time now, std::vector<Wait> rounds, bool is_final) {
                           .roster = roster_,
                           .rounds = std::move(rounds),
                           .asked = asked_,
-                          .place_in_code = [&](Rank rank) { return stacks_.place_in_code(rank); },
                           .earlier = earlier_,
-                          .is_final = is_final};
+                          .is_final = is_final,
+                          .standstill = standstill_};
   Findings causes = is_gathering_ ? find_evident_causes(evidence) : find_causes(evidence);
   if (causes.empty() && (failed_at_ || is_gathering_)) return;
   const auto same = [](const Finding& a, const Finding& b) { return a.tells_the_same_as(b); };

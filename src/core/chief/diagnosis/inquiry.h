@@ -19,6 +19,10 @@ class Inquiry {
   void conclude(Time now, Trouble trouble, std::vector<Wait> rounds);
   /// There is new evidence: a rank has failed, left or been lost.
   void note_departure(Time now, Rank rank);
+  void take(Time now, Rank from, proto::Stack stack);
+  void note_standstill(Standstill standstill) {
+    if (!failed_at_) standstill_ = standstill;
+  }
 
   [[nodiscard]] const Findings& causes() const { return causes_; }
   /// Empty if there is no incident.
@@ -51,6 +55,7 @@ class Inquiry {
   Time asked_{};
   Time last_departure_{};
   Time next_review_{};
+  Standstill standstill_ = Standstill::brief;
   bool is_gathering_ = false;
   bool awaits_stacks_ = false;
   bool has_news_ = false;

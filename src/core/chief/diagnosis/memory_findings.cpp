@@ -10,10 +10,6 @@
 namespace gatherd::core {
 namespace {
 
-bool is_tight(const proto::Memory& memory) {
-  return memory.limit > 0 && memory.used >= memory.limit - (memory.limit / 10);
-}
-
 std::uint64_t growth_of(const Seat& seat) {
   const std::uint64_t first = seat.first_resident;
   return first > 0 && seat.memory.resident > first ? seat.memory.resident - first : 0;
@@ -22,6 +18,10 @@ std::uint64_t growth_of(const Seat& seat) {
 bool has_grown(const Seat& seat) { return growth_of(seat) > seat.first_resident / 4; }
 
 }  // namespace
+
+bool is_tight(const proto::Memory& memory) {
+  return memory.limit > 0 && memory.used >= memory.limit - (memory.limit / 10);
+}
 
 std::string memory_text(const Seat& seat) {
   const proto::Memory& memory = seat.memory;
@@ -58,7 +58,8 @@ Findings memory_findings(const Roster& roster) {
          .text = fmt::format("memory is nearly used up for {}: {}{}", roster.name(ranks),
                              ranks.size() > 1 ? "on " + roster.name(largest) + ", " : "",
                              memory_text(seat)),
-         .is_fault = false});
+         .is_fault = false,
+         .cause = Cause::host_memory});
   }
   return findings;
 }

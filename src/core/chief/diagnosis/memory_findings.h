@@ -4,6 +4,9 @@
 
 namespace gatherd::core {
 
+/// Whether nine tenths are in use.
+bool is_tight(const proto::Memory& memory);
+
 /// For each of a few hosts or cgroups that are nine tenths full, the ranks that have grown most.
 Findings memory_findings(const Roster& roster);
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/text.h"
 #include "proto/wire_limits.h"
 
 namespace gatherd::core {
@@ -33,12 +32,12 @@ void StackSurvey::begin_anew(Time now, const Roster& roster, Effects& out, bool 
   }
 }
 
-void StackSurvey::take(Rank from, proto::Stack stack) {
+bool StackSurvey::take(Rank from, proto::Stack stack) {
   constexpr std::size_t most_text_bytes = 4 * limits::mib;
-  if (number_ == 0 || stack.survey != number_ || !awaited_[from]) return;
+  if (number_ == 0 || stack.survey != number_ || !awaited_[from]) return false;
   awaited_[from] = false;
   if (const Content* last = given_[from]) {
-    if (last->first && !stack.is_known) return;
+    if (last->first && !stack.is_known) return false;
     if (const auto entry = contents_.find(*last); --entry->second == 0) {
       text_bytes_ -= last->second.size();
       contents_.erase(entry);
@@ -50,6 +49,7 @@ void StackSurvey::take(Rank from, proto::Stack stack) {
   const auto entry = contents_.try_emplace(std::move(content), 0).first;
   if (entry->second++ == 0) text_bytes_ += entry->first.second.size();
   given_[from] = &entry->first;
+  return true;
 }
 
 bool StackSurvey::is_over(Time now, const Roster& roster) const {
@@ -79,20 +79,6 @@ std::vector<StackSurvey::Answer> StackSurvey::answers(const Roster& roster) cons
     return std::pair(answer.ranks.size(), answer.ranks[0]);
   });
   return listed;
-}
-
-std::string StackSurvey::place_in_code(Rank rank) const {
-  if (given_.empty() || given_[rank] == nullptr) return {};
-  const auto& [is_known, text] = *given_[rank];
-  if (!is_known) return text.ends_with("GIL") ? printable(clip(text, 200)) : "";
-  // The worker marks the innermost frame of the user's own code: "> data.py:88 in load_batch".
-  const std::size_t mark = text.find("\n> ");
-  if (mark == std::string::npos) return {};
-  const std::string frame = text.substr(mark + 3, text.find('\n', mark + 3) - (mark + 3));
-  const std::size_t middle = frame.rfind(" in ");
-  if (middle == std::string::npos) return {};
-  return printable(
-      clip("it is in " + frame.substr(middle + 4) + " at " + frame.substr(0, middle), 300));
 }
 
 }  // namespace gatherd::core

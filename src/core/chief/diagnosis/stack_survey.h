@@ -23,14 +23,13 @@ class StackSurvey {
   void begin_anew(Time now, const Roster& roster, Effects& out, bool keep);
   /// A survey that has only just begun goes on, so that viewers cannot flood the ranks.
   void begin(Time now, const Roster& roster, Effects& out, bool keep);
-  void take(Rank from, proto::Stack stack);
+  /// False if the answer was not asked for.
+  bool take(Rank from, proto::Stack stack);
 
   /// Whether every rank has answered, has gone, or has had its time.
   [[nodiscard]] bool is_over(Time now, const Roster& roster) const;
   /// For every rank, with the rarest answers first.
   [[nodiscard]] std::vector<Answer> answers(const Roster& roster) const;
-  /// Such as "it is in load_batch at data.py:88". Empty if its answer does not show that.
-  [[nodiscard]] std::string place_in_code(Rank rank) const;
 
  private:
   using Content = std::pair<bool, std::string>;

@@ -21,6 +21,7 @@ class StallWatch {
   [[nodiscard]] Duration longest_usual_pause() const;
   [[nodiscard]] bool is_stalled(Time now) const { return standstill(now) > longest_usual_pause(); }
   [[nodiscard]] Duration standstill(Time now) const { return now - last_advance_; }
+  [[nodiscard]] bool stands_still(Time now) const { return standstill(now) > least_; }
 
   /// True once for each stall.
   bool take_new_stall(Time now) { return is_stalled(now) && !std::exchange(reported_, true); }

@@ -105,7 +105,7 @@ std::vector<JobStatus::Remark> remarks_on_losses(const AttemptHeader& header, co
     remarks.push_back({false, fmt::format("{} skipped {}; chief.log says why", ranks_text(ranks),
                                           counted(losses.skipped_values, "value"))});
   }
-  if (!roster.any(SeatState::lost)) return remarks;
+  if (!roster.any(SeatState::lost) && header.outcome == AttemptOutcome::running) return remarks;
   if (const Ranks ranks = ranks_whose_seat(roster, std::mem_fn(&Seat::may_lack_last_calls));
       !ranks.empty())
     remarks.push_back({false, "the record may lack the last calls of log of " + ranks_text(ranks)});
@@ -144,7 +144,7 @@ void JobStatus::describe(const AttemptHeader& header, const Roster& roster, Time
   if (!silent.empty())
     remarks.push_back({true, "no heartbeat comes from " + ranks_text(silent) + ":" +
                                  roster.whereabouts(silent, now)});
-  if (header.outcome == AttemptOutcome::interrupted)
+  if (header.outcome == AttemptOutcome::interrupted && !header.was_stopped())
     remarks.push_back({true, "the chief was stopped while ranks were connected"});
   if (const Ranks absent = roster.ranks_that_are(SeatState::never_seen);
       !absent.empty() && waits.empty() && !is_explained) {

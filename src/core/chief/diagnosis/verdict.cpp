@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "core/chief/diagnosis/endings.h"
+#include "core/chief/diagnosis/finding_text.h"
 #include "core/chief/diagnosis/skipped_call.h"
 #include "core/wording.h"
 
@@ -13,6 +14,7 @@ namespace gatherd::core {
 namespace {
 
 using Kind = Finding::Kind;
+using Activity = proto::Place::Activity;
 using Root = WaitGraph::Root;
 
 const char* has_or_have(const Ranks& ranks) { return ranks.size() == 1 ? "has" : "have"; }
@@ -27,34 +29,84 @@ std::string where_others_wait(const Wait& wait) {
                      has_or_have(wait.waiting), duration_text(wait.age));
 }
 
+/// Making a group is a collective too, which only the ranks' places show.
+Evidence with_wait_in_new_group(Evidence evidence) {
+  Wait wait{.call = "new_group", .waiting = {}, .awaited = {}, .is_long = true};
+  for (const Rank rank : evidence.roster.all()) {
+    const Seat& seat = evidence.roster[rank];
+    const bool waits = seat.place && seat.place->activity == Activity::new_group;
+    (waits ? wait.waiting : wait.awaited).push_back(rank);
+    if (!waits) continue;
+    wait.age = std::max(wait.age, seat.place_at - std::max(seat.idle_since, seat.last_call_at));
+  }
+  // Those that are not to be members do not wait there.
+  wait.unknown = wait.awaited;
+  const auto has_timed_out = [&](Rank rank) {
+    const auto& ending = evidence.roster[rank].ending;
+    return ending && ending->facts.origin == proto::ErrorFacts::Origin::peer;
+  };
+  const bool has_lasted =
+      evidence.standstill != Standstill::brief || std::ranges::any_of(wait.waiting, has_timed_out);
+  if (has_lasted && !wait.waiting.empty() && !wait.awaited.empty())
+    evidence.rounds.push_back(std::move(wait));
+  return evidence;
+}
+
 class Verdict {
  public:
   explicit Verdict(const Evidence& evidence)
-      : evidence_(evidence),
+      : evidence_(with_wait_in_new_group(evidence)),
         roster_(evidence.roster),
-        graph_(evidence),
+        graph_(evidence_),
         endings_(roster_, graph_) {}
 
-  /// A hang outranks the failures that it leads to, which include the killing of the hung rank.
-  [[nodiscard]] Findings evident() const {
-    const auto own = endings_.own_failure();
-    Findings findings = endings_.any() ? evidence_.earlier : Findings();
-    if (!own) return findings;
-    if (findings.empty()) return {*own};
-    if (overlap(own->ranks, findings[0].ranks)) {
-      if (own->kind == Kind::raised && findings[0].kind == Kind::stuck) return {*own};
-    } else if (own->ranks.size() == 1 && roster_.size() > 2 &&
-               !were_both_killed(*own, findings[0])) {
-      findings.insert(findings.begin(), *own);
+  [[nodiscard]] Findings evident() const { return finished(with_earlier(endings_.own_failure())); }
+  [[nodiscard]] Findings whole() const { return finished(causes()); }
+
+ private:
+  [[nodiscard]] Findings finished(Findings findings) const {
+    for (Finding& finding : findings) {
+      if (auto error = error_behind(finding)) finding = std::move(*error);
+      complete(finding, roster_);
     }
     return findings;
   }
 
-  [[nodiscard]] Findings whole() const {
-    if (Findings findings = evident(); !findings.empty()) return findings;
-    if (auto stop = endings_.stop_from_outside()) return {*stop};
-    if (auto odd = mismatch()) return {*odd};
+  /// A hang outranks the failures that it leads to, which include the killing of the hung rank.
+  [[nodiscard]] Findings with_earlier(const std::optional<Finding>& own) const {
+    Findings findings = endings_.any() ? evidence_.earlier : Findings();
+    if (!own) return findings;
+    if (findings.empty()) return {*own};
+    const Finding& hang = findings[0];
+    if (overlap(own->ranks, hang.ranks)) {
+      const bool has_raised = own->kind == Kind::raised;
+      const bool was_killed = have_vanished(own->ranks);
+      if (hang.kind != Kind::stuck || (!has_raised && (hang.is_certain || was_killed)))
+        return findings;
+      Ranks others;
+      std::ranges::set_difference(hang.ranks, own->ranks, std::back_inserter(others));
+      if (!hang.is_certain || others.empty()) return {*own};
+      return {*own, stuck_on(others, roster_.name(others) + " had hung before that", true)};
+    }
+    if (own->ranks.size() == 1 && roster_.size() > 2 &&
+        !have_vanished({own->ranks[0], hang.ranks[0]}))
+      findings.insert(findings.begin(), *own);
+    return findings;
+  }
+
+  [[nodiscard]] Findings causes() const {
+    auto own = endings_.own_failure();
+    if (!own && !mismatch()) own = endings_.early_abort();
+    if (Findings findings = with_earlier(own); !findings.empty()) return findings;
+    if (auto absent = absent_from_rendezvous()) return {*absent};
     const std::vector<Root> roots = graph_.roots();
+    if (auto stop = endings_.stop_from_outside()) {
+      if (stop->kind != Kind::stopped || evidence_.standstill != Standstill::unusual)
+        return {*stop};
+      return {stuck(roots).value_or(all_stuck(stop->ranks))};
+    }
+    if (endings_.may_be_stopping() && !evidence_.is_final) return {};
+    if (auto odd = mismatch()) return {*odd};
     if (auto silent = frozen(roots)) return {*silent};
     Findings findings;
     for (const auto& finding :
@@ -63,14 +115,97 @@ class Verdict {
     }
     if (!findings.empty()) return findings;
     if (auto all = roots.empty() ? deadlock() : std::nullopt) return {*all};
-    if (endings_.any() && evidence_.is_final) return {endings_.unexplained()};
+    if (auto all = stuck_in_one_place()) return {*all};
+    if (endings_.any() && evidence_.is_final && !endings_.may_be_stopping())
+      return {endings_.unexplained()};
     return {};
   }
 
- private:
+  /// A rank whose `finally` block makes a collective seems to have made the wrong call.
+  [[nodiscard]] std::optional<Finding> error_behind(const Finding& seen) const {
+    if (seen.kind != Kind::mismatch && (seen.is_certain || seen.kind == Kind::died))
+      return std::nullopt;
+    Ranks ranks;
+    const proto::SideError* error = nullptr;
+    for (const Rank rank : seen.ranks) {
+      const auto& place = roster_[rank].place;
+      if (!place || !place->handled) continue;
+      if (error == nullptr) error = &*place->handled;
+      ranks.push_back(rank);
+    }
+    // What most ranks handle is a part of the program.
+    if (error == nullptr || 2 * ranks.size() > roster_.all().size()) return std::nullopt;
+    Finding raised =
+        finding(Kind::raised, ranks,
+                fmt::format("{} raised {}, and then waited for its peers while handling that",
+                            roster_.name(ranks), printable(error->text)),
+                true);
+    raised.cause = error->cause;
+    return raised;
+  }
+
+  /// Adds where the first of `ranks` is.
+  [[nodiscard]] std::string with_place(std::string text, const Ranks& ranks) const {
+    if (const std::string place = place_text(roster_[ranks[0]]); !place.empty())
+      text += (ranks.size() == 1 ? "; " : fmt::format("; as for rank {}, ", ranks[0])) + place;
+    return text;
+  }
+
+  [[nodiscard]] Finding stuck_on(const Ranks& ranks, std::string text, bool is_certain) const {
+    Finding hang = finding(Kind::stuck, ranks, with_place(std::move(text), ranks), is_certain);
+    const Seat& seat = roster_[ranks[0]];
+    if (seat.place && seat.place->activity == Activity::loader) {
+      hang.cause = Cause::loader;
+    } else if (const auto* error = recent_thread_error(seat)) {
+      hang.cause = error->cause;
+    }
+    return hang;
+  }
+
+  [[nodiscard]] Finding all_stuck(const Ranks& ranks) const {
+    return stuck_on(ranks,
+                    fmt::format("{} {} stood still for unusually long, waiting for no other rank "
+                                "but perhaps for something outside the job",
+                                roster_.name(ranks), has_or_have(ranks)),
+                    false);
+  }
+
+  [[nodiscard]] std::optional<Finding> stuck_in_one_place() const {
+    const Ranks ranks = roster_.ranks_that_are(SeatState::connected);
+    if (evidence_.standstill != Standstill::unusual || endings_.any() || ranks.empty() ||
+        !graph_.waits().empty() || roster_.any(SeatState::never_seen))
+      return std::nullopt;
+    const auto& model = roster_[ranks[0]].place;
+    const bool are_together = std::ranges::all_of(ranks, [&](Rank rank) {
+      const auto& place = roster_[rank].place;
+      return model && place && place->file == model->file && place->line == model->line;
+    });
+    return are_together ? std::optional(all_stuck(ranks)) : std::nullopt;
+  }
+
+  /// No recorder knows of the wait in `init_process_group`, so the ranks' places must show it.
+  [[nodiscard]] std::optional<Finding> absent_from_rendezvous() const {
+    Ranks waiting;
+    Ranks absent;
+    bool has_lasted = evidence_.standstill != Standstill::brief;
+    for (const Rank rank : roster_.all()) {
+      const auto& place = roster_[rank].place;
+      if (!place || place->has_process_group || roster_[rank].state == SeatState::closed) continue;
+      const bool waits = place->activity == Activity::rendezvous;
+      (waits ? waiting : absent).push_back(rank);
+      has_lasted = has_lasted || (waits && endings_.has_missed_a_peer(rank));
+    }
+    if (!has_lasted || waiting.empty() || absent.empty()) return std::nullopt;
+    return stuck_on(absent,
+                    fmt::format("{} {} not entered init_process_group, where {} {} waited",
+                                roster_.name(absent), has_or_have(absent), ranks_text(waiting, 30),
+                                has_or_have(waiting)),
+                    true);
+  }
+
   /// Whoever kills a hung job kills its ranks one after another.
-  [[nodiscard]] bool were_both_killed(const Finding& one, const Finding& other) const {
-    return std::ranges::all_of(Ranks{one.ranks[0], other.ranks[0]}, [&](Rank rank) {
+  [[nodiscard]] bool have_vanished(const Ranks& ranks) const {
+    return std::ranges::all_of(ranks, [&](Rank rank) {
       const auto& ending = roster_[rank].ending;
       return ending && ending->kind == Ending::Kind::vanished;
     });
@@ -78,7 +213,9 @@ class Verdict {
 
   [[nodiscard]] Finding finding(Kind kind, Ranks ranks, std::string text, bool is_certain) const {
     const auto step = roster_[ranks[0]].last_step();
-    return {kind, std::move(ranks), step, std::move(text), is_certain};
+    Finding made{kind, std::move(ranks), step, std::move(text), is_certain};
+    if (kind == Kind::mismatch) made.cause = Cause::code;
+    return made;
   }
 
   template <class Condition>
@@ -97,10 +234,10 @@ class Verdict {
   [[nodiscard]] Finding odd_ones(const Ranks& named, std::size_t involved,
                                  const std::string& how) const {
     const bool is_certain = named.size() < involved;
-    return finding(Kind::mismatch, named,
-                   fmt::format("{}{} made another call than {} {}", is_certain ? "" : "one of ",
-                               roster_.name(named), is_certain ? "the rest" : "the others", how),
-                   is_certain);
+    std::string text =
+        fmt::format("{}{} made another call than {} {}", is_certain ? "" : "one of ",
+                    roster_.name(named), is_certain ? "the rest" : "the others", how);
+    return finding(Kind::mismatch, named, with_place(std::move(text), named), is_certain);
   }
 
   [[nodiscard]] std::optional<Finding> mismatch() const {
@@ -170,9 +307,7 @@ class Verdict {
     std::string text =
         fmt::format("{}{} {} not entered {}", is_certain ? "" : "one of ", roster_.name(ranks),
                     is_certain ? has_or_have(ranks) : "has", where_others_wait(*wait));
-    if (const std::string place = evidence_.place_in_code(ranks[0]); !place.empty())
-      text += (ranks.size() == 1 ? "; " : fmt::format("; as for rank {}, ", ranks[0])) + place;
-    return finding(Kind::stuck, ranks, std::move(text), is_certain);
+    return stuck_on(ranks, std::move(text), is_certain);
   }
 
   [[nodiscard]] std::optional<Finding> never_connected(const std::vector<Root>& roots) const {
@@ -198,6 +333,12 @@ class Verdict {
     }
     if (!places.agree()) {
       const std::string how = "and they wait for each other, in " + places.text();
+      const auto makes_a_group = [&](const auto& held) {
+        const auto& place = roster_[held.first].place;
+        return place && place->activity == Activity::new_group;
+      };
+      if (std::ranges::any_of(ring, makes_a_group))
+        return odd_ones(places.everyone(), places.everyone().size(), how);
       const Ranks skippers = ranks_that_skipped(roster_, graph_);
       if (!skippers.empty()) return odd_ones(skippers, roster_.all().size(), how);
       return odd_ones(places.at_fault(), places.everyone().size(), how);
@@ -213,7 +354,7 @@ class Verdict {
     return std::nullopt;
   }
 
-  const Evidence& evidence_;
+  const Evidence evidence_;
   const Roster& roster_;
   WaitGraph graph_;
   Endings endings_;

@@ -13,6 +13,12 @@
 
 namespace gatherd::core {
 
+Ending Ending::of(const proto::Goodbye& goodbye, Time when) {
+  if (!goodbye.signal.empty()) return {Kind::signalled, when, goodbye.signal, goodbye.facts};
+  if (goodbye.error.empty()) return {Kind::closed, when};
+  return {Kind::raised, when, clip(goodbye.error, 2000), goodbye.facts};
+}
+
 bool Seat::take(Time now, proto::Vitals told) {
   const bool has_moved = told.progress != vitals.progress;
   if (has_moved) idle_since = now - told.idle;

@@ -17,6 +17,9 @@ struct Ending {
   Time when;
   /// The error's text, or the signal's name.
   std::string detail{};
+  proto::ErrorFacts facts{};
+
+  static Ending of(const proto::Goodbye& goodbye, Time when);
 };
 
 /// One rank's place in an attempt.
@@ -38,6 +41,9 @@ struct Seat : SeatRecord {
   /// Its process is on another host, so looking for it is of no use.
   bool is_out_of_sight = false;
   std::optional<Ending> ending{};
+  /// As it has told in the present incident, and when.
+  std::optional<proto::Place> place{};
+  Time place_at{};
 
   /// The last that it sent, but `groups` are kept until it moves on.
   proto::Vitals vitals{};

@@ -7,8 +7,11 @@
 
 #include "base/json.h"
 #include "gatherd/error.h"
+#include "proto/ending.h"
 
 namespace gatherd::core {
+
+using proto::Cause;
 
 /// Something that is wrong with a job, and the ranks that caused it.
 struct Finding {
@@ -18,15 +21,17 @@ struct Finding {
     frozen,
     stuck,
     mismatch,
+    stopped,
     slow,
     diverged,
     nonfinite,
     spike,
     memory
   };
-  static constexpr std::array<std::string_view, 10> kind_names = {
-      "died", "raised",   "frozen",    "stuck", "mismatch",
+  static constexpr std::array<std::string_view, 11> kind_names = {
+      "died", "raised",   "frozen",    "stuck", "mismatch", "stopped",
       "slow", "diverged", "nonfinite", "spike", "memory"};
+  static constexpr std::size_t most_hosts = 4096;
 
   Kind kind = Kind::died;
   Ranks ranks{};
@@ -39,15 +44,21 @@ struct Finding {
   bool is_fault = true;
   /// The metric that it is about, if any.
   std::string key{};
+  Cause cause = Cause::unknown;
+  /// Where `ranks` ran, in rising order.
+  std::vector<std::string> hosts{};
+  std::string advice{};
 
   [[nodiscard]] std::string_view kind_name() const {
     return kind_names[static_cast<std::size_t>(kind)];
   }
   /// Whether it is of a kind that ends or halts a job.
-  [[nodiscard]] bool stops_the_job() const { return kind <= Kind::mismatch; }
+  [[nodiscard]] bool stops_the_job() const { return kind <= Kind::stopped; }
   /// Whether the two differ at most in their wording, or in whether the trouble lasts.
   [[nodiscard]] bool tells_the_same_as(const Finding& other) const;
 
+  /// Such as "finding (stuck): rank 2 ...", with the advice.
+  [[nodiscard]] std::string line() const;
   [[nodiscard]] Dict to_dict() const;
   /// Empty for a kind of a later release. Throws `Malformed`.
   static std::optional<Finding> read(const JsonFields& fields, std::int32_t world_size);

@@ -44,6 +44,10 @@ Dict SeatRecord::progress() const {
           {"memory", memory.limit > 0 ? Value(memory.to_dict()) : Value()}};
 }
 
+bool AttemptHeader::was_stopped() const {
+  return std::ranges::find(findings, Finding::Kind::stopped, &Finding::kind) != findings.end();
+}
+
 bool AttemptHistory::may_resume() const {
   return header.outcome == AttemptOutcome::running ||
          std::ranges::any_of(seats, [](const SeatRecord& seat) {

@@ -32,6 +32,8 @@ struct SeatRecord {
   proto::Memory memory{};
   /// It had been logging when it was lost, and the calls that it had yet to send were not found.
   bool may_lack_last_calls = false;
+  /// It is lost, and not just silent: its process is known to have ended.
+  bool has_died = false;
 
   /// The JSON members `last_steps`, `dropped_calls`, `skipped_values` and `memory`.
   [[nodiscard]] Dict progress() const;
@@ -41,6 +43,9 @@ enum class AttemptOutcome : std::uint8_t { running, completed, incomplete, faile
 
 inline constexpr std::array<std::string_view, 5> outcome_names = {
     "running", "completed", "incomplete", "failed", "interrupted"};
+
+/// How `AttemptHeader::job` begins for a launch by `gatherd run`.
+inline constexpr std::string_view own_launcher_prefix = "run-";
 
 struct AttemptHeader {
   AttemptNumber number = 0;
@@ -60,6 +65,8 @@ struct AttemptHeader {
   bool guests_dropped_calls = false;
 
   [[nodiscard]] bool tells_of_losses() const { return lost_rows > 0 || guests_dropped_calls; }
+  /// Whether its ranks were told to stop from outside.
+  [[nodiscard]] bool was_stopped() const;
 };
 
 /// The rows that a chief has made, and its disk has not taken.

@@ -1,0 +1,359 @@
+"""Jobs of three ranks with collectives of their own, and the verdict after they have gone."""
+
+import json
+import signal
+import sys
+import textwrap
+
+import pytest
+
+from drills import preloaded_python
+from harness import PROGRAM, ROOT, cli, wait_for
+
+PRELUDE = f"""import datetime, os, signal, sys, threading, time
+import torch, torch.distributed as dist, gatherd
+sys.path.append({str(ROOT / "bench")!r})
+signal.signal(signal.SIGINT, signal.default_int_handler)
+rank = int(os.environ["RANK"])
+
+def join(backend="gloo", seconds=600):
+    timeout = datetime.timedelta(seconds=seconds)
+    store = "file://" + os.path.abspath("store")
+    dist.init_process_group(backend, store, timeout, world_size=3, rank=rank)
+
+def train(w):
+    for step in range(3):
+        w.log({{"x": 1}}, step=step)
+        sync()
+
+def sync(size=4):
+    dist.all_reduce(torch.ones(size))
+
+def read():
+    signal.pause()
+
+def await_finding():
+    while "finding (" not in open("run/chief.log").read():
+        time.sleep(0.02)
+"""
+START = "join(); w = gatherd.connect(dir='run'); train(w)\n"
+ON_STAND_IN = """import nccl_stand_in
+nccl_stand_in.register(); join(nccl_stand_in.NAME, {})
+w = gatherd.connect(dir='run'); train(w)
+"""
+
+
+@pytest.fixture(scope="module")
+def python():
+    with preloaded_python() as command:
+        yield command
+
+
+class Launcher:
+    def __init__(self, job, python):
+        self.job, self.python, self.ranks = job, python, []
+
+    def write(self, *parts):
+        self.script = PRELUDE + "".join(textwrap.dedent(part) for part in parts)
+        (self.job.scratch / "train.py").write_text(self.script)
+
+    def line_of(self, code):
+        return f"train.py:{self.script[: self.script.rindex(code)].count(chr(10)) + 1}"
+
+    def start(self, *parts, stall_after=600):
+        self.write(*parts)
+        settings = {"WORLD_SIZE": 3, "GATHERD_STALL_AFTER": stall_after}
+        self.ranks = [
+            self.job.spawn(*self.python, "train.py", env=settings | {"RANK": rank})
+            for rank in range(3)
+        ]
+
+    def run(self, *parts):
+        self.write(*parts)
+        command = ("run", "-n", 3, "--dir", self.job.dir, "--", *self.python, "train.py")
+        self.ranks = [self.job.spawn(PROGRAM, *command)]
+        return self.verdict()
+
+    def await_output(self, text, times=3):
+        wait_for(lambda: self.output.count(text) >= times, text)
+
+    @property
+    def output(self):
+        return "".join(rank.output for rank in self.ranks)
+
+    def stop(self, number=signal.SIGTERM):
+        for rank in self.ranks:
+            rank.send_signal(number)
+        return self.verdict()
+
+    def stop_at_finding(self):
+        self.await_output("finding (", 1)
+        return self.stop()
+
+    def stop_at_end_of(self, rank):
+        self.ranks[rank].wait(60)
+        return self.stop()
+
+    def verdict(self):
+        """Each finding as (kind, ranks, certain, cause)."""
+        for rank in self.ranks:
+            rank.wait(60)
+        wait_for(lambda: "stopped: " in self.job.chief_log(), self.output)
+        self.status = self.job.status()
+        findings = self.status["findings"]
+        assert all(one["advice"].endswith(".") for one in findings)
+        self.text = findings[0]["text"] if findings else ""
+        print(findings, self.output)
+        return [(one["kind"], one["ranks"], one["certain"], one["cause"]) for one in findings]
+
+
+@pytest.fixture
+def launcher(job, python):
+    return Launcher(job, python)
+
+
+@pytest.mark.parametrize(
+    "error",
+    ["type('ShapeMismatch', (Exception,), {})('bad')", "RuntimeError('NCCL_SOCKET_IFNAME is unset')"],
+)
+def test_an_error_that_only_sounds_like_a_peers_is_the_cause_and_is_printed_once(launcher, error):
+    launcher.start(START, f"if rank == 1: raise {error}\nsync()")
+    assert launcher.verdict() == [("raised", [1], True, "code")]
+    status = launcher.status
+    assert status["findings"][0]["hosts"] == [status["ranks"][1]["host"]]
+    assert launcher.output.count("finding (") == launcher.output.count(launcher.text) == 1
+
+
+def test_a_rank_that_aborts_long_before_the_timeout_is_the_cause(launcher):
+    script = """
+        if rank == 0: nccl_stand_in.plant("dead_link")
+        work = dist.all_reduce(torch.ones(4), async_op=True)
+        if rank == 2: await_finding(); os.abort()
+        work.wait()"""
+    launcher.start(ON_STAND_IN.format(600), script, stall_after=1.5)
+    assert launcher.stop_at_end_of(2) == [("died", [2], True, "unknown")]
+
+
+def test_a_rank_whose_collective_runs_out_of_memory_is_the_cause(launcher):
+    script = "if rank == 2: nccl_stand_in.plant('out_of_memory')\nsync()"
+    launcher.start(ON_STAND_IN.format(600), script)
+    assert launcher.stop_at_end_of(2) == [("raised", [2], True, "gpu_memory")]
+
+
+def test_the_first_rank_that_a_watchdog_ends_is_not_blamed_for_that(launcher):
+    script = """
+        dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=2))
+        if rank == 0: nccl_stand_in.plant("dead_link")
+        sync()"""
+    launcher.start(ON_STAND_IN.format(600), script)
+    assert launcher.verdict() == [("stuck", [0, 1, 2], False, "unknown")]
+
+
+def test_all_ranks_hang_in_one_read_until_they_are_stopped(launcher):
+    launcher.start(START, "read()", stall_after=1)
+    assert launcher.stop_at_finding() == [("stuck", [0, 1, 2], False, "unknown")]
+    assert f"in read at {launcher.line_of('signal.pause')}" in launcher.text
+    assert launcher.status["outcome"] == "failed"
+
+
+def test_a_rank_hangs_before_the_process_group_is_made(launcher):
+    script = """
+        w = gatherd.connect(dir="run"); w.local_group()
+        if rank == 1: read()
+        join()"""
+    launcher.start(script, stall_after=0.2)
+    assert launcher.stop_at_finding() == [("stuck", [1], True, "unknown")]
+    assert "has not entered init_process_group" in launcher.text
+
+
+def test_a_rank_that_skips_a_new_group_gets_no_other_rank_blamed(launcher):
+    launcher.start(START, "if rank != 2: dist.new_group([0, 1, 2])\nsync()", stall_after=1.5)
+    assert launcher.stop_at_finding() == [("mismatch", [0, 1, 2], False, "code")]
+    assert "new_group on ranks 0, 1" in launcher.text
+
+
+def test_a_hang_and_a_later_error_are_two_findings(launcher):
+    script = """
+        if rank == 1: read()
+        if rank == 2: await_finding(); raise OSError(28, "No space left on device")
+        sync()"""
+    launcher.start(START, script, stall_after=1.5)
+    assert launcher.stop_at_end_of(2) == [
+        ("raised", [2], True, "disk"),
+        ("stuck", [1], True, "unknown"),
+    ]
+
+
+def test_an_error_whose_finally_waits_in_a_barrier_is_the_cause(launcher):
+    script = """
+        try:
+            if rank == 1: raise KeyError("labels")
+            sync()
+        finally:
+            dist.barrier()"""
+    launcher.start(START, script, stall_after=1.5)
+    assert launcher.stop_at_finding() == [("raised", [1], True, "code")]
+    assert f"KeyError: 'labels' (in <module> at {launcher.line_of('KeyError')})" in launcher.text
+
+
+def test_the_error_of_a_thread_that_a_rank_waits_for_is_told(launcher):
+    script = """
+        if rank == 1: threading.Thread(target=lambda: {}["shard"]).start(); read()
+        sync()"""
+    launcher.start(START, script, stall_after=1.5)
+    assert launcher.stop_at_finding() == [("stuck", [1], True, "code")]
+    assert "one of its threads has ended with KeyError: 'shard'" in launcher.text
+    assert "Exception in thread" in launcher.output
+
+
+def test_a_worker_of_a_data_loader_hangs(launcher):
+    script = """
+        def collate(batch):
+            if rank == 1: os.read(os.pipe()[0], 1)
+        for _ in torch.utils.data.DataLoader([1], num_workers=rank % 2, collate_fn=collate,
+                                             multiprocessing_context="fork" if rank % 2 else None):
+            sync()"""
+    launcher.start(START, script, stall_after=1.5)
+    assert launcher.stop_at_finding() == [("stuck", [1], True, "loader")]
+    assert "it waits for its DataLoader" in launcher.text
+
+
+def test_a_mismatch_of_sizes_has_its_line(launcher):
+    launcher.start(START, "sync(4000 if rank == 1 else 4)", stall_after=1.5)
+    assert launcher.stop_at_finding() == [("mismatch", [1], True, "code")]
+    assert f"in sync at {launcher.line_of('dist.all_reduce')}" in launcher.text
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "try:\n if rank == 1: 1 / 0\n sync()\nfinally:\n w.close()",
+        "w.close()\nif rank == 1: 1 / 0\nsync()",
+    ],
+    ids=["finally", "after"],
+)
+def test_an_error_around_or_after_close_fails_the_attempt(launcher, job, script):
+    launcher.start(START, script)
+    assert launcher.verdict() == [("raised", [1], True, "code")]
+    assert "ZeroDivisionError" in launcher.text and launcher.status["outcome"] == "failed"
+    assert (job.attempts()[0]["outcome"], job.attempts()[0]["failed_rank"]) == ("failed", 1)
+
+
+def test_a_hang_after_close_fails_the_attempt(launcher):
+    script = """
+        w.close()
+        dist.barrier()
+        if rank == 1: read()
+        dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=0.5))
+        sync()"""
+    launcher.start(START, script)
+    launcher.ranks[0].wait(60)
+    assert launcher.stop_at_end_of(2) == [("stuck", [1], True, "unknown")]
+    assert "in read" in launcher.text and launcher.status["outcome"] == "failed"
+
+
+@pytest.mark.parametrize(
+    ("number", "handler"),
+    [
+        (signal.SIGINT, "pass"),
+        (signal.SIGTERM, "pass"),
+        (signal.SIGTERM, "signal.signal(15, lambda *_: (time.sleep(rank / 2), sys.exit(143)))"),
+        (signal.SIGTERM, "signal.signal(15, lambda *_: (w.close(), sys.exit(143)))"),
+    ],
+    ids=["Ctrl-C", "SIGTERM", "saves", "closes"],
+)
+def test_a_job_that_is_stopped_from_outside_has_no_fault(launcher, number, handler):
+    launcher.start(START, handler, "\nprint('ready', flush=True)\nwhile True: time.sleep(0.01)")
+    launcher.await_output("ready")
+    assert launcher.stop(number) == [("stopped", [0, 1, 2], True, "unknown")]
+    assert launcher.status["healthy"] and launcher.status["outcome"] == "interrupted"
+    assert "finding (" not in launcher.output
+
+
+def test_one_rank_that_is_told_to_stop_is_a_fault(launcher):
+    launcher.start(START, "if rank == 1: os.kill(os.getpid(), 15); read()\nsync()")
+    assert launcher.verdict() == [("died", [1], True, "unknown")]
+
+
+@pytest.mark.parametrize("others", ["read()", "w = gatherd.connect(); read()"])
+def test_a_rank_that_exits_before_it_connects_is_named_by_the_launcher(launcher, job, others):
+    assert launcher.run(f"if rank == 1: sys.exit(1)\n{others}") == [("raised", [1], True, "unknown")]
+    assert "exited with code 1" in launcher.text and job.attempts()[0]["outcome"] == "failed"
+
+
+def test_the_launcher_adds_the_code_of_a_hard_exit(launcher):
+    assert launcher.run(START, "if rank == 1: os._exit(3)\nsync()") == [("died", [1], True, "unknown")]
+    assert launcher.text.count("exited with code 3") == 1
+
+
+def test_a_restarted_run_is_healthy_and_tells_of_its_earlier_attempt(launcher, job):
+    launcher.start(START, "if rank == 1: os.kill(os.getpid(), 9)\nsync()")
+    assert launcher.verdict() == [("died", [1], True, "unknown")]
+    job.run_threads(3, lambda w: w.barrier())
+    status = job.status()
+    assert status["healthy"] and status["attempt"] == 1
+    assert status["earlier_attempts"][0]["findings"] == launcher.status["findings"]
+    assert "attempt 0 failed: rank 1" in cli("status", job.dir).stdout
+    first = job.status("--attempt", 0, "--stacks")
+    assert first["outcome"] == "failed" and first["findings"] == launcher.status["findings"]
+    assert first["stacks"] and "stacks" not in job.status("--stacks")
+    assert "has no attempt 7; its last is 1" in cli("status", "--attempt", 7, job.dir).stderr
+
+
+def test_errors_are_judged_by_their_class_and_chain(job):
+    import torch
+    import torch.distributed as dist
+
+    def chained(outer, inner):
+        outer.__context__ = inner
+        return outer
+
+    lost = RuntimeError("[gloo/transport/tcp/pair.cc:547] Connection closed by peer")
+    cases = [
+        (torch.AcceleratorError("CUDA error: uncorrectable ECC error encountered"), "own", "gpu"),
+        (RuntimeError("CUDA error: uncorrectable NVLink error detected"), "own", "gpu"),
+        (torch.AcceleratorError("CUDA error: device-side assert triggered"), "own", "code"),
+        (torch.AcceleratorError("CUDA error: unspecified launch failure"), "own", "unknown"),
+        (ValueError("no column 'CUDA ECC error'"), "own", "code"),
+        (chained(SystemExit(1), torch.OutOfMemoryError("no room")), "own", "gpu_memory"),
+        (MemoryError(), "own", "host_memory"),
+        (RuntimeError("PytorchStreamWriter failed writing file data/0"), "own", "disk"),
+        (dist.DistBackendError("ncclRemoteError: NET/IB: Got completion"), "peer", "network"),
+        (chained(ValueError("could not save"), lost), "peer", "unknown"),
+        (chained(KeyboardInterrupt(), lost), "stop", "unknown"),
+    ]
+    job.start_chief()
+    for number, (error, origin, cause) in enumerate(cases):
+        job.connect().close(error)
+        [path] = (job.dir / "incidents").glob(f"*-attempt-{number}.json")
+        told = json.loads(path.read_text())["ranks"][0]["error"]
+        assert (told["origin"], told["cause"]) == (origin, cause), error
+        assert told["classes"][0] == type(error).__name__
+    assert told["classes"] == ["KeyboardInterrupt", "RuntimeError"]
+
+
+@pytest.mark.parametrize("at_a_prompt", [True, False])
+def test_an_error_in_a_later_cell_leaves_the_attempt_completed(job, at_a_prompt):
+    script = f"""import code, sys
+if {at_a_prompt}: sys.ps1 = ">>> "
+shell = code.InteractiveInterpreter()
+for cell in ("import gatherd", "gatherd.connect(dir='run').close()", "1 / 0"):
+    shell.runsource(cell)
+if {at_a_prompt}: import os; os.kill(os.getpid(), 15)"""
+    process = job.spawn(sys.executable, "-c", script)
+    process.wait(60)
+    assert "ZeroDivisionError" in process.output and job.status()["outcome"] == "completed"
+
+
+def test_a_rank_that_closes_while_the_chief_is_dead_has_not_died(job):
+    script = "import gatherd, sys; w = gatherd.connect(dir='run'); print('in', flush=True); input()"
+    chief = job.start_chief()
+    rank = job.spawn(sys.executable, "-c", script + "; w.close()", stdin=-1)
+    wait_for(lambda: "in" in rank.output and job.attempts())
+    chief.kill()
+    chief.wait()
+    rank.communicate(b"\n", 60)
+    job.start_chief()
+    job.connect().close()
+    assert rank.returncode == 0
+    assert [(one["outcome"], one["findings"]) for one in job.attempts()] == [("completed", [])] * 2
