@@ -55,9 +55,9 @@ std::optional<core::LateEnding> read_ending(const std::string& path) try {
 }  // namespace
 
 void save_late_ending(const std::string& dir, const core::LateEnding& ending) {
-  using Origin = proto::ErrorFacts::Origin;
-  const Origin origin = ending.goodbye.facts.origin;
-  const bool is_victim = origin == Origin::peer || origin == Origin::stop;
+  using Facts = proto::ErrorFacts;
+  const Facts::Origin origin = ending.goodbye.facts.origin;
+  const bool is_victim = origin == Facts::Origin::peer || origin == Facts::Origin::stop;
   if (is_victim && ending.rank >= most_victims_saved) return;
   if (!os::open_if_present(run_file_path(dir))) return;
   os::make_directories(endings_folder(dir));
