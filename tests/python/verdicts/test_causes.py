@@ -14,6 +14,8 @@ PRELUDE = f"""import datetime, os, signal, sys, threading, time
 import torch, torch.distributed as dist, gatherd
 sys.path.append({str(ROOT / "bench")!r})
 signal.signal(signal.SIGINT, signal.default_int_handler)
+os.chdir(os.path.dirname(__file__))
+sys.path.insert(0, os.getcwd())
 rank = int(os.environ["RANK"])
 
 def join(backend="gloo", seconds=600):
@@ -52,10 +54,11 @@ def python():
 class Launcher:
     def __init__(self, job, python):
         self.job, self.python, self.ranks = job, python, []
+        self.path = job.scratch / "train.py"
 
     def write(self, *parts):
         self.script = PRELUDE + "".join(textwrap.dedent(part) for part in parts)
-        (self.job.scratch / "train.py").write_text(self.script)
+        self.path.write_text(self.script)
 
     def line_of(self, code):
         return f"train.py:{self.script[: self.script.rindex(code)].count(chr(10)) + 1}"
@@ -64,13 +67,13 @@ class Launcher:
         self.write(*parts)
         settings = {"WORLD_SIZE": 3, "GATHERD_STALL_AFTER": stall_after}
         self.ranks = [
-            self.job.spawn(*self.python, "train.py", env=settings | {"RANK": rank})
+            self.job.spawn(*self.python, self.path, env=settings | {"RANK": rank})
             for rank in range(3)
         ]
 
     def run(self, *parts):
         self.write(*parts)
-        command = ("run", "-n", 3, "--dir", self.job.dir, "--", *self.python, "train.py")
+        command = ("run", "-n", 3, "--dir", self.job.dir, "--", *self.python, self.path)
         self.ranks = [self.job.spawn(PROGRAM, *command)]
         return self.verdict()
 
