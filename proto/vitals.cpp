@@ -114,9 +114,17 @@ void write_vitals(Writer& out, const Vitals& vitals) {
   out.put<bool>(vitals.is_waiting);
   out.put<bool>(vitals.is_exiting);
   out.put<bool>(vitals.groups.has_value());
+  if (vitals.groups) {
+    out.count(vitals.groups->size());
+    for (const JobGroup& group : *vitals.groups) write_job_group(out, group);
+  }
+  const auto has_timeout = [](const JobGroup& group) { return group.timeout.count() > 0; };
+  if (vitals.recorder_trouble == RecorderTrouble::none &&
+      (!vitals.groups || std::ranges::none_of(*vitals.groups, has_timeout)))
+    return;
+  out.put<std::uint8_t>(static_cast<std::uint8_t>(vitals.recorder_trouble));
   if (!vitals.groups) return;
-  out.count(vitals.groups->size());
-  for (const JobGroup& group : *vitals.groups) write_job_group(out, group);
+  for (const JobGroup& group : *vitals.groups) out.put<std::int64_t>(group.timeout.count());
 }
 
 Vitals read_vitals(Reader& in) {
@@ -130,9 +138,16 @@ Vitals read_vitals(Reader& in) {
   if (const Pace& pace = vitals.pace;
       std::isnan(pace.waited) || pace.waited < 0 || pace.waited > static_cast<double>(pace.steps))
     throw Malformed("a rank cannot wait for more than its steps");
-  if (!in.flag()) return vitals;
-  JobGroups& groups = vitals.groups.emplace(in.count(24, limits::job_groups));
-  for (JobGroup& group : groups) group = read_job_group(in);
+  if (in.flag()) {
+    for (JobGroup& group : vitals.groups.emplace(in.count(24, limits::job_groups)))
+      group = read_job_group(in);
+  }
+  if (in.rest().empty()) return vitals;
+  vitals.recorder_trouble = RecorderTrouble{in.get<std::uint8_t>()};
+  if (vitals.recorder_trouble > RecorderTrouble::other_format)
+    throw Malformed("a recorder's trouble is of no known kind");
+  if (!vitals.groups) return vitals;
+  for (JobGroup& group : *vitals.groups) group.timeout = read_age(in);
   return vitals;
 }
 

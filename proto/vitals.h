@@ -42,7 +42,7 @@ struct JobCall {
   std::string size{};
   bool is_finished = false;
   std::chrono::milliseconds age{};
-  /// Set for a send or a receive, which has no number.
+  /// Set for a send or a receive, which has no number. The rank itself for a receive from any.
   std::optional<Rank> peer{};
 };
 
@@ -53,11 +53,16 @@ struct JobGroup {
   std::string label{};
   /// Empty for all ranks.
   std::vector<RankRun> members{};
-  /// The number of the last collective that it has entered.
+  /// The number of the last collective that it has enqueued.
   std::uint64_t entered = 0;
-  /// The oldest that is unfinished, and the last few.
+  /// The last few that have finished, and the oldest few that have not.
   std::vector<JobCall> calls{};
+  /// After which its unfinished calls time out. Zero if that is not known.
+  std::chrono::milliseconds timeout{};
 };
+
+/// Why a rank cannot read PyTorch's flight recorder.
+enum class RecorderTrouble : std::uint8_t { none, off, too_large, other_functions, other_format };
 
 using JobGroups = std::vector<JobGroup>;
 
@@ -80,6 +85,7 @@ struct Vitals {
   bool is_exiting = false;
   /// Only in answer to a survey, and before a goodbye.
   std::optional<JobGroups> groups{};
+  RecorderTrouble recorder_trouble = RecorderTrouble::none;
 };
 
 class Reader;

@@ -7,37 +7,53 @@
 #include <cstdlib>
 
 #include "os/process.h"
+#include "worker/vitals/old_string_abi.h"
 
 namespace gatherd::worker {
 namespace {
 
+using proto::RecorderTrouble;
+using Signature = FlightRecorders::Signature;
+
 struct Symbol {
+  /// Null if the function takes it.
   const char* backend;
   const char* library;
   const char* name;
-  bool takes_backend;
+  Signature signature;
 };
 
-/// `c10d::dump_fr_trace_json` in two generations, and `c10d::dump_nccl_trace_json`.
-constexpr std::array<Symbol, 3> symbols = {{
-    {"gloo", "libtorch_cpu.so",
-     "_ZN4c10d18dump_fr_trace_jsonEbbRKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE", true},
-    {"gloo", "libtorch_cpu.so", "_ZN4c10d18dump_fr_trace_jsonB5cxx11Ebb", false},
-    {"nccl", "libtorch_cuda.so", "_ZN4c10d20dump_nccl_trace_jsonB5cxx11Ebb", false},
+/// `c10d::dump_fr_trace_json` and `c10d::dump_nccl_trace_json`, each in two generations.
+/// scripts/check-recorders looks for these names in released wheels.
+constexpr std::array<Symbol, 4> symbols = {{
+    {nullptr, "libtorch_cpu.so",
+     "_ZN4c10d18dump_fr_trace_jsonEbbRKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE",
+     Signature::with_backend},
+    {"gloo", "libtorch_cpu.so", "_ZN4c10d18dump_fr_trace_jsonB5cxx11Ebb", Signature::plain},
+    {"nccl", "libtorch_cuda.so", "_ZN4c10d20dump_nccl_trace_jsonB5cxx11Ebb", Signature::plain},
+    {"nccl", "libtorch_cuda.so", "_ZN4c10d20dump_nccl_trace_jsonEbb", Signature::old_string},
 }};
 
-/// An entry takes some 4 KiB while it is read.
-bool keeps_too_many_entries() {
-  return std::ranges::any_of(
-      std::array{"TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"}, [](const char* name) {
-        return std::strtoull(os::variable(name).value_or("").c_str(), nullptr, 10) > 50'000;
-      });
+/// PyTorch has no list of its recorders to ask for.
+constexpr std::array backends = {"gloo", "nccl2", "nccl-lazy", "xccl2", "mpi", "ucc"};
+
+/// Empty if the job leaves it to PyTorch.
+std::optional<std::int64_t> entries_kept() {
+  for (const char* name : {"TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"}) {
+    if (const std::string size = os::variable(name).value_or(""); !size.empty())
+      return std::strtoll(size.c_str(), nullptr, 10);
+  }
+  return std::nullopt;
 }
 
 }  // namespace
 
 std::string FlightRecorders::Recorder::dump(bool with_entries) const {
-  if (!takes_backend)
+  if (signature == Signature::old_string) {
+    const std::vector<char> text = call_with_old_string_abi(function, with_entries, false);
+    return {text.begin(), text.end()};
+  }
+  if (signature == Signature::plain)
     return reinterpret_cast<std::string (*)(bool, bool)>(function)(with_entries, false);
   return reinterpret_cast<std::string (*)(bool, bool, const std::string&)>(function)(
       with_entries, false, backend);
@@ -45,24 +61,45 @@ std::string FlightRecorders::Recorder::dump(bool with_entries) const {
 
 void FlightRecorders::look_up() {
   if (!recorders_.empty()) return;
+  bool has_pytorch = false;
   for (const Symbol& symbol : symbols) {
     // The handle is kept, so that the function stays.
     void* library = dlopen(symbol.library, RTLD_LAZY | RTLD_NOLOAD);
-    if (library == nullptr) return;
-    if (void* function = dlsym(library, symbol.name))
-      recorders_.push_back({symbol.backend, function, symbol.takes_backend});
+    if (library == nullptr) break;
+    has_pytorch = true;
+    void* function = dlsym(library, symbol.name);
+    if (function == nullptr) continue;
+    if (symbol.backend != nullptr) {
+      recorders_.push_back({symbol.backend, function, symbol.signature});
+      continue;
+    }
+    for (const char* backend : backends)
+      recorders_.push_back({backend, function, symbol.signature});
   }
+  if (recorders_.empty()) {
+    if (has_pytorch) trouble_ = RecorderTrouble::other_functions;
+    return;
+  }
+  // The releases that have the old strings record nothing unless they are told to.
+  const std::int64_t kept =
+      entries_kept().value_or(recorders_[0].signature == Signature::old_string ? 0 : 2000);
+  trouble_ = kept <= 0 ? RecorderTrouble::off : RecorderTrouble::none;
+  // An entry takes some 4 KiB while it is read.
+  if (kept > 50'000) trouble_ = RecorderTrouble::too_large;
 }
 
-Motion FlightRecorders::motion() {
-  const bool tries_all = samples_++ % 16 == 0;
+Motion FlightRecorders::motion(bool asks_all) {
+  asks_all = samples_++ % 16 == 0 || asks_all;
   Motion all;
   for (Recorder& recorder : recorders_) {
-    if (!recorder.is_in_use && !tries_all) continue;
+    if (!recorder.is_in_use && !asks_all) continue;
     try {
       const Motion motion = motion_in(recorder.dump(false));
       recorder.is_in_use = motion.progress > 0;
       all += motion;
+    } catch (const Error&) {
+      recorder.is_in_use = false;
+      trouble_ = RecorderTrouble::other_format;
     } catch (const std::exception&) {
       recorder.is_in_use = false;
     }
@@ -70,16 +107,18 @@ Motion FlightRecorders::motion() {
   return all;
 }
 
-proto::JobGroups FlightRecorders::groups() const {
+proto::JobGroups FlightRecorders::groups() {
   proto::JobGroups all;
-  if (recorders_.empty() || keeps_too_many_entries()) return all;
+  if (trouble_ == RecorderTrouble::too_large) return all;
   for (const Recorder& recorder : recorders_) {
     try {
       const std::string dump = recorder.dump(true);
       for (auto& group : groups_in(dump, recorder.backend, os::wall_time()))
         all.push_back(std::move(group));
+    } catch (const Error&) {
+      trouble_ = RecorderTrouble::other_format;
     } catch (const std::exception&) {
-      // Its format has changed, and the verdict does without it.
+      // PyTorch could not ask CUDA, or is short of memory. The verdict does without.
       continue;
     }
   }

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/json.h"
 #include "proto/vitals.h"
 
 namespace gatherd::worker {
@@ -21,24 +22,28 @@ struct Motion {
   }
 };
 
-/// PyTorch's flight recorders, for Gloo and NCCL. They are called as PyTorch's own watchdog calls
-/// them, without Python and its lock. A function is looked up by a name that spells out its
-/// signature, so one that has changed is not found. Any call may block, and none throws.
+/// PyTorch's flight recorders, of which each backend has one. They are called as PyTorch's own
+/// watchdog calls them, without Python and its lock. A function is looked up by a name that spells
+/// out its signature, so one that has changed is not found. Any call may block, and none throws.
 class FlightRecorders {
  public:
   /// Finds those that this process has loaded by now.
   void look_up();
 
-  /// Takes some tens of microseconds.
-  Motion motion();
+  /// Takes some tens of microseconds. Recorders that were empty are asked only now and then,
+  /// unless `asks_all`.
+  Motion motion(bool asks_all = false);
   /// Takes tens of milliseconds, and asks CUDA about NCCL's unfinished work.
-  [[nodiscard]] proto::JobGroups groups() const;
+  proto::JobGroups groups();
+  [[nodiscard]] proto::RecorderTrouble trouble() const { return trouble_; }
+
+  enum class Signature : std::uint8_t { with_backend, plain, old_string };
 
  private:
   struct Recorder {
     std::string backend;
     void* function;
-    bool takes_backend;
+    Signature signature;
     bool is_in_use = false;
 
     [[nodiscard]] std::string dump(bool with_entries) const;
@@ -46,6 +51,7 @@ class FlightRecorders {
 
   std::vector<Recorder> recorders_;
   std::uint64_t samples_ = 0;
+  proto::RecorderTrouble trouble_ = proto::RecorderTrouble::none;
 };
 
 // These read a recorder's JSON, and throw `Error` if it is not as expected.
@@ -53,5 +59,6 @@ Motion motion_in(std::string_view dump);
 /// `now` is in seconds since the Unix epoch. Every group has its `members` listed, if they are
 /// known.
 proto::JobGroups groups_in(std::string_view dump, const std::string& backend, double now);
+proto::JobGroups groups_in(const JsonFields& dump, const std::string& backend, double now);
 
 }  // namespace gatherd::worker

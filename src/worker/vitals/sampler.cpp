@@ -56,7 +56,9 @@ class Sampler {
     for (const auto& keeper : keepers) steps.push_back(keeper->step());
     // A recorder reads its settings when it is first asked, and by the first step a job has set
     // them.
-    const bool has_begun = std::ranges::any_of(steps, [](auto step) { return step.has_value(); });
+    // A rank that never logs, such as an early stage of a pipeline, begins when it is asked.
+    const bool has_begun =
+        has_begun_ || std::ranges::any_of(steps, [](auto step) { return step.has_value(); });
     // Finding the recorder late would look like progress, and so put off a hang's finding.
     if (std::exchange(has_begun_, has_begun) != has_begun || now >= next_look_) {
       next_look_ = now + 1s;
@@ -68,6 +70,7 @@ class Sampler {
     for (std::size_t i = 0; i < keepers.size(); ++i) {
       keepers[i]->note_sample(now, steps[i], motion);
       keepers[i]->note_memory(memory_);
+      keepers[i]->note_trouble(recorders_.trouble());
     }
     // A recorder's answer grows with the job. The jitter keeps samples from locking onto the steps.
     usual_cost_ += (own_cpu_time() - cpu_before - usual_cost_) / 16;
@@ -82,12 +85,14 @@ class Sampler {
     }
     if (asking.empty()) return;
     recorders_.look_up();
-    const Motion motion = recorders_.motion();
+    has_begun_ = true;
+    const Motion motion = recorders_.motion(true);
     const proto::JobGroups groups = recorders_.groups();
     memory_.resident = os::resident_memory();
     for (const auto& [keeper, question] : asking) {
       keeper->note_sample(os::now(), std::nullopt, motion);
       keeper->note_memory(memory_);
+      keeper->note_trouble(recorders_.trouble());
       keeper->answer(question, groups);
     }
   }

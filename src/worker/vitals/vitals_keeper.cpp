@@ -43,6 +43,11 @@ void VitalsKeeper::note_memory(const proto::Memory& memory) {
   has_news_ = true;
 }
 
+void VitalsKeeper::note_trouble(proto::RecorderTrouble trouble) {
+  const std::lock_guard lock(mutex_);
+  if (options_.world_size > 1) vitals_.recorder_trouble = trouble;
+}
+
 void VitalsKeeper::ask_for_groups() {
   {
     const std::lock_guard lock(mutex_);

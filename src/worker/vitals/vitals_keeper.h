@@ -58,6 +58,7 @@ class VitalsKeeper {
   }
   void note_sample(core::Time now, std::optional<std::int64_t> step, Motion recorded);
   void note_memory(const proto::Memory& memory);
+  void note_trouble(proto::RecorderTrouble trouble);
   /// The number of the question that is open, if any.
   [[nodiscard]] std::optional<std::uint64_t> question() const;
   void answer(std::uint64_t question, proto::JobGroups recorded);

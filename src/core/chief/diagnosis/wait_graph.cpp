@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "base/text.h"
@@ -19,12 +20,40 @@ using Reports = std::vector<std::pair<Rank, const JobGroup*>>;
 
 bool is_open_collective(const JobCall& call) { return !call.is_finished && !call.peer; }
 
-void add_waiter(Wait& wait, Rank rank, const JobCall& call, const Evidence& evidence) {
-  const Seat& seat = evidence.roster[rank];
-  wait.waiting.push_back(rank);
-  wait.age = std::max<Duration>(
-      wait.age, call.age + (seat.ending ? Duration() : evidence.now - seat.groups_at));
-  wait.is_long = wait.is_long || call.age >= std::chrono::seconds(1);
+/// Whether no member can finish it before all have entered it. A broadcast's root, for one, can.
+bool needs_all_members(const JobCall& call) {
+  constexpr std::array<std::string_view, 8> words = {"all_reduce",     "allreduce",  "all_gather",
+                                                     "allgather",      "all_to_all", "alltoall",
+                                                     "reduce_scatter", "barrier"};
+  return std::ranges::any_of(
+      words, [&](std::string_view word) { return call.name.find(word) != std::string::npos; });
+}
+
+/// NCCL's watchdog looks once a second.
+bool is_settled(const Seat& seat) { return seat.vitals.idle >= std::chrono::milliseconds(1500); }
+
+/// The number of the last collective before which the rank has none unfinished.
+std::uint64_t finished_in(const JobGroup& group) {
+  const auto open = std::ranges::find_if(group.calls, is_open_collective);
+  return open == group.calls.end() ? group.entered : std::max<std::uint64_t>(open->number, 1) - 1;
+}
+
+/// A rank's oldest unfinished call, of any group.
+struct Head {
+  const JobGroup* group = nullptr;
+  const JobCall* call = nullptr;
+};
+
+Head head_of(const Seat& seat) {
+  Head head;
+  if (!seat.vitals.groups) return head;
+  for (const JobGroup& group : *seat.vitals.groups) {
+    for (const JobCall& call : group.calls) {
+      if (!call.is_finished && (head.call == nullptr || head.call->age < call.age))
+        head = {&group, &call};
+    }
+  }
+  return head;
 }
 
 void note_mismatch(Wait& wait, std::uint64_t number, const Reports& reports) {
@@ -42,50 +71,133 @@ void note_mismatch(Wait& wait, std::uint64_t number, const Reports& reports) {
   wait.unknown.clear();
 }
 
-void note_absentees(Wait& wait, std::uint64_t number, const Ranks& members,
-                    const Reports& reports) {
-  auto report = reports.begin();
-  for (const Rank rank : members) {
-    while (report != reports.end() && report->first < rank) ++report;
-    const bool has_told = report != reports.end() && report->first == rank;
-    if (!has_told) wait.unknown.push_back(rank);
-    if (!has_told || report->second->entered < number) wait.awaited.push_back(rank);
+/// The waits in the job's own collectives.
+class JobWaits {
+ public:
+  JobWaits(const Evidence& evidence, std::vector<Wait>& out)
+      : evidence_(evidence), roster_(evidence.roster), out_(out) {
+    std::map<std::string_view, Reports> by_group;
+    for (const Rank rank : roster_.all()) {
+      heads.push_back(head_of(roster_[rank]));
+      const auto& groups = roster_[rank].vitals.groups;
+      if (!groups) continue;
+      for (const JobGroup& group : *groups) {
+        Reports& reports = by_group[group.id];
+        if (reports.empty() || reports.back().first != rank) reports.emplace_back(rank, &group);
+      }
+    }
+    for (const auto& [id, reports] : by_group) {
+      add_sends_and_receives(reports);
+      add_collectives(reports);
+    }
   }
-}
 
-void add_waits_of_group(const Reports& reports, const Evidence& evidence, std::vector<Wait>& out) {
-  constexpr std::size_t most_waits = 8;
-  const JobGroup& first = *reports[0].second;
-  const std::string group_name = " of group " + printable(first.label);
-  std::map<std::uint64_t, Wait> by_number;
-  for (const auto& [rank, group] : reports) {
-    for (const JobCall& call : group->calls) {
-      if (call.is_finished || !call.peer || *call.peer >= evidence.roster.size()) continue;
-      Wait& wait = out.emplace_back(Wait{printable(call.name) + group_name, {}, {*call.peer}});
-      add_waiter(wait, rank, call, evidence);
-    }
-    const auto open = std::ranges::find_if(group->calls, is_open_collective);
-    if (open == group->calls.end()) continue;
-    Wait& wait = by_number[open->number];
-    if (wait.waiting.empty())
-      wait.call = fmt::format("{} {}{}", printable(open->name), open->number, group_name);
-    add_waiter(wait, rank, *open, evidence);
+  /// By rank.
+  std::vector<Head> heads;
+  // Positions in `out`.
+  std::vector<std::size_t> jams;
+  std::vector<std::size_t> finished_by_a_peer;
+
+ private:
+  [[nodiscard]] Ranks members_of(const JobGroup& group) const {
+    return group.members.empty() ? roster_.all() : proto::ranks_in(group.members, roster_.size());
   }
-  if (by_number.empty()) return;
-  const Ranks members = first.members.empty()
-                            ? evidence.roster.all()
-                            : proto::ranks_in(first.members, evidence.roster.size());
-  std::size_t looked_at = 0;
-  for (auto& [number, wait] : by_number) {
-    if (++looked_at <= most_waits) {
-      note_absentees(wait, number, members, reports);
-    } else {
-      wait.awaited = {out.back().waiting[0]};
-    }
-    // Later calls may differ only because of what went wrong in this one.
-    if (looked_at == 1) note_mismatch(wait, number, reports);
-    out.push_back(std::move(wait));
+
+  void add_waiter(Wait& wait, Rank rank, const JobCall& call) const {
+    const Seat& seat = roster_[rank];
+    wait.waiting.push_back(rank);
+    wait.age = std::max<Duration>(
+        wait.age, call.age + (seat.ending ? Duration() : evidence_.now - seat.groups_at));
+    wait.is_long = wait.is_long || call.age >= std::chrono::seconds(1) || is_settled(seat);
   }
+
+  void add_sends_and_receives(const Reports& reports) {
+    constexpr int most_from_any = 8;
+    int from_any = 0;
+    for (const auto& [rank, group] : reports) {
+      for (const JobCall& call : group->calls) {
+        if (call.is_finished || !call.peer || *call.peer >= roster_.size()) continue;
+        Wait wait{printable(call.name + " of group " + group->label), {}, {*call.peer}};
+        if (*call.peer == rank && ++from_any <= most_from_any) {
+          wait.awaited = members_of(*group);
+          std::erase(wait.awaited, rank);
+        }
+        if (*call.peer == rank || !roster_[*call.peer].vitals.groups) wait.unknown = wait.awaited;
+        add_waiter(wait, rank, call);
+        out_.push_back(std::move(wait));
+      }
+    }
+  }
+
+  void note_absentees(Wait& wait, std::uint64_t number, const Ranks& members,
+                      const Reports& reports) const {
+    auto report = reports.begin();
+    for (const Rank rank : members) {
+      while (report != reports.end() && report->first < rank) ++report;
+      const bool has_told = report != reports.end() && report->first == rank;
+      if (!has_told) wait.unknown.push_back(rank);
+      if (!has_told || report->second->entered < number ||
+          (is_settled(roster_[rank]) && finished_in(*report->second) + 1 < number))
+        wait.awaited.push_back(rank);
+    }
+  }
+
+  /// Calls on other streams may overtake a rank's head, so this counts only if all have enqueued.
+  void note_those_with_older_calls(Wait& wait, const JobGroup& group) const {
+    for (const Rank rank : wait.waiting) {
+      const Head& head = heads[rank];
+      if (is_settled(roster_[rank]) && (head.group->id != group.id || head.call->peer))
+        wait.awaited.push_back(rank);
+    }
+  }
+
+  void add_collectives(const Reports& reports) {
+    constexpr std::size_t most_waits = 8;
+    const JobGroup& first = *reports[0].second;
+    std::uint64_t finished = 0;
+    for (const auto& [rank, group] : reports) finished = std::max(finished, finished_in(*group));
+    std::map<std::uint64_t, std::pair<Wait, const JobCall*>> by_number;
+    for (const auto& [rank, group] : reports) {
+      const auto open = std::ranges::find_if(group->calls, is_open_collective);
+      if (open == group->calls.end()) continue;
+      const bool is_stale =
+          open->number <= finished && needs_all_members(*open) && !is_settled(roster_[rank]);
+      if (is_stale && group->entered <= finished) continue;
+      auto& [wait, call] = by_number[is_stale ? finished + 1 : open->number];
+      if (call == nullptr || !is_stale) call = &*open;
+      add_waiter(wait, rank, *open);
+    }
+    if (by_number.empty()) return;
+    const Ranks members = members_of(first);
+    std::size_t looked_at = 0;
+    for (auto& [number, entry] : by_number) {
+      auto& [wait, call] = entry;
+      wait.call = printable(fmt::format("{} {} of group {}",
+                                        call->number == number ? call->name : "collective", number,
+                                        first.label));
+      const bool is_over = number <= finished && needs_all_members(*call);
+      if (++looked_at > most_waits) {
+        wait.awaited = {out_.back().waiting[0]};
+      } else if (!is_over) {
+        note_absentees(wait, number, members, reports);
+        if (wait.awaited.empty()) note_those_with_older_calls(wait, first);
+      }
+      // Later calls may differ only because of what went wrong in this one.
+      if (looked_at == 1) note_mismatch(wait, number, reports);
+      if (wait.awaited.empty() && is_over) finished_by_a_peer.push_back(out_.size());
+      if (wait.awaited.empty() && number > finished && wait.is_long && wait.waiting.size() > 1)
+        jams.push_back(out_.size());
+      out_.push_back(std::move(wait));
+    }
+  }
+
+  const Evidence& evidence_;
+  const Roster& roster_;
+  std::vector<Wait>& out_;
+};
+
+bool is_sure_of(const Wait& wait, Rank rank) {
+  return !std::ranges::binary_search(wait.unknown, rank);
 }
 
 }  // namespace
@@ -93,39 +205,59 @@ void add_waits_of_group(const Reports& reports, const Evidence& evidence, std::v
 WaitGraph::WaitGraph(const Evidence& evidence)
     : waits_(evidence.rounds),
       wait_of_(evidence.roster.all().size()),
-      wait_for_(evidence.roster.all().size()) {
-  std::map<std::string_view, Reports> by_group;
-  for (const Rank rank : evidence.roster.all()) {
-    const auto& groups = evidence.roster[rank].vitals.groups;
-    if (!groups) continue;
-    for (const JobGroup& group : *groups) {
-      Reports& reports = by_group[group.id];
-      if (reports.empty() || reports.back().first != rank) reports.emplace_back(rank, &group);
-    }
-  }
-  for (const auto& [id, reports] : by_group) add_waits_of_group(reports, evidence, waits_);
+      wait_for_(evidence.roster.all().size()),
+      is_jammed_(evidence.roster.all().size()) {
+  const JobWaits job(evidence, waits_);
   for (const Wait& wait : waits_) {
     for (const Rank rank : wait.waiting) {
       if (wait_of_[rank] == nullptr || wait_of_[rank]->awaited.empty()) wait_of_[rank] = &wait;
     }
     for (const Rank rank : wait.awaited) {
-      if (wait_for_[rank] == nullptr || wait_for_[rank]->age < wait.age) wait_for_[rank] = &wait;
+      const Wait*& best = wait_for_[rank];
+      if (best == nullptr || std::pair(is_sure_of(*best, rank), best->age) <
+                                 std::pair(is_sure_of(wait, rank), wait.age))
+        best = &wait;
     }
   }
+  for (const std::size_t jam : job.jams) {
+    for (const Rank rank : waits_[jam].waiting) {
+      if (!is_settled(evidence.roster[rank])) continue;
+      wait_of_[rank] = &waits_[jam];
+      is_jammed_[rank] = true;
+    }
+  }
+  for (const std::size_t over : job.finished_by_a_peer) {
+    for (const Rank rank : waits_[over].waiting) {
+      wait_of_[rank] = &waits_[over];
+      is_jammed_[rank] = false;
+    }
+  }
+  // The recorder keeps a group's first timeout, which a job may have shortened since.
+  for (const auto& [group, call] : job.heads)
+    is_far_from_timeout_.push_back(call != nullptr && call->age < group->timeout / 4);
+}
+
+bool WaitGraph::is_held_up(Rank rank) const {
+  const Wait* wait = wait_of_[rank];
+  // A call may be marked as finished only after its caller has gone on, and exited.
+  return wait != nullptr &&
+         (!wait->awaited.empty() || (wait->is_long && !is_far_from_timeout_[rank]));
 }
 
 std::vector<WaitGraph::Root> WaitGraph::roots() const {
   std::vector<Root> roots;
   for (Rank rank = 0; rank < std::ssize(wait_of_); ++rank) {
     const Wait* wait = wait_for_[rank];
-    if (wait != nullptr && (wait_of_[rank] == nullptr || wait_of_[rank]->awaited.empty()))
-      roots.push_back({rank, wait, !std::ranges::binary_search(wait->unknown, rank)});
+    if (wait == nullptr || is_jammed_[rank]) continue;
+    if (wait_of_[rank] == nullptr || wait_of_[rank]->awaited.empty())
+      roots.push_back({rank, wait, is_sure_of(*wait, rank)});
   }
   return roots;
 }
 
 std::vector<std::pair<Rank, const Wait*>> WaitGraph::ring() const {
   std::vector<std::pair<Rank, const Wait*>> ring;
+  if (std::ranges::find(is_jammed_, true) != is_jammed_.end()) return ring;
   for (Rank rank = 0; rank < std::ssize(wait_of_); ++rank) {
     if (wait_for_[rank] != nullptr && wait_of_[rank] != nullptr && !wait_of_[rank]->awaited.empty())
       ring.emplace_back(rank, wait_of_[rank]);
