@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import looking
+import recorders
 import redacting
 import relays
 import scale
@@ -63,6 +64,7 @@ def main() -> None:
         "tensors": on_tensors,
         "looking": looking.main,
         "redacting": redacting.main,
+        "recorders": recorders.main,
         "at-rest": scale.at_rest,
     }
     parser.add_argument("--only", choices=list(parts), action="append", help="by default, all")

@@ -67,6 +67,12 @@ struct ExportCommand {
   bool all = false;
 };
 
+struct DiagnoseCommand {
+  std::vector<std::string> paths;
+  bool json = false;
+};
+
+int execute(const DiagnoseCommand& command);
 int execute(const ChiefCommand& command);
 int execute(const RelayCommand& command);
 int execute(const RunCommand& command);

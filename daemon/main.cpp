@@ -207,6 +207,21 @@ CLI::App* add_export(CLI::App& app, ExportCommand& command) {
   return exported;
 }
 
+CLI::App* add_diagnose(CLI::App& app, DiagnoseCommand& command) {
+  CLI::App* diagnose =
+      app.add_subcommand("diagnose", "Name the rank behind a hang, from PyTorch's recorder dumps");
+  diagnose->add_option("paths", command.paths, "Dumps, as pickle or JSON, or their directories")
+      ->required()
+      ->option_text("PATH...");
+  diagnose->add_flag("--json", command.json, "Print one JSON object");
+  diagnose->footer(R"(Examples:
+  gatherd diagnose ~/.cache/torch
+  gatherd diagnose --json outputs/comm_traces
+
+It exits with 0 if no rank waits for another, and 3 if it has a finding.)");
+  return diagnose;
+}
+
 int run(int argc, char** argv) {
   if (argc > 1 && (argv[1] == std::string_view("report") || argv[1] == std::string_view("forward")))
     hand_over_to_python({argv + 1, argv + argc});
@@ -218,6 +233,7 @@ int run(int argc, char** argv) {
   TailCommand tail_command;
   StatusCommand status_command;
   ExportCommand export_command;
+  DiagnoseCommand diagnose_command;
   ChiefCommand chief_command;
   RelayCommand relay_command;
   WorkerCommand worker_command;
@@ -225,6 +241,7 @@ int run(int argc, char** argv) {
   const CLI::App* tail = add_tail(app, tail_command);
   const CLI::App* status = add_status(app, status_command);
   const CLI::App* exported = add_export(app, export_command);
+  const CLI::App* diagnose = add_diagnose(app, diagnose_command);
   app.add_subcommand("report", "Write runs as one HTML page, with the verdict and the curves");
   app.add_subcommand("forward", "Send a run to Weights & Biases or MLflow");
   const CLI::App* chief = add_chief(app, chief_command);
@@ -253,6 +270,7 @@ int run(int argc, char** argv) {
   if (tail->parsed()) return execute(tail_command);
   if (status->parsed()) return execute(status_command);
   if (exported->parsed()) return execute(export_command);
+  if (diagnose->parsed()) return execute(diagnose_command);
   if (chief->parsed()) return execute(chief_command);
   if (relay->parsed()) return execute(relay_command);
   if (worker->parsed()) return execute(worker_command);
