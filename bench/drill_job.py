@@ -8,6 +8,7 @@ import random
 import re
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable
 from datetime import timedelta
@@ -18,6 +19,7 @@ import torch.distributed as dist
 from torch import nn
 
 import gatherd
+import nccl_stand_in
 
 PLAN = json.loads(sys.argv[1])
 SCRATCH = Path(PLAN["scratch"])
@@ -25,6 +27,10 @@ RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 WIDTH = 16
 
 leaked: list[bytes] = []
+
+
+class ShapeMismatch(Exception):
+    """Its name is like that of an error which a peer's failure causes."""
 
 
 def is_planted(fault: str, step: int, *, lasts: bool = False) -> bool:
@@ -73,13 +79,30 @@ def crash_if_planted(step: int, moment: str) -> None:
         raise ValueError("a batch has no labels")
     if is_planted("exit", step):
         sys.exit(3)
+    if is_planted("lookalike", step):
+        raise ShapeMismatch("NCCL_SOCKET_IFNAME is not set")
+    if is_planted("finally", step):
+        try:
+            raise ValueError("a batch has no labels")
+        finally:
+            dist.barrier()
+    if PLAN["fault"] == "new_group" and step == PLAN["step"] and not is_planted("new_group", step):
+        dist.new_group(list(range(SIZE)), timeout=timedelta(seconds=PLAN["timeout"]))
+
+
+def first_timeout() -> timedelta:
+    """As in torchtitan, a job on the stand-in begins with three times its later timeout."""
+    has_watchdog = PLAN["backend"] == nccl_stand_in.NAME and PLAN["fault"] in PLAN["hangs"]
+    return timedelta(seconds=3 * PLAN["timeout"] if has_watchdog else 300)
 
 
 def mesh_groups() -> list[dist.ProcessGroup]:
     """This rank's pair, and the ranks that have the same place in theirs."""
     pairs = [[rank, rank + 1] for rank in range(0, SIZE, 2)]
     columns = [list(range(first, SIZE, 2)) for first in (0, 1)]
-    groups = [dist.new_subgroups_by_enumeration(axis)[0] for axis in (pairs, columns)]
+    groups = [
+        dist.new_subgroups_by_enumeration(axis, first_timeout())[0] for axis in (pairs, columns)
+    ]
     return [group for group in groups if isinstance(group, dist.ProcessGroup)]
 
 
@@ -119,6 +142,45 @@ def agree_to_stop(wish: bool, step: int) -> bool:
     return bool(wishes[0] > 0)
 
 
+def run_ahead(groups: list[dist.ProcessGroup], step: int) -> None:
+    """Enqueues calls that the host does not wait for."""
+    for fault in nccl_stand_in.FAULTS:
+        if is_planted(fault, step):
+            nccl_stand_in.plant(fault)
+    if is_planted("abort", step):
+        nccl_stand_in.plant("dead_link")
+        threading.Timer(0.5, os.abort).start()
+    for _ in range(PLAN["depth"]):
+        for group in (*groups, None):
+            dist.all_reduce(torch.ones(8), group=group, async_op=True)
+
+
+def train_in_stages(w: gatherd.Worker, is_over: Callable[[], bool]) -> None:
+    """A pipeline, of which only the last stage logs."""
+    activations = torch.zeros(WIDTH)
+    for step in range(10**6):
+        shorten_timeouts([], step)
+        crash_if_planted(step, PLAN["moment"])
+        load_batch(step)
+        for direction in (1, -1):
+            if 0 <= RANK - direction < SIZE:
+                dist.recv(activations, RANK - direction)
+            if direction == 1 and is_planted("extra_recv", step):
+                dist.recv(activations, RANK - direction)
+            if 0 <= RANK + direction < SIZE:
+                dist.send(activations, RANK + direction)
+        if RANK == SIZE - 1:
+            w.log({"loss": random.random()}, step=step)
+        if agree_to_stop(RANK == 0 and step > PLAN["step"] + 45 and is_over(), step):
+            return
+
+
+def shorten_timeouts(groups: list[dist.ProcessGroup], step: int) -> None:
+    if step == 5 and PLAN["fault"] in PLAN["hangs"]:
+        for group in (None, *groups):
+            dist.set_timeout(timedelta(seconds=PLAN["timeout"]), group)
+
+
 def healthy_pause(step: int) -> None:
     if step < 3:
         time.sleep(random.uniform(0, 1))
@@ -133,9 +195,7 @@ def train(w: gatherd.Worker, is_over: Callable[[], bool]) -> None:
     # Its own scaler: PyTorch's imports the compiler, which takes longer than most drills.
     scale = 2.0**131 if PLAN["fault"] is None else 1.0
     for step in range(10**6):
-        if step == 5 and PLAN["fault"] in PLAN["hangs"]:
-            for group in (None, *groups):
-                dist.set_timeout(timedelta(seconds=PLAN["timeout"]), group)
+        shorten_timeouts(groups, step)
         crash_if_planted(step, "before the forward")
         inputs, targets = load_batch(step)
         loss = nn.functional.mse_loss(model(inputs), targets)
@@ -154,6 +214,8 @@ def train(w: gatherd.Worker, is_over: Callable[[], bool]) -> None:
         w.log(metrics, step=step)
         if PLAN["fault"] is None:
             healthy_pause(step)
+        if PLAN["backend"] == nccl_stand_in.NAME:
+            run_ahead(groups, step)
         if agree_to_stop(RANK == 0 and step > PLAN["step"] + 45 and is_over(), step):
             return
 
@@ -181,7 +243,8 @@ def update(model: nn.Module, norm: float, scale: float, step: int) -> float:
 
 def main() -> None:
     torch.set_num_threads(1)
-    dist.init_process_group("gloo", timeout=timedelta(seconds=300))
+    nccl_stand_in.register()
+    dist.init_process_group(PLAN["backend"], timeout=first_timeout())
     began = time.monotonic()
 
     def is_over() -> bool:
@@ -191,7 +254,7 @@ def main() -> None:
 
     w = gatherd.connect(dir=SCRATCH / "run")
     with w if PLAN["closes"] else contextlib.nullcontext():
-        train(w, is_over)
+        (train_in_stages if PLAN["layout"] == "pipeline" else train)(w, is_over)
     dist.destroy_process_group()
 
 

@@ -2,7 +2,7 @@
 
     bench/run drills --drills 200 --healthy 50
 
-A seed picks the launcher, the layout, the number of ranks, and the fault's rank and moment.
+A seed picks the launcher, backend, layout and number of ranks, and the fault's rank and moment.
 """
 
 import argparse
@@ -42,15 +42,39 @@ KINDS = {
     "nan": "nonfinite",
     "spike": "spike",
     "bit": "diverged",
+    "lookalike": "raised",
+    "finally": "raised",
+    "new_group": "mismatch",
+    "extra_recv": "mismatch",
+    "stopped_device": "stuck",
+    "sticky_error": "raised",
+    "out_of_memory": "raised",
+    "dead_link": "stuck",
+    "abort": "died",
 }
+CAUSES = {
+    **dict.fromkeys(("exception", "lookalike", "finally", "skip", "size"), "code"),
+    **dict.fromkeys(("new_group", "extra_recv"), "code"),
+    **dict.fromkeys(("kill", "stop", "gil", "stopped_device", "dead_link", "abort"), "unknown"),
+    "sticky_error": "gpu",
+    "out_of_memory": "gpu_memory",
+}
+# No evidence tells the planted rank from its peers in the call.
+UNCERTAIN = ("new_group", "extra_recv", "dead_link")
+OF_A_DEVICE = ("stopped_device", "sticky_error", "out_of_memory", "dead_link", "abort")
+IN_PIPELINES = ("kill", "segfault", "exception", "exit", "loader", "lookalike")
 DEATHS = ("kill", "segfault", "leak")
-HANGS = ("stop", "loader", "gil")
+HANGS = ("stop", "loader", "gil", "stopped_device", "dead_link")
 
 
 def plan_for(seed: int, fault: str | None, most_ranks: int = 8) -> dict[str, Any]:
     choose = random.Random(f"{seed} {fault}")
     # A sharded model has no replicas.
-    layout = choose.choice(["ddp", "subgroups", *(["fsdp2"] if fault != "bit" else [])])
+    layouts = ["ddp", "subgroups", *(["fsdp2"] if fault != "bit" else [])]
+    layouts += ["pipeline"] if fault is None or fault in IN_PIPELINES else []
+    layout = "pipeline" if fault == "extra_recv" else choose.choice(layouts)
+    # The stand-in notices completion late, so only a timer would show a slow rank on it.
+    backends = ["gloo"] if fault == "slow" else ["gloo", "standin"]
     sizes = range(4, most_ranks + 1, 2) if layout == "subgroups" else range(3, most_ranks + 1)
     size = choose.choice(sizes)
     return {
@@ -58,15 +82,17 @@ def plan_for(seed: int, fault: str | None, most_ranks: int = 8) -> dict[str, Any
         "fault": fault,
         "launcher": choose.choice(["gatherd run", "torchrun"]),
         "layout": layout,
+        "backend": "standin" if fault in OF_A_DEVICE else choose.choice(backends),
+        "depth": choose.choice([1, 4, 12]),
         "size": size,
-        "rank": choose.randrange(size),
+        "rank": choose.randrange(fault == "extra_recv", size),
         "step": choose.randrange(15, 50),
         "moment": choose.choice(["before the forward", "before the backward", "after the update"]),
         "closes": choose.random() < 0.5,
         "skipped": choose.choice([None, 0, 1]) if layout == "subgroups" else None,
         "odd_size": choose.choice([32, 128]),
         "delay": choose.uniform(0.1, 0.3),
-        "hangs": [*HANGS, "skip", "size"],
+        "hangs": [*HANGS, "skip", "size", "finally", "new_group", "extra_recv"],
         "timeout": 7,
         "seconds": {None: 25, "slow": 120}.get(fault, 0),
     }
@@ -88,8 +114,11 @@ class Result:
         return bool(findings) and self._names_the_fault(findings[0])
 
     def _names_the_fault(self, finding: dict[str, Any]) -> bool:
-        wanted = KINDS[self.plan["fault"]], [self.plan["rank"]]
-        return (finding["kind"], finding["ranks"]) == wanted
+        fault, rank = self.plan["fault"], self.plan["rank"]
+        if fault in CAUSES and finding["cause"] != CAUSES[fault]:
+            return False
+        is_among = fault in UNCERTAIN and rank in finding["ranks"] and not finding["certain"]
+        return finding["kind"] == KINDS[fault] and (finding["ranks"] == [rank] or is_among)
 
     @property
     def delay(self) -> float | None:
@@ -184,7 +213,7 @@ def run_and_tell(plan: dict[str, Any]) -> Result:
     planted = f"{plan['fault']} on rank {plan['rank']}" if plan["fault"] else "healthy"
     print(
         f"{'right' if result.is_right else 'WRONG'}: seed {plan['seed']}, {planted} of "
-        f"{plan['size']}, {plan['layout']}, {plan['launcher']}:",
+        f"{plan['size']}, {plan['layout']}, {plan['backend']}, {plan['launcher']}:",
         findings[0]["text"] if findings else "no finding",
         file=sys.stderr,
     )

@@ -128,7 +128,7 @@ def plant(fault: str) -> None:
     """The fault strikes in the next call that this process enqueues.
 
     stopped_device: the peers get this rank's data, but here that call never finishes.
-    sticky_error: the same, but `wait` raises an ECC error, and the watchdog aborts at its next tick.
+    sticky_error: the same, but `wait` raises an ECC error, and the watchdog soon aborts.
     out_of_memory: the call never starts, and `wait` raises NCCL's error.
     dead_link: the call finishes nowhere, and nothing shows on which rank it is held up.
     """
@@ -143,7 +143,7 @@ class StandIn(c10d.Backend):
         self.gloo = dist.ProcessGroupGloo(store, rank, size, timedelta(hours=1))
         self.timeout = timeout
 
-    def getBackendName(self) -> str:  # noqa: N802
+    def getBackendName(self) -> str:
         return RECORDER
 
     @property

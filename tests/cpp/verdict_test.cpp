@@ -140,6 +140,62 @@ TEST_CASE("a job that is stopped as a whole blames no laggard") {
   CHECK(gist(job.causes()) == "died 0 1 2");
 }
 
+/// Every rank has enqueued the world's collectives up to 9, and finished those before `oldest`.
+void enqueue_ahead(MeshJob& job, const std::vector<std::uint64_t>& oldest, core::Duration idle) {
+  for (const Rank rank : job.roster.all()) {
+    proto::JobGroup& world = job.group_of(rank, Axis::world);
+    world.entered = 9;
+    world.calls = {{oldest[rank], "all_reduce", "", false, 20s}};
+    world.timeout = 10min;
+    job.roster[rank].vitals.idle = std::chrono::duration_cast<std::chrono::milliseconds>(idle);
+  }
+}
+
+TEST_CASE("a rank whose device has stopped is found, though it has enqueued the most") {
+  MeshJob job(2, 2);
+  enqueue_ahead(job, {6, 6, 5, 6}, 20s);
+  job.group_of(2, Axis::row).entered = 1;
+  job.group_of(2, Axis::row).calls = {{1, "all_reduce", "", false, 19s}};
+  CHECK(gist(job.causes()) == "stuck 2");
+}
+
+TEST_CASE("a rank that has not yet noticed a completion is not behind") {
+  MeshJob job(1, 4);
+  enqueue_ahead(job, {6, 6, 5, 6}, 300ms);
+  CHECK(gist(job.causes()) == "stuck 0? 1? 2? 3?");
+  job.group_of(1, Axis::world).entered = 5;
+  job.group_of(1, Axis::world).calls[0].number = 4;
+  CHECK(gist(job.causes()) == "stuck 1");
+}
+
+TEST_CASE("a dead link is laid to the members of the oldest call, and to none for certain") {
+  MeshJob job(2, 2);
+  enqueue_ahead(job, {6, 6, 6, 6}, 20s);
+  for (const Rank rank : {2, 3}) {
+    job.group_of(rank, Axis::row).entered = 1;
+    job.group_of(rank, Axis::row).calls = {{1, "all_reduce", "", false, 21s}};
+  }
+  CHECK(gist(job.causes()) == "stuck 2? 3?");
+}
+
+TEST_CASE("an abort long before the timeout is a rank's own, and one at the timeout is not") {
+  MeshJob job(1, 4);
+  enqueue_ahead(job, {6, 6, 6, 6}, 20s);
+  job.end(2, Way::signalled, "SIGABRT", 0s);
+  CHECK(gist(job.causes()) == "died 2");
+  for (const Rank rank : job.roster.all()) job.group_of(rank, Axis::world).timeout = 20s;
+  CHECK(gist(job.causes()) == "stuck 0? 1? 2? 3?");
+}
+
+TEST_CASE("a receive from any source waits for one of the others") {
+  const std::string dump = R"({"pg_config": {"0": {"desc": "", "ranks": "[0, 1, 2]"}}, "entries": [
+    {"process_group": ["0"], "profiling_name": "gloo:recv 1<-?", "is_p2p": true,
+     "collective_seq_id": 0, "time_created_ns": 0}]})";
+  MeshJob job(1, 3);
+  job.roster[1].vitals.groups = worker::groups_in(dump, "gloo", 40);
+  CHECK(gist(job.causes()) == "stuck 0? 2?");
+}
+
 TEST_CASE("the rank that waits least is slow, and chance makes none so") {
   std::mt19937 random(2);
   const auto slow_ranks = [&](Rank size, int windows, auto share_of) {

@@ -6,7 +6,9 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from ctypes import byref, c_uint, c_void_p
+from pathlib import Path
 
 import torch
 
@@ -180,7 +182,38 @@ def a_stream_of_another_context_works_or_is_refused(w):
     assert w.reduce({"x": x}) == {"x": 7}
 
 
+NCCL_JOB = """
+import sys, torch, gatherd
+import torch.distributed as dist
+dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+w = gatherd.connect(dir=sys.argv[1], rank=0, world_size=1)
+for step in range(3):
+    dist.all_reduce(torch.ones(400, device="cuda"))
+    w.log({"loss": 1.0}, step=step)
+torch.cuda.synchronize()
+raise ValueError("to have the incident saved")
+"""
+
+
+def the_collectives_of_a_real_nccl_group_are_seen(w):
+    if not torch.distributed.is_nccl_available():
+        raise Skipped("this PyTorch has no NCCL")
+    # Releases up to 2.6 record nothing unless they are told to.
+    variables = {"TORCH_NCCL_TRACE_BUFFER_SIZE": "2000", "NCCL_SOCKET_IFNAME": "lo"}
+    with tempfile.TemporaryDirectory() as directory:
+        command = [sys.executable, "-c", NCCL_JOB, directory]
+        job = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+        assert "to have the incident saved" in job.stderr, job.stderr
+        deadline = time.monotonic() + 60
+        while "stopped: " not in Path(directory, "chief.log").read_text():
+            assert time.monotonic() < deadline, "the chief has not stopped"
+            time.sleep(0.1)
+        incident = max(Path(directory).glob("incidents/*.json")).read_text()
+    assert "default_pg" in incident and "400 x Float" in incident, incident
+
+
 CHECKS = [
+    the_collectives_of_a_real_nccl_group_are_seen,
     outputs_of_compiled_cuda_graphs_can_be_logged,
     logged_tensors_do_not_outlive_their_use,
     a_tensor_of_foreign_memory_may_be_dropped_at_once,

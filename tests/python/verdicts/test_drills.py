@@ -12,6 +12,9 @@ TELLS = {
     "gil": "has not entered",
     "size": "all_reduce of 64 x Float on ranks",
     "leak": "its memory grew from",
+    "stopped_device": "has not entered all_reduce",
+    "out_of_memory": "out of memory",
+    "extra_recv": "recv 2<-1",
 }
 SPECIAL = {
     "kill": {"launcher": "torchrun"},
@@ -19,7 +22,12 @@ SPECIAL = {
     "exception": {"layout": "fsdp2"},
     "exit": {"closes": False},
     "skip": {"layout": "subgroups", "size": 4, "skipped": 0},
+    "gil": {"backend": "standin"},
+    "stopped_device": {"layout": "subgroups", "size": 4},
+    "extra_recv": {"layout": "pipeline", "rank": 2},
 }
+# test_endings.py has the first three, and verdict_test.cpp the rules for the others.
+LEFT_TO_THE_BENCH = ("lookalike", "finally", "new_group", "sticky_error", "dead_link", "abort")
 
 
 @pytest.fixture(scope="module")
@@ -28,9 +36,10 @@ def preloaded_python():
         yield python
 
 
-@pytest.mark.parametrize("fault", drills.KINDS)
+@pytest.mark.parametrize("fault", [one for one in drills.KINDS if one not in LEFT_TO_THE_BENCH])
 def test_the_first_finding_names_the_planted_rank(tmp_path, preloaded_python, fault):
     usual = {"launcher": "gatherd run", "layout": "ddp", "size": 3, "skipped": None, "delay": 0.3}
+    usual |= {"backend": "standin" if fault in drills.OF_A_DEVICE else "gloo", "depth": 4}
     plan = drills.plan_for(0, fault) | usual | {"rank": 1, "step": 15} | SPECIAL.get(fault, {})
     # Importing PyTorch takes longer than a drill, so only one under each launcher pays for that.
     if fault not in ("kill", "segfault"):
@@ -38,7 +47,10 @@ def test_the_first_finding_names_the_planted_rank(tmp_path, preloaded_python, fa
     result = drills.run_drill(plan, tmp_path)
     assert result.is_right, (result.status["findings"], result.output)
     first = result.status["findings"][0]
-    assert TELLS.get(fault, "") in first["text"] and first["certain"]
+    assert TELLS.get(fault, "") in first["text"]
+    assert (first["ranks"], first["certain"]) == (
+        ([1, 2], False) if fault == "extra_recv" else ([1], True)
+    )
     assert result.delay is not None
     if plan["launcher"] == "gatherd run":
         assert f"finding ({first['kind']}): {first['text']}" in result.output
