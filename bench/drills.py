@@ -198,6 +198,7 @@ def run_drill(plan: dict[str, Any], scratch: Path) -> Result:
     start = float(planted.read_text()) if planted.exists() else 0
     pairs = zip(lines[::2], lines[1::2], strict=True)
     told = [(float(when) - start, json.loads(finding)) for when, finding in pairs]
+    told = [(when, finding) for when, finding in told if not finding.get("withdrawn")]
     return Result(plan, json.loads(status.stdout), output, told)
 
 

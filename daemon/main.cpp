@@ -186,6 +186,8 @@ CLI::App* add_status(CLI::App& app, StatusCommand& command) {
   status->add_flag("--watch", command.watch, "Redraw every second, with a sparkline per metric")
       ->excludes(stacks)
       ->option_text(" ");
+  status->add_option("--attempt", command.run.attempt, "Show this attempt, and not the newest")
+      ->type_name("N");
   status->footer(R"(Examples:
   gatherd status --stacks runs/exp1
   gatherd status --watch --address tcp://chief-host:29650

@@ -1,5 +1,7 @@
 #include "daemon/dumps/dumped_job.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cstdlib>
 
@@ -105,16 +107,17 @@ core::Findings DumpedJob::findings() const {
         group.entered = counted->second;
     }
   }
-  const auto place_in_code = [&](Rank rank) -> std::string {
-    if (!has(rank)) return "it has left no dump that can be read";
-    const std::string& place = ranks_.at(rank).place;
-    return place.empty() ? "" : "it made its last call in " + place;
-  };
-  return core::find_causes({.now = now,
-                            .roster = roster,
-                            .asked = now,
-                            .place_in_code = place_in_code,
-                            .is_final = true});
+  core::Findings findings =
+      core::find_causes({.now = now, .roster = roster, .asked = now, .is_final = true});
+  for (core::Finding& finding : findings) {
+    const Rank first = finding.ranks[0];
+    if (!has(first)) {
+      finding.text += fmt::format("; rank {} has left no dump that can be read", first);
+    } else if (const std::string& place = ranks_.at(first).place; !place.empty()) {
+      finding.text += fmt::format("; rank {} made its last call in {}", first, place);
+    }
+  }
+  return findings;
 }
 
 }  // namespace gatherd::cli

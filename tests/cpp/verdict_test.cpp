@@ -137,7 +137,7 @@ TEST_CASE("a job that is stopped as a whole blames no laggard") {
   MeshJob job(1, 3);
   job.run({Axis::world}, 1, 3, false);
   for (const Rank rank : job.roster.all()) job.end(rank, Way::signalled, "SIGTERM", rank * 1ms);
-  CHECK(gist(job.causes()) == "died 0 1 2");
+  CHECK(gist(job.causes()) == "stopped 0 1 2");
 }
 
 /// Every rank has enqueued the world's collectives up to 9, and finished those before `oldest`.
@@ -176,6 +176,16 @@ TEST_CASE("a dead link is laid to the members of the oldest call, and to none fo
     job.group_of(rank, Axis::row).calls = {{1, "all_reduce", "", false, 21s}};
   }
   CHECK(gist(job.causes()) == "stuck 2? 3?");
+}
+
+TEST_CASE("a send that its receiver awaits in vain is no mismatch") {
+  MeshJob job(1, 3);
+  for (const Rank rank : job.roster.all()) {
+    job.roster[rank].vitals.idle = 9s;
+    job.group_of(rank, Axis::world).calls = {
+        {.name = rank == 0 ? "send" : "recv", .age = 9s, .peer = rank == 0 ? 1 : rank - 1}};
+  }
+  CHECK(gist(job.causes()) == "stuck 0? 1?");
 }
 
 TEST_CASE("an abort long before the timeout is a rank's own, and one at the timeout is not") {

@@ -78,7 +78,7 @@ class JobWaits {
       : evidence_(evidence), roster_(evidence.roster), out_(out) {
     std::map<std::string_view, Reports> by_group;
     for (const Rank rank : roster_.all()) {
-      heads.push_back(head_of(roster_[rank]));
+      heads_.push_back(head_of(roster_[rank]));
       const auto& groups = roster_[rank].vitals.groups;
       if (!groups) continue;
       for (const JobGroup& group : *groups) {
@@ -92,8 +92,6 @@ class JobWaits {
     }
   }
 
-  /// By rank.
-  std::vector<Head> heads;
   // Positions in `out`.
   std::vector<std::size_t> jams;
   std::vector<std::size_t> finished_by_a_peer;
@@ -111,6 +109,17 @@ class JobWaits {
     wait.is_long = wait.is_long || call.age >= std::chrono::seconds(1) || is_settled(seat);
   }
 
+  /// Whether a send and its receive are at the heads of both queues. On Gloo, their tags may
+  /// differ.
+  [[nodiscard]] bool is_met_by_its_peer(Rank rank, const JobCall& call) const {
+    const Head& own = heads_[rank];
+    const Head& other = heads_[call.peer.value_or(rank)];
+    return own.call == &call && other.call != nullptr && other.call->peer == rank &&
+           other.group->id == own.group->id && !own.group->id.starts_with("gloo") &&
+           call.name.starts_with("send") != other.call->name.starts_with("send") &&
+           is_settled(roster_[rank]) && is_settled(roster_[call.peer.value_or(rank)]);
+  }
+
   void add_sends_and_receives(const Reports& reports) {
     constexpr int most_from_any = 8;
     int from_any = 0;
@@ -124,6 +133,12 @@ class JobWaits {
         }
         if (*call.peer == rank || !roster_[*call.peer].vitals.groups) wait.unknown = wait.awaited;
         add_waiter(wait, rank, call);
+        if (is_met_by_its_peer(rank, call)) {
+          if (*call.peer < rank) continue;
+          add_waiter(wait, *call.peer, *heads_[*call.peer].call);
+          wait.awaited.clear();
+          jams.push_back(out_.size());
+        }
         out_.push_back(std::move(wait));
       }
     }
@@ -145,7 +160,7 @@ class JobWaits {
   /// Calls on other streams may overtake a rank's head, so this counts only if all have enqueued.
   void note_those_with_older_calls(Wait& wait, const JobGroup& group) const {
     for (const Rank rank : wait.waiting) {
-      const Head& head = heads[rank];
+      const Head& head = heads_[rank];
       if (is_settled(roster_[rank]) && (head.group->id != group.id || head.call->peer))
         wait.awaited.push_back(rank);
     }
@@ -194,6 +209,8 @@ class JobWaits {
   const Evidence& evidence_;
   const Roster& roster_;
   std::vector<Wait>& out_;
+  /// By rank.
+  std::vector<Head> heads_;
 };
 
 bool is_sure_of(const Wait& wait, Rank rank) {
@@ -232,16 +249,6 @@ WaitGraph::WaitGraph(const Evidence& evidence)
       is_jammed_[rank] = false;
     }
   }
-  // The recorder keeps a group's first timeout, which a job may have shortened since.
-  for (const auto& [group, call] : job.heads)
-    is_far_from_timeout_.push_back(call != nullptr && call->age < group->timeout / 4);
-}
-
-bool WaitGraph::is_held_up(Rank rank) const {
-  const Wait* wait = wait_of_[rank];
-  // A call may be marked as finished only after its caller has gone on, and exited.
-  return wait != nullptr &&
-         (!wait->awaited.empty() || (wait->is_long && !is_far_from_timeout_[rank]));
 }
 
 std::vector<WaitGraph::Root> WaitGraph::roots() const {

@@ -34,8 +34,6 @@ class WaitGraph {
   [[nodiscard]] bool waits_in_any(Rank rank) const { return wait_of_[rank] != nullptr; }
   /// Null if it is in none.
   [[nodiscard]] const Wait* wait_of(Rank rank) const { return wait_of_[rank]; }
-  /// Whether it waits for an absent peer, or for so long that a watchdog may have ended it.
-  [[nodiscard]] bool is_held_up(Rank rank) const;
   [[nodiscard]] std::vector<Root> roots() const;
   /// The ranks that are both held and waited for, with their own waits.
   [[nodiscard]] std::vector<std::pair<Rank, const Wait*>> ring() const;
@@ -47,7 +45,6 @@ class WaitGraph {
   /// For each rank, the longest of the waits that are surest to be for it.
   std::vector<const Wait*> wait_for_;
   std::vector<bool> is_jammed_;
-  std::vector<bool> is_far_from_timeout_;
 };
 
 }  // namespace gatherd::core
