@@ -155,6 +155,13 @@ def run_ahead(groups: list[dist.ProcessGroup], step: int) -> None:
             dist.all_reduce(torch.ones(8), group=group, async_op=True)
 
 
+def finish(work: dist.Work | None, step: int) -> None:
+    """Gloo's sends and receives keep the timeout that their group began with."""
+    is_short = step >= 5 and PLAN["fault"] in PLAN["hangs"]
+    if work is not None:
+        work.wait(timedelta(seconds=PLAN["timeout"] if is_short else 300))
+
+
 def train_in_stages(w: gatherd.Worker, is_over: Callable[[], bool]) -> None:
     """A pipeline, of which only the last stage logs."""
     activations = torch.zeros(WIDTH)
@@ -164,11 +171,11 @@ def train_in_stages(w: gatherd.Worker, is_over: Callable[[], bool]) -> None:
         load_batch(step)
         for direction in (1, -1):
             if 0 <= RANK - direction < SIZE:
-                dist.recv(activations, RANK - direction)
+                finish(dist.irecv(activations, RANK - direction), step)
             if direction == 1 and is_planted("extra_recv", step):
-                dist.recv(activations, RANK - direction)
+                finish(dist.irecv(activations, RANK - direction), step)
             if 0 <= RANK + direction < SIZE:
-                dist.send(activations, RANK + direction)
+                finish(dist.isend(activations, RANK + direction), step)
         if RANK == SIZE - 1:
             w.log({"loss": random.random()}, step=step)
         if agree_to_stop(RANK == 0 and step > PLAN["step"] + 45 and is_over(), step):

@@ -8,6 +8,7 @@
 #include "base/malformed.h"
 #include "base/text.h"
 #include "core/chief/diagnosis/verdict.h"
+#include "core/wording.h"
 #include "worker/vitals/flight_recorder.h"
 
 namespace gatherd::cli {
@@ -111,6 +112,12 @@ core::Findings DumpedJob::findings() const {
       core::find_causes({.now = now, .roster = roster, .asked = now, .is_final = true});
   for (core::Finding& finding : findings) {
     const Rank first = finding.ranks[0];
+    // The usual advice is to look at the stacks, which only gatherd's own jobs have.
+    if (finding.kind == core::Finding::Kind::stuck) {
+      finding.advice = fmt::format("Read the output of {}, and the kernel's log on {}.",
+                                   core::ranks_text(finding.ranks),
+                                   finding.ranks.size() == 1 ? "its host" : "their hosts");
+    }
     if (!has(first)) {
       finding.text += fmt::format("; rank {} has left no dump that can be read", first);
     } else if (const std::string& place = ranks_.at(first).place; !place.empty()) {

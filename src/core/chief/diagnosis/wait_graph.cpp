@@ -164,6 +164,9 @@ class JobWaits {
       if (is_settled(roster_[rank]) && (head.group->id != group.id || head.call->peer))
         wait.awaited.push_back(rank);
     }
+    if (wait.awaited.size() == wait.waiting.size()) return;
+    std::erase_if(wait.waiting,
+                  [&](Rank rank) { return std::ranges::binary_search(wait.awaited, rank); });
   }
 
   void add_collectives(const Reports& reports) {
