@@ -274,7 +274,8 @@ TEST_CASE("a recorder's dump gives each group's place, and a peer as a rank of t
   CHECK((groups[0].label == "default_pg" && groups[0].entered == 2));
   const proto::JobCall& open = groups[0].calls.at(1);
   CHECK((open.name == "all_reduce" && open.size == "400 x Float" && !open.is_finished));
-  CHECK(open.age == 10s);
+  // A later call has the same time, and ages tell the order.
+  CHECK(open.age == 10s + 1ms);
   CHECK(proto::ranks_in(groups[1].members, 3) == Ranks{1, 2});
   CHECK(groups[1].calls.at(0).peer == 2);
   CHECK(!error_text([] { worker::groups_in(R"({"pg_config": [1]})", "gloo", 0); }).empty());
