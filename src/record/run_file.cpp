@@ -46,6 +46,10 @@ core::SeatRecord read_seat(const JsonFields& fields) {
       .losses = {count_or_zero(fields, "dropped_calls"), count_or_zero(fields, "skipped_values")}};
   seat.may_lack_last_calls = fields.flag("may_lack_last_calls");
   seat.has_died = fields.flag("has_died");
+  if (fields.has("recorder_trouble")) {
+    seat.recorder_trouble = static_cast<proto::RecorderTrouble>(fields.integer(
+        "recorder_trouble", 0, static_cast<int>(proto::RecorderTrouble::other_format)));
+  }
   if (fields.has("memory")) {
     const Value object = fields.dict("memory");
     const JsonFields memory(object);
@@ -70,6 +74,8 @@ Dict describe(std::size_t rank, const core::SeatRecord& seat) {
   }
   if (seat.may_lack_last_calls) object.append("may_lack_last_calls", true);
   if (seat.has_died) object.append("has_died", true);
+  if (seat.recorder_trouble != proto::RecorderTrouble::none)
+    object.append("recorder_trouble", static_cast<std::int64_t>(seat.recorder_trouble));
   proto::append_process(object, seat.process);
   object.append("incarnation", seat.incarnation);
   return object;

@@ -125,7 +125,9 @@ void Link::pass_on_vitals(core::Time now) {
     keeper.ask_for_groups();
     groups_asked_ = now;
   }
-  if (!groups_asked_ || (keeper.question() && now < *groups_asked_ + 1s)) return;
+  if (!groups_asked_) return;
+  // A large recorder takes seconds on a busy host, and an answer with nothing in it is of no use.
+  if (keeper.question() && now < *groups_asked_ + (keeper.groups(now).empty() ? 10s : 1s)) return;
   groups_asked_.reset();
   machine_.tell_groups(keeper.groups(now));
 }

@@ -8,7 +8,7 @@ import textwrap
 import pytest
 
 from drills import preloaded_python
-from harness import PROGRAM, ROOT, cli, wait_for
+from harness import PATIENT, PROGRAM, ROOT, cli, wait_for
 
 PRELUDE = f"""import datetime, os, signal, sys, threading, time
 import torch, torch.distributed as dist, gatherd
@@ -94,13 +94,13 @@ class Launcher:
         return self.stop()
 
     def stop_at_end_of(self, rank):
-        self.ranks[rank].wait(60)
+        self.ranks[rank].wait(PATIENT)
         return self.stop()
 
     def verdict(self):
         """Each finding as (kind, ranks, certain, cause)."""
         for rank in self.ranks:
-            rank.wait(60)
+            rank.wait(PATIENT)
         wait_for(lambda: "stopped: " in self.job.chief_log(), self.output)
         self.status = self.job.status()
         findings = self.status["findings"]
@@ -161,11 +161,13 @@ def test_all_ranks_hang_in_one_read_until_they_are_stopped(launcher):
 
 def test_a_rank_hangs_before_the_process_group_is_made(launcher):
     script = """
-        w = gatherd.connect(dir="run"); w.local_group()
-        if rank == 1: read()
-        join()"""
-    launcher.start(script, stall_after=0.2)
-    assert launcher.stop_at_finding() == [("stuck", [1], True, "unknown")]
+        w = gatherd.connect(dir="run")
+        if rank == 1: time.sleep(1.5); print("hung for longer than stall_after", flush=True); read()
+        print("joining", flush=True); join()"""
+    launcher.start(script, stall_after=1)
+    launcher.await_output("joining", 2)
+    launcher.await_output("hung", 1)
+    assert launcher.stop() == [("stuck", [1], True, "unknown")]
     assert "has not entered init_process_group" in launcher.text
 
 
@@ -250,7 +252,7 @@ def test_a_hang_after_close_fails_the_attempt(launcher):
         dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=0.5))
         sync()"""
     launcher.start(START, script)
-    launcher.ranks[0].wait(60)
+    launcher.ranks[0].wait(PATIENT)
     assert launcher.stop_at_end_of(2) == [("stuck", [1], True, "unknown")]
     assert "in read" in launcher.text and launcher.status["outcome"] == "failed"
 
@@ -271,6 +273,19 @@ def test_a_job_that_is_stopped_from_outside_has_no_fault(launcher, number, handl
     assert launcher.stop(number) == [("stopped", [0, 1, 2], True, "unknown")]
     assert launcher.status["healthy"] and launcher.status["outcome"] == "interrupted"
     assert "finding (" not in launcher.output
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_ranks_that_are_blocked_in_a_collective_are_stopped_too(launcher, number):
+    script = """
+        signal.signal(15, lambda *_: sys.exit(143))
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))
+        loss = model(torch.ones(2)).sum()
+        if rank == 1: time.sleep(0.3); print("ready", flush=True); read()
+        print("ready", flush=True); loss.backward()"""
+    launcher.start(START, script)
+    launcher.await_output("ready")
+    assert [kind for kind, *_ in launcher.stop(number)] == ["stopped"]
 
 
 def test_one_rank_that_is_told_to_stop_is_a_fault(launcher):
@@ -344,7 +359,7 @@ for cell in ("import gatherd", "gatherd.connect(dir='run').close()", "1 / 0"):
     shell.runsource(cell)
 if {at_a_prompt}: import os; os.kill(os.getpid(), 15)"""
     process = job.spawn(sys.executable, "-c", script)
-    process.wait(60)
+    process.wait(PATIENT)
     assert "ZeroDivisionError" in process.output and job.status()["outcome"] == "completed"
 
 

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "core/chief/diagnosis/finding_text.h"
 #include "core/chief/diagnosis/memory_findings.h"
+#include "core/chief/diagnosis/recorder_trouble.h"
 #include "core/wording.h"
 
 namespace gatherd::core {
@@ -26,6 +27,7 @@ void append(Findings& findings, const Findings& more) {
 Diagnosis::Diagnosis(Time now, Roster& roster, Effects& out, Duration stall_after,
                      const Findings& inherited)
     : roster_(roster),
+      out_(out),
       alerts_(roster, out),
       stall_(now, stall_after),
       inquiry_(roster, out, those_that_stop_the_job(inherited)) {
@@ -75,6 +77,10 @@ void Diagnosis::note_slow(Finding finding) {
 
 void Diagnosis::take(Time now, Rank from, proto::Vitals vitals) {
   Seat& seat = roster_[from];
+  seat.recorder_trouble = vitals.recorder_trouble;
+  if (seat.recorder_trouble != proto::RecorderTrouble::none &&
+      !std::exchange(has_told_of_recorder_, true))
+    out_.say(Severity::warning, recorder_trouble_text(roster_));
   // Before its first call, a job may make a few collectives and then compile for minutes.
   if (seat.take(now, std::move(vitals)) && !seat.last_call.empty())
     stall_.note_advance(seat.idle_since);

@@ -42,6 +42,8 @@ class Diagnosis {
   void note_slow(Finding finding);
 
   Roster& roster_;
+  Effects& out_;
+  bool has_told_of_recorder_ = false;
   RowAlerts alerts_;
   StallWatch stall_;
   Inquiry inquiry_;

@@ -8,6 +8,7 @@
 #include <map>
 
 #include "base/text.h"
+#include "core/chief/diagnosis/recorder_trouble.h"
 #include "core/rarest_first.h"
 #include "core/wording.h"
 
@@ -105,6 +106,8 @@ std::vector<JobStatus::Remark> remarks_on_losses(const AttemptHeader& header, co
     remarks.push_back({false, fmt::format("{} skipped {}; chief.log says why", ranks_text(ranks),
                                           counted(losses.skipped_values, "value"))});
   }
+  if (std::string text = recorder_trouble_text(roster); !text.empty())
+    remarks.push_back({false, std::move(text)});
   if (!roster.any(SeatState::lost) && header.outcome == AttemptOutcome::running) return remarks;
   if (const Ranks ranks = ranks_whose_seat(roster, std::mem_fn(&Seat::may_lack_last_calls));
       !ranks.empty())

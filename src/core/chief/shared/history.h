@@ -34,6 +34,7 @@ struct SeatRecord {
   bool may_lack_last_calls = false;
   /// It is lost, and not just silent: its process is known to have ended.
   bool has_died = false;
+  proto::RecorderTrouble recorder_trouble = proto::RecorderTrouble::none;
 
   /// The JSON members `last_steps`, `dropped_calls`, `skipped_values` and `memory`.
   [[nodiscard]] Dict progress() const;
