@@ -138,8 +138,8 @@ def plant(fault: str) -> None:
 
 
 class StandIn(c10d.Backend):
-    def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
-        super().__init__(rank, size)  # type: ignore[call-arg]
+    def __init__(self, store: c10d.Store, rank: int, size: int, timeout: timedelta) -> None:
+        super().__init__(rank, size)
         self.gloo = dist.ProcessGroupGloo(store, rank, size, timedelta(hours=1))
         self.timeout = timeout
 

@@ -6,7 +6,6 @@ known which file has ended this process. It runs on any Python from 3.9 on, with
 
 import collections
 import gc
-import io
 import json
 import os
 import pickle
@@ -61,10 +60,8 @@ def load(path: str) -> Any:
     if os.path.getsize(path) > MOST_FILE_BYTES:
         raise ValueError("it is over the limit of 256 MiB")
     with open(path, "rb") as file:
-        content = file.read()
-    if content[:64].lstrip().startswith(b"{"):
-        return json.loads(content)
-    return PlainUnpickler(io.BytesIO(content)).load()
+        is_json = file.peek().lstrip().startswith(b"{")
+        return json.load(file) if is_json else PlainUnpickler(file).load()
 
 
 def telling(entries: list[Fields]) -> list[Fields]:

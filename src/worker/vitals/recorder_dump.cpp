@@ -173,7 +173,7 @@ class Entries {
       completed = number_in(JsonFields(*status).text("last_completed_collective"));
       if (completed > counter_of(all.back())) completed = -1;
     }
-    const auto last = std::find_if(all.rbegin(), all.rend(), [&](std::size_t i) {
+    const auto last = std::ranges::find_if(all.rbegin(), all.rend(), [&](std::size_t i) {
       return is_finished(i) || (completed >= 0 && counter_of(i) <= completed);
     });
     return last == all.rend() ? 0 : *last + 1;
