@@ -197,6 +197,15 @@ TEST_CASE("an abort long before the timeout is a rank's own, and one at the time
   CHECK(gist(job.causes()) == "stuck 0? 1? 2? 3?");
 }
 
+TEST_CASE("a death that the launcher sees first is no stop from outside") {
+  MeshJob job(1, 4);
+  for (const Rank rank : {1, 2, 3}) job.end(rank, Way::signalled, "SIGTERM", 0s);
+  job.end(0, Way::vanished, "", 200ms);
+  CHECK(gist(job.causes()) == "died 0");
+  job.end(0, Way::vanished, "", 30s);
+  CHECK(gist(job.causes()) == "stopped 1 2 3");
+}
+
 TEST_CASE("a receive from any source waits for one of the others") {
   const std::string dump = R"({"pg_config": {"0": {"desc": "", "ranks": "[0, 1, 2]"}}, "entries": [
     {"process_group": ["0"], "profiling_name": "gloo:recv 1<-?", "is_p2p": true,

@@ -87,8 +87,10 @@ Endings::Manner Endings::manner_of(const Failed& failed) const {
   if (ending.facts.origin == Origin::stop) return Manner::told_to_stop;
   // A launcher kills those that are left.
   const Ending& first = *failed_[0].ending;
-  const bool is_late = first.facts.origin == Origin::stop || ending.when > first.when + 1s;
-  if (ending.kind == Way::vanished) return is_late ? Manner::as_victim : Manner::own;
+  const bool is_later = ending.when > first.when + 1s;
+  // A launcher may see a death, and stop the others, before the chief has seen it.
+  if (ending.kind == Way::vanished) return is_later ? Manner::as_victim : Manner::own;
+  const bool is_late = is_later || first.facts.origin == Origin::stop;
   const bool is_victim =
       ending.facts.origin == Origin::peer || (is_abort(ending) && has_timed_out()) ||
       (gives_no_reason(ending) && (is_late || is_held_up(graph_.wait_of(failed.rank))));
