@@ -61,7 +61,9 @@ def test_every_reducer_and_what_python_writes_for_nan(job):
         "s": {"stats": [1]},
         "r": {"rate": 5},
     }
-    assert feed(job, json.dumps({"step": 2.0, "metrics": metrics})) == (0, b"", "")
+    code, output, errors = feed(job, json.dumps({"step": 2.0, "metrics": metrics}))
+    assert (code, output) == (0, b"")
+    assert all("finding (nonfinite)" in line for line in errors.splitlines())
     stats = {"s/count": 1, "s/mean": 1, "s/std": 0, "s/min": 1, "s/max": 1, "s/nonfinite": 0}
     assert job.rows()[0]["metrics"] == {
         "nan": "NaN",

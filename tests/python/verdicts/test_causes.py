@@ -117,7 +117,10 @@ def launcher(job, python):
 
 @pytest.mark.parametrize(
     "error",
-    ["type('ShapeMismatch', (Exception,), {})('bad')", "RuntimeError('NCCL_SOCKET_IFNAME is unset')"],
+    [
+        "type('ShapeMismatch', (Exception,), {})('bad')",
+        "RuntimeError('NCCL_SOCKET_IFNAME is unset')",
+    ],
 )
 def test_an_error_that_only_sounds_like_a_peers_is_the_cause_and_is_printed_once(launcher, error):
     launcher.start(START, f"if rank == 1: raise {error}\nsync()")
@@ -295,12 +298,16 @@ def test_one_rank_that_is_told_to_stop_is_a_fault(launcher):
 
 @pytest.mark.parametrize("others", ["read()", "w = gatherd.connect(); read()"])
 def test_a_rank_that_exits_before_it_connects_is_named_by_the_launcher(launcher, job, others):
-    assert launcher.run(f"if rank == 1: sys.exit(1)\n{others}") == [("raised", [1], True, "unknown")]
+    assert launcher.run(f"if rank == 1: sys.exit(1)\n{others}") == [
+        ("raised", [1], True, "unknown")
+    ]
     assert "exited with code 1" in launcher.text and job.attempts()[0]["outcome"] == "failed"
 
 
 def test_the_launcher_adds_the_code_of_a_hard_exit(launcher):
-    assert launcher.run(START, "if rank == 1: os._exit(3)\nsync()") == [("died", [1], True, "unknown")]
+    assert launcher.run(START, "if rank == 1: os._exit(3)\nsync()") == [
+        ("died", [1], True, "unknown")
+    ]
     assert launcher.text.count("exited with code 3") == 1
 
 

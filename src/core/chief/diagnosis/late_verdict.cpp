@@ -51,7 +51,7 @@ class Amendment {
     if (!failed_.empty()) {
       header_.outcome =
           header_.was_stopped() ? AttemptOutcome::interrupted : AttemptOutcome::failed;
-    } else if (cause == header_.findings.end() &&
+    } else if (cause == header_.findings.end() && header_.outcome != AttemptOutcome::interrupted &&
                roster_.ranks_that_are(SeatState::closed) == roster_.all()) {
       header_.outcome = AttemptOutcome::completed;
       header_.failed_rank.reset();
