@@ -5,7 +5,9 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "core/chief/diagnosis/finding_text.h"
 #include "core/chief/diagnosis/memory_findings.h"
+#include "core/chief/diagnosis/recorder_trouble.h"
 #include "core/wording.h"
 
 namespace gatherd::core {
@@ -25,6 +27,7 @@ void append(Findings& findings, const Findings& more) {
 Diagnosis::Diagnosis(Time now, Roster& roster, Effects& out, Duration stall_after,
                      const Findings& inherited)
     : roster_(roster),
+      out_(out),
       alerts_(roster, out),
       stall_(now, stall_after),
       inquiry_(roster, out, those_that_stop_the_job(inherited)) {
@@ -74,12 +77,21 @@ void Diagnosis::note_slow(Finding finding) {
 
 void Diagnosis::take(Time now, Rank from, proto::Vitals vitals) {
   Seat& seat = roster_[from];
+  seat.recorder_trouble = vitals.recorder_trouble;
+  if (seat.recorder_trouble != proto::RecorderTrouble::none &&
+      !std::exchange(has_told_of_recorder_, true))
+    out_.say(Severity::warning, recorder_trouble_text(roster_));
   // Before its first call, a job may make a few collectives and then compile for minutes.
   if (seat.take(now, std::move(vitals)) && !seat.last_call.empty())
     stall_.note_advance(seat.idle_since);
 }
 
 Inquiry::Trouble Diagnosis::trouble(Time now, bool has_failed, std::vector<Wait>& rounds) {
+  if (stall_.is_stalled(now)) {
+    inquiry_.note_standstill(Standstill::unusual);
+  } else {
+    inquiry_.note_standstill(stall_.stands_still(now) ? Standstill::noticeable : Standstill::brief);
+  }
   if (has_failed) return Inquiry::Trouble::failure;
   // Errors that the job has got over.
   std::erase_if(rounds, [](const Wait& wait) { return wait.is_overtaken; });
@@ -150,6 +162,9 @@ Findings Diagnosis::findings() const {
   }
   append(all, memory_);
   append(all, slow_);
+  // A stop is no reason for what was wrong before it.
+  std::ranges::stable_partition(all, &Finding::is_fault);
+  for (Finding& finding : all) complete(finding, roster_);
   return all;
 }
 
