@@ -29,7 +29,7 @@ void save_ending(const worker::Departure& departure, proto::Goodbye goodbye, dou
                                            .may_lack_last_calls = departure.may_lack_last_calls});
   // Each rank that does this reads what all have saved.
   constexpr Rank most_ranks_that_fold = 16;
-  if (hello.rank >= most_ranks_that_fold && !(is_own && hello.world_size <= 1024)) return;
+  if (hello.rank >= most_ranks_that_fold && (!is_own || hello.world_size > 1024)) return;
   // A chief that has withdrawn its address is about to let go of the directory.
   record::fold_late_endings_if_unserved(departure.dir,
                                         launch::ChiefFile::exists(departure.dir) ? 0s : 1s);

@@ -88,12 +88,9 @@ std::size_t validate_pieces(const Measurement& measurement) {
   const bool is_sketch = spec_of(measurement.reducer).fold == proto::Fold::sketch;
   std::size_t bytes = 0;
   std::size_t bins = 0;
+  std::size_t by_content = 0;
   for (const Piece& piece : measurement.pieces) {
-    if (measurement.share_of(piece) == proto::by_content &&
-        (bytes += sizeof(proto::Content)) > limits::tensors_by_content * sizeof(proto::Content)) {
-      throw InvalidData(fmt::format("a norm with no replicas may have at most {} tensors",
-                                    limits::tensors_by_content));
-    }
+    if (measurement.share_of(piece) == proto::by_content) ++by_content;
     if (piece.reduced != nullptr) continue;
     const auto count = static_cast<std::size_t>(tensor::validate(piece.operands));
     if (const TensorView* on_device = device_operand(piece.operands)) {
@@ -107,7 +104,11 @@ std::size_t validate_pieces(const Measurement& measurement) {
     }
     bytes += (count * bytes_per_cell) + sizeof(Shape);
   }
-  return bytes + (bins * bytes_per_bin);
+  if (by_content > limits::tensors_by_content) {
+    throw InvalidData(fmt::format("a norm with no replicas may have at most {} tensors",
+                                  limits::tensors_by_content));
+  }
+  return bytes + (bins * bytes_per_bin) + (by_content * sizeof(proto::Content));
 }
 
 }  // namespace gatherd::client

@@ -19,8 +19,8 @@ constexpr double root_of(Squares squares) { return squares < 0 ? -squares : std:
 constexpr Squares square_of(double x, double times = 1) {
   const double square = x * x * times;
   const double root = x < 0 ? -x : x;
-  if (is_in_range(square) || !(root > 0 && root < HUGE_VAL)) return square;
-  return -root * std::sqrt(times);
+  const bool needs_root = !is_in_range(square) && root > 0 && root < HUGE_VAL;
+  return needs_root ? -root * std::sqrt(times) : square;
 }
 
 constexpr Squares scaled(Squares squares, double times) {
@@ -36,7 +36,8 @@ constexpr Squares sum_of(Squares a, Squares b) {
   if (!(a < 0) && !(b < 0) && !(a + b > 0x1p1000)) return a + b;
   const double first = root_of(a);
   const double second = root_of(b);
-  if (!(first < HUGE_VAL && second < HUGE_VAL)) return first + second;
+  const bool are_finite = first < HUGE_VAL && second < HUGE_VAL;
+  if (!are_finite) return first + second;
   const double larger = first > second ? first : second;
   const double ratio = (first > second ? second : first) / larger;
   return square_of(larger, 1 + (ratio * ratio));

@@ -248,7 +248,7 @@ std::optional<Moments> moments_of(const char* first, std::size_t length) {
     moments.min = std::min(moments.min, x);
     moments.max = std::max(moments.max, x);
   }
-  if (!core::is_in_range(squares) && !(squares == 0 && moments.min == moments.max))
+  if (!core::is_in_range(squares) && (squares != 0 || moments.min != moments.max))
     return std::nullopt;
   const double shift = sum / static_cast<double>(length);
   moments.mean = pivot + shift;

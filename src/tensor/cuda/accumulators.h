@@ -161,7 +161,7 @@ struct Spread {
     if constexpr (std::is_same_v<X, double>) factor = squares.factor;
     double deviations = squares.sum;
     if (core::is_finite(deviations)) deviations -= (sum * factor) * (shift * factor);
-    if (deviations < 0) deviations = 0;
+    deviations = deviations < 0 ? 0 : deviations;
     if constexpr (std::is_same_v<X, double>) deviations = squares.squares_of(deviations);
     return {.count = count - nonfinite,
             .nonfinite = nonfinite,

@@ -98,6 +98,8 @@ def test_800_ranks_in_one_process_survive_a_pause(job, monkeypatch):
         pytest.skip("the hard open-file limit is below 8,192")
     job.start_chief()
     process = job.start(0, 800, body, wrapper=("prlimit", f"--nofile={most}"))
+    # Asking for the status again and again would slow the ranks' joining.
+    assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1]), process.output
     wait_for(
         lambda: "never seen" not in (states := cli("status", job.dir).stdout) and "silent" in states
     )
