@@ -8,7 +8,7 @@ from ._host import PROGRAM
 
 def main() -> None:
     if sys.argv[1:2] in (["report"], ["forward"]):
-        from ._looking.commands import run
+        from ._commands import run
 
         sys.exit(run(sys.argv[1:]))
     os.execv(PROGRAM, ["gatherd", *sys.argv[1:]])

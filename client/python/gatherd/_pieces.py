@@ -1,48 +1,15 @@
 """Takes lists and distributed tensors apart for the native module. Imported on first use."""
 
-import hashlib
-import struct
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ._arrays import is_collection, is_dtensor, is_jax, is_torch
+from ._sharding.shares import Group, Groups, Request
 
 _DEEPEST = 16
 _NUMBERS = (int, float, np.generic)
-
-
-class Group(NamedTuple):
-    """Tensors that are read where they lie, and all belong to one share."""
-
-    share: bytes | None
-    values: Sequence[Any]
-    weight: Any = None
-    where: Any = None
-
-
-class Groups(list[Group]):
-    """A value that is taken apart already."""
-
-
-class Request(NamedTuple):
-    reducer: str
-    replicas: int = 1
-    elementwise: bool = False
-
-
-UNKNOWN_SHARDS = 0
-
-
-def share(
-    layout: object, shard: int = 0, shards: int = 1, summed: int = 1, averaged: int = 1
-) -> bytes:
-    """As on the wire. Ranks give one `layout` exactly if their shards make up the same tensors."""
-    digest = hashlib.blake2b(repr(layout).encode(), digest_size=8).digest()
-    return struct.pack(
-        "<Q4I", int.from_bytes(digest, "little") | 1, shard, shards, summed, averaged
-    )
 
 
 def split(
@@ -147,11 +114,11 @@ def _split_list(request: Request, items: Sequence[Any]) -> list[Group]:
     sharded_kinds = set(filter(is_dtensor, kinds))
     groups = []
     if sharded_kinds:
-        from .integrations import _dtensor
+        from ._sharding import dtensors
 
         others = [item for item in items if item is not None and type(item) not in sharded_kinds]
         sharded = [item for item in items if type(item) in sharded_kinds]
-        groups, items = _dtensor.split_list(request, sharded, has_others=bool(others)), others
+        groups, items = dtensors.split_list(request, sharded, has_others=bool(others)), others
     if any(map(is_jax, kinds)):
         present = (item for item in items if item is not None)
         return groups + [group for item in present for group in _split_tensor(request, item)]
@@ -163,11 +130,11 @@ def _split_tensor(
 ) -> list[Group]:
     kinds = type(value), type(weight), type(where)
     if any(map(is_dtensor, kinds)):
-        from .integrations import _dtensor
+        from ._sharding import dtensors
 
-        return _dtensor.split(request, value, weight, where)
+        return dtensors.split(request, value, weight, where)
     if any(map(is_jax, kinds)):
-        from .integrations import _jax
+        from ._sharding import jax_arrays
 
-        return _jax.split(request, value, weight, where)
+        return jax_arrays.split(request, value, weight, where)
     return [Group(None, [value], weight, where)]

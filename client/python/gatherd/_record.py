@@ -16,7 +16,7 @@ def read(dir: str | os.PathLike[str], *, follow: bool = False) -> Iterator[dict[
     error. With `follow`, it waits for the run to begin and for new rows, and ends when the run's
     chief has stopped.
     """
-    from ._looking.files import run_directory
+    from ._reading.files import run_directory
 
     return _rows(RunReader(os.fsencode(run_directory(dir)), follow))
 
@@ -27,10 +27,10 @@ def table(dir: str | os.PathLike[str], *, all: bool = False) -> "pandas.DataFram
     Values that a rollback or a later attempt has replaced are left out, unless `all` asks for
     every row of the record. Elementwise values and histograms are NumPy arrays.
     """
-    from ._looking.extras import needing
+    from ._reading.extras import needing
 
     with needing("gatherd.table", "report"):
-        from ._looking.table import data_frame
+        from ._table import data_frame
     return data_frame(dir, all)
 
 

@@ -115,7 +115,7 @@ class Worker(Collectives):
         `/norm`, `/mean`, `/std` and `/absmax` of `weight/NAME`, `grad/NAME` and `act/NAME`, and
         `replicas_agree`. `keys` is a list of globs. The handle's `remove()` stops it.
         """
-        from .integrations._watch import Watch
+        from ._watch.watch import Watch
 
         watch = Watch(
             self._carry, model, optimizer, every, keys, histograms, self.world_size, self._watches

@@ -87,7 +87,7 @@ void check_signals() {
 
 nb::object helper(Helpers module, const char* name) {
   constexpr std::array names = {"gatherd._arrays", "gatherd._pieces", "gatherd._framework_reduce",
-                                "gatherd._ddp"};
+                                "gatherd._sharding.ddp"};
   // Not a guarded static: the import may release the GIL, and deadlock on the guard.
   static std::array<PyObject*, names.size()> modules{};
   const auto index = static_cast<std::size_t>(module);

@@ -31,7 +31,7 @@ class DdpTensors {
   static void forget_sizes();
 
  private:
-  /// From `_ddp`, each when it is first needed. The first is quicker to make, and is what most
+  /// From `ddp.py`, each when it is first needed. The first is quicker to make, and is what most
   /// calls want. Only the second knows aliases.
   struct OfSize {
     nb::object gradients_by_id;

@@ -7,7 +7,7 @@ import pytest
 
 import gatherd
 from browser import chromium
-from gatherd._looking.thinning import thinned
+from gatherd._report.thinning import thinned
 from harness import PROGRAM, cli, wait_for
 from hosts import Host
 

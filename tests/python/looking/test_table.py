@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import gatherd
-from gatherd._looking import terminal
+from gatherd._reading import terminal
 from harness import cli, error_of
 
 

@@ -279,7 +279,7 @@ def test_a_timer_on_the_current_stream(job, capfd, monkeypatch):
 
 
 def test_watch_queues_its_work_and_waits_for_none(solo, cuda, monkeypatch):
-    from gatherd.integrations import _watch
+    from gatherd._watch import watch as _watch
     from watch_cases import Net, assert_rows, expected_rows, train
 
     # A copy stands for the order of the stream, which the CPU's own kernels do not keep.

@@ -15,11 +15,11 @@ from torch import nn
 from .. import _native
 from .._errors import InvalidArgument, UnsupportedType
 from .._metrics import Accumulator, histogram, layer, same
-from .._pieces import Group, Groups, share
-from ._activations import Tap
-from ._model_layout import Holding, Holdings, Place, has_fsdp1, parameters_of, places_in
-from ._output_layout import OutputLayouts
-from ._passes import Passes, ZeroGradHook
+from .._sharding.shares import Group, Groups, share
+from .activations import Tap
+from .model_layout import Holding, Holdings, Place, has_fsdp1, parameters_of, places_in
+from .output_layout import OutputLayouts
+from .passes import Passes, ZeroGradHook
 
 _STATISTICS = ("norm", "mean", "std", "absmax")
 _MODEL = share("model")

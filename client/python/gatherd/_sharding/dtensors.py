@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, distribute_tensor
 
-from .._pieces import Group, Request, share
+from .shares import Group, Request, share
 
 # For each way to combine a Partial's parts, the reducers that commute with it.
 _COMMUTING = {

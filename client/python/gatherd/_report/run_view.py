@@ -9,10 +9,10 @@ import numpy as np
 
 from .._errors import Error
 from .._host import PROGRAM
-from .attempts import attempts_of, config_of, flattened
-from .columns import Columns
+from .._reading.attempts import attempts_of, config_of, flattened
+from .._reading.columns import Columns
+from .._reading.terminal import say
 from .heatmaps import layer_maps, rank_maps
-from .terminal import say
 from .thinning import for_json, spread_out, thinned
 from .tracks import Track, tracks_of
 

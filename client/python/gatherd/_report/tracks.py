@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .columns import OBJECT, Column, Columns
+from .._reading.columns import OBJECT, Column, Columns
 
 
 @dataclass

@@ -8,7 +8,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
-from .attempts import config_of, flattened
+from .._reading.attempts import config_of, flattened
 from .tracker import Entry, Run, findings_of
 
 # MLflow's limits on one request, on a name, and on a parameter.

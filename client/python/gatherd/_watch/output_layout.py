@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._pieces import UNKNOWN_SHARDS, share
-from ._model_layout import Holding, Place, parameters_of
+from .._sharding.shares import UNKNOWN_SHARDS, share
+from .model_layout import Holding, Place, parameters_of
 
 
 def copies_in(placements: Any, mesh: Any) -> int:

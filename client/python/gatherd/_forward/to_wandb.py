@@ -2,7 +2,7 @@ from typing import Any
 
 import wandb
 
-from .attempts import config_of
+from .._reading.attempts import config_of
 from .tracker import Entry, Run, findings_of
 
 # Weights & Biases drops a row whose own step does not rise, so that step is the entry's number.

@@ -15,9 +15,9 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from . import _native
-from ._arrays import is_wrapper
-from ._pieces import UNKNOWN_SHARDS, share
+from .. import _native
+from .._arrays import is_wrapper
+from .shares import UNKNOWN_SHARDS, share
 
 
 class OfSize(NamedTuple):

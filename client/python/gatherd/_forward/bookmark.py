@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from .._errors import Error
-from .files import replace_file
+from .._reading.files import replace_file
 
 
 @dataclass

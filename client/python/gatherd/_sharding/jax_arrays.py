@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._pieces import Group, Request, share
+from .shares import Group, Request, share
 
 Bounds = tuple[tuple[int, int], ...]
 

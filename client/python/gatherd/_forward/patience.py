@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from .._errors import Error
+from .._reading.terminal import say
 from .._secrets import redacted
-from .terminal import say
 
 Result = TypeVar("Result")
 

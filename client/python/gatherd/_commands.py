@@ -3,10 +3,10 @@
 import argparse
 from pathlib import Path
 
-from .._errors import Error
-from .extras import MissingExtra, needing
-from .files import run_directory
-from .terminal import say
+from ._errors import Error
+from ._reading.extras import MissingExtra, needing
+from ._reading.files import run_directory
+from ._reading.terminal import say
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -58,10 +58,10 @@ def run(arguments: list[str]) -> int:
     try:
         if options.command == "report":
             with needing("report", "report"):
-                from .report import write_report
+                from ._report.page import write_report
             write_report(list(map(run_directory, options.dirs)), options.output)
         else:
-            from .forward import forward
+            from ._forward.forwarder import forward
 
             forward(options)
     except (Error, MissingExtra, OSError) as error:

@@ -7,7 +7,7 @@ from string import Template
 from plotly.offline import get_plotlyjs
 
 from .._errors import Error, InvalidArgument
-from .files import replace_file
+from .._reading.files import replace_file
 from .run_view import view_of
 
 _MOST_RUNS = 16

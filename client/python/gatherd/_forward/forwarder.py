@@ -15,13 +15,13 @@ from typing import Any
 
 from .._errors import Error
 from .._native import RunReader, ValueFeed
-from .attempts import attempts_of
+from .._reading.attempts import attempts_of
+from .._reading.extras import needing
+from .._reading.files import run_directory, run_name
+from .._reading.terminal import Progress, say
 from .bookmark import Bookmark, lock_for
-from .extras import needing
-from .files import run_directory, run_name
 from .patience import Result, patiently
 from .sent_points import SentPoints
-from .terminal import Progress, say
 from .tracker import Entry, Run, Tracker
 
 _VALUES_IN_A_BATCH = 1000

@@ -5,8 +5,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .columns import FLAG, INTEGER, OBJECT, Column, Columns
-from .files import run_directory
+from ._reading.columns import FLAG, INTEGER, OBJECT, Column, Columns
+from ._reading.files import run_directory
 
 _FIXED = ("time", "attempt", "phase", "step", "group")
 

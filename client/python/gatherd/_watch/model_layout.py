@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from .. import _ddp
 from .._arrays import is_dtensor
-from .._pieces import UNKNOWN_SHARDS, share
+from .._sharding import ddp
+from .._sharding.shares import UNKNOWN_SHARDS, share
 
 # The attribute under which each wrapper keeps what it wraps.
 _WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module")
@@ -82,7 +82,7 @@ class Holdings:
         self._known: dict[object, tuple[bytes, str, object]] = {}
         self._ddp_of = {
             id(parameter): (module, copies)
-            for module, copies in _ddp.modules()
+            for module, copies in ddp.modules()
             for alike in copies.by_size.values()
             for parameter in alike.parameters
         }
@@ -104,7 +104,7 @@ class Holdings:
     def of(self, tensor: torch.Tensor, parameter: torch.Tensor) -> Holding | None:
         """For a parameter or its gradient. None if no part of it can be told here."""
         if is_dtensor(type(tensor)):
-            from ._dtensor import local_of
+            from .._sharding.dtensors import local_of
 
             layout = _layout_of(tensor)
             if layout.share is None or layout.partials:
@@ -116,8 +116,8 @@ class Holdings:
                     layout.share if layout.copies > 1 else None,
                 )
             return Holding(local_of(tensor), *self._known[layout.share])  # type: ignore[arg-type]
-        ddp, copies = self._ddp_of.get(id(parameter), (None, None))
-        may_differ = tensor is not parameter and (ddp is None or bool(ddp._comm_hooks))
+        wrapper, copies = self._ddp_of.get(id(parameter), (None, None))
+        may_differ = tensor is not parameter and (wrapper is None or bool(wrapper._comm_hooks))
         its_share = _WHOLE_IF_EQUAL if may_differ and self._world_size > 1 else _WHOLE
         if copies is None:
             # PyTorch takes a plain tensor among DTensors for a replicated one.
@@ -129,6 +129,6 @@ class Holdings:
 
 
 def _layout_of(tensor: Any) -> Any:
-    from ._dtensor import layout_of
+    from .._sharding.dtensors import layout_of
 
     return layout_of(tensor)

@@ -1,0 +1,1 @@
+"""`gatherd forward`: a run sent to a tracker."""

@@ -1,0 +1,1 @@
+"""What `table`, `report` and `forward` share to read a run."""

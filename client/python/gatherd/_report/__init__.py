@@ -1,0 +1,1 @@
+"""`gatherd report`: runs as one HTML page."""

@@ -1,0 +1,38 @@
+"""The parts into which a value is split, and how each says what it is a part of."""
+
+import hashlib
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+
+class Group(NamedTuple):
+    """Tensors that are read where they lie, and all belong to one share."""
+
+    share: bytes | None
+    values: Sequence[Any]
+    weight: Any = None
+    where: Any = None
+
+
+class Groups(list[Group]):
+    """A value that is taken apart already."""
+
+
+class Request(NamedTuple):
+    reducer: str
+    replicas: int = 1
+    elementwise: bool = False
+
+
+UNKNOWN_SHARDS = 0
+
+
+def share(
+    layout: object, shard: int = 0, shards: int = 1, summed: int = 1, averaged: int = 1
+) -> bytes:
+    """As on the wire. Ranks give one `layout` exactly if their shards make up the same tensors."""
+    digest = hashlib.blake2b(repr(layout).encode(), digest_size=8).digest()
+    return struct.pack(
+        "<Q4I", int.from_bytes(digest, "little") | 1, shard, shards, summed, averaged
+    )

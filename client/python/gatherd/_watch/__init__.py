@@ -1,0 +1,1 @@
+"""`Worker.watch`: per-layer statistics of a PyTorch model."""
