@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <cmath>
-#include <set>
 
 #include "base/json.h"
 #include "base/text.h"
@@ -55,19 +54,10 @@ void CsvTable::add_columns(const Row& row) {
 
 std::string CsvTable::header() const {
   std::string line = has_groups_ ? "time,attempt,phase,step,group" : "time,attempt,phase,step";
-  std::set<std::string_view> fixed = {"time", "attempt", "phase", "step", "group"};
-  if (has_missing_) {
-    line += ",missing";
-    fixed.insert("missing");
-  }
-  std::set<std::string> taken;
-  for (const std::string_view key : keys_.names()) {
-    std::string name = inert(key);
-    const auto is_anothers = [&] { return name != key && keys_.contains(name); };
-    while (name.empty() || fixed.contains(name) || is_anothers() || !taken.insert(name).second)
-      name.insert(0, "metrics/");
+  if (has_missing_) line += ",missing";
+  const auto& keys = keys_.names();
+  for (const auto& name : record::column_names({keys.begin(), keys.end()}, has_missing_, inert))
     line += "," + quoted_cell(name);
-  }
   return line + "\n";
 }
 

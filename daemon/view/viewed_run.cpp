@@ -5,12 +5,10 @@
 #include <filesystem>
 
 #include "base/text.h"
+#include "chief/run_status.h"
 #include "daemon/commands.h"
 #include "launch/default_directory.h"
-#include "os/chief_lock.h"
 #include "os/process.h"
-#include "record/incidents.h"
-#include "record/late_endings.h"
 #include "record/reading/recorded_status.h"
 #include "record/run_file.h"
 
@@ -18,22 +16,9 @@ namespace gatherd::cli {
 
 using namespace std::chrono_literals;
 
-namespace {
-
-/// The callback for Transformers keeps its run in a folder of the trainer's output directory.
-std::string run_at(const std::string& dir) {
-  const std::string inner = std::filesystem::path(dir) / "gatherd";
-  std::error_code ignored;
-  const bool is_inner = !std::filesystem::exists(record::rows_path(dir), ignored) &&
-                        std::filesystem::exists(record::rows_path(inner), ignored);
-  return is_inner ? inner : dir;
-}
-
-}  // namespace
-
 std::optional<std::string> chosen_directory(const std::string& dir) {
-  if (!dir.empty()) return run_at(dir);
-  if (auto named = os::variable("GATHERD_DIR")) return run_at(*named);
+  if (!dir.empty()) return record::run_at(dir);
+  if (auto named = os::variable("GATHERD_DIR")) return record::run_at(*named);
   std::optional<std::pair<std::filesystem::file_time_type, std::string>> newest;
   std::error_code error;
   for (const auto& entry : std::filesystem::directory_iterator(launch::runs_root, error)) {
@@ -93,47 +78,13 @@ record::Excerpt ViewedRun::excerpt(const proto::ExcerptQuery& query) {
 
 bool ViewedRun::has_ended() { return end_ ? end_->has_come() : remote_has_ended_; }
 
-Value ViewedRun::ask_for_status(bool with_stacks) {
-  using Stacks = proto::StatusQuery::Stacks;
-  Value status = viewer_.ask(
-      proto::StatusQuery{.stacks = with_stacks ? Stacks::ask_anew : Stacks::leave_out}, 4s);
-  while (with_stacks && status.as<Dict>().find("stacks") == nullptr) {
-    std::this_thread::sleep_for(2 * core::tick);
-    status = viewer_.ask(proto::StatusQuery{.stacks = Stacks::collect}, 4s);
-  }
-  return status;
-}
-
 Value ViewedRun::status(bool with_stacks) {
-  if (dir_.empty()) return ask_for_status(with_stacks);
-  Dict status = status_of_directory(with_stacks).as<Dict>();
+  if (dir_.empty()) return chief::ask_for_status(viewer_, with_stacks);
+  Dict status = chief::status_of_directory(dir_, viewer_, with_stacks, attempt_).as<Dict>();
   const auto* attempt = status.find("attempt")->get_if<std::int64_t>();
   const auto number = static_cast<core::AttemptNumber>(attempt != nullptr ? *attempt : 0);
   status.append("earlier_attempts", record::earlier_attempts(dir_, number));
   return status;
-}
-
-Value ViewedRun::status_of_directory(bool with_stacks) {
-  std::string problem;
-  try {
-    if (os::has_chief(dir_)) {
-      Value live = ask_for_status(with_stacks);
-      const JsonFields fields(live);
-      if (!fields.has("attempt")) {
-        if (!attempt_) return live;
-      } else if (const auto number = static_cast<core::AttemptNumber>(fields.integer("attempt"));
-                 attempt_.value_or(number) == number &&
-                 (fields.text("outcome") == "running" || !record::has_late_endings(dir_, number))) {
-        return live;
-      }
-    }
-  } catch (const Error& error) {
-    if (os::has_chief(dir_)) problem = error.what();
-  }
-  core::JobStatus status = record::recorded_status(dir_, problem, attempt_);
-  if (with_stacks && status.attempt)
-    status.stacks = record::saved_stacks(dir_, status.attempt->number);
-  return status.to_dict();
 }
 
 }  // namespace gatherd::cli

@@ -36,8 +36,6 @@ class ViewedRun {
   bool has_ended();
 
  private:
-  Value ask_for_status(bool with_stacks);
-  Value status_of_directory(bool with_stacks);
   static void wait_for_beginning(const RunChoice& choice);
 
   /// Empty for a remote run.

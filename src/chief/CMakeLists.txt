@@ -1,7 +1,7 @@
-# The SDK has this, for `BroadcastServer`.
-gatherd_library(gatherd_server broadcast_server.cpp server.cpp side_combiner.cpp)
+# The SDK has this, for `BroadcastServer` and the report.
+gatherd_library(gatherd_server broadcast_server.cpp run_status.cpp server.cpp side_combiner.cpp)
 gatherd_public_headers(gatherd_server)
-target_link_libraries(gatherd_server PUBLIC gatherd_launch)
+target_link_libraries(gatherd_server PUBLIC gatherd_launch gatherd_record)
 
 gatherd_library(gatherd_chief
   chief.cpp chief_log.cpp excerpt_service.cpp finding_command.cpp main_loop.cpp options.cpp

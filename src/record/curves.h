@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "gatherd/row.h"
 
@@ -16,5 +17,10 @@ std::string group_label(const Row& row);
 
 /// What stands before a key in the name of its curve, such as "train/".
 std::string series_prefix(const Row& row);
+
+/// What a table calls the columns of these keys. `spelled` gives a key as the table may show it.
+/// A name that is empty, or is another column's, gets "metrics/" before it.
+std::vector<std::string> column_names(const std::vector<std::string_view>& keys, bool has_missing,
+                                      std::string (*spelled)(std::string_view key));
 
 }  // namespace gatherd::record

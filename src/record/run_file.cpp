@@ -128,11 +128,9 @@ void renew(RunFile::Text& text, const core::AttemptHistory& attempt, const RunFi
   }
 }
 
-void read_attempt(const JsonFields& fields, RunFile& into) {
+void read_attempt(const JsonFields& fields, Dict config, RunFile& into) {
   const auto number = static_cast<core::AttemptNumber>(fields.integer("attempt", 0, INT32_MAX - 1));
   core::AttemptHistory& attempt = into.history.attempts[number];
-  // An older release has recorded credentials as they came. A config tells which to look for.
-  Dict config = redacted_config(fields.dict("config"));
   attempt.header = {
       .number = number,
       .job = fields.text("job"),
@@ -174,7 +172,13 @@ std::optional<RunFile> RunFile::read(const std::string& dir, Disk& disk) {
                     printable(dir), format, format_version));
   }
   RunFile file;
-  for (const Value& attempt : fields.list("attempts")) read_attempt(JsonFields(attempt), file);
+  // An older release has recorded credentials as they came. The configs tell which to look for.
+  const List& attempts = fields.list("attempts");
+  std::vector<Dict> configs;
+  for (const Value& attempt : attempts)
+    configs.push_back(redacted_config(JsonFields(attempt).dict("config")));
+  for (std::size_t index = 0; index < attempts.size(); ++index)
+    read_attempt(JsonFields(attempts[index]), std::move(configs[index]), file);
   apply_late_endings(dir, file);
   return file;
 }

@@ -5,16 +5,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from . import _native
 from ._reading.columns import FLAG, INTEGER, OBJECT, Column, Columns
 from ._reading.files import run_directory
-
-_FIXED = ("time", "attempt", "phase", "step", "group")
 
 
 def data_frame(dir: str | os.PathLike[str], every_row: bool) -> pd.DataFrame:
     run = Columns(run_directory(dir))
     rows = np.arange(run.recorded) if every_row else run.current
-    phases, groups = np.array(run.series_names, dtype=object).reshape(-1, 2).T
+    phases, groups, _ = np.array(run.series_names, dtype=object).reshape(-1, 3).T
     frame: dict[str, Any] = {
         "time": run.time[rows],
         "attempt": run.attempt[rows],
@@ -31,14 +30,8 @@ def data_frame(dir: str | os.PathLike[str], every_row: bool) -> pd.DataFrame:
         elif (is_shown := positions[column.rows] >= 0).any():
             frame["missing"] = _lists_of_ranks(column.part(is_shown), positions, len(rows))
     run.columns.clear()
-    fixed = {*_FIXED, *frame}
-    taken = {*fixed, *by_key}
-    for key in list(by_key):
-        name = key
-        if key in fixed or not key:
-            while name in taken:
-                name = f"metrics/{name}"
-            taken.add(name)
+    keys = list(by_key)
+    for key, name in zip(keys, _native.column_names(keys, "missing" in frame), strict=True):
         parts = [column.part(positions[column.rows] >= 0) for column in by_key.pop(key)]
         frame[name] = _cells(parts, positions, len(rows))
     return pd.DataFrame(frame)
@@ -61,13 +54,13 @@ def _cells(parts: list[Column], positions: NDArray[np.int64], size: int) -> Any:
             for position, value in zip(positions[part.rows].tolist(), part.values(), strict=True):
                 objects[position] = value
         return objects
-    places = positions[column.rows]
+    filled = positions[column.rows]
     if kinds not in ({INTEGER}, {FLAG}):
         reals = np.full(size, np.nan)
-        reals[places] = column.numbers()
+        reals[filled] = column.numbers()
         return reals
     # With gaps these take pandas' own types, as float64 would round a large count.
     exact, gaps = np.zeros(size, bool if FLAG in kinds else np.int64), np.ones(size, bool)
-    exact[places], gaps[places] = column.bits, False
+    exact[filled], gaps[filled] = column.bits, False
     with_gaps = pd.arrays.BooleanArray if FLAG in kinds else pd.arrays.IntegerArray
     return with_gaps(exact, gaps) if gaps.any() else exact

@@ -1,10 +1,13 @@
 #include "base/secrets.h"
+#include "chief/run_status.h"
 #include "client/python/native/bindings.h"
 #include "client/python/native/objects.h"
 #include "gatherd/run_reader.h"
 #include "record/curves.h"
 #include "record/reading/columns.h"
+#include "record/reading/run_end.h"
 #include "record/reading/value_feed.h"
+#include "record/run_file.h"
 
 namespace gatherd::python {
 namespace {
@@ -21,6 +24,25 @@ nb::object next_of(record::ValueFeed& feed) {
                           item->displaces, stays_at_its_step}});
 }
 
+nb::object status_of(const nb::bytes& dir) {
+  Value status;
+  {
+    const std::string path = path_of(dir);
+    const Unlocked unlocked;
+    launch::Viewer viewer = launch::Viewer::of_directory(path);
+    status = chief::status_of_directory(path, viewer);
+  }
+  return to_python(status);
+}
+
+nb::object column_names_of(const nb::list& keys, bool has_missing) {
+  std::vector<std::string_view> texts;
+  for (const nb::handle key : keys) texts.push_back(text_of(key, "a key"));
+  const auto names =
+      record::column_names(texts, has_missing, [](auto key) { return std::string(key); });
+  return to_python(List(names.begin(), names.end()));
+}
+
 }  // namespace
 
 void bind_record(nb::module_& module) {
@@ -31,6 +53,17 @@ void bind_record(nb::module_& module) {
   module.def("redacted_config", [](const nb::dict& config) {
     return to_python(redacted_config(ObjectReader().read(config).as<Dict>()));
   });
+
+  module.def("run_at", [](const nb::bytes& dir) {
+    const std::string run = record::run_at(path_of(dir));
+    return nb::bytes(run.data(), run.size());
+  });
+  module.def("run_file", [](const nb::bytes& dir) {
+    return to_str(
+        record::RunFile::read_unless_damaged(path_of(dir)).value_or(record::RunFile()).text());
+  });
+  module.def("status_of", status_of);
+  module.def("column_names", column_names_of);
 
   nb::class_<RunReader>(module, "RunReader")
       .def("__init__", [](RunReader* self, const nb::bytes& dir,

@@ -100,9 +100,11 @@ class ColumnStore {
     attempt_.push_back(row.attempt);
     step_.push_back(row.step);
     rewinds_.push_back(row.rewinds.empty() || row.amends ? 0 : 1);
-    const auto count = static_cast<std::uint32_t>(series_numbers_.size());
-    series_.push_back(
-        series_numbers_.try_emplace({row.phase, group_label(row)}, count).first->second);
+    const auto [series, is_new] = series_numbers_.try_emplace(
+        {row.phase, group_label(row)}, static_cast<std::uint32_t>(series_names_.size()));
+    if (is_new)
+      series_names_.emplace_back(Tuple{{row.phase, group_label(row), series_prefix(row)}});
+    series_.push_back(series->second);
     add_field(number, "metrics", row.metrics);
     add_field(number, "text", row.text);
     if (!row.missing.empty())
@@ -112,9 +114,6 @@ class ColumnStore {
   }
 
   Dict finish() && {
-    List names(series_numbers_.size());
-    for (const auto& [name, number] : series_numbers_)
-      names[number] = Tuple{{name.first, name.second}};
     List columns;
     for (auto& [name, field] : fields_) {
       for (std::size_t key = 0; key < field.columns.size(); ++key) {
@@ -127,7 +126,7 @@ class ColumnStore {
     }
     Dict all{{"time", Array::of(time_)},       {"attempt", Array::of(attempt_)},
              {"step", Array::of(step_)},       {"series", Array::of(series_)},
-             {"rewinds", Array::of(rewinds_)}, {"series_names", names}};
+             {"rewinds", Array::of(rewinds_)}, {"series_names", series_names_}};
     all.append("columns", std::move(columns));
     return all;
   }
@@ -158,6 +157,7 @@ class ColumnStore {
   std::vector<std::uint32_t> series_;
   std::vector<std::uint8_t> rewinds_;
   std::map<std::pair<std::string, std::string>, std::uint32_t> series_numbers_;
+  List series_names_;
   std::map<std::string_view, Field> fields_;
 };
 

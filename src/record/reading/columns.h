@@ -12,7 +12,7 @@ namespace gatherd::record {
 ///
 /// - `time`, `attempt`, `step`, `series`, `rewinds`: arrays with an entry for each kept row.
 /// - `recorded`: how many are the record's own. `current`: the rows of `export`, in its order.
-/// - `series_names`: tuples of a phase and a group's label.
+/// - `series_names`: tuples of a phase, a group's label, and the prefix of its curves' names.
 /// - `columns`: tuples of a field of the row, a key, and the arrays `rows`, `kinds` and `bits`, and
 ///   then a list of objects. A kind is 0 for a float64, 1 for an integer, 2 for a bool, and 3 for
 ///   an index into the objects.

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <filesystem>
+
 #include <algorithm>
 
 #include "base/text.h"
@@ -19,6 +21,14 @@ void require_utf8(const std::string& dir, std::string_view start) {
       fmt::format("\"{}\" is not UTF-8; it seems to be saved as UTF-16. Convert it, as with `iconv "
                   "-f UTF-16 -t UTF-8`",
                   printable(os::PinnedDirectory::shown(rows_path(dir)))));
+}
+
+std::string run_at(const std::string& dir) {
+  const std::string inner = std::filesystem::path(dir) / "gatherd";
+  std::error_code ignored;
+  const bool is_inner = !std::filesystem::exists(rows_path(dir), ignored) &&
+                        std::filesystem::exists(rows_path(inner), ignored);
+  return is_inner ? inner : dir;
 }
 
 void require_run(const std::string& dir) {

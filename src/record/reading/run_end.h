@@ -7,6 +7,9 @@
 
 namespace gatherd::record {
 
+/// `dir`, or its folder `gatherd` if only that is a run, as in a trainer's output directory.
+std::string run_at(const std::string& dir);
+
 /// Throws `Error` if `metrics.jsonl`, which begins with these two bytes, was saved as UTF-16.
 void require_utf8(const std::string& dir, std::string_view start);
 

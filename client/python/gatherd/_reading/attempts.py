@@ -1,36 +1,15 @@
 import json
+import os
 from pathlib import Path
 from typing import Any
 
-from .._config import LeftOut, as_dict
-from .._errors import UnsupportedType
-from .._native import redacted_config
-from .._secrets import redacted
+from .. import _native
 
 
 def attempts_of(dir: Path) -> list[dict[str, Any]]:
-    """As in `run.json`. A run can be read without that file, so damage to it leaves them out."""
-    try:
-        attempts = json.loads((dir / "run.json").read_text("utf-8-sig"))["attempts"]
-        attempts = [attempt for attempt in attempts if {"attempt", "outcome"} <= attempt.keys()]
-        _redact(attempts)
-        return attempts
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, UnsupportedType):
-        return []
-
-
-def _redact(attempts: list[dict[str, Any]]) -> None:
-    """An older release has recorded credentials as they came."""
-    # Configs come first, since they tell which credentials to look for in the rest.
-    for attempt in attempts:
-        if "config" in attempt:
-            config = as_dict(attempt["config"])
-            kept = {key: value for key, value in config.items() if value is not LeftOut}
-            attempt["config"] = redacted_config(kept)
-    for attempt in attempts:
-        for part in (attempt, *attempt.get("findings", []), *attempt.get("ranks", [])):
-            for field in part.keys() & {"failure", "text", "last_call"}:
-                part[field] = redacted(part[field])
+    """As in `run.json`, and redacted. There are none if that file is missing or damaged."""
+    attempts: list[dict[str, Any]] = json.loads(_native.run_file(os.fsencode(dir)))["attempts"]
+    return attempts
 
 
 def config_of(attempts: list[dict[str, Any]]) -> dict[str, Any]:

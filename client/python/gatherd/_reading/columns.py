@@ -51,10 +51,8 @@ class Columns:
         self.rewinds: NDArray[np.uint8] = read["rewinds"]
         self.recorded: int = read["recorded"]
         self.current: NDArray[np.uint32] = read["current"]
-        self.series_names: list[tuple[str, str]] = read["series_names"]
-        self.prefixes = [
-            f"{phase}/{group}/" if group else f"{phase}/" for phase, group in self.series_names
-        ]
+        self.series_names: list[tuple[str, str, str]] = read["series_names"]
+        self.prefixes = [prefix for _, _, prefix in self.series_names]
         self.columns = [Column(*parts) for parts in read["columns"]]
         path = os.path.join(dir, "metrics.jsonl")
         if self.recorded == 0 and os.path.getsize(path) > len("\ufeff\r\n".encode()):

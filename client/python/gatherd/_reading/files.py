@@ -3,6 +3,8 @@ import secrets
 import shutil
 from pathlib import Path
 
+from .. import _native
+
 
 def replace_file(path: Path, text: str) -> None:
     """The old file stays whole until the new one is, even on a full disk."""
@@ -22,9 +24,7 @@ def replace_file(path: Path, text: str) -> None:
 
 def run_directory(given: str | os.PathLike[str]) -> Path:
     """A Trainer's run is `gatherd` in its output directory, and either names it."""
-    inner = Path(given, "gatherd")
-    is_outer = (inner / "metrics.jsonl").exists() and not Path(given, "metrics.jsonl").exists()
-    return inner if is_outer else Path(given)
+    return Path(os.fsdecode(_native.run_at(os.fsencode(given))))
 
 
 def run_name(dir: Path) -> str:

@@ -1,14 +1,12 @@
 """What the report shows of one run, as JSON for report.js."""
 
-import json
-import subprocess
+import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .._errors import Error
-from .._host import PROGRAM
+from .. import _native
 from .._reading.attempts import attempts_of, config_of, flattened
 from .._reading.columns import Columns
 from .._reading.terminal import say
@@ -32,7 +30,7 @@ def view_of(dir: Path, runs: int) -> dict[str, Any]:
     run = Columns(dir, with_ranks=True)
     if run.recorded == 0:
         say("note", f'"{dir}" has no rows yet, so its report has no curves')
-    status, attempts, tracks = _status_of(dir), attempts_of(dir), tracks_of(run)
+    status, attempts, tracks = _native.status_of(os.fsencode(dir)), attempts_of(dir), tracks_of(run)
     metrics = tracks.get("metrics", [])
     numbers = [track for track in metrics if not track.holds_objects]
     starts = [attempt["started"] for attempt in attempts if attempt.get("started")]
@@ -60,15 +58,6 @@ def view_of(dir: Path, runs: int) -> dict[str, Any]:
         "lifelines": _lifelines(attempts, origin),
         "config": flattened(config_of(attempts)),
     }
-
-
-def _status_of(dir: Path) -> dict[str, Any]:
-    command = [PROGRAM, "status", "--json", f"--dir={dir}"]
-    result = subprocess.run(command, capture_output=True, check=False)
-    if not result.stdout:
-        raise Error(result.stderr.decode(errors="replace").strip().removeprefix("gatherd: error: "))
-    status: dict[str, Any] = json.loads(result.stdout)
-    return status
 
 
 def _curves(numbers: list[Track], tracks: dict[str, list[Track]], budget: int) -> list[Any]:
