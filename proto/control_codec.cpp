@@ -70,6 +70,14 @@ Process read_process(const JsonFields& fields) {
           .start_ticks = static_cast<std::uint64_t>(integer_or_zero("start_ticks"))};
 }
 
+Dict read_program(const JsonFields& fields) {
+  Dict program;
+  if (fields.has("command")) program.append("command", fields.list("command"));
+  if (fields.has("git_commit")) program.append("git_commit", fields.text("git_commit"));
+  if (fields.has("versions")) program.append("versions", fields.dict("versions"));
+  return program;
+}
+
 std::string to_json_text(const Hello& message) {
   Dict object = message.guest ? Dict{{"guest", name(*message.guest)}}
                               : Dict{{"rank", message.rank}, {"world_size", message.world_size}};
@@ -86,6 +94,7 @@ std::string to_json_text(const Hello& message) {
   if (message.knows_relays) object.append("knows_relays", true);
   if (message.expects_relays) object.append("expects_relays", true);
   if (message.age) object.append("age_ms", message.age->count());
+  if (!message.program.empty()) object.append("program", message.program);
   return to_json(object);
 }
 
@@ -109,6 +118,9 @@ void from_json_text(std::string_view text, Hello& message) {
   message.job = fields.text("job", limits::name_bytes);
   message.rank_source = fields.text("rank_source", limits::name_bytes);
   message.process = read_process(fields);
+  message.program = read_program(JsonFields(Value(fields.dict("program"))));
+  if (to_json(message.program).size() > limits::program_bytes)
+    throw Malformed("\"program\" is too large");
   if (fields.has("attempt")) message.attempt = read_attempt(fields);
   const List& ended = fields.list("ended_groups");
   if (ended.size() > limits::groups_per_rank) throw Malformed("\"ended_groups\" is too long");

@@ -20,6 +20,8 @@ concept ControlMessage =
 /// A process's members stand among those of the object that it belongs to.
 void append_process(Dict& object, const Process& process);
 Process read_process(const JsonFields& fields);
+/// Those members of an object that `Hello::program` may have.
+Dict read_program(const JsonFields& fields);
 
 std::string to_json_text(const Hello& message);
 std::string to_json_text(const Welcome& message);

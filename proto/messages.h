@@ -69,6 +69,8 @@ struct Hello {
   bool knows_relays = false;
   /// The ranks of its job on other hosts will come through relays.
   bool expects_relays = false;
+  /// What the rank runs: `command`, `git_commit` and `versions`, as far as it knows them.
+  Dict program{};
 };
 
 struct Welcome {

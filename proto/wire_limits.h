@@ -29,6 +29,8 @@ inline constexpr std::size_t sources_per_key = 1024;
 inline constexpr std::size_t shares_per_key = 4096;
 inline constexpr std::size_t config_bytes = 512 * kib;
 inline constexpr std::size_t config_depth = 16;
+/// Of an attempt's command line, commit and versions, as JSON.
+inline constexpr std::size_t program_bytes = 64 * kib;
 inline constexpr std::size_t log_call_bytes = 32 * mib;
 inline constexpr std::size_t worker_log_bytes = 64 * mib;
 inline constexpr std::size_t spool_bytes = 128 * mib;

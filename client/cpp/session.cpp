@@ -1,7 +1,6 @@
 #include "client/cpp/session.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <numeric>
@@ -11,6 +10,7 @@
 #include "client/cpp/after_close.h"
 #include "client/cpp/config.h"
 #include "client/cpp/process_exit.h"
+#include "client/cpp/program.h"
 #include "core/wording.h"
 #include "os/process.h"
 #include "proto/value_codec.h"
@@ -25,6 +25,7 @@ using Receipt = LogBuffer::Receipt;
 worker::LanguageHooks with_source(worker::LanguageHooks hooks, std::shared_ptr<LogBuffer> buffer) {
   hooks.log_source = std::move(buffer);
   hooks.note_close = note_close;
+  hooks.program = described_program(hooks.program);
   return hooks;
 }
 
@@ -32,12 +33,6 @@ std::shared_ptr<const Members> all_of(std::int32_t world_size) {
   Ranks ranks(static_cast<std::size_t>(world_size));
   std::iota(ranks.begin(), ranks.end(), 0);
   return std::make_shared<const Members>(Members{{}, proto::whole_job, std::move(ranks)});
-}
-
-/// So that they are redacted in an error that repeats them without their flag.
-void remember_credentials_in_command_line() {
-  const std::vector<std::string> arguments = os::arguments_of(getpid());
-  redacted_config({{"arguments", List(arguments.begin(), arguments.end())}});
 }
 
 }  // namespace
@@ -58,7 +53,6 @@ Session::Session(const ConnectOptions& options, worker::LanguageHooks hooks)
       runtime_(worker::Runtime::open(options, with_source(std::move(hooks), log_buffer_))),
       everyone_(all_of(world_size())) {
   close_at_exit(runtime_);
-  remember_credentials_in_command_line();
   if (!options.config.empty()) add_config(options.config);
 }
 

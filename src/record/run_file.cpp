@@ -89,6 +89,7 @@ Dict describe(const core::AttemptHeader& header, const RunFile& file) {
               {"started", period.started}};
   if (period.ended) object.append("ended", *period.ended);
   if (!header.job.empty()) object.append("job", header.job);
+  for (const auto& [key, value] : header.program) object.append(key, value);
   if (header.failed_rank) {
     object.append("failed_rank", *header.failed_rank);
     object.append("failure", header.failure);
@@ -140,7 +141,8 @@ void read_attempt(const JsonFields& fields, RunFile& into) {
       .outcome = read_choice<core::AttemptOutcome>(fields, "outcome", outcome_names),
       .failure = redacted(fields.text("failure")),
       .lost_rows = count_or_zero(fields, "lost_rows"),
-      .guests_dropped_calls = fields.flag("guests_dropped_calls")};
+      .guests_dropped_calls = fields.flag("guests_dropped_calls"),
+      .program = proto::read_program(fields)};
   if (fields.has("failed_rank")) {
     attempt.header.failed_rank = static_cast<Rank>(fields.integer("failed_rank", 0, INT32_MAX));
   }

@@ -17,8 +17,13 @@ namespace {
 using namespace std::chrono_literals;
 using os::now;
 
+/// The record keeps only that of the lowest rank, and some more are asked in case rank 0 never
+/// comes.
+constexpr Rank ranks_that_tell_program = 16;
+
 Link::Options link_options(const launch::Placement& placement, bool strict, bool expects_relays,
                            const LanguageHooks& hooks, std::shared_ptr<VitalsKeeper> vitals) {
+  const bool tells_program = !placement.guest && placement.rank < ranks_that_tell_program;
   return {.hello = {.rank = placement.rank,
                     .world_size = placement.world_size,
                     .incarnation = transport::random_hex(12),
@@ -28,7 +33,8 @@ Link::Options link_options(const launch::Placement& placement, bool strict, bool
                     .tells_passes = true,
                     .guest = placement.guest,
                     .age = os::own_age(),
-                    .expects_relays = expects_relays},
+                    .expects_relays = expects_relays,
+                    .program = tells_program ? hooks.program : Dict()},
           .may_drop = !strict,
           .log_source = hooks.log_source,
           .vitals = std::move(vitals),

@@ -36,6 +36,8 @@ struct LanguageHooks {
   /// As in a notebook, where the process's end says nothing of a job that it has run.
   bool is_at_a_prompt = false;
   void (*note_close)(const Departure&) = nullptr;
+  /// For `proto::Hello::program`.
+  Dict program{};
 };
 
 /// For a signal that is about to end the process. It takes a quarter of a second at most.

@@ -35,6 +35,22 @@ def framework_place() -> tuple[int, int] | None:
     return None
 
 
+def program() -> dict[str, Any]:
+    """What Python knows of the program that runs. The native code completes and redacts it."""
+    versions = {"python": sys.version.split()[0]}
+    if torch := getattr(sys.modules.get("torch"), "__version__", None):
+        versions["torch"] = str(torch)
+    # A spawned child's own command line only names the pipes to its parent.
+    is_spawned = "--multiprocessing-fork" in sys.orig_argv
+    command = [sys.orig_argv[0], *sys.argv] if is_spawned else sys.orig_argv
+    script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
+
+    def as_utf8(text: object) -> str:
+        return str(text).encode(errors="backslashreplace").decode()
+
+    return {"command": list(map(as_utf8, command)), "script": as_utf8(script), "versions": versions}
+
+
 def goodbye(error: BaseException | str | None) -> bytes:
     """What the chief is told of this exception, as JSON. Empty if it ends a process cleanly."""
     if error is None or isinstance(error, GeneratorExit):

@@ -30,6 +30,10 @@ std::optional<launch::Placement> framework_placement(const FrameworkPlace& place
   return launch::Placement{place->first, place->second, "torch.distributed"};
 }
 
+Dict own_program() {
+  return ObjectReader().read(nb::module_::import_("gatherd._host").attr("program")()).as<Dict>();
+}
+
 SessionHandle connect(const nb::bytes& dir, const std::string& address, nb::handle rank,
                       nb::handle world_size, nb::handle timeout, nb::handle connect_timeout,
                       bool strict, const FrameworkPlace& framework, const nb::bytes& program,
@@ -48,7 +52,8 @@ SessionHandle connect(const nb::bytes& dir, const std::string& address, nb::hand
                               .meeting_point = meeting_point,
                               .check_interrupt = check_signals,
                               .describe_stack = stack_describer(),
-                              .is_at_a_prompt = PySys_GetObject("ps1") != nullptr};
+                              .is_at_a_prompt = PySys_GetObject("ps1") != nullptr,
+                              .program = own_program()};
   const Unlocked unlocked;
   return SessionHandle(client::Session::connect(options, std::move(hooks)));
 }

@@ -124,6 +124,11 @@ void Attempt::admit(Time now, const Peer& peer, const proto::Hello& hello) {
     seat.incarnation = hello.incarnation;
     seat.process = hello.process;
     reopen();
+    if (!hello.program.empty() && rank <= header_.program_rank.value_or(rank)) {
+      header_.program_rank = rank;
+      header_.program = hello.program;
+      chief_.update.attempts.push_back(header_);
+    }
     record_seat(rank);
     const std::string source =
         hello.rank_source.empty() ? "" : "; rank and size from " + printable(hello.rank_source);

@@ -64,6 +64,9 @@ struct AttemptHeader {
   /// Rows that the disk did not take. The record counts them, so no update changes this.
   std::uint64_t lost_rows = 0;
   bool guests_dropped_calls = false;
+  /// The `Hello::program` of the lowest rank that has sent one. That rank is not recorded.
+  Dict program{};
+  std::optional<Rank> program_rank{};
 
   [[nodiscard]] bool tells_of_losses() const { return lost_rows > 0 || guests_dropped_calls; }
   /// Whether its ranks were told to stop from outside.
