@@ -139,6 +139,7 @@ std::string to_json_text(const Welcome& message) {
   if (message.takes_key_sets) object.append("key_sets", true);
   if (message.takes_runs) object.append("runs", true);
   if (!message.lane.empty()) object.append("lane", message.lane);
+  if (message.last_auto_step) object.append("last_auto_step", *message.last_auto_step);
   return to_json(object);
 }
 
@@ -153,6 +154,7 @@ void from_json_text(std::string_view text, Welcome& message) {
   message.takes_key_sets = fields.flag("key_sets");
   message.takes_runs = fields.flag("runs");
   message.lane = fields.text("lane", limits::name_bytes);
+  if (fields.has("last_auto_step")) message.last_auto_step = fields.integer("last_auto_step");
   message.dir = fields.text("dir", limits::text_bytes);
   message.heartbeat_timeout =
       Milliseconds(fields.integer("heartbeat_timeout_ms", 1, longest_wait.count()));

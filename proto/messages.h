@@ -88,6 +88,8 @@ struct Welcome {
   bool takes_runs = false;
   /// For the transport: how to get a lane, if one is to be had.
   std::string lane{};
+  /// The last step of the phase `auto` in earlier attempts, after which `gatherd exec` may go on.
+  std::optional<std::int64_t> last_auto_step{};
 };
 
 struct Refusal {

@@ -12,6 +12,16 @@ using namespace std::chrono_literals;
 
 constexpr std::size_t most_kept_attempts = 16;
 
+/// Leaves `last` as it is if none of these seats has logged in that phase.
+void note_last_auto_step(const auto& seats, std::optional<std::int64_t>& last) {
+  std::optional<std::int64_t> own;
+  for (const SeatRecord& seat : seats) {
+    if (const auto found = seat.last_steps.find("auto"); found != seat.last_steps.end())
+      own = std::max(own.value_or(0), found->second);
+  }
+  if (own) last = own;
+}
+
 }  // namespace
 
 ChiefMachine::ChiefMachine(Time now, ChiefSettings settings, proto::Welcome identity,
@@ -35,6 +45,7 @@ ChiefMachine::ChiefMachine(Time now, ChiefSettings settings, proto::Welcome iden
                   identity_.dir.empty() ? "--address ADDRESS" : printable(identity_.dir));
   if (!history.attempts.empty()) next_attempt_ = history.attempts.rbegin()->first + 1;
   for (const auto& [number, past] : history.attempts) {
+    note_last_auto_step(past.seats, identity_.last_auto_step);
     if (!past.may_resume() || number + most_kept_attempts < next_attempt_) continue;
     Attempt& attempt = attempts_.try_emplace(number, now, context_, past, true).first->second;
     if (number + 1 < next_attempt_) attempt.supersede();
@@ -223,6 +234,11 @@ void ChiefMachine::open_attempt(Time now, AttemptNumber number, const proto::Hel
     // Guests may have logged since it ended.
     attempt.steps().combine_everything(now);
     attempt.supersede();
+  }
+  if (const Attempt* newest = newest_attempt()) {
+    const Roster& roster = newest->roster();
+    const auto seat_of = [&](Rank rank) -> const Seat& { return roster[rank]; };
+    note_last_auto_step(std::views::transform(roster.all(), seat_of), identity_.last_auto_step);
   }
   next_attempt_ = number + 1;
   std::erase_if(attempts_, [&](const auto& entry) {
