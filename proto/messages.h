@@ -69,6 +69,8 @@ struct Hello {
   bool knows_relays = false;
   /// The ranks of its job on other hosts will come through relays.
   bool expects_relays = false;
+  /// What the rank runs: `command`, `git_commit` and `versions`, as far as it knows them.
+  Dict program{};
 };
 
 struct Welcome {
@@ -86,6 +88,8 @@ struct Welcome {
   bool takes_runs = false;
   /// For the transport: how to get a lane, if one is to be had.
   std::string lane{};
+  /// The last step of the phase `auto` in earlier attempts, after which `gatherd exec` may go on.
+  std::optional<std::int64_t> last_auto_step{};
 };
 
 struct Refusal {
