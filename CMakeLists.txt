@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(gatherd VERSION 0.1.0 LANGUAGES CXX)
+project(gatherd VERSION 0.2.0 LANGUAGES CXX)
 
 option(GATHERD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(GATHERD_PYTHON "Build the Python module" OFF)

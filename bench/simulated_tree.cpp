@@ -281,7 +281,7 @@ class SimulatedTree {
   ModelledCluster cluster_;
   core::ChiefMachine chief_{began_,
                             {},
-                            {.chief_id = "chief", .takes_key_sets = true},
+                            {.chief_id = "chief", .accepts_key_sets = true},
                             {},
                             {is_out_of_sight, is_out_of_sight}};
   std::deque<Relay> relays_;

@@ -27,7 +27,7 @@ class LineSorter {
   /// With no `log`, every line is passed on.
   explicit LineSorter(Log log) : log_(std::move(log)) {}
 
-  void take(std::string_view bytes) {
+  void add(std::string_view bytes) {
     while (!bytes.empty()) {
       const std::size_t size = std::min(bytes.find('\n'), bytes.size() - 1) + 1;
       line_ += bytes.substr(0, size);
@@ -117,7 +117,7 @@ int read_input(LineSorter& sorter) {
     if (sources[0].revents == 0) continue;
     const ssize_t got = read(STDIN_FILENO, buffer.data(), buffer.size());
     if (got == 0 || (got < 0 && errno != EINTR && errno != EAGAIN)) return 0;
-    if (got > 0) sorter.take({buffer.data(), static_cast<std::size_t>(got)});
+    if (got > 0) sorter.add({buffer.data(), static_cast<std::size_t>(got)});
   }
 }
 

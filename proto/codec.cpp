@@ -5,27 +5,66 @@
 #include <array>
 #include <cmath>
 
-#include "base/text.h"
+#include "proto/binary_fields.h"
 #include "proto/control_codec.h"
-#include "proto/wire_limits.h"
-#include "proto/writer.h"
 
 namespace gatherd::proto {
 namespace {
 
 constexpr std::string_view magic = "GD";
-/// In the place of the number of a group's ranks.
+/// Stands where the number of a group's ranks would.
 constexpr std::uint32_t runs_follow = UINT32_MAX;
 
-void write(Writer& out, const RoundId& id) {
-  out.put<std::uint32_t>(id.attempt);
-  out.put<GroupId>(id.group);
-  out.put<std::uint64_t>(id.round);
+void rank_list(auto& io, Is<Ranks> auto& ranks) {
+  io.list(ranks, sizeof(Rank), limits::world_size);
+  io.require(ranks.empty() || (ranks[0] >= 0 && std::ranges::adjacent_find(
+                                                    ranks, std::greater_equal()) == ranks.end()),
+             "a list of ranks is not in rising order from 0");
 }
 
-void write(Writer& out, const Ranks& ranks) {
-  out.count(ranks.size());
-  for (const Rank rank : ranks) out.put<Rank>(rank);
+void run_list(auto& io, Is<std::vector<RankRun>> auto& runs) {
+  io.list(runs, sizeof(RankRun), limits::world_size);
+  std::int64_t last = -1;
+  for (const RankRun& run : runs) {
+    io.require(run.first > last && run.stride > 0 && run.count > 0,
+               "a group's ranks are not in rising order from 0");
+    last = run.first + (std::int64_t{run.stride} * (run.count - 1));
+  }
+}
+
+void group_members(FieldWriter& io, const Contribution& message) {
+  if (!message.runs) return rank_list(io, message.group.ranks);
+  io(runs_follow);
+  run_list(io, *message.runs);
+}
+
+void group_members(FieldReader& io, Contribution& message) {
+  if (Reader(io.in).get<std::uint32_t>() != runs_follow) return rank_list(io, message.group.ranks);
+  io.in.get<std::uint32_t>();
+  run_list(io, message.runs.emplace());
+}
+
+void head_fields(auto& io, Is<Contribution> auto& message) {
+  io(message.id, message.group.name);
+  group_members(io, message);
+  auto& call = message.call;
+  io.choice(call.kind, CallKind::exchange, "kind of call");
+  io(call.tag, call.step, call.phase, call.root, call.arguments, message.timeout, message.time);
+  io.require(std::isfinite(message.time), "a time is {}", message.time);
+  io.text(message.site, limits::name_bytes);
+  io.text(message.problem, limits::name_bytes);
+}
+
+void payload_fields(auto& io, auto& message) {
+  io(message.size, message.payload);
+  io.require(message.payload.empty() || message.payload.size() == message.size,
+             "a payload of {} bytes claims to have {}", message.payload.size(), message.size);
+}
+
+void write_key_set(FieldWriter& io, std::uint64_t number, const KeySet* keys) {
+  if (number == 0) return;
+  io(number, keys != nullptr);
+  if (keys != nullptr) io.out.blob(keys->encoded());
 }
 
 void write_header(Writer& out, std::size_t type) {
@@ -34,313 +73,151 @@ void write_header(Writer& out, std::size_t type) {
   out.put<std::uint8_t>(static_cast<std::uint8_t>(type));
 }
 
-/// In UTF-8 and within the limit, which it nearly always is.
-void write_clipped(Writer& out, std::string_view text) {
-  if (text.size() <= limits::name_bytes && is_utf8(text)) return out.text(text);
-  out.text(clip(text, limits::name_bytes));
+}  // namespace
+
+void fields(auto& io, Is<RoundId> auto& id) { io(id.attempt, id.group, id.round); }
+void fields(auto& io, Is<RankRun> auto& run) { io(run.first, run.stride, run.count); }
+void fields(auto& io, Is<UnknownKeys> auto& unknown) { io(unknown.id); }
+void fields(auto& io, Is<Fetch> auto& fetch) { io(fetch.id, fetch.offset); }
+void fields(auto& io, Is<Chunk> auto& chunk) { io(chunk.id, chunk.offset, chunk.data); }
+void fields(auto& io, Is<Latest> auto& latest) { io(latest.phase, latest.row); }
+void fields(auto& io, Is<Report> auto& report) { io(report.id, report.content); }
+void fields(auto& io, Is<StackRequest> auto& request) { io(request.survey); }
+
+void fields(FieldWriter& io, const Contribution& message) {
+  head_fields(io, message);
+  payload_fields(io, message);
+  write_key_set(io, message.key_set, message.keys.get());
 }
 
-void write_head(Writer& out, const Contribution& message) {
-  write(out, message.id);
-  out.text(message.group.name);
-  if (message.runs) {
-    out.put<std::uint32_t>(runs_follow);
-    write_runs(out, *message.runs);
+void fields(FieldReader& io, Contribution& message) {
+  head_fields(io, message);
+  payload_fields(io, message);
+  if (io.in.done()) return;
+  io(message.key_set);
+  if (message.key_set == 0 || message.call.kind != CallKind::reduce)
+    throw Malformed("only a reduce has a key set, and its number is not 0");
+  if (io.in.flag()) message.keys = std::make_shared<const KeySet>(io.in.blob());
+}
+
+void fields(auto& io, Is<Ack> auto& ack) {
+  io(ack.id);
+  if (!io.present(ack.failure)) return payload_fields(io, ack);
+  io.choice(ack.failure->kind, FailureKind::refused, "kind of failure");
+  rank_list(io, ack.failure->ranks);
+  io.text(ack.failure->message, limits::text_bytes);
+}
+
+void fields(auto& io, Is<Ping> auto& ping) {
+  io.text(ping.last_call, limits::name_bytes);
+  io(ping.last_call_age, ping.losses.dropped_calls, ping.losses.skipped_values);
+  io.text(ping.last_loss, limits::name_bytes);
+  io.list(ping.rounds_done, 16, limits::groups_per_rank);
+}
+
+void fields(auto& io, Is<Pong> auto& pong) {
+  io(pong.recorded_batches);
+  io.list(pong.recorded_steps, 12, limits::phases);
+}
+
+void fields(auto& io, Is<StatusQuery> auto& query) {
+  io(query.id);
+  io.choice(query.stacks, StatusQuery::Stacks::ask_anew, "request for stacks");
+}
+
+void fields(auto& io, Is<ExcerptQuery> auto& query) {
+  io(query.id, query.of_log, query.to_the_end, query.last_entries, query.from.file,
+     query.from.offset);
+}
+
+void fields(FieldWriter& io, const Place& place) { io(to_json(to_dict(place))); }
+void fields(FieldReader& io, Place& place) {
+  place = read_place(parse_json(io.in.text(limits::control_bytes)));
+}
+
+void fields(auto& io, Is<Stack> auto& stack) {
+  io(stack.survey, stack.is_known);
+  io.text(stack.text, limits::text_bytes);
+  io.last_if_any(stack.place);
+}
+
+void fields(auto& io, Is<JobCall> auto& call) {
+  io.amounts(call.number);
+  io.text(call.name, limits::word_bytes);
+  io.text(call.size, limits::word_bytes);
+  io(call.is_finished, call.age, call.peer);
+}
+
+void fields(auto& io, Is<JobGroup> auto& group) {
+  io.text(group.id, limits::word_bytes);
+  io.text(group.label, limits::word_bytes);
+  run_list(io, group.members);
+  io.amounts(group.entered);
+  io.list(group.calls, 29, limits::calls_per_job_group);
+}
+
+void fields(auto& io, Is<Vitals> auto& vitals) {
+  auto& [memory, pace, progress, idle, is_waiting, is_exiting, groups, trouble] = vitals;
+  io.amounts(memory.resident, memory.used, memory.limit);
+  io(memory.of_cgroup);
+  io.amounts(pace.steps);
+  io(pace.waited, pace.last_step, progress, idle, is_waiting, is_exiting);
+  io.require(pace.waited >= 0 && pace.waited <= static_cast<double>(pace.steps),
+             "a rank cannot wait for more than its steps");
+  if (io.present(groups)) io.list(*groups, 24, limits::job_groups);
+  const auto has_timeout = [](const JobGroup& group) { return group.timeout.count() > 0; };
+  if (!io.goes_on(trouble != RecorderTrouble::none ||
+                  (groups && std::ranges::any_of(*groups, has_timeout))))
+    return;
+  io.choice(trouble, RecorderTrouble::other_format, "trouble of a recorder");
+  if (!groups) return;
+  for (auto& group : *groups) io(group.timeout);
+}
+
+void fields(FieldWriter& io, const RelayedMessage auto& message) { write_relayed(io.out, message); }
+void fields(FieldReader& io, RelayedMessage auto& message) {
+  read_relayed(io.in, io.frame, message);
+}
+
+namespace {
+
+template <class T>
+concept IsBinary = requires(FieldReader& io, T& body) { fields(io, body); };
+
+template <std::size_t type>
+Message read_message(FieldReader& io) {
+  using Body = std::variant_alternative_t<type, Message>;
+  if (std::same_as<Body, Vitals> && io.in.rest().size() > limits::control_bytes)
+    throw Malformed("vitals are over 1 MiB");
+  Message message(std::in_place_index<type>);
+  if constexpr (IsBinary<Body>) {
+    fields(io, std::get<type>(message));
+    io.in.expect_end();
   } else {
-    write(out, message.group.ranks);
+    from_json_text(io.in.rest(), message);
   }
-  out.put<CallKind>(message.call.kind);
-  out.text(message.call.tag);
-  out.put<std::int64_t>(message.call.step.value_or(-1));
-  out.text(message.call.phase);
-  out.put<Rank>(message.call.root.value_or(-1));
-  out.text(message.call.arguments);
-  out.put<std::int64_t>(message.timeout.count());
-  out.put<double>(message.time);
-  write_clipped(out, message.site);
-  write_clipped(out, message.problem);
+  return message;
 }
 
-void write_key_set(Writer& out, std::uint64_t number, const KeySet* keys) {
-  out.put<std::uint64_t>(number);
-  out.put<bool>(keys != nullptr);
-  if (keys != nullptr) out.blob(keys->encoded());
+template <std::size_t... types>
+constexpr auto readers_of(std::index_sequence<types...> /*all*/) {
+  return std::array{&read_message<types>...};
 }
-
-void write(Writer& out, const Contribution& message) {
-  write_head(out, message);
-  out.put<std::uint64_t>(message.size);
-  out.blob(message.payload.view());
-  if (message.key_set != 0) write_key_set(out, message.key_set, message.keys.get());
-}
-
-void write(Writer& out, const UnknownKeys& message) { write(out, message.id); }
-
-void write(Writer& out, const Ack& message) {
-  write(out, message.id);
-  out.put<bool>(message.failure.has_value());
-  if (message.failure) {
-    out.put<FailureKind>(message.failure->kind);
-    write(out, message.failure->ranks);
-    out.text(clip(message.failure->message, limits::text_bytes));
-  } else {
-    out.put<std::uint64_t>(message.size);
-    out.blob(message.payload.view());
-  }
-}
-
-void write(Writer& out, const Fetch& message) {
-  write(out, message.id);
-  out.put<std::uint64_t>(message.offset);
-}
-
-void write(Writer& out, const Chunk& message) {
-  write(out, message.id);
-  out.put<std::uint64_t>(message.offset);
-  out.blob(message.data.view());
-}
-
-void write(Writer& out, const Ping& message) {
-  out.text(clip(message.last_call, limits::name_bytes));
-  out.put<std::int64_t>(message.last_call_age.count());
-  out.put<std::uint64_t>(message.losses.dropped_calls);
-  out.put<std::uint64_t>(message.losses.skipped_values);
-  out.text(clip(message.last_loss, limits::name_bytes));
-  out.count(message.rounds_done.size());
-  for (const auto& [group, rounds] : message.rounds_done) {
-    out.put<GroupId>(group);
-    out.put<std::uint64_t>(rounds);
-  }
-}
-
-void write(Writer& out, const Pong& message) {
-  out.put<std::uint64_t>(message.recorded_batches);
-  out.count(message.recorded_steps.size());
-  for (const auto& [phase, step] : message.recorded_steps) {
-    out.text(phase);
-    out.put<std::int64_t>(step);
-  }
-}
-
-void write(Writer& out, const Latest& message) {
-  out.text(message.phase);
-  out.blob(message.row.view());
-}
-
-void write(Writer& out, const StatusQuery& message) {
-  out.put<std::uint64_t>(message.id);
-  out.put<StatusQuery::Stacks>(message.stacks);
-}
-
-void write(Writer& out, const ExcerptQuery& message) {
-  out.put<std::uint64_t>(message.id);
-  out.put<bool>(message.of_log);
-  out.put<bool>(message.to_the_end);
-  out.put<std::int64_t>(message.last_entries.value_or(-1));
-  out.put<std::uint64_t>(message.from.file);
-  out.put<std::uint64_t>(message.from.offset);
-}
-
-void write(Writer& out, const Report& message) {
-  out.put<std::uint64_t>(message.id);
-  out.blob(message.content.view());
-}
-
-void write(Writer& out, const StackRequest& message) { out.put<std::uint64_t>(message.survey); }
-
-void write(Writer& out, const Stack& message) {
-  out.put<std::uint64_t>(message.survey);
-  out.put<bool>(message.is_known);
-  out.text(clip(message.text, limits::text_bytes));
-  if (message.place) out.text(to_json(to_dict(*message.place)));
-}
-
-void write(Writer& out, const Vitals& message) { write_vitals(out, message); }
-
-template <RelayedMessage Relayed>
-void write(Writer& out, const Relayed& message) {
-  write_relayed(out, message);
-}
-
-template <ControlMessage Control>
-void write(Writer& out, const Control& message) {
-  out.raw(to_json_text(message));
-}
-
-class Decoder {
- public:
-  Decoder(const Bytes& frame, Reader in) : frame_(frame), in_(in) {}
-
-  Message message(std::size_t type) {
-    if (type >= std::variant_size_v<Message>)
-      throw Malformed(fmt::format("{} is no known message type", type));
-    return message_among(type, std::make_index_sequence<std::variant_size_v<Message>>());
-  }
-
- private:
-  template <std::size_t... types>
-  Message message_among(std::size_t type, std::index_sequence<types...> /*all*/) {
-    static constexpr std::array readers = {&Decoder::message_of_type<types>...};
-    return (this->*readers[type])();
-  }
-
-  template <std::size_t type>
-  Message message_of_type() {
-    Message result(std::in_place_index<type>);
-    read(std::get<type>(result));
-    in_.expect_end();
-    return result;
-  }
-
-  std::string name() { return std::string(in_.text(limits::name_bytes)); }
-  /// Into an empty string. Most of a contribution's names are empty too.
-  void read_name(std::string& into) {
-    if (const std::string_view text = in_.text(limits::name_bytes); !text.empty()) into = text;
-  }
-  Bytes blob() { return frame_.share(in_.blob()); }
-
-  RoundId round_id() {
-    return {in_.get<std::uint32_t>(), in_.get<GroupId>(), in_.get<std::uint64_t>()};
-  }
-
-  Ranks ranks() {
-    Ranks ranks(in_.count(sizeof(Rank), limits::world_size));
-    Rank previous = -1;
-    for (Rank& rank : ranks) {
-      rank = in_.get<Rank>();
-      if (rank <= previous) throw Malformed("a list of ranks is not in rising order from 0");
-      previous = rank;
-    }
-    return ranks;
-  }
-
-  template <class T>
-  std::optional<T> unless_negative() {
-    const T number = in_.get<T>();
-    return number < 0 ? std::nullopt : std::optional(number);
-  }
-
-  Milliseconds duration() {
-    return std::clamp(Milliseconds(in_.get<std::int64_t>()), Milliseconds(0), longest_wait);
-  }
-
-  template <class Carrier>
-  void read_payload(Carrier& message) {
-    message.size = in_.get<std::uint64_t>();
-    message.payload = blob();
-    if (!message.payload.empty() && message.payload.size() != message.size) {
-      throw Malformed(fmt::format("a payload of {} bytes claims to have {}", message.payload.size(),
-                                  message.size));
-    }
-  }
-
-  void read(Contribution& message) {
-    message.id = round_id();
-    read_name(message.group.name);
-    if (Reader(in_).get<std::uint32_t>() == runs_follow) {
-      in_.get<std::uint32_t>();
-      message.runs = read_runs(in_);
-    } else {
-      message.group.ranks = ranks();
-    }
-    message.call.kind = in_.choice(CallKind::exchange, "kind of call");
-    read_name(message.call.tag);
-    message.call.step = unless_negative<std::int64_t>();
-    read_name(message.call.phase);
-    message.call.root = unless_negative<Rank>();
-    read_name(message.call.arguments);
-    message.timeout = duration();
-    message.time = in_.get<double>();
-    if (!std::isfinite(message.time)) throw Malformed(fmt::format("a time is {}", message.time));
-    read_name(message.site);
-    read_name(message.problem);
-    read_payload(message);
-    if (in_.done()) return;
-    message.key_set = in_.get<std::uint64_t>();
-    if (message.key_set == 0 || message.call.kind != CallKind::reduce)
-      throw Malformed("only a reduce has a key set, and its number is not 0");
-    if (in_.flag()) message.keys = std::make_shared<const KeySet>(in_.blob());
-  }
-
-  void read(UnknownKeys& message) { message.id = round_id(); }
-
-  void read(Ack& message) {
-    message.id = round_id();
-    if (in_.flag()) {
-      message.failure = {.kind = in_.choice(FailureKind::refused, "kind of failure"),
-                         .ranks = ranks(),
-                         .message = std::string(in_.text(limits::text_bytes))};
-    } else {
-      read_payload(message);
-    }
-  }
-
-  void read(Fetch& message) { message = {round_id(), in_.get<std::uint64_t>()}; }
-  void read(Chunk& message) { message = {round_id(), in_.get<std::uint64_t>(), blob()}; }
-  void read(Latest& message) { message = {name(), blob()}; }
-
-  void read(Report& message) { message = {in_.get<std::uint64_t>(), blob()}; }
-  void read(StackRequest& message) { message.survey = in_.get<std::uint64_t>(); }
-
-  void read(Vitals& message) { message = read_vitals(in_); }
-
-  void read(Stack& message) {
-    message = {in_.get<std::uint64_t>(), in_.flag(), std::string(in_.text(limits::text_bytes))};
-    if (!in_.done()) message.place = read_place(parse_json(in_.text(limits::control_bytes)));
-  }
-
-  void read(StatusQuery& message) {
-    message = {in_.get<std::uint64_t>(),
-               in_.choice(StatusQuery::Stacks::ask_anew, "request for stacks")};
-  }
-
-  void read(ExcerptQuery& message) {
-    message = {in_.get<std::uint64_t>(),
-               in_.flag(),
-               in_.flag(),
-               unless_negative<std::int64_t>(),
-               {in_.get<std::uint64_t>(), in_.get<std::uint64_t>()}};
-  }
-
-  void read(Ping& message) {
-    message.last_call = name();
-    message.last_call_age = duration();
-    message.losses = {in_.get<std::uint64_t>(), in_.get<std::uint64_t>()};
-    message.last_loss = name();
-    for (std::size_t left = in_.count(16, limits::groups_per_rank); left > 0; --left) {
-      const auto group = in_.get<GroupId>();
-      message.rounds_done[group] = in_.get<std::uint64_t>();
-    }
-  }
-
-  void read(Pong& message) {
-    message.recorded_batches = in_.get<std::uint64_t>();
-    for (std::size_t left = in_.count(12, limits::phases); left > 0; --left) {
-      const std::string phase = name();
-      message.recorded_steps[phase] = in_.get<std::int64_t>();
-    }
-  }
-
-  template <RelayedMessage Relayed>
-  void read(Relayed& message) {
-    read_relayed(in_, frame_, message);
-  }
-
-  template <ControlMessage Control>
-  void read(Control& message) {
-    from_json_text(in_.raw(in_.rest().size()), message);
-  }
-
-  const Bytes& frame_;
-  Reader in_;
-};
 
 }  // namespace
 
 Bytes encode(const Message& message) {
   Writer out;
   write_header(out, message.index());
-  std::visit([&](const auto& body) { write(out, body); }, message);
+  std::visit(
+      [&]<class Body>(const Body& body) {
+        if constexpr (IsBinary<Body>) {
+          FieldWriter{out}(body);
+        } else {
+          out.raw(to_json_text(message));
+        }
+      },
+      message);
   return std::move(out).finish();
 }
 
@@ -351,11 +228,12 @@ Bytes encode_contribution(const Contribution& head, std::initializer_list<std::s
   for (const std::string_view piece : pieces) size += piece.size();
   Writer out(usual_head_bytes + size);
   write_header(out, type_of<Contribution>());
-  write_head(out, head);
+  FieldWriter io{out};
+  head_fields(io, head);
   out.put<std::uint64_t>(size > 0 ? size : head.size);
   out.put<std::uint64_t>(size);
   for (const std::string_view piece : pieces) out.raw(piece);
-  if (key_set != 0) write_key_set(out, key_set, keys);
+  write_key_set(io, key_set, keys);
   return std::move(out).finish();
 }
 
@@ -370,7 +248,11 @@ Message decode(const Bytes& frame) {
         fmt::format("the message is of protocol version {}, and its receiver speaks version {}",
                     version, wire_version));
   }
-  return Decoder(frame, in).message(type);
+  static constexpr auto readers =
+      readers_of(std::make_index_sequence<std::variant_size_v<Message>>());
+  if (type >= readers.size()) throw Malformed(fmt::format("{} is no known message type", type));
+  FieldReader io{in, frame};
+  return readers[type](io);
 }
 
 }  // namespace gatherd::proto

@@ -5,9 +5,11 @@
 
 namespace gatherd::proto {
 
-/// A frame of another version of the protocol.
+/// A frame of another version of the protocol, or from another release of gatherd.
 struct WrongVersion : Malformed {
   using Malformed::Malformed;
+
+  static constexpr std::string_view advice = "install one version of gatherd for chief and workers";
 };
 
 Bytes encode(const Message& message);

@@ -1,17 +1,22 @@
 #include "proto/control_codec.h"
 
-#include <fmt/format.h>
-
 #include <charconv>
 
-#include "base/text.h"
-#include "proto/reader.h"
-#include "proto/wire_limits.h"
+#include "base/overloaded.h"
+#include "proto/codec.h"
+#include "proto/json_members.h"
 
 namespace gatherd::proto {
 namespace {
 
-Value parse(std::string_view text, std::size_t max_depth = limits::control_depth) {
+constexpr TextLimit long_text{limits::text_bytes};
+constexpr TextLimit quoted_word{limits::word_bytes, true};
+
+constexpr std::array<std::string_view, 4> origin_names = {"unsaid", "own", "peer", "stop"};
+constexpr std::array<std::string_view, 5> activity_names = {"other", "loader", "rendezvous",
+                                                            "new_group", "keeps_the_gil"};
+
+Value parse_control(std::string_view text, std::size_t max_depth = limits::control_depth) {
   if (text.size() > limits::control_bytes) {
     throw Malformed(fmt::format("a control message has {} bytes; the limit is {}", text.size(),
                                 limits::control_bytes));
@@ -19,56 +24,173 @@ Value parse(std::string_view text, std::size_t max_depth = limits::control_depth
   return parse_json(text, {.max_depth = max_depth});
 }
 
-std::string with_text(std::string_view key, std::string_view text) {
-  return to_json(Dict{{key, clip(text, limits::text_bytes)}});
+/// gatherd's processes share formats that change between releases, so a job runs one release.
+/// `if_absent` is the release of a sender that names none.
+void release_member(JsonMembers& io, std::string_view if_absent = "0.1.0") {
+  std::string release(io.reads() ? if_absent : GATHERD_VERSION);
+  io("release", release, quoted_word);
+  if (release == GATHERD_VERSION) return;
+  throw WrongVersion(fmt::format("the message is from gatherd {}, and its receiver is gatherd {}",
+                                 printable(release), GATHERD_VERSION));
 }
 
-std::string text_of(std::string_view json, std::string_view key) {
-  return JsonFields(parse(json)).text(key, limits::text_bytes);
-}
-
-std::string name(std::string_view text) { return clip(text, limits::name_bytes); }
-
-std::uint32_t read_attempt(const JsonFields& fields) {
-  return static_cast<std::uint32_t>(fields.integer("attempt", 0, INT32_MAX));
-}
-
-GroupId read_group_id(const Value& value) {
-  GroupId id = 0;
-  if (const auto* hex = value.get_if<std::string>()) {
-    const auto [end, error] = std::from_chars(hex->data(), hex->data() + hex->size(), id, 16);
-    if (error == std::errc() && end == hex->data() + hex->size()) return id;
+void group_ids_member(JsonMembers& io, std::string_view key, std::vector<GroupId>& ids) {
+  std::vector<std::string> texts(ids.size());
+  std::ranges::transform(ids, texts.begin(), [](GroupId id) { return fmt::format("{:x}", id); });
+  io.if_set(key, texts);
+  if (!io.reads()) return;
+  if (texts.size() > limits::groups_per_rank)
+    throw Malformed(fmt::format("\"{}\" is too long", key));
+  for (const std::string& hex : texts) {
+    const char* end = hex.data() + hex.size();
+    const auto [last, error] = std::from_chars(hex.data(), end, ids.emplace_back(), 16);
+    if (error != std::errc() || last != end)
+      throw Malformed(fmt::format("\"{}\" must hold hexadecimal strings", key));
   }
-  throw Malformed("\"ended_groups\" must hold hexadecimal strings");
-}
-
-std::vector<std::string> read_texts(const JsonFields& fields, std::string_view key) {
-  std::vector<std::string> texts;
-  for (const Value& text : fields.list(key)) {
-    if (!text.is<std::string>()) throw Malformed(fmt::format("\"{}\" must hold strings", key));
-    texts.push_back(text.as<std::string>());
-  }
-  return texts;
 }
 
 }  // namespace
 
-void append_process(Dict& object, const Process& process) {
-  object.append("host", name(process.host));
-  object.append("pid", process.pid);
-  object.append("pid_space", process.pid_space);
-  object.append("start_ticks", process.start_ticks);
+void members(JsonMembers& io, Process& process) {
+  io("host", process.host);
+  io("pid", process.pid);
+  io("pid_space", process.pid_space);
+  io("start_ticks", process.start_ticks);
 }
 
-Process read_process(const JsonFields& fields) {
-  const auto integer_or_zero = [&](std::string_view key) {
-    return fields.has(key) ? fields.integer(key) : 0;
-  };
-  return {.host = fields.text("host", limits::name_bytes),
-          .pid = integer_or_zero("pid"),
-          .pid_space = fields.text("pid_space", limits::name_bytes),
-          .start_ticks = static_cast<std::uint64_t>(integer_or_zero("start_ticks"))};
+void members(JsonMembers& io, ErrorFacts& facts) {
+  io("origin", facts.origin, origin_names);
+  io("cause", facts.cause, cause_names);
+  io("classes", facts.classes);
+  facts.classes.resize(std::min(facts.classes.size(), limits::chained_errors));
+  for (std::string& name : facts.classes) name = clip(name, limits::word_bytes);
 }
+
+void members(JsonMembers& io, SideError& error) {
+  io("text", error.text, TextLimit{.cuts = true});
+  io("cause", error.cause, cause_names);
+  io.required("age_ms", error.age);
+}
+
+void members(JsonMembers& io, Place& place) {
+  io("function", place.function, quoted_word);
+  io("file", place.file, TextLimit{2 * limits::word_bytes, true});
+  io("line", place.line);
+  io("activity", place.activity, activity_names);
+  io("has_process_group", place.has_process_group);
+  io.if_set("handled", place.handled);
+  io.if_set("of_thread", place.of_thread);
+}
+
+void members(JsonMembers& io, Hello& hello) {
+  io.if_set("passes", hello.tells_passes);
+  io.if_set("knows_relays", hello.knows_relays);
+  // A worker that is not gatherd's own has no release. Those of 0.1.0 always said both of these.
+  release_member(io, hello.tells_passes && hello.knows_relays ? "0.1.0" : GATHERD_VERSION);
+  io.if_set("guest", hello.guest);
+  if (!hello.guest) {
+    io.required("world_size", hello.world_size, 1, limits::world_size);
+    io.required("rank", hello.rank, 0, hello.world_size - 1);
+  }
+  io("incarnation", hello.incarnation);
+  io("job", hello.job);
+  io("rank_source", hello.rank_source);
+  members(io, hello.process);
+  io.if_set("attempt", hello.attempt, 0, INT32_MAX);
+  group_ids_member(io, "ended_groups", hello.ended_groups);
+  io.if_set("on_lane", hello.is_on_lane);
+  io.if_set("expects_relays", hello.expects_relays);
+  io.if_set("age_ms", hello.age);
+  io.if_set("program", hello.program);
+  if (!io.reads()) return;
+  if (hello.incarnation.empty()) throw Malformed("\"incarnation\" must not be empty");
+  hello.program = read_program(JsonFields(Value(hello.program)));
+  if (to_json(hello.program).size() > limits::program_bytes)
+    throw Malformed("\"program\" is too large");
+}
+
+void members(JsonMembers& io, Welcome& welcome) {
+  release_member(io);
+  io.required("attempt", welcome.attempt, 0, INT32_MAX);
+  io("chief_id", welcome.chief_id);
+  io("dir", welcome.dir, long_text);
+  io.required("heartbeat_timeout_ms", welcome.heartbeat_timeout, 1);
+  io.required("patience_ms", welcome.patience);
+  members(io, welcome.process);
+  bool accepts_passes = true;
+  io("passes", accepts_passes);
+  io.if_set("key_sets", welcome.accepts_key_sets);
+  io.if_set("lane", welcome.lane);
+  io.if_set("last_auto_step", welcome.last_auto_step);
+}
+
+void members(JsonMembers& io, Refusal& refusal) { io("reason", refusal.reason, long_text); }
+
+void members(JsonMembers& /*io*/, Reintroduce& /*has none*/) {}
+
+void members(JsonMembers& io, Notice& notice) { io("text", notice.text, long_text); }
+
+void members(JsonMembers& io, Goodbye& goodbye) {
+  io("error", goodbye.error, long_text);
+  io.if_set("signal", goodbye.signal, TextLimit{limits::word_bytes});
+  io("facts", goodbye.facts);
+  io.if_set("place", goodbye.place);
+  io("age_ms", goodbye.age);
+}
+
+void members(JsonMembers& io, Farewell& farewell) { io("chief_stops", farewell.chief_stops); }
+
+void members(JsonMembers& io, Config& config) { io("config", config.values); }
+
+void members(JsonMembers& io, RelayHello& hello) {
+  release_member(io);
+  io("host", hello.host);
+  io.required("pid", hello.pid);
+  io("address", hello.address);
+  io("token", hello.token);
+  io("stays", hello.stays);
+}
+
+void members(JsonMembers& io, RelayTerms& terms) {
+  release_member(io);
+  io.required("heartbeat_timeout_ms", terms.heartbeat_timeout, 1);
+  io.required("most_children", terms.most_children, 1);
+  io.if_set("per_rank", terms.per_rank);
+  io.if_set("headline", terms.headline);
+  io.if_set("chief_id", terms.chief_id);
+  io.if_set("upstream", terms.upstream);
+  io.if_set("further", terms.further);
+  io.if_set("go_to", terms.go_to);
+  io.if_set("token", terms.token);
+  io.if_set("declines", terms.declines);
+}
+
+template <class T>
+concept HasMembers = requires(JsonMembers& io, T& subject) { members(io, subject); };
+
+std::string to_json_text(const Message& message) {
+  const auto write = [](const HasMembers auto& body) { return to_json(JsonMembers::write(body)); };
+  return std::visit(Overloaded{write, [](const auto& /*other*/) { return std::string(); }},
+                    message);
+}
+
+void from_json_text(std::string_view text, Message& message) {
+  const bool is_config = std::holds_alternative<Config>(message);
+  const Value object =
+      parse_control(text, is_config ? 1 + limits::config_depth : limits::control_depth);
+  const auto read = [&]<HasMembers T>(T& body) { body = JsonMembers::read<T>(JsonFields(object)); };
+  std::visit(Overloaded{read, []<class T>(T& /*other*/) {}}, message);
+}
+
+void from_json_text(std::string_view text, Goodbye& message) {
+  message = JsonMembers::read<Goodbye>(JsonFields(parse_control(text)));
+}
+
+void append_process(Dict& object, const Process& process) {
+  for (const auto& [key, value] : JsonMembers::write(process)) object.append(key, value);
+}
+
+Process read_process(const JsonFields& fields) { return JsonMembers::read<Process>(fields); }
 
 Dict read_program(const JsonFields& fields) {
   Dict program;
@@ -78,184 +200,9 @@ Dict read_program(const JsonFields& fields) {
   return program;
 }
 
-std::string to_json_text(const Hello& message) {
-  Dict object = message.guest ? Dict{{"guest", name(*message.guest)}}
-                              : Dict{{"rank", message.rank}, {"world_size", message.world_size}};
-  object.append("incarnation", message.incarnation);
-  object.append("job", name(message.job));
-  object.append("rank_source", name(message.rank_source));
-  append_process(object, message.process);
-  if (message.attempt) object.append("attempt", *message.attempt);
-  List ended;
-  for (const GroupId id : message.ended_groups) ended.emplace_back(fmt::format("{:x}", id));
-  if (!ended.empty()) object.append("ended_groups", std::move(ended));
-  if (message.tells_passes) object.append("passes", true);
-  if (message.is_on_lane) object.append("on_lane", true);
-  if (message.knows_relays) object.append("knows_relays", true);
-  if (message.expects_relays) object.append("expects_relays", true);
-  if (message.age) object.append("age_ms", message.age->count());
-  if (!message.program.empty()) object.append("program", message.program);
-  return to_json(object);
-}
-
-void from_json_text(std::string_view text, Hello& message) {
-  const Value object = parse(text);
-  const JsonFields fields(object);
-  if (fields.has("guest")) {
-    message.guest = fields.text("guest", limits::name_bytes);
-  } else {
-    message.world_size = static_cast<Rank>(fields.integer("world_size", 1, limits::world_size));
-    message.rank = static_cast<Rank>(fields.integer("rank", 0, message.world_size - 1));
-  }
-  message.tells_passes = fields.flag("passes");
-  message.is_on_lane = fields.flag("on_lane");
-  message.knows_relays = fields.flag("knows_relays");
-  message.expects_relays = fields.flag("expects_relays");
-  if (fields.has("age_ms"))
-    message.age = Milliseconds(fields.integer("age_ms", 0, longest_wait.count()));
-  message.incarnation = fields.text("incarnation", limits::name_bytes);
-  if (message.incarnation.empty()) throw Malformed("\"incarnation\" must not be empty");
-  message.job = fields.text("job", limits::name_bytes);
-  message.rank_source = fields.text("rank_source", limits::name_bytes);
-  message.process = read_process(fields);
-  message.program = read_program(JsonFields(Value(fields.dict("program"))));
-  if (to_json(message.program).size() > limits::program_bytes)
-    throw Malformed("\"program\" is too large");
-  if (fields.has("attempt")) message.attempt = read_attempt(fields);
-  const List& ended = fields.list("ended_groups");
-  if (ended.size() > limits::groups_per_rank) throw Malformed("\"ended_groups\" is too long");
-  for (const Value& id : ended) message.ended_groups.push_back(read_group_id(id));
-}
-
-std::string to_json_text(const Welcome& message) {
-  Dict object{{"attempt", message.attempt},
-              {"chief_id", message.chief_id},
-              {"dir", message.dir},
-              {"heartbeat_timeout_ms", message.heartbeat_timeout.count()},
-              {"patience_ms", message.patience.count()}};
-  append_process(object, message.process);
-  if (message.takes_passes) object.append("passes", true);
-  if (message.takes_vitals) object.append("vitals", true);
-  if (message.takes_key_sets) object.append("key_sets", true);
-  if (message.takes_runs) object.append("runs", true);
-  if (!message.lane.empty()) object.append("lane", message.lane);
-  if (message.last_auto_step) object.append("last_auto_step", *message.last_auto_step);
-  return to_json(object);
-}
-
-void from_json_text(std::string_view text, Welcome& message) {
-  const Value object = parse(text);
-  const JsonFields fields(object);
-  message.attempt = read_attempt(fields);
-  message.chief_id = fields.text("chief_id", limits::name_bytes);
-  message.process = read_process(fields);
-  message.takes_passes = fields.flag("passes");
-  message.takes_vitals = fields.flag("vitals");
-  message.takes_key_sets = fields.flag("key_sets");
-  message.takes_runs = fields.flag("runs");
-  message.lane = fields.text("lane", limits::name_bytes);
-  if (fields.has("last_auto_step")) message.last_auto_step = fields.integer("last_auto_step");
-  message.dir = fields.text("dir", limits::text_bytes);
-  message.heartbeat_timeout =
-      Milliseconds(fields.integer("heartbeat_timeout_ms", 1, longest_wait.count()));
-  message.patience = Milliseconds(fields.integer("patience_ms", 0, longest_wait.count()));
-}
-
-std::string to_json_text(const Refusal& message) { return with_text("reason", message.reason); }
-void from_json_text(std::string_view text, Refusal& message) {
-  message.reason = text_of(text, "reason");
-}
-
-std::string to_json_text(const Reintroduce& /*message*/) { return "{}"; }
-void from_json_text(std::string_view text, Reintroduce& /*message*/) { parse(text); }
-
-std::string to_json_text(const Notice& message) { return with_text("text", message.text); }
-void from_json_text(std::string_view text, Notice& message) {
-  message.text = text_of(text, "text");
-}
-
-std::string to_json_text(const Goodbye& message) {
-  Dict object{{"error", clip(message.error, limits::text_bytes)}};
-  if (!message.signal.empty()) object.append("signal", message.signal);
-  if (message.facts.origin != ErrorFacts::Origin::unsaid || !message.facts.classes.empty())
-    object.append("facts", to_dict(message.facts));
-  if (message.place) object.append("place", to_dict(*message.place));
-  if (message.age > Milliseconds::zero()) object.append("age_ms", message.age.count());
-  return to_json(object);
-}
-void from_json_text(std::string_view text, Goodbye& message) {
-  const Value object = parse(text);
-  const JsonFields fields(object);
-  message = {fields.text("error", limits::text_bytes), fields.text("signal", limits::word_bytes),
-             read_error_facts(fields.dict("facts"))};
-  if (fields.has("place")) message.place = read_place(fields.dict("place"));
-  if (fields.has("age_ms"))
-    message.age = Milliseconds(fields.integer("age_ms", 0, longest_wait.count()));
-}
-
-std::string to_json_text(const Farewell& message) {
-  return to_json(Dict{{"chief_stops", message.chief_stops}});
-}
-void from_json_text(std::string_view text, Farewell& message) {
-  message.chief_stops = JsonFields(parse(text)).flag("chief_stops");
-}
-
-std::string to_json_text(const Config& message) {
-  return to_json(Dict{{"config", message.values}});
-}
-void from_json_text(std::string_view text, Config& message) {
-  message.values = JsonFields(parse(text, 1 + limits::config_depth)).dict("config");
-}
-
-std::string to_json_text(const RelayHello& message) {
-  return to_json(Dict{{"host", name(message.host)},
-                      {"pid", message.pid},
-                      {"address", message.address},
-                      {"token", message.token},
-                      {"stays", message.stays}});
-}
-
-void from_json_text(std::string_view text, RelayHello& message) {
-  const Value object = parse(text);
-  const JsonFields fields(object);
-  message = {fields.text("host", limits::name_bytes), fields.integer("pid"),
-             fields.text("address", limits::name_bytes), fields.text("token", limits::name_bytes),
-             fields.flag("stays")};
-}
-
-std::string to_json_text(const RelayTerms& message) {
-  Dict object{{"heartbeat_timeout_ms", message.heartbeat_timeout.count()},
-              {"most_children", message.most_children}};
-  const auto add_texts = [&](std::string_view key, const std::vector<std::string>& texts) {
-    if (!texts.empty()) object.append(key, List(texts.begin(), texts.end()));
-  };
-  const auto add_text = [&](std::string_view key, const std::string& text) {
-    if (!text.empty()) object.append(key, name(text));
-  };
-  add_texts("per_rank", message.per_rank);
-  add_texts("headline", message.headline);
-  add_text("chief_id", message.chief_id);
-  add_text("upstream", message.upstream);
-  add_texts("further", message.further);
-  add_text("go_to", message.go_to);
-  add_text("token", message.token);
-  if (message.declines) object.append("declines", true);
-  return to_json(object);
-}
-
-void from_json_text(std::string_view text, RelayTerms& message) {
-  const Value object = parse(text);
-  const JsonFields fields(object);
-  message = {fields.text("chief_id", limits::name_bytes),
-             Milliseconds(fields.integer("heartbeat_timeout_ms", 1, longest_wait.count())),
-             fields.integer("most_children", 1),
-             read_texts(fields, "per_rank"),
-             read_texts(fields, "headline"),
-             fields.text("upstream", limits::name_bytes),
-             fields.text("go_to", limits::name_bytes),
-             fields.text("token", limits::name_bytes),
-             fields.flag("declines"),
-             read_texts(fields, "further")};
-}
+Dict to_dict(const ErrorFacts& facts) { return JsonMembers::write(facts); }
+Dict to_dict(const Place& place) { return JsonMembers::write(place); }
+Place read_place(const Value& object) { return JsonMembers::read<Place>(JsonFields(object)); }
+Cause cause_named(std::string_view name) { return value_named<Cause>(name, cause_names); }
 
 }  // namespace gatherd::proto

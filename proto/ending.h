@@ -76,8 +76,7 @@ struct Place {
 
 Dict to_dict(const ErrorFacts& facts);
 Dict to_dict(const Place& place);
-/// These throw `Malformed`.
-ErrorFacts read_error_facts(const Value& object);
+/// Throws `Malformed`.
 Place read_place(const Value& object);
 
 }  // namespace gatherd::proto

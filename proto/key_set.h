@@ -11,8 +11,8 @@ namespace gatherd::proto {
 /// The keys of a `reduce`, in their order. A worker sends them once, and then their number.
 class KeySet {
  public:
-  /// A chief keeps this many for each rank: that of number n in place n modulo this.
-  static constexpr std::size_t places = 16;
+  /// A chief keeps this many for each rank: that of number n in slot n modulo this.
+  static constexpr std::size_t slots = 16;
 
   /// Of names as texts in a row. Throws `Malformed`.
   explicit KeySet(std::string_view encoded);

@@ -81,11 +81,8 @@ struct Welcome {
   std::string dir{};
   Milliseconds heartbeat_timeout{};
   Milliseconds patience{};
-  /// Whether logged calls may tell of passes and of dropped calls.
-  bool takes_passes = false;
-  bool takes_vitals = false;
-  bool takes_key_sets = false;
-  bool takes_runs = false;
+  /// False for a program's own chief, which gets each payload whole.
+  bool accepts_key_sets = false;
   /// For the transport: how to get a lane, if one is to be had.
   std::string lane{};
   /// The last step of the phase `auto` in earlier attempts, after which `gatherd exec` may go on.
@@ -136,7 +133,7 @@ struct Contribution {
   std::uint64_t key_set = 0;
   /// That set, unless the chief is thought to know it.
   SharedKeySet keys{};
-  /// If set, it travels in the place of the group's ranks. If empty, the chief is thought to know
+  /// If set, it travels instead of the group's ranks. If empty, the chief is thought to know
   /// them.
   std::optional<std::vector<RankRun>> runs{};
 };
@@ -202,7 +199,7 @@ struct StatusQuery {
   Stacks stacks = Stacks::leave_out;
 };
 
-/// A place in one of a run directory's files, which stays valid when the file is rotated.
+/// A position in one of a run directory's files, which stays valid when the file is rotated.
 struct FilePosition {
   /// 0 stands for the oldest file.
   std::uint64_t file = 0;
@@ -213,7 +210,7 @@ struct FilePosition {
 struct ExcerptQuery {
   std::uint64_t id = 0;
   bool of_log = false;
-  /// Takes a last line that has no end, as nobody will finish it.
+  /// Includes a last line that has no end, as nobody will finish it.
   bool to_the_end = false;
   /// If set, it starts this many entries before the end, and not at `from`.
   std::optional<std::int64_t> last_entries{};

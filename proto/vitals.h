@@ -46,7 +46,7 @@ struct JobCall {
   std::optional<Rank> peer{};
 };
 
-/// A rank's place in one of the job's own groups.
+/// How far a rank has come in one of the job's own groups.
 struct JobGroup {
   /// The same on every member.
   std::string id{};
@@ -87,14 +87,5 @@ struct Vitals {
   std::optional<JobGroups> groups{};
   RecorderTrouble recorder_trouble = RecorderTrouble::none;
 };
-
-class Reader;
-class Writer;
-
-void write_vitals(Writer& out, const Vitals& vitals);
-void write_runs(Writer& out, const std::vector<RankRun>& runs);
-/// These throw `Malformed`.
-Vitals read_vitals(Reader& in);
-std::vector<RankRun> read_runs(Reader& in);
 
 }  // namespace gatherd::proto

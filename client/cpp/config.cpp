@@ -72,9 +72,9 @@ Dict latest_values(const Dict& config, const Dict& additions,
   std::vector<const Value*> values;
   for (const Dict* source : {&config, &additions}) {
     for (const auto& [key, value] : *source) {
-      const std::size_t place = keys.intern(text_of_key(key));
+      const std::size_t index = keys.intern(text_of_key(key));
       values.resize(keys.size());
-      values[place] = &value;
+      values[index] = &value;
     }
   }
   std::unordered_set<std::string_view> wanted(keys.names().begin(), keys.names().end());
@@ -83,11 +83,11 @@ Dict latest_values(const Dict& config, const Dict& additions,
     count_in(left_out, key);
   }
   Dict latest;
-  for (std::size_t place = 0; place < values.size(); ++place) {
-    const std::string_view key = keys.names()[place];
+  for (std::size_t index = 0; index < values.size(); ++index) {
+    const std::string_view key = keys.names()[index];
     if (!wanted.contains(key)) continue;
-    if (least_bytes(*values[place]) <= limits::config_bytes) {
-      latest.append(key, *values[place]);
+    if (least_bytes(*values[index]) <= limits::config_bytes) {
+      latest.append(key, *values[index]);
     } else {
       count_in(left_out, key);
     }

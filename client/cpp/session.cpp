@@ -87,7 +87,7 @@ void Session::finish_log(Capture& capture, std::int64_t step, const LogOptions& 
   const core::CapturedCall head{step, os::wall_time(), now(), options.commit, options.phase, {}};
   const Receipt receipt = log_buffer_->offer(head, capture.values(), site);
   if (receipt == Receipt::full && strict_) return wait_for_room(head, capture.values(), site);
-  take_receipt(receipt, head);
+  act_on_receipt(receipt, head);
 }
 
 void Session::wait_for_room(const core::CapturedCall& head, CapturedValues& values, CallSite site) {
@@ -99,10 +99,10 @@ void Session::wait_for_room(const core::CapturedCall& head, CapturedValues& valu
     runtime_->hurry();
     std::this_thread::sleep_for(2ms);
   }
-  take_receipt(receipt, head);
+  act_on_receipt(receipt, head);
 }
 
-void Session::take_receipt(Receipt receipt, const core::CapturedCall& head) {
+void Session::act_on_receipt(Receipt receipt, const core::CapturedCall& head) {
   if (receipt == Receipt::taken) return;
   if (receipt == Receipt::taken_drain_now) return runtime_->hurry();
   std::string reason = "dropped a call of log: the GPU is far behind, and the buffer is full";
@@ -232,7 +232,7 @@ std::shared_ptr<const Members> Session::group(Ranks ranks, const std::string& na
 std::shared_ptr<const Members> Session::local_group(std::optional<Seconds> timeout, CallSite site) {
   runtime_->require_usable();
   if (const std::lock_guard lock(mutex_); local_group_) return local_group_;
-  // A gather of this rank alone, which the chief answers once it knows every rank's hooks.
+  // A gather of this rank alone, which the chief answers once it knows every rank's host.
   const proto::GroupSpec alone{"local_group", {rank()}};
   const auto round =
       runtime_->start({.id = {.group = alone.id()},

@@ -66,7 +66,7 @@ class Session {
   [[nodiscard]] std::shared_ptr<const Members> group(Ranks ranks, const std::string& name) const;
   std::shared_ptr<const Members> local_group(std::optional<Seconds> timeout, CallSite site);
 
-  /// Marks the group as being in a call. Throws if it already is.
+  /// Notes that the group is in a call. Throws if it already is.
   void claim(const Members& group);
   void release(proto::GroupId group);
 
@@ -80,7 +80,7 @@ class Session {
  private:
   void lose(proto::Losses losses, std::string_view why);
   void wait_for_room(const core::CapturedCall& head, CapturedValues& values, CallSite site);
-  void take_receipt(LogBuffer::Receipt receipt, const core::CapturedCall& head);
+  void act_on_receipt(LogBuffer::Receipt receipt, const core::CapturedCall& head);
 
   const bool strict_;
   const Seconds timeout_;

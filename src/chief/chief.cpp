@@ -81,7 +81,7 @@ void serve(const Options& options, const launch::Hooks& hooks) {
   ServerConfig config =
       ServerConfig::for_this_process(options.settings, dir, options.bind.has_value());
   // Not for a program's own chief, which is handed payloads with their names.
-  config.identity.takes_key_sets = true;
+  config.identity.accepts_key_sets = true;
   config.history = run.writer().inherited();
   Server server(config, *listening.listener, run);
   run.writer().every_second(

@@ -4,7 +4,7 @@
 
 namespace gatherd::chief {
 
-void take_turn(Server& server) {
+void run_turn(Server& server) {
   server.gather();         // A rank's part of a round, a batch of its logged calls, or a heartbeat.
   server.combine_steps();  // A step that every rank has finished becomes a row.
   while (auto round = server.take_round()) server.decide(*round, core::combine(*round));
@@ -14,7 +14,7 @@ void take_turn(Server& server) {
 
 void run_main_loop(Server& server, const std::function<bool()>& health_check) {
   while (server.goes_on(health_check)) {
-    take_turn(server);
+    run_turn(server);
     server.wait_if_idle();
   }
 }

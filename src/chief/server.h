@@ -13,7 +13,7 @@ namespace gatherd::chief {
 
 struct ServerConfig {
   core::ChiefSettings settings{};
-  /// The `chief_id`, `process`, `dir` and `takes_key_sets` that workers are told.
+  /// The `chief_id`, `process`, `dir` and `accepts_key_sets` that workers are told.
   proto::Welcome identity{};
   core::RunHistory history{};
   os::System system{};

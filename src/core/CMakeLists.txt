@@ -9,7 +9,7 @@ gatherd_library(gatherd_core
   chief/diagnosis/row_alerts.cpp chief/diagnosis/stack_survey.cpp chief/diagnosis/stall_watch.cpp
   chief/diagnosis/finding_text.cpp chief/diagnosis/late_verdict.cpp chief/diagnosis/status.cpp chief/diagnosis/stragglers.cpp
   chief/membership/admission.cpp chief/membership/guest_list.cpp chief/membership/roster.cpp
-  chief/membership/places.cpp chief/membership/relay_links.cpp
+  chief/membership/seating.cpp chief/membership/relay_links.cpp
   chief/rounds/combine.cpp chief/rounds/group_rounds.cpp chief/rounds/key_set_table.cpp
   chief/rounds/open_round.cpp chief/rounds/rounds.cpp
   chief/shared/fill_row.cpp chief/shared/history.cpp chief/shared/log_stream.cpp

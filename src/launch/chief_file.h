@@ -23,7 +23,6 @@ struct ChiefFile {
   /// Others may be able to read or change it, as on a mount that forces modes and owners. It then
   /// has no token, and its addresses need proof.
   bool is_public = false;
-  /// A chief that does not tell is of a release that has none.
   core::RelayUse relays = core::RelayUse::off;
 
   /// Empty if there is none. Throws `Error` for one that was made private and is so no longer.

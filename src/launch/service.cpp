@@ -22,7 +22,7 @@ std::optional<ChiefFile> chief_file_if_trusted(const std::string& dir) {
 
 os::Descriptor claim(const std::string& dir) {
   os::make_directories(dir);
-  os::Descriptor lock = os::take_chief_lock(dir);
+  os::Descriptor lock = os::try_chief_lock(dir);
   const auto previous = chief_file_if_trusted(dir);
   if (!lock) {
     const std::string holder =

@@ -21,7 +21,7 @@ struct flock whole_file(short type) {
 
 }  // namespace
 
-Descriptor take_chief_lock(const std::string& dir) {
+Descriptor try_chief_lock(const std::string& dir) {
   Descriptor file = open_file(lock_path(dir), O_RDWR | O_CREAT);
   struct flock range = whole_file(F_WRLCK);
   if (fcntl(file.get(), F_OFD_SETLK, &range) == 0) return file;
@@ -31,7 +31,7 @@ Descriptor take_chief_lock(const std::string& dir) {
 
 void renew_chief_lock(const std::string& dir, Descriptor& lock) {
   if (is_named(lock, lock_path(dir))) return;
-  if (Descriptor again = take_chief_lock(dir)) lock = std::move(again);
+  if (Descriptor again = try_chief_lock(dir)) lock = std::move(again);
 }
 
 void remove_chief_lock(const std::string& dir) { unlink(lock_path(dir).c_str()); }

@@ -9,7 +9,7 @@
 namespace gatherd::os {
 
 /// Not open if another process holds the lock.
-Descriptor take_chief_lock(const std::string& dir);
+Descriptor try_chief_lock(const std::string& dir);
 
 /// Takes the lock again if its file was removed.
 void renew_chief_lock(const std::string& dir, Descriptor& lock);

@@ -122,7 +122,7 @@ void fold_late_endings_if_unserved(const std::string& dir, core::Duration patien
   if (ending_paths(dir).empty()) return;
   for (const core::Time limit = os::now() + patience;;
        std::this_thread::sleep_for(core::tick / 5)) {
-    if (const os::Descriptor lock = os::take_chief_lock(dir)) return fold_late_endings(dir);
+    if (const os::Descriptor lock = os::try_chief_lock(dir)) return fold_late_endings(dir);
     if (os::now() >= limit) return;
   }
 }

@@ -14,7 +14,7 @@ Node::Node(Options options, transport::Listener& listener)
                   return listener.take_spool(peer, has_died);
                 }}) {}
 
-bool Node::take_turn() {
+bool Node::run_turn() {
   constexpr int most_frames = 256;
   int frames = 0;
   for (; connection_ && frames < most_frames; ++frames) {

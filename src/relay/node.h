@@ -24,7 +24,7 @@ class Node {
   Node(Options options, transport::Listener& listener);
 
   /// Takes the frames that have come, and sends what is due. False if none had come.
-  bool take_turn();
+  bool run_turn();
   /// After a turn that took no frame.
   void wait();
   void leave();

@@ -32,11 +32,11 @@ class ParentSearch {
     // Most answers come at once, and at the start the ranks wait for this one.
     if (running_.valid() &&
         running_.wait_for(node.has_connection() ? 0ms : 20ms) == std::future_status::ready)
-      take(node);
+      hand_to(node);
   }
 
  private:
-  void take(Node& node) try {
+  void hand_to(Node& node) try {
     const launch::Search search = running_.get();
     node.found(search);
     if (!search.endpoint) complain("waiting for " + search.awaited);
@@ -82,7 +82,7 @@ void run(Node& node, const Options& options, const launch::Hooks& hooks) {
           (!is_by_hand && machine.is_unused(now)))
         return node.leave();
     }
-    if (!node.take_turn()) node.wait();
+    if (!node.run_turn()) node.wait();
   }
 }
 

@@ -93,6 +93,13 @@ std::map<std::string, Message> messages() {
   const RoundId id{1, whole_job, 2};
   const GroupSpec pair{"pair", {0, 2}};
   const Bytes payload("abc");
+  const Place place{"train",
+                    "a.py",
+                    3,
+                    Place::Activity::loader,
+                    true,
+                    SideError{"OSError: full", Cause::disk, Milliseconds(5)},
+                    SideError{"KeyError: 1", Cause::code, Milliseconds(6)}};
   return {
       {"hello", Hello{1, 4, "c0ffee", "job", "the arguments", {"node", 42, "", 0}, 1, {pair.id()}}},
       {"hello_guest", Hello{.incarnation = "c0ffee", .tells_passes = true, .guest = "eval"}},
@@ -142,6 +149,15 @@ std::map<std::string, Message> messages() {
       {"stack_request", StackRequest{9}},
       {"stack", Stack{9, true, "a.py:3"}},
       {"goodbye_signal", Goodbye{"it got SIGABRT", "SIGABRT"}},
+      {"goodbye_raised", Goodbye{"ValueError: bad",
+                                 "",
+                                 {ErrorFacts::Origin::own, Cause::code, {"ValueError", "KeyError"}},
+                                 place,
+                                 Milliseconds(250)}},
+      {"stack_place", Stack{9, true, "a.py:3", place}},
+      {"vitals_recorder",
+       Vitals{.groups = JobGroups{{.id = "nccl 0", .timeout = Milliseconds(600'000)}},
+              .recorder_trouble = RecorderTrouble::too_large}},
       {"vitals", Vitals{{1, 2, 3, true},
                         {4, 0.5, 6},
                         7,
@@ -224,12 +240,12 @@ TEST_CASE("every cut and every extension of a message is malformed") {
       accepted += error_text<Malformed>([&] { sample.decode(cut); }).empty() ? 1 : 0;
     }
     INFO(entry.first);
-    // The whole message, and also a batch with no calls, a contribution with no key set, or a death
-    // with no other parts.
-    CHECK(accepted == (entry.first.starts_with("log_batch") || entry.first.ends_with("key_set") ||
-                               entry.first == "death_part"
-                           ? 2
-                           : 1));
+    // The whole message, and for some also what comes before their optional end.
+    const bool has_optional_end = entry.first.starts_with("log_batch") ||
+                                  entry.first == "contribution_key_set" ||
+                                  entry.first == "death_part" || entry.first == "stack_place" ||
+                                  entry.first == "vitals_recorder";
+    CHECK(accepted == (has_optional_end ? 2 : 1));
   }
 }
 

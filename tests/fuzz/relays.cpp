@@ -133,7 +133,7 @@ class Tree {
   core::Time now_;
   core::ChiefMachine chief_{now_,
                             {.per_rank = {"p*"}},
-                            {.chief_id = "chief", .takes_key_sets = true},
+                            {.chief_id = "chief", .accepts_key_sets = true},
                             {},
                             {never, never}};
   core::RelayMachine upper_{now_, {}, {never, never}};

@@ -59,7 +59,7 @@ class ChiefUnderFire {
   core::ChiefMachine chief_{
       now_,
       {.world_size = 4, .max_round_bytes = limits::mib, .per_rank = {"l*"}},
-      {.takes_key_sets = true},
+      {.accepts_key_sets = true},
       {},
       {[](const proto::Process&) { return false; }, [](const proto::Process&) { return false; }}};
 };

@@ -1,7 +1,8 @@
 """Reduces a tensor with its own framework, on a device where the shim cannot run.
 
-Only the results are copied, which waits for the device. Each fold gives the fields of the state
-that the kernels would. Imported on first use.
+Only the results are copied, which waits for the device. So the arithmetic must be written again in
+the framework's own operations, and the tests hold it equal to the kernels'. C++ merges and finishes
+the results. Imported on first use.
 """
 
 import math

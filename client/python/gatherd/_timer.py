@@ -17,11 +17,11 @@ class Timer:
         self._sections: list[_native.Section | None] = []
 
     def __enter__(self) -> None:
-        place = _HOST if self._device is None else _device_and_stream(self._device)
-        if place is None:
+        clock = _HOST if self._device is None else _device_and_stream(self._device)
+        if clock is None:
             reason = f"only the CPU and CUDA streams can be timed, not {self._device}"
             self._session.skip_timer(self._name, reason)
-        self._sections.append(place and self._session.begin_section(self._name, *place))
+        self._sections.append(clock and self._session.begin_section(self._name, *clock))
 
     def __exit__(self, *exception: object) -> None:
         if section := self._sections.pop():

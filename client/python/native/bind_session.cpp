@@ -15,7 +15,7 @@
 namespace gatherd::python {
 namespace {
 
-using FrameworkPlace = std::optional<std::pair<Rank, std::int32_t>>;
+using FrameworkRank = std::optional<std::pair<Rank, std::int32_t>>;
 
 std::string from_bytes(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
@@ -25,9 +25,9 @@ proto::Goodbye goodbye_in(const nb::bytes& json) {
   return goodbye;
 }
 
-std::optional<launch::Placement> framework_placement(const FrameworkPlace& place) {
-  if (!place) return std::nullopt;
-  return launch::Placement{place->first, place->second, "torch.distributed"};
+std::optional<launch::Placement> framework_placement(const FrameworkRank& given) {
+  if (!given) return std::nullopt;
+  return launch::Placement{given->first, given->second, "torch.distributed"};
 }
 
 Dict own_program() {
@@ -36,7 +36,7 @@ Dict own_program() {
 
 SessionHandle connect(const nb::bytes& dir, const std::string& address, nb::handle rank,
                       nb::handle world_size, nb::handle timeout, nb::handle connect_timeout,
-                      bool strict, const FrameworkPlace& framework, const nb::bytes& program,
+                      bool strict, const FrameworkRank& framework, const nb::bytes& program,
                       const std::string& meeting_point) {
   const ConnectOptions options{
       .dir = from_bytes(dir),
@@ -90,7 +90,7 @@ void log(const SessionHandle& self, nb::handle metrics, nb::handle step_object, 
   session.finish_log(*capture, step, options, site);
 }
 
-/// `device` is the index of a CUDA device, or -1 for the hooks.
+/// `device` is the index of a CUDA device, or -1 for the host.
 client::Section begin_section(const SessionHandle& self, nb::handle name, int device,
                               std::uintptr_t stream) {
   const std::string_view text = text_of(name, "a timer's name");
@@ -174,7 +174,7 @@ nb::class_<SessionHandle> bind_session(nb::module_& module) {
 
   module.def(
       "placement",
-      [](const FrameworkPlace& framework) {
+      [](const FrameworkRank& framework) {
         return as_tuple(launch::find_placement({}, framework_placement(framework)));
       },
       nb::arg().none());

@@ -62,11 +62,11 @@ void MetricReader::read_mapping(nb::handle mapping, std::size_t depth) {
   if (!PyDict_CheckExact(dict.ptr()))
     dict = nb::handle(reinterpret_cast<PyObject*>(&PyDict_Type))(mapping);
   const std::size_t prefix_size = prefix_.size();
-  const bool takes_short_cuts = depth == 0 && !options_.bare_values_are_elementwise;
+  const bool allows_short_cuts = depth == 0 && !options_.bare_values_are_elementwise;
   PyObject* key = nullptr;
   PyObject* value = nullptr;
   for (Py_ssize_t position = 0; PyDict_Next(dict.ptr(), &position, &key, &value) != 0;) {
-    if (takes_short_cuts && PyFloat_CheckExact(value) && PyUnicode_CheckExact(key) &&
+    if (allows_short_cuts && PyFloat_CheckExact(value) && PyUnicode_CheckExact(key) &&
         PyUnicode_IS_COMPACT_ASCII(key)) {
       const std::string_view name(static_cast<const char*>(PyUnicode_DATA(key)),
                                   static_cast<std::size_t>(PyUnicode_GET_LENGTH(key)));

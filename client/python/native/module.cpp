@@ -3,6 +3,7 @@
 #include "client/python/native/bindings.h"
 #include "client/python/native/metric_reader.h"
 #include "client/python/native/objects.h"
+#include "core/reduce/owners.h"
 #include "os/process.h"
 
 namespace gatherd::python {
@@ -55,6 +56,14 @@ void bind_metrics(nb::module_& module) {
         self.rereading = {};
         self.clear();
       });
+  using Count = std::uint32_t;
+  module.def("packed_share",
+             [](std::uint64_t layout, Count shard, Count shards, Count summed, Count averaged) {
+               const proto::Share share{layout, shard, shards, summed, averaged};
+               return nb::bytes(&share, sizeof(share));
+             });
+  module.attr("unknown_shards") = proto::Share::unknown;
+  module.attr("owner_mark") = to_str(core::owner_mark);
   module.def("forget_ddp_sizes", DdpTensors::forget_sizes);
 }
 

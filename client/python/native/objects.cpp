@@ -142,7 +142,7 @@ nb::object to_python(const proto::NamedReals& reals) {
     nb::object dict;
     nb::object names;
   };
-  static auto& patterns = *new std::array<Pattern, proto::KeySet::places>;
+  static auto& patterns = *new std::array<Pattern, proto::KeySet::slots>;
   static std::size_t made = 0;
   // A copy, as an allocation may run Python code, and so let another thread replace it.
   const Pattern pattern = [&] {

@@ -135,11 +135,12 @@ void PieceReader::read_piece(nb::handle value, nb::handle weight, nb::handle whe
     if (const auto identity = wants_identities_ ? identity_of(value, {}) : std::nullopt)
       identities_.push_back(*identity);
     value = tensors_.hold(array_helper("sparse_values")(value));
+    is_read = tensors_.read_quickly(value, viewed);
   }
-  is_read = is_read || tensors_.read_where_it_lies(value, viewed);
+  is_read = is_read || tensors_.read_through_helper(value, viewed, false);
   if (!is_sparse) recognize(value, viewed, is_read, piece.share);
   if (is_read || metric_.elementwise || !reduce_through_framework(value, weight, where, piece)) {
-    if (!is_read) tensors_.read(value, viewed);
+    if (!is_read) tensors_.read_through_helper(value, viewed, true);
     if (viewed.beyond_int64 && spec_of(metric_.reducer).exact) {
       throw InvalidData("the integer overflows int64; pass a float instead");
     }

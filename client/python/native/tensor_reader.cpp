@@ -210,9 +210,9 @@ bool TensorReader::read_quickly(nb::handle object, Viewed& out) {
   return paths.buffer && read_buffer(object, view);
 }
 
-bool TensorReader::read(nb::handle object, Viewed& out, bool may_copy) {
+void TensorReader::read(nb::handle object, Viewed& out) {
   try {
-    return read_quickly(object, out) || read_through_helper(object, out, may_copy);
+    if (!read_quickly(object, out)) read_through_helper(object, out, true);
   } catch (const nb::python_error& error) {
     rethrow_as_error(error);
   }

@@ -23,12 +23,12 @@ struct Viewed {
 class TensorReader {
  public:
   /// Throws `UnsupportedType` or `InvalidData`.
-  void read(nb::handle object, Viewed& out) { read(object, out, true); }
-  /// False for a tensor on a device where the shim cannot run, which `read` would copy.
-  bool read_where_it_lies(nb::handle object, Viewed& out) { return read(object, out, false); }
+  void read(nb::handle object, Viewed& out);
 
-  /// The same with no call of Python code. False for all that needs one.
+  /// The first way that `read` tries, with no call of Python code. False for all that needs one.
   bool read_quickly(nb::handle object, Viewed& out);
+  /// The second. Unless it `may_copy`, false for a tensor on a device where the shim cannot run.
+  bool read_through_helper(nb::handle object, Viewed& out, bool may_copy);
 
   /// By its type alone: a PyTorch tensor that wraps no other, or the like.
   static bool is_plain_tensor(nb::handle object);
@@ -52,13 +52,11 @@ class TensorReader {
   void keep_device_memory_for(const client::DeviceCalls& calls);
 
  private:
-  bool read(nb::handle object, Viewed& out, bool may_copy);
   void guard_against_reuse(nb::handle tensor, Viewed& viewed);
   static bool read_number(nb::handle object, Viewed& out);
   static bool read_through_table(const dlpack::ExchangeTable& table, nb::handle object,
                                  TensorView& out);
   bool read_buffer(nb::handle object, TensorView& out);
-  bool read_through_helper(nb::handle object, Viewed& out, bool may_copy);
   static void read_capsule(nb::handle capsule, TensorView& out);
 
   DdpTensors ddp_;

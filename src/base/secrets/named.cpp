@@ -21,8 +21,8 @@ class SourceLines {
   explicit SourceLines(std::string_view text) : text_(text) {}
 
   /// Never goes back.
-  void advance_to(std::size_t place) {
-    for (place = std::min(place, text_.size()); at_ < place; ++at_) {
+  void advance_to(std::size_t offset) {
+    for (offset = std::min(offset, text_.size()); at_ < offset; ++at_) {
       const char c = text_[at_];
       if (c == '\n' || (c == 'n' && open_quote_ == 0 && at_ > 0 && text_[at_ - 1] == '\\')) {
         is_code_ = names_a_frame_ && text_.substr(at_ + 1).starts_with("    ");
@@ -42,12 +42,12 @@ class SourceLines {
   }
 
   [[nodiscard]] bool is_code() const { return is_code_; }
-  /// That of the literal in which the place lies, or 0.
+  /// That of the literal in which the offset lies, or 0.
   [[nodiscard]] char open_quote() const { return open_quote_; }
 
  private:
-  [[nodiscard]] bool is_before_function(std::size_t place) const {
-    return text_.substr(place).starts_with(" in ") || text_.substr(place).starts_with(", in ");
+  [[nodiscard]] bool is_before_function(std::size_t offset) const {
+    return text_.substr(offset).starts_with(" in ") || text_.substr(offset).starts_with(", in ");
   }
 
   std::string_view text_;
@@ -86,27 +86,27 @@ class NamedValues {
     Suspicion suspicion = Suspicion::cleared;
   };
 
-  [[nodiscard]] char at(std::size_t place) const {
-    return place < text_.size() ? text_[place] : '\0';
+  [[nodiscard]] char at(std::size_t offset) const {
+    return offset < text_.size() ? text_[offset] : '\0';
   }
   [[nodiscard]] std::string_view slice(Span span) const {
     return text_.substr(span.begin, span.end - span.begin);
   }
-  [[nodiscard]] bool is_escaped_space(std::size_t place) const {
-    return at(place) == '\\' && (at(place + 1) == 'n' || at(place + 1) == 't');
+  [[nodiscard]] bool is_escaped_space(std::size_t offset) const {
+    return at(offset) == '\\' && (at(offset + 1) == 'n' || at(offset + 1) == 't');
   }
-  [[nodiscard]] std::size_t after_blanks(std::size_t place) const {
-    return skip_while(text_, place, [](char c) { return c == ' ' || c == '\t'; });
+  [[nodiscard]] std::size_t after_blanks(std::size_t offset) const {
+    return skip_while(text_, offset, [](char c) { return c == ' ' || c == '\t'; });
   }
 
-  /// The quote at `place`, with its backslashes if it is within another string. Empty if none.
-  [[nodiscard]] std::string_view quote_at(std::size_t place) const {
+  /// The quote at `offset`, with its backslashes if it is within another string. Empty if none.
+  [[nodiscard]] std::string_view quote_at(std::size_t offset) const {
     constexpr std::size_t most_backslashes = 7;
-    std::size_t end = place;
-    while (at(end) == '\\' && end < place + most_backslashes) ++end;
+    std::size_t end = offset;
+    while (at(end) == '\\' && end < offset + most_backslashes) ++end;
     if (!is_quote(at(end))) return {};
     const bool is_triple = at(end + 1) == at(end) && at(end + 2) == at(end);
-    return slice({place, end + (is_triple ? 3 : 1)});
+    return slice({offset, end + (is_triple ? 3 : 1)});
   }
 
   /// Returns where to go on if it has found a credential, and else 0.
@@ -128,16 +128,16 @@ class NamedValues {
     const bool has_prefix =
         std::string_view("bfru").find(at(claim.begin)) != std::string_view::npos;
     for (const std::size_t start : {claim.begin, claim.begin + (has_prefix ? 1 : 0)}) {
-      if (!quote_at(start).empty()) return take_quoted(start, claim);
+      if (!quote_at(start).empty()) return cover_quoted(start, claim);
     }
     if (claim.is_pair) return 0;
-    if (is_code && !is_digit(at(claim.begin))) return take_literals(claim, false);
+    if (is_code && !is_digit(at(claim.begin))) return cover_literals(claim, false);
     if (is_opening(at(claim.begin)) && !quote_at(after_blanks(claim.begin + 1)).empty())
-      return take_literals(claim, true);
+      return cover_literals(claim, true);
     const std::size_t callee_end = skip_while(text_, claim.begin, is_in_identifier);
     if (at(callee_end) == '(' && !quote_at(callee_end + 1).empty())
-      return take_literals(claim, true);
-    return take_bare(claim);
+      return cover_literals(claim, true);
+    return cover_bare(claim);
   }
 
   /// Its `begin` is 0 if no value follows.
@@ -192,19 +192,19 @@ class NamedValues {
   }
 
   /// The closing quote, or else the end of the line or `limit`.
-  [[nodiscard]] std::size_t quoted_end(std::size_t place, std::string_view quote,
+  [[nodiscard]] std::size_t quoted_end(std::size_t offset, std::string_view quote,
                                        std::size_t limit) const {
     const bool may_break = quote.size() == 3 && is_quote(quote.front());
-    for (limit = std::min(limit, text_.size()); place < limit; ++place) {
-      const char c = text_[place];
-      if (c == quote.front() && text_.substr(place).starts_with(quote)) return place;
-      if (c == '\n' && !may_break) return place;
-      if (c == '\\') ++place;
+    for (limit = std::min(limit, text_.size()); offset < limit; ++offset) {
+      const char c = text_[offset];
+      if (c == quote.front() && text_.substr(offset).starts_with(quote)) return offset;
+      if (c == '\n' && !may_break) return offset;
+      if (c == '\\') ++offset;
     }
     return limit;
   }
 
-  std::size_t take_quoted(std::size_t start, Claim claim) {
+  std::size_t cover_quoted(std::size_t start, Claim claim) {
     const std::string_view quote = quote_at(start);
     const std::size_t begin = after_scheme(start + quote.size());
     if (claim.suspicion == Suspicion::certain || begin > start + quote.size() || source_.is_code())
@@ -216,47 +216,47 @@ class NamedValues {
   }
 
   /// The strings in such as `["a", "b"]`, or in code, `os.getenv("NAME") or "..."`.
-  std::size_t take_literals(Claim claim, bool ends_with_bracket) {
+  std::size_t cover_literals(Claim claim, bool ends_with_bracket) {
     if (claim.begin < literals_end_) return 0;
     const bool is_collection = is_opening(at(claim.begin));
     if (at(claim.begin) == '{' && claim.suspicion != Suspicion::certain) return 0;
     claim.tie = Tie::firm;
-    std::size_t place = claim.begin;
-    for (int depth = 0; place < text_.size() && at(place) != '\n' && !is_escaped_space(place);) {
-      if (const std::string_view quote = quote_at(place); !quote.empty()) {
-        const Span span{place + quote.size(), quoted_end(place + quote.size(), quote, SIZE_MAX)};
-        place = span.end + (at(span.end) == '\n' ? 0 : quote.size());
+    std::size_t offset = claim.begin;
+    for (int depth = 0; offset < text_.size() && at(offset) != '\n' && !is_escaped_space(offset);) {
+      if (const std::string_view quote = quote_at(offset); !quote.empty()) {
+        const Span span{offset + quote.size(), quoted_end(offset + quote.size(), quote, SIZE_MAX)};
+        offset = span.end + (at(span.end) == '\n' ? 0 : quote.size());
         const std::string_view value = slice(span);
-        const bool is_name = at(place) == ':' || suspicion_of(value) > Suspicion::slight;
+        const bool is_name = at(offset) == ':' || suspicion_of(value) > Suspicion::slight;
         if ((is_collection || ends_with_bracket || looks_generated(value)) &&
-            (!is_name || (looks_generated(value) && at(place) != ':')) &&
+            (!is_name || (looks_generated(value) && at(offset) != ':')) &&
             is_claimed(value, claim) && (is_collection || !is_number_or_path(value))) {
           found_.push_back(span);
         }
         continue;
       }
-      const char c = at(place++);
+      const char c = at(offset++);
       depth += (is_opening(c) ? 1 : 0) - (is_closing(c) ? 1 : 0);
       if (depth < 0 || (depth == 0 && (c == ',' || (ends_with_bracket && is_closing(c))))) break;
     }
-    literals_end_ = place;
+    literals_end_ = offset;
     return 0;
   }
 
   /// Whether another setting starts here, as after the comma of "password=a,lr=1".
-  [[nodiscard]] bool starts_setting(std::size_t place) const {
-    const std::size_t end = skip_while(text_, place, is_in_name);
-    return end > place && at(end) == '=' && at(end + 1) > ' ' && at(end + 1) != '=';
+  [[nodiscard]] bool starts_setting(std::size_t offset) const {
+    const std::size_t end = skip_while(text_, offset, is_in_name);
+    return end > offset && at(end) == '=' && at(end + 1) > ' ' && at(end + 1) != '=';
   }
 
-  [[nodiscard]] bool ends_bare(std::size_t place, const Claim& claim) const {
-    const char c = text_[place];
-    if (c == ' ' && claim.spans_words) return at(place + 1) == '-' || starts_setting(place + 1);
-    if (is_space(c) || is_escaped_space(place)) return true;
+  [[nodiscard]] bool ends_bare(std::size_t offset, const Claim& claim) const {
+    const char c = text_[offset];
+    if (c == ' ' && claim.spans_words) return at(offset + 1) == '-' || starts_setting(offset + 1);
+    if (is_space(c) || is_escaped_space(offset)) return true;
     if (claim.is_in_query && (c == '&' || c == '#')) return true;
-    if (c == ',' || c == ';' || c == '&') return starts_setting(place + 1);
-    const std::size_t after_quote = place + quote_at(place).size();
-    if (after_quote == place) return false;
+    if (c == ',' || c == ';' || c == '&') return starts_setting(offset + 1);
+    const std::size_t after_quote = offset + quote_at(offset).size();
+    if (after_quote == offset) return false;
     const char next = at(after_quote);
     return c == source_.open_quote() || next == '\0' || next == ',' || is_space(next) ||
            is_closing(next);
@@ -282,7 +282,7 @@ class NamedValues {
     return kept;
   }
 
-  std::size_t take_bare(const Claim& claim) {
+  std::size_t cover_bare(const Claim& claim) {
     const std::size_t begin = after_scheme(claim.begin);
     if (text_.substr(begin).starts_with(redaction)) return begin + redaction.size();
     // Such as "key=a=b", which spares a longer look. Only its end can have '=' if it is random.
@@ -298,7 +298,7 @@ class NamedValues {
   bool is_one_argument_;
   Spans& found_;
   SourceLines source_;
-  /// `take_literals` has read up to here.
+  /// `cover_literals` has read up to here.
   std::size_t literals_end_ = 0;
 };
 

@@ -23,7 +23,7 @@ void find_named(std::string_view text, bool is_one_argument, Spans& found);
 /// What shows itself by its form: a URL's password, a private key, a well-known service's token.
 void find_by_form(std::string_view text, Spans& found);
 
-/// The first place from `from` on at which `holds` is false, or the text's end.
+/// The first offset from `from` on at which `holds` is false, or the text's end.
 template <class Predicate>
 std::size_t skip_while(std::string_view text, std::size_t from, Predicate holds) {
   while (from < text.size() && holds(text[from])) ++from;

@@ -81,11 +81,11 @@ void add_finding_series(const core::Findings& findings, Families& out) {
   constexpr std::size_t most_ranks_each = 64;
   begin(out, "finding", "For each rank that a finding names, its place among them, from 1.");
   std::set<std::pair<core::Finding::Kind, Rank>> served;
-  for (std::size_t place = 0; place < findings.size(); ++place) {
-    const core::Finding& finding = findings[place];
+  for (std::size_t index = 0; index < findings.size(); ++index) {
+    const core::Finding& finding = findings[index];
     for (std::size_t i = 0; i < std::min(finding.ranks.size(), most_ranks_each); ++i) {
       if (!served.emplace(finding.kind, finding.ranks[i]).second) continue;
-      sample(out, place + 1,
+      sample(out, index + 1,
              {{"kind", std::string(finding.kind_name())},
               {"rank", std::to_string(finding.ranks[i])},
               {"certain", finding.is_certain ? "true" : "false"}});

@@ -32,11 +32,10 @@ ChiefMachine::ChiefMachine(Time now, ChiefSettings settings, proto::Welcome iden
       started_(now),
       running_time_(now),
       now_(now) {
-  identity_.takes_passes = identity_.takes_vitals = identity_.takes_runs = true;
   context_.lanes = std::move(lanes);
   context_.dir = identity_.dir;
   context_.attempts_with_losses = history.attempts_with_losses();
-  context_.may_fold = identity_.takes_key_sets;
+  context_.may_fold = identity_.accepts_key_sets;
   identity_.heartbeat_timeout =
       std::chrono::ceil<proto::Milliseconds>(context_.settings.heartbeat_timeout);
   identity_.patience = std::chrono::ceil<proto::Milliseconds>(context_.settings.patience);
@@ -64,19 +63,20 @@ void ChiefMachine::probe_everyone(Time now) {
 
 void ChiefMachine::receive(Time now, const Peer& from, const Bytes& frame) {
   // A peer may choose its own name.
-  if (!RelayLinks::is_relayed(from)) take_frame(move_to(now), from, frame, std::nullopt);
+  if (!RelayLinks::is_relayed(from)) receive_frame(move_to(now), from, frame, std::nullopt);
 }
 
-void ChiefMachine::take_frame(Time now, const Peer& from, const Bytes& frame,
-                              std::optional<RelayLinks::LinkId> link) {
+void ChiefMachine::receive_frame(Time now, const Peer& from, const Bytes& frame,
+                                 std::optional<RelayLinks::LinkId> link) {
   try {
     proto::Message message = proto::decode(frame);
     if (const auto* bundle = std::get_if<proto::Bundle>(&message))
       return unpack(now, from, *bundle);
     if (link) {
       if (const auto* folded = std::get_if<proto::Folded>(&message))
-        return take(now, *link, *folded);
-      if (const auto* death = std::get_if<proto::Death>(&message)) return take(now, from, *death);
+        return receive_relayed(now, *link, *folded);
+      if (const auto* death = std::get_if<proto::Death>(&message))
+        return receive_relayed(now, from, *death);
     } else if (const auto* hello = std::get_if<proto::RelayHello>(&message)) {
       return context_.relays.greet(now, from, *hello, relay_terms(), context_.out);
     } else if (std::holds_alternative<proto::Goodbye>(message) && context_.relays.dismiss(from)) {
@@ -84,21 +84,20 @@ void ChiefMachine::take_frame(Time now, const Peer& from, const Bytes& frame,
     }
     dispatch(now, from, std::move(message));
   } catch (const Malformed& error) {
-    const auto* place = places_.find(from);
-    if (const auto* guest = context_.guests.at(from); guest != nullptr || place != nullptr) {
+    const auto* seated = seating_.find(from);
+    if (const auto* guest = context_.guests.at(from); guest != nullptr || seated != nullptr) {
       context_.note_refusal(
           now,
           fmt::format("a message from {}: {}",
-                      guest != nullptr ? guest->title : ranks_text({place->rank}), error.what()));
+                      guest != nullptr ? guest->title : ranks_text({seated->rank}), error.what()));
       context_.out.send(from,
                         proto::Notice{fmt::format("a message was refused: {}", error.what())});
     } else {
-      const bool version = dynamic_cast<const proto::WrongVersion*>(&error) != nullptr;
-      context_.note_refusal(now, fmt::format("a message from a stranger: {}", error.what()));
-      context_.out.send(from, proto::Refusal{fmt::format("{}{}", error.what(),
-                                                         version ? "; install one version of "
-                                                                   "gatherd for chief and workers"
-                                                                 : "")});
+      std::string reason = error.what();
+      context_.note_refusal(now, "a message from a stranger: " + reason);
+      if (dynamic_cast<const proto::WrongVersion*>(&error) != nullptr)
+        reason.append("; ").append(proto::WrongVersion::advice);
+      context_.out.send(from, proto::Refusal{std::move(reason)});
     }
   }
 }
@@ -111,30 +110,30 @@ void ChiefMachine::dispatch(Time now, const Peer& from, proto::Message&& message
     context_.out.excerpt_queries.emplace_back(from, *query);
     return;
   }
-  const auto* place = places_.find(from);
-  GuestList::Guest* guest = place == nullptr ? context_.guests.at(from) : nullptr;
-  if (place == nullptr && guest == nullptr) return context_.out.send(from, proto::Reintroduce{});
+  const auto* seated = seating_.find(from);
+  GuestList::Guest* guest = seated == nullptr ? context_.guests.at(from) : nullptr;
+  if (seated == nullptr && guest == nullptr) return context_.out.send(from, proto::Reintroduce{});
   const auto* goodbye = std::get_if<proto::Goodbye>(&message);
   if (guest != nullptr) {
     if (goodbye != nullptr) owe_farewell(from);
     return guest_desk_.receive(now, *guest, message, attempts_.rbegin()->second);
   }
-  Attempt& attempt = attempts_.at(place->attempt);
-  if (goodbye == nullptr) return attempt.receive(now, place->rank, std::move(message));
+  Attempt& attempt = attempts_.at(seated->attempt);
+  if (goodbye == nullptr) return attempt.receive(now, seated->rank, std::move(message));
   // A rank's peers notice its death sooner than the chief does.
   if (!goodbye->error.empty() && !attempt.header().failed_rank) probe_everyone(now);
-  attempt.leave(now, place->rank, *goodbye);
+  attempt.leave(now, seated->rank, *goodbye);
   if (goodbye->error.empty()) {
     owe_farewell(from);
   } else {
-    held_back_.emplace(from, place->attempt);
+    held_back_.emplace(from, seated->attempt);
   }
   if (!attempt.running() || !attempt.inquiry().is_securing_evidence()) release_held_back();
   decide_on_waiting(now);
 }
 
 void ChiefMachine::owe_farewell(const Peer& peer) {
-  if (farewells_.size() < limits::guests + (2 * places_.size()))
+  if (farewells_.size() < limits::guests + (2 * seating_.size()))
     farewells_.emplace_back(context_.update.ticket, peer);
 }
 
@@ -150,9 +149,9 @@ void ChiefMachine::release_held_back() {
 }
 
 void ChiefMachine::greet(Time now, const Peer& from, proto::Hello hello) {
-  if (const auto* place = places_.find(from); place != nullptr) {
-    const Seat& seat = attempts_.at(place->attempt).roster()[place->rank];
-    if (hello.guest || place->rank != hello.rank || seat.incarnation != hello.incarnation) {
+  if (const auto* seated = seating_.find(from); seated != nullptr) {
+    const Seat& seat = attempts_.at(seated->attempt).roster()[seated->rank];
+    if (hello.guest || seated->rank != hello.rank || seat.incarnation != hello.incarnation) {
       throw Malformed("a connection cannot speak for another worker");
     }
   }
@@ -244,7 +243,7 @@ void ChiefMachine::open_attempt(Time now, AttemptNumber number, const proto::Hel
   std::erase_if(attempts_, [&](const auto& entry) {
     return !entry.second.running() && entry.first + most_kept_attempts < next_attempt_;
   });
-  places_.erase_if([&](AttemptNumber older) { return !attempts_.contains(older); });
+  seating_.erase_if([&](AttemptNumber older) { return !attempts_.contains(older); });
   const AttemptHistory fresh{
       .header = {.number = number, .job = hello.job, .world_size = hello.world_size}};
   attempts_.try_emplace(number, now, context_, fresh, resumed);
@@ -252,8 +251,8 @@ void ChiefMachine::open_attempt(Time now, AttemptNumber number, const proto::Hel
 
 void ChiefMachine::seat(Time now, AttemptNumber number, const Newcomer& newcomer) {
   Attempt& attempt = attempts_.at(number);
-  places_.erase(attempt.roster().peer(newcomer.hello.rank));
-  places_.set(newcomer.peer, {number, newcomer.hello.rank});
+  seating_.erase(attempt.roster().peer(newcomer.hello.rank));
+  seating_.set(newcomer.peer, {number, newcomer.hello.rank});
   has_admitted_ = true;
   identity_.attempt = number;
   proto::Welcome welcome = identity_;

@@ -5,7 +5,7 @@
 
 #include "core/chief/guest_desk.h"
 #include "core/chief/membership/admission.h"
-#include "core/chief/membership/places.h"
+#include "core/chief/membership/seating.h"
 #include "core/chief/spool_parts.h"
 
 namespace gatherd::core {
@@ -83,8 +83,8 @@ class ChiefMachine {
   };
 
   /// `link` is the relay by which it came.
-  void take_frame(Time now, const Peer& from, const Bytes& frame,
-                  std::optional<RelayLinks::LinkId> link);
+  void receive_frame(Time now, const Peer& from, const Bytes& frame,
+                     std::optional<RelayLinks::LinkId> link);
   void dispatch(Time now, const Peer& from, proto::Message&& message);
   [[nodiscard]] proto::RelayTerms relay_terms() const;
   void unpack(Time now, const Peer& from, const proto::Bundle& bundle);
@@ -92,8 +92,8 @@ class ChiefMachine {
   template <class Parts, class RouteOf>
   std::optional<Ranks> ranks_behind(RelayLinks::LinkId link, AttemptNumber attempt,
                                     const Parts& parts, RouteOf route_of) const;
-  void take(Time now, RelayLinks::LinkId link, const proto::Folded& folded);
-  void take(Time now, const Peer& from, const proto::Death& death);
+  void receive_relayed(Time now, RelayLinks::LinkId link, const proto::Folded& folded);
+  void receive_relayed(Time now, const Peer& from, const proto::Death& death);
   void owe_farewell(const Peer& peer);
   void release_held_back();
   void answer(Time now, const Peer& from, const proto::StatusQuery& query);
@@ -123,7 +123,7 @@ class ChiefMachine {
   SpoolParts spool_parts_;
   std::map<AttemptNumber, Attempt> attempts_;
   AttemptNumber next_attempt_ = 0;
-  Places places_;
+  Seating seating_;
   /// By incarnation.
   std::map<std::string, Newcomer> waiting_;
   /// A farewell waits until what the rank left behind is written.

@@ -1,4 +1,4 @@
-// What the chief does with the frames of relays. It takes a fold whole or not at all: its totals
+// What the chief does with the frames of relays. It accepts a fold whole or not at all: its totals
 // are of no use if even one of its parts has come before. The ranks then send theirs again, and no
 // relay folds a part twice.
 #include <algorithm>
@@ -22,7 +22,7 @@ void ChiefMachine::unpack(Time now, const Peer& from, const proto::Bundle& bundl
   const auto link = context_.relays.hear(now, from, context_.out);
   if (!link) return;
   for (const auto& [route, frame] : bundle.items)
-    take_frame(now, RelayLinks::peer_of(*link, route), bundle.frames[frame], link);
+    receive_frame(now, RelayLinks::peer_of(*link, route), bundle.frames[frame], link);
 }
 
 template <class Parts, class RouteOf>
@@ -31,14 +31,14 @@ std::optional<Ranks> ChiefMachine::ranks_behind(RelayLinks::LinkId link, Attempt
   Ranks ranks;
   ranks.reserve(parts.size());
   for (const auto& part : parts) {
-    const auto* place = places_.find(link, std::invoke(route_of, part));
-    if (place == nullptr || place->attempt != attempt) return std::nullopt;
-    ranks.push_back(place->rank);
+    const auto* seated = seating_.find(link, std::invoke(route_of, part));
+    if (seated == nullptr || seated->attempt != attempt) return std::nullopt;
+    ranks.push_back(seated->rank);
   }
   return ranks;
 }
 
-void ChiefMachine::take(Time now, RelayLinks::LinkId link, const proto::Folded& folded) {
+void ChiefMachine::receive_relayed(Time now, RelayLinks::LinkId link, const proto::Folded& folded) {
   const bool is_for_this_chief = folded.chief_id == identity_.chief_id;
   if (folded.is_round) {
     FoldedRound round(folded.body);
@@ -59,7 +59,7 @@ void ChiefMachine::take(Time now, RelayLinks::LinkId link, const proto::Folded& 
     context_.out.send(RelayLinks::peer_of(link, batch.route), proto::UnknownKeys{batch.id});
 }
 
-void ChiefMachine::take(Time now, const Peer& from, const proto::Death& death) {
+void ChiefMachine::receive_relayed(Time now, const Peer& from, const proto::Death& death) {
   for (auto& [number, attempt] : attempts_) {
     if (death.rank < 0 || death.rank >= attempt.roster().size() ||
         attempt.roster()[death.rank].incarnation != death.incarnation)

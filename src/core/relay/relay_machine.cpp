@@ -180,7 +180,7 @@ void RelayMachine::receive_from_above(Time now, const Bytes& frame) {
   }
   if (const auto* refusal = std::get_if<proto::Refusal>(&message);
       refusal != nullptr && !is_placed_)
-    decline("it is of a release that has no relays: " + printable(refusal->reason));
+    decline(printable(refusal->reason));
   if (std::holds_alternative<proto::Reintroduce>(message) && std::exchange(is_placed_, false))
     next_hello_ = now;
 }

@@ -69,7 +69,6 @@ void LogQueue::offer_state() {
 
 LogQueue::Batch LogQueue::make_batch() {
   StepRanges gaps = std::exchange(gaps_, {});
-  if (!tells_gaps_) gaps = {};
   Batch batch{.round = next_round_++, .first_call = first_unsent(), .steps = gaps};
   encoder_.begin(gaps);
   std::size_t captured_bytes = 0;

@@ -21,8 +21,7 @@ class LogQueue {
   /// A guest has no passes: all its values for a step combine.
   void fit_to(const proto::Welcome& chief, bool is_guest) {
     attempt_ = chief.attempt;
-    tells_gaps_ = chief.takes_passes;
-    encoder_.tells_passes = chief.takes_passes && !is_guest;
+    encoder_.tells_passes = !is_guest;
   }
 
   /// It may be null, and must else stay valid until it is replaced.
@@ -40,7 +39,7 @@ class LogQueue {
   /// The frame of the batch in flight, which is made now if there is none. Only if `has_outgoing`.
   Bytes outgoing();
   [[nodiscard]] bool has_outgoing() const {
-    return next_ < batches_.size() || !unsent_.empty() || (tells_gaps_ && !gaps_.empty());
+    return next_ < batches_.size() || !unsent_.empty() || !gaps_.empty();
   }
 
   [[nodiscard]] bool is_in_flight(std::uint64_t round) const {
@@ -106,7 +105,6 @@ class LogQueue {
   std::size_t unsent_bytes_ = 0;
   std::size_t batch_bytes_ = 0;
   std::uint32_t attempt_ = 0;
-  bool tells_gaps_ = false;
   StepRanges gaps_;
   BatchEncoder encoder_;
   BatchWitness* witness_ = nullptr;

@@ -25,7 +25,7 @@ class Retry {
   }
 
   /// If it is time, schedules the next try and returns true.
-  bool take_if_due(Time now) {
+  bool restart_if_due(Time now) {
     if (now < due_) return false;
     wait_ = std::min<Duration>(2 * wait_, std::chrono::seconds(16));
     due_ = now + wait_;

@@ -47,7 +47,7 @@ std::shared_ptr<const Completion> RoundClient::start(Time now, proto::Contributi
 
 bool RoundClient::send_by_key_set(Outstanding& round) {
   const proto::Contribution& whole = round.contribution;
-  if (!takes_key_sets_ || whole.call.kind != proto::CallKind::reduce || whole.payload.empty())
+  if (!accepts_key_sets_ || whole.call.kind != proto::CallKind::reduce || whole.payload.empty())
     return false;
   SentKeySets::Entry* entry = key_sets_.split(whole.payload.view());
   if (entry == nullptr) return false;
@@ -92,8 +92,7 @@ bool RoundClient::any_transfer() const {
 
 void RoundClient::connect(Time now, const proto::Welcome& chief) {
   connected_ = true;
-  takes_key_sets_ = chief.takes_key_sets;
-  takes_runs_ = chief.takes_runs;
+  accepts_key_sets_ = chief.accepts_key_sets;
   key_sets_.note_that_chief_forgot();
   for (auto& [id, group] : groups_) {
     group.is_known_to_chief = false;
@@ -163,7 +162,7 @@ void RoundClient::advance(Time now) {
                {});
     } else if (connected_ && round.download) {
       request_chunks(now, *round.download);
-    } else if (connected_ && round.retry.take_if_due(now)) {
+    } else if (connected_ && round.retry.restart_if_due(now)) {
       send_in_full(round);
     }
   }

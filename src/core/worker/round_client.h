@@ -88,17 +88,14 @@ class RoundClient {
   void send(Time now, Outstanding& round);
   void send_as_it_is(const proto::Contribution& contribution);
   void send_in_full(Outstanding& round);
-  [[nodiscard]] bool is_named_by_runs(const proto::GroupSpec& group) const {
-    return takes_runs_ && group.ranks.size() > 3;
-  }
+  static bool is_named_by_runs(const proto::GroupSpec& group) { return group.ranks.size() > 3; }
   void request_chunks(Time now, Download& download);
   void complete(proto::GroupId id, std::optional<proto::Failure> failure, Bytes payload);
 
   Outbox& out_;
   std::map<proto::GroupId, Group> groups_;
   SentKeySets key_sets_;
-  bool takes_key_sets_ = false;
-  bool takes_runs_ = false;
+  bool accepts_key_sets_ = false;
   bool connected_ = false;
   bool download_finished_ = false;
   bool gave_up_ = false;

@@ -28,7 +28,7 @@ class SentKeySets {
  private:
   bool split_as(const proto::KeySet& keys, std::string_view pairs);
 
-  std::array<Entry, proto::KeySet::places> entries_{};
+  std::array<Entry, proto::KeySet::slots> entries_{};
   std::size_t last_used_ = 0;
   std::uint64_t numbered_ = 0;
   proto::Writer partials_;

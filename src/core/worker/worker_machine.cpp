@@ -58,6 +58,8 @@ void WorkerMachine::receive(Time now, const Bytes& frame) {
   proto::Message message;
   try {
     message = proto::decode(frame);
+  } catch (const proto::WrongVersion& error) {
+    return refuse(now, fmt::format("{}; {}", error.what(), proto::WrongVersion::advice));
   } catch (const Malformed& error) {
     if (!welcome_) refuse(now, fmt::format("its answer is not understood: {}", error.what()));
     return;
@@ -71,14 +73,14 @@ void WorkerMachine::receive(Time now, const Bytes& frame) {
   last_heard_ = now;
   std::visit(
       Overloaded{
-          [&](const proto::Welcome& welcome) { take(now, welcome); },
-          [&](const proto::Ack& ack) { take(now, ack); },
-          [&](const proto::Farewell& farewell) { take(now, farewell); },
+          [&](const proto::Welcome& welcome) { handle(now, welcome); },
+          [&](const proto::Ack& ack) { handle(now, ack); },
+          [&](const proto::Farewell& farewell) { handle(now, farewell); },
           [&](const proto::Refusal& refusal) { refuse(now, printable(refusal.reason)); },
           [&](const proto::Notice& notice) { out_.warnings.push_back(printable(notice.text)); },
           [&](const proto::Fetch& fetch) { rounds_.receive(now, fetch); },
           [&](const proto::Chunk& chunk) { rounds_.receive(now, chunk); },
-          [&](const proto::UnknownKeys& unknown) { take(now, unknown); },
+          [&](const proto::UnknownKeys& unknown) { handle(now, unknown); },
           [&](const proto::Pong& pong) { log_.release_recorded(pong); },
           [&](const proto::StackRequest& request) {
             stack_request_ = request.survey;
@@ -98,7 +100,7 @@ void WorkerMachine::receive(Time now, const Bytes& frame) {
   send_what_is_due(now);
 }
 
-void WorkerMachine::take(Time now, const proto::Welcome& welcome) {
+void WorkerMachine::handle(Time now, const proto::Welcome& welcome) {
   const bool replaced = welcome_ && welcome_->chief_id != welcome.chief_id;
   if (seated_ && !replaced) return;
   if (replaced) {
@@ -119,7 +121,7 @@ void WorkerMachine::take(Time now, const proto::Welcome& welcome) {
   rounds_.connect(now, welcome);
 }
 
-void WorkerMachine::take(Time now, const proto::Ack& ack) {
+void WorkerMachine::handle(Time now, const proto::Ack& ack) {
   if (ack.id.group != proto::log_group) {
     rounds_.receive(now, ack);
   } else if (seated_ && log_.acknowledge(ack.id.round)) {
@@ -127,12 +129,12 @@ void WorkerMachine::take(Time now, const proto::Ack& ack) {
   }
 }
 
-void WorkerMachine::take(Time now, const proto::UnknownKeys& unknown) {
+void WorkerMachine::handle(Time now, const proto::UnknownKeys& unknown) {
   if (unknown.id.group != proto::log_group) return rounds_.receive(now, unknown);
   if (log_.is_in_flight(unknown.id.round)) batch_in_flight_ = false;
 }
 
-void WorkerMachine::take(Time now, const proto::Farewell& farewell) {
+void WorkerMachine::handle(Time now, const proto::Farewell& farewell) {
   if (goodbye_sent_) {
     farewell_ = farewell;
   } else if (farewell.chief_stops) {
@@ -220,7 +222,7 @@ void WorkerMachine::send_what_is_due(Time now) {
     return out_.send(options_.hello);
   }
   if (config_ && !std::exchange(config_sent_, true)) out_.send(*config_);
-  if (batch_in_flight_ ? batch_retry_.take_if_due(now) : log_.has_outgoing()) {
+  if (batch_in_flight_ ? batch_retry_.restart_if_due(now) : log_.has_outgoing()) {
     out_.frames.push_back(log_.outgoing());
     if (!std::exchange(batch_in_flight_, true)) batch_retry_.start(now);
   }
@@ -246,7 +248,7 @@ void WorkerMachine::send_ping(Time now) {
                    .rounds_done = rounds_.rounds_done()};
   if (options_.describe_activity) options_.describe_activity(now, ping);
   out_.send(ping);
-  if (!options_.vitals || !welcome_ || !welcome_->takes_vitals) return;
+  if (!options_.vitals) return;
   proto::Vitals vitals = options_.vitals(now);
   vitals.is_exiting = exiting_since_.has_value();
   vitals.groups = goodbye_ || exiting_since_ ? groups_ : std::exchange(groups_, {});

@@ -100,10 +100,10 @@ class WorkerMachine {
   [[nodiscard]] Bytes latest(std::string_view phase) const;
 
  private:
-  void take(Time now, const proto::Welcome& welcome);
-  void take(Time now, const proto::Ack& ack);
-  void take(Time now, const proto::UnknownKeys& unknown);
-  void take(Time now, const proto::Farewell& farewell);
+  void handle(Time now, const proto::Welcome& welcome);
+  void handle(Time now, const proto::Ack& ack);
+  void handle(Time now, const proto::UnknownKeys& unknown);
+  void handle(Time now, const proto::Farewell& farewell);
   void introduce(Time now);
   void watch_chief(Time now);
   void lose_chief(Time now, std::string_view how);

@@ -6,7 +6,8 @@
 #include <string_view>
 
 /// TensorBoard's files: protobuf `Event`s, each framed by its length and two checksums. The few
-/// fields in use are written by hand, as linking protobuf beside a trainer's own copy is a hazard.
+/// fields in use are written by hand, as linking protobuf beside a trainer's own copy is a hazard,
+/// and conda-forge lacks protozero.
 namespace gatherd::record::events {
 
 /// Appends the record that starts a file.

@@ -195,7 +195,7 @@ class FaultyJob {
                  wild_phase);
     for (Rank rank = 0; rank < size(); ++rank) {
       const SimulatedWorker& worker = job_.worker(rank);
-      if (!finished(rank) && job_.now() >= worker.paused_until && !chance(3)) take_turn(rank);
+      if (!finished(rank) && job_.now() >= worker.paused_until && !chance(3)) run_turn(rank);
       require(worker.machine.log_queue().bytes() <= job_.options().worker_log_bytes + 2048,
               "a worker outgrows its limit");
       check_nobody_is_ahead(trainers_, rank);
@@ -206,7 +206,7 @@ class FaultyJob {
             "the chief outgrows its limit");
   }
 
-  void take_turn(Rank rank) {
+  void run_turn(Rank rank) {
     Trainer& trainer = trainers_[rank];
     if (trainer.closing || (!trainer.rounds.empty() && !trainer.rounds.back()->done)) return;
     if (std::ssize(trainer.rounds) < trainer.calls / Trainer::calls_per_round) {

@@ -101,7 +101,7 @@ TEST_CASE("key sets that come, go and get lost give the bits of a round with nam
 TEST_CASE("only the first of equal rounds carries names, up or down") {
   core::Outbox out;
   core::RoundClient client(out);
-  client.connect({}, {.takes_key_sets = true});
+  client.connect({}, {.accepts_key_sets = true});
   const std::string name(200, 'k');
   const proto::Contribution contribution{.call = {.kind = proto::CallKind::reduce},
                                          .payload = encoded({{name, number(1)}})};

@@ -185,7 +185,7 @@ TEST_CASE("a member names the ranks of a large group once, and then in a few byt
   for (Rank rank = 0; rank < 100'000; rank += 2) evens.ranks.push_back(rank);
   core::Outbox out;
   core::RoundClient rounds(out);
-  rounds.connect({}, {.takes_runs = true});
+  rounds.connect({}, {});
   for (std::uint64_t round = 0; round < 2; ++round) {
     rounds.start({}, {.id = {.group = evens.id()}, .group = evens}, 1s);
     rounds.receive({}, proto::Ack{.id = {0, evens.id(), round}});

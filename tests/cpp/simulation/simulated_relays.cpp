@@ -32,11 +32,11 @@ void SimulatedRelay::kill() {
 
 void SimulatedRelay::reconnect() { job.break_connections(static_cast<Rank>(-pid)); }
 
-bool SimulatedRelay::take_turn() const {
+bool SimulatedRelay::run_turn() const {
   if (!node || job.now() < paused_until) return false;
   if (node->take_search_due()) node->found(job.search_for_chief());
   node->machine().below().events.clear();
-  return node->take_turn();
+  return node->run_turn();
 }
 
 launch::Search SimulatedRelays::search(int host, Choice& choice, bool has_had_a_setback) {

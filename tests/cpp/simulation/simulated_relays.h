@@ -19,7 +19,7 @@ struct SimulatedRelay {
   /// Its connection upwards breaks, and is made again.
   void reconnect();
   /// False if it had nothing to do.
-  [[nodiscard]] bool take_turn() const;
+  [[nodiscard]] bool run_turn() const;
 
   Simulation& job;
   const std::int64_t pid;

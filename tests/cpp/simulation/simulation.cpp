@@ -168,7 +168,7 @@ void Simulation::start_chief() try {
   record_ = std::make_unique<SimulatedRecord>(disk, system(), chief_log_, options_.bug);
   chief::ServerConfig config{
       options_.settings,
-      {.chief_id = chief_id(), .process = {"host", chief_pid_}, .takes_key_sets = true},
+      {.chief_id = chief_id(), .process = {"host", chief_pid_}, .accepts_key_sets = true},
       record_->history(),
       system()};
   if (options_.hosts > 0 && !options_.chief_has_ranks)
@@ -221,8 +221,8 @@ void Simulation::close_all() {
 
 void Simulation::take_turns() {
   if (!chief_runs()) return;
-  chief::take_turn(*chief_);
-  while (!chief_->is_idle()) chief::take_turn(*chief_);
+  chief::run_turn(*chief_);
+  while (!chief_->is_idle()) chief::run_turn(*chief_);
 }
 
 void Simulation::step() {
@@ -233,7 +233,7 @@ void Simulation::step() {
   }
   for (bool delivered = true; std::exchange(delivered, false);) {
     take_turns();
-    for (SimulatedRelay& relay : relays.all()) delivered |= relay.take_turn();
+    for (SimulatedRelay& relay : relays.all()) delivered |= relay.run_turn();
     for (SimulatedWorker& worker : workers_) delivered |= worker.runs() && worker.receive_one();
   }
   if (!chief_runs()) return;

@@ -1,15 +1,17 @@
-"""Finding a rank's place and its chief."""
+"""Finding a process's rank and its chief."""
 
 import json
 import stat
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import zmq
 
 import gatherd
 import wire
-from harness import cli, error_of, is_running, wait_for
+from harness import PATIENT, cli, error_of, is_running, wait_for
 
 
 def test_with_no_launcher_it_is_a_job_of_one_in_a_new_directory():
@@ -127,6 +129,32 @@ def test_a_wrong_size_another_launch_and_another_version_are_refused(job, monkey
             assert b"protocol version 9" in raw.receive(wire.REFUSAL)
         monkeypatch.setenv("GATHERD_JOB", "another")
         assert "another launch" in str(error_of(job.connect, 1, 2))
+
+
+def test_a_worker_or_relay_of_another_release_is_refused(job):
+    job.start_chief()
+    ours = f"and its receiver is gatherd {gatherd.__version__}; install one version"
+    with wire.RawWorker(job.chief_file()["local_address"]) as raw:
+        raw.say_hello(0, 1, release="9.0.0")
+        assert f"from gatherd 9.0.0, {ours}" in raw.receive(wire.REFUSAL).decode()
+        raw.say_hello(0, 1, passes=True, knows_relays=True)
+        assert f"from gatherd 0.1.0, {ours}" in raw.receive(wire.REFUSAL).decode()
+        raw.send(wire.frame(wire.RELAY_HELLO, b'{"host": "node", "pid": 1}'))
+        assert f"from gatherd 0.1.0, {ours}" in raw.receive(wire.REFUSAL).decode()
+        assert raw.join(0, 1)["release"] == gatherd.__version__
+        raw.leave()
+
+
+def test_a_chief_of_another_release_is_refused(job):
+    address = f"ipc://{job.scratch}/chief"
+    welcome = b'{"attempt": 0, "heartbeat_timeout_ms": 30000, "patience_ms": 0}'
+    with zmq.Context.instance().socket(zmq.ROUTER) as chief, ThreadPoolExecutor() as pool:
+        chief.rcvtimeo, chief.linger = 1000 * PATIENT, 0
+        chief.bind(address)
+        error = pool.submit(error_of, job.connect, dir=None, address=address)
+        chief.send_multipart([chief.recv_multipart()[0], wire.frame(wire.WELCOME, welcome)])
+        assert isinstance(error.result(), gatherd.Refused)
+        assert "from gatherd 0.1.0" in str(error.result())
 
 
 @pytest.mark.parametrize("way", ["dir", "address"])

@@ -9,6 +9,7 @@ import zmq
 from zmq.utils import z85
 
 HELLO, WELCOME, REFUSAL, REINTRODUCE, NOTICE, GOODBYE, FAREWELL, CONTRIBUTION, ACK = range(9)
+RELAY_HELLO = 22
 LOG, BARRIER, REDUCE = range(3)
 REFUSED = 6
 
@@ -74,9 +75,9 @@ class RawWorker:
             pass
         return message[4:]
 
-    def say_hello(self, rank, world_size, version=1):
+    def say_hello(self, rank, world_size, version=1, **members):
         hello = {"rank": rank, "world_size": world_size, "incarnation": secrets.token_hex(8)}
-        self.send(frame(HELLO, json.dumps(hello).encode(), version))
+        self.send(frame(HELLO, json.dumps(hello | members).encode(), version))
 
     def join(self, rank, world_size):
         self.say_hello(rank, world_size)

@@ -1,6 +1,6 @@
 """Knows the tensors of which DistributedDataParallel keeps a copy on each rank.
 
-They carry no mark, so they are told by their addresses. Imported once a PyTorch tensor is read.
+They look like any others, so they are told by their addresses. Imported once a tensor is read.
 """
 
 import gc

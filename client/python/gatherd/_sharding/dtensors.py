@@ -209,13 +209,13 @@ def _in_global_shape(leader: DTensor, value: Any, weight: Any, where: Any) -> li
     count, device, shape = leader.numel(), local_of(leader).device, local_of(leader).shape
     if count > 2**20:
         raise TypeError(f"an elementwise value has {count} elements; the limit is {2**20}")
-    places = _shard_of(torch.arange(count, device=device).view(leader.shape), leader).reshape(-1)
+    indices = _shard_of(torch.arange(count, device=device).view(leader.shape), leader).reshape(-1)
 
     def spread(local: torch.Tensor, name: str) -> torch.Tensor:
         if local.shape != shape:
             raise TypeError(f"{name} has the shape {list(local.shape)}, and must have the value's")
         whole = torch.zeros(count, dtype=local.dtype, device=device)
-        whole[places] = local.detach().reshape(-1)
+        whole[indices] = local.detach().reshape(-1)
         return whole.view(leader.shape)
 
     if isinstance(where, (type(None), int, float)):

@@ -1,9 +1,10 @@
 """The parts into which a value is split, and how each says what it is a part of."""
 
 import hashlib
-import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+from .. import _native
 
 
 class Group(NamedTuple):
@@ -25,14 +26,13 @@ class Request(NamedTuple):
     elementwise: bool = False
 
 
-UNKNOWN_SHARDS = 0
+UNKNOWN_SHARDS = _native.unknown_shards
 
 
 def share(
     layout: object, shard: int = 0, shards: int = 1, summed: int = 1, averaged: int = 1
 ) -> bytes:
-    """As on the wire. Ranks give one `layout` exactly if their shards make up the same tensors."""
+    """Ranks give one `layout` exactly if their shards make up the same tensors."""
     digest = hashlib.blake2b(repr(layout).encode(), digest_size=8).digest()
-    return struct.pack(
-        "<Q4I", int.from_bytes(digest, "little") | 1, shard, shards, summed, averaged
-    )
+    number = int.from_bytes(digest, "little") | 1
+    return _native.packed_share(number, shard, shards, summed, averaged)

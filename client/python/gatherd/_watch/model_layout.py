@@ -8,17 +8,16 @@ import torch
 from torch import nn
 
 from .._arrays import is_dtensor
+from .._native import owner_mark
 from .._sharding import ddp
 from .._sharding.shares import UNKNOWN_SHARDS, share
 
 # The attribute under which each wrapper keeps what it wraps.
 _WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module")
 _DATA_PARALLEL = (nn.parallel.DistributedDataParallel, nn.DataParallel)
-# As in src/core/reduce/owners.h, which says what an owner is.
-_OWNER_MARK = "\x1f\x1e"
 
 
-class Place(NamedTuple):
+class NamedModule(NamedTuple):
     """A module of the model, under the name that it has without wrappers."""
 
     name: str
@@ -33,36 +32,36 @@ class Holding(NamedTuple):
 
     local: torch.Tensor
     share: bytes | None
-    # Follows the key's name.
+    # Says which model the key is of, and follows its name. See src/core/reduce/owners.h.
     owner: str
     # Names the ranks that should hold the same bits as each other, if there are any.
     copies: object = None
     replicas: int = 1
 
 
-def places_in(place: Place, seen: set[int]) -> Iterator[Place]:
-    module = place.module
+def modules_in(named: NamedModule, seen: set[int]) -> Iterator[NamedModule]:
+    module = named.module
     if id(module) in seen:
         return
     seen.add(id(module))
     children = dict(module.named_children())
     wrapped = ("module",) if isinstance(module, _DATA_PARALLEL) else _WRAPPED
     if not any(name in children for name in wrapped):
-        yield place
+        yield named
     for name, child in children.items():
-        own_name = place.name if name in wrapped else place.name_of(name)
-        yield from places_in(Place(own_name, child), seen)
+        own_name = named.name if name in wrapped else named.name_of(name)
+        yield from modules_in(NamedModule(own_name, child), seen)
 
 
-def parameters_of(place: Place) -> Iterator[tuple[str, torch.Tensor]]:
-    for name, parameter in place.module.named_parameters(recurse=False):
+def parameters_of(named: NamedModule) -> Iterator[tuple[str, torch.Tensor]]:
+    for name, parameter in named.module.named_parameters(recurse=False):
         if not nn.parameter.is_lazy(parameter):
-            yield place.name_of(name), parameter
+            yield named.name_of(name), parameter
 
 
-def has_fsdp1(place: Place) -> bool:
-    """It may lie above the model that is watched, so this looks for its mark on the parameters."""
-    members = place.module.parameters(recurse=False)
+def has_fsdp1(named: NamedModule) -> bool:
+    """It may lie above the model that is watched, so this looks for its flag on the parameters."""
+    members = named.module.parameters(recurse=False)
     return any(getattr(member, "_fsdp_flattened", False) for member in members)
 
 
@@ -74,11 +73,11 @@ _WHOLE_IF_EQUAL = share("parameter", shards=UNKNOWN_SHARDS)
 class Holdings:
     """Finds this rank's part of a model's tensors, and which other ranks have the same model."""
 
-    def __init__(self, places: list[Place], world_size: int, number: int) -> None:
+    def __init__(self, modules: list[NamedModule], world_size: int, number: int) -> None:
         """`number` tells the models of one rank apart."""
         self._world_size = world_size
         # Where nothing says who else has the model, the chief compares the ranks' weights.
-        self.open_owner = f"{_OWNER_MARK}?{number}" if world_size > 1 else ""
+        self.open_owner = f"{owner_mark}?{number}" if world_size > 1 else ""
         self._known: dict[object, tuple[bytes, str, object]] = {}
         self._ddp_of = {
             id(parameter): (module, copies)
@@ -86,7 +85,7 @@ class Holdings:
             for alike in copies.by_size.values()
             for parameter in alike.parameters
         }
-        parameters = [parameter for place in places for _, parameter in parameters_of(place)]
+        parameters = [parameter for named in modules for _, parameter in parameters_of(named)]
         meshes = {_layout_of(p).ranks for p in parameters if is_dtensor(type(p))}
         groups = {self._ddp_of[id(p)][1].ranks for p in parameters if id(p) in self._ddp_of}
         self._has_dtensors = bool(meshes)
@@ -99,7 +98,7 @@ class Holdings:
         if len(ranks) >= self._world_size:
             return ""
         digest = hashlib.blake2b(repr(sorted(ranks)).encode(), digest_size=6)
-        return _OWNER_MARK + digest.hexdigest()
+        return owner_mark + digest.hexdigest()
 
     def of(self, tensor: torch.Tensor, parameter: torch.Tensor) -> Holding | None:
         """For a parameter or its gradient. None if no part of it can be told here."""

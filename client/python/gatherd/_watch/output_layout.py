@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from .._sharding.shares import UNKNOWN_SHARDS, share
-from .model_layout import Holding, Place, parameters_of
+from .model_layout import Holding, NamedModule, parameters_of
 
 
 def copies_in(placements: Any, mesh: Any) -> int:
@@ -20,8 +20,8 @@ class OutputLayouts:
     """Ranks that split a model by tensor parallelism see the same batch. A plain output there does
     not say whether it is a shard, but the style of its leaf, or of the leaf before it, may."""
 
-    def __init__(self, places: list[Place], leaves: dict[str, nn.Module]) -> None:
-        peers = _peers_with_the_same_batch(places)
+    def __init__(self, modules: list[NamedModule], leaves: dict[str, nn.Module]) -> None:
+        peers = _peers_with_the_same_batch(modules)
         self._undeclared = share(("activation", peers), shards=UNKNOWN_SHARDS) if peers else None
         self._declared = {name: _declared_copies(leaf) for name, leaf in leaves.items() if peers}
         self._is_bare = {name: not list(leaf.parameters()) for name, leaf in leaves.items()}
@@ -59,13 +59,13 @@ def _declared_copies(leaf: nn.Module) -> int:
     return 0
 
 
-def _peers_with_the_same_batch(places: list[Place]) -> list[int]:
+def _peers_with_the_same_batch(modules: list[NamedModule]) -> list[int]:
     """Empty if there are none but this rank."""
-    sharded_over = _data_parallel_groups(places)
+    sharded_over = _data_parallel_groups(modules)
     meshes = {
         id(mesh): mesh
-        for place in places
-        for _, parameter in parameters_of(place)
+        for named in modules
+        for _, parameter in parameters_of(named)
         if (mesh := getattr(parameter, "device_mesh", None)) is not None
     }
     peers: set[int] = set()
@@ -81,12 +81,12 @@ def _peers_with_the_same_batch(places: list[Place]) -> list[int]:
     return sorted(peers) if len(peers) > 1 else []
 
 
-def _data_parallel_groups(places: list[Place]) -> list[set[int]]:
+def _data_parallel_groups(modules: list[NamedModule]) -> list[set[int]]:
     """The ranks over which FSDP2 shards or replicates. It has no public way to ask; without the
     private one, its ranks are compared too, which matters only if they see the same batch."""
     meshes = {}
-    for place in places:
-        state = getattr(place.module, "_get_fsdp_state", lambda: None)()
+    for named in modules:
+        state = getattr(named.module, "_get_fsdp_state", lambda: None)()
         groups = getattr(state, "_fsdp_param_groups", None) or [
             getattr(state, "_fsdp_param_group", None)
         ]

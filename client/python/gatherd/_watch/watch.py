@@ -15,9 +15,10 @@ from torch import nn
 from .. import _native
 from .._errors import InvalidArgument, UnsupportedType
 from .._metrics import Accumulator, histogram, layer, same
+from .._optimizers import innermost
 from .._sharding.shares import Group, Groups, share
 from .activations import Tap
-from .model_layout import Holding, Holdings, Place, has_fsdp1, parameters_of, places_in
+from .model_layout import Holding, Holdings, NamedModule, has_fsdp1, modules_in, parameters_of
 from .output_layout import OutputLayouts
 from .passes import Passes, ZeroGradHook
 
@@ -92,8 +93,8 @@ class Watch:
         globs = None if keys is None else [keys] if isinstance(keys, str) else list(keys)
         if not all(isinstance(glob, str) for glob in globs or ()):
             raise UnsupportedType("keys must be a list of globs, such as ['grad/*']")
-        self._places = list(places_in(Place("", model), set()))
-        if any(map(has_fsdp1, self._places)):
+        self._modules = list(modules_in(NamedModule("", model), set()))
+        if any(map(has_fsdp1, self._modules)):
             raise UnsupportedType(
                 "watch cannot tell the shards of FullyShardedDataParallel apart; use fully_shard"
             )
@@ -106,15 +107,15 @@ class Watch:
         self._warnings: set[str] = set()
 
         leaves = {
-            place.name or type(place.module).__name__: place.module
-            for place in self._places
-            if next(place.module.children(), None) is None
+            named.name or type(named.module).__name__: named.module
+            for named in self._modules
+            if next(named.module.children(), None) is None
         }
-        self._take_names(leaves, list(others))
-        self._holdings = Holdings(self._places, world_size, self._number)
+        self._claim_names(leaves, list(others))
+        self._holdings = Holdings(self._modules, world_size, self._number)
         wanted = [name for name in leaves if self._selection.wants(f"act/{name}")]
         self._batch_of = {name: i // self._batch_size for i, name in enumerate(wanted)}
-        self._outputs = OutputLayouts(self._places, leaves)
+        self._outputs = OutputLayouts(self._modules, leaves)
         # The layout of a leaf's output may follow from that of a leaf which is not wanted.
         if not wanted or not self._outputs.is_split:
             leaves = {name: leaves[name] for name in wanted}
@@ -122,19 +123,17 @@ class Watch:
         self._tap = Tap(leaves, self._observe)
         # Its gradient shows when a backward pass has run, and when the gradients are cleared.
         self._witness = next(
-            (p for place in self._places for _, p in parameters_of(place) if p.requires_grad), None
+            (p for named in self._modules for _, p in parameters_of(named) if p.requires_grad), None
         )
         self._witness_hooks: list[Any] = []
-        # Accelerate's and Lightning's optimizers hand the step to the one that they wrap.
-        while isinstance(inner := getattr(optimizer, "optimizer", None), torch.optim.Optimizer):
-            optimizer = inner
-        self._cleared_through = [optimizer, model, self._places[0].module]
+        optimizer = innermost(optimizer)
+        self._cleared_through = [optimizer, model, self._modules[0].module]
         before_step = torch.compiler.disable(self._before_step)  # type: ignore[no-untyped-call]
         self._step_hook = optimizer.register_step_pre_hook(before_step)
         self._open()
 
-    def _take_names(self, leaves: Iterable[str], others: list[Watch]) -> None:
-        parameters = (name for place in self._places for name, _ in parameters_of(place))
+    def _claim_names(self, leaves: Iterable[str], others: list[Watch]) -> None:
+        parameters = (name for named in self._modules for name, _ in parameters_of(named))
         self._names = {*leaves, *parameters}
         others = [other for other in others if other._names]
         taken = {other._number for other in others}
@@ -153,7 +152,7 @@ class Watch:
         self._tap.open()
         witness: Any = self._witness
         if self._batch_of and witness is not None and witness.requires_grad:
-            # Without this mark, pickling the model would warn of the hook.
+            # Without this flag, pickling the model would warn of the hook.
             unsaved: Any = torch.utils.hooks.unserializable_hook
             self._witness_hooks = [
                 witness.register_hook(unsaved(lambda _: self._check_gradients())),
@@ -198,7 +197,7 @@ class Watch:
         holding = self._outputs.of(name, output, copies, self._holdings.owner)
         if name in self._batch_of:
             metrics = self._selection.metrics(f"act/{name}", holding)
-            self._passes.add(self._places[0].module.training, self._batch_of[name], metrics)
+            self._passes.add(self._modules[0].module.training, self._batch_of[name], metrics)
 
     def _before_step(
         self, optimizer: torch.optim.Optimizer, arguments: tuple[Any, ...], options: dict[str, Any]
@@ -231,7 +230,7 @@ class Watch:
     @torch.no_grad()
     def _fire(self, optimizer: torch.optim.Optimizer) -> None:
         # The model may have been wrapped since. During a forward pass, FSDP2 hides its shards.
-        self._holdings = Holdings(self._places, self._world_size, self._number)
+        self._holdings = Holdings(self._modules, self._world_size, self._number)
         activations = self._passes.take()
         if self._batch_of and not activations:
             self._warn_once("saw no activations; call it before the model is first compiled")
@@ -241,8 +240,8 @@ class Watch:
         of_open_owner: list[torch.Tensor] = []
         copies: dict[object, dict[str, torch.Tensor]] = {}
         seen = set()
-        for place in self._places:
-            for name, parameter in parameters_of(place):
+        for named in self._modules:
+            for name, parameter in parameters_of(named):
                 if id(parameter) in seen:
                     continue
                 seen.add(id(parameter))

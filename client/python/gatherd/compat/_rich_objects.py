@@ -20,7 +20,7 @@ from typing import Any
 
 from .._errors import UnsupportedType
 
-_MARK = "\0gatherd object"
+_TAG = "\0gatherd object"
 _DEEPEST = 64
 
 # For each type: its parts, and how to make it of them.
@@ -61,11 +61,11 @@ def packed(value: Any, depth: int = 0) -> Any:
     if depth > _DEEPEST or (kind is int and -(2**63) <= value < 2**63):
         return value
     if kind in _WAYS:
-        return _MARK, "", kind.__name__, packed(_WAYS[kind][0](value), depth + 1)
+        return _TAG, "", kind.__name__, packed(_WAYS[kind][0](value), depth + 1)
     if (members := _members_of(value)) is not None and _class_named(
         kind.__module__, kind.__qualname__
     ) is kind:
-        return _MARK, kind.__module__, kind.__qualname__, packed(members[0], depth + 1)
+        return _TAG, kind.__module__, kind.__qualname__, packed(members[0], depth + 1)
     if isinstance(value, dict):
         return {packed(key, depth + 1): packed(item, depth + 1) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
@@ -100,7 +100,7 @@ def unpacked(value: Any) -> Any:
         return [unpacked(item) for item in value]
     if not isinstance(value, tuple):
         return value
-    if len(value) != 4 or not isinstance(value[0], str) or value[0] != _MARK:
+    if len(value) != 4 or not isinstance(value[0], str) or value[0] != _TAG:
         return tuple(unpacked(item) for item in value)
     _, module, name, parts = value
     return (

@@ -15,7 +15,7 @@ from ._broadcasts import Broadcasts
 from ._rich_objects import packed, unpacked
 
 _DEFAULT_PORT = 12360
-_PLACE = ("rank", "size", "local_rank", "local_size", "cross_rank", "cross_size")
+_POSITION = ("rank", "size", "local_rank", "local_size", "cross_rank", "cross_size")
 
 
 class MetricsInfo(NamedTuple):
@@ -61,11 +61,11 @@ class DistributedContext:
         self._owns_worker = not shared
         self._worker = worker = shared[-1] if shared else self._connect(chief_ip, port)
         self._everyone = worker.group(range(size), f"determined-{port}")
-        places = worker.allgather((cross_rank, local_rank), group=self._everyone)
+        positions = worker.allgather((cross_rank, local_rank), group=self._everyone)
         # By local rank, which need not rise with the rank.
         self._neighbours = sorted(
-            (other for other in range(size) if places[other][0] == cross_rank),
-            key=lambda other: places[other][1],
+            (other for other in range(size) if positions[other][0] == cross_rank),
+            key=lambda other: positions[other][1],
         )
         self._local = worker.group(self._neighbours, f"determined-{port}-local")
         self._broadcasts = Broadcasts(worker, self._everyone, 0)
@@ -106,17 +106,17 @@ class DistributedContext:
         names = ("RANK", "WORLD_SIZE", "LOCAL_RANK", *own_names)
         if unset := [name for name in names if name not in os.environ]:
             raise InvalidArgument(f"{launcher}'s variables are not set: {', '.join(unset)}")
-        place: dict[str, Any] = {
-            key: int(os.environ[name]) for key, name in zip(_PLACE, names, strict=True)
+        position: dict[str, Any] = {
+            key: int(os.environ[name]) for key, name in zip(_POSITION, names, strict=True)
         }
         address = chief_ip or os.environ.get("DET_CHIEF_IP") or os.environ.get("MASTER_ADDR")
-        return cls(**place, chief_ip=address)
+        return cls(**position, chief_ip=address)
 
     @classmethod
     def from_horovod(cls, hvd: Any, chief_ip: str | None = None) -> DistributedContext:
         """Takes the ranks and sizes from an initialised Horovod module."""
-        place: dict[str, Any] = {key: getattr(hvd, key)() for key in _PLACE}
-        return cls(**place, chief_ip=chief_ip or os.environ.get("DET_CHIEF_IP"))
+        position: dict[str, Any] = {key: getattr(hvd, key)() for key in _POSITION}
+        return cls(**position, chief_ip=chief_ip or os.environ.get("DET_CHIEF_IP"))
 
     @classmethod
     def from_tf_config(cls) -> tuple[DistributedContext, Any]:
@@ -130,8 +130,8 @@ class DistributedContext:
         size = max(len(workers), 1)
         rank = task["index"] if size > 1 else 0
         host = workers[0].rpartition(":")[0].strip("[]") if size > 1 else None
-        place: dict[str, Any] = dict(zip(_PLACE, (rank, size, 0, 1, rank, size), strict=True))
-        context = cls(**place, chief_ip=host)
+        position: dict[str, Any] = dict(zip(_POSITION, (rank, size, 0, 1, rank, size), strict=True))
+        context = cls(**position, chief_ip=host)
         if size > 1:
             return context, tf.distribute.MultiWorkerMirroredStrategy()
         has_many_gpus = len(tf.config.list_physical_devices("GPU")) > 1

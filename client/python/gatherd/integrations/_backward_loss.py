@@ -19,6 +19,7 @@ import torch
 from torch.amp.grad_scaler import GradScaler
 
 from .. import _metrics, _native
+from .._optimizers import innermost
 
 
 @dataclass
@@ -178,10 +179,7 @@ def _wrap_scalers_step() -> None:
     def step(self: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         if not _thread.listeners or not self.is_enabled():
             return original(self, optimizer, *args, **kwargs)
-        # Accelerate's and Lightning's optimizers hand the step to the one that they wrap.
-        inner = optimizer
-        while isinstance(getattr(inner, "optimizer", None), torch.optim.Optimizer):
-            inner = inner.optimizer
+        inner = innermost(optimizer)
         is_skipped = False
 
         def before_step(*_: Any) -> None:

@@ -82,7 +82,7 @@ void Diagnosis::take(Time now, Rank from, proto::Vitals vitals) {
       !std::exchange(has_told_of_recorder_, true))
     out_.say(Severity::warning, recorder_trouble_text(roster_));
   // Before its first call, a job may make a few collectives and then compile for minutes.
-  if (seat.take(now, std::move(vitals)) && !seat.last_call.empty())
+  if (seat.note_vitals(now, std::move(vitals)) && !seat.last_call.empty())
     stall_.note_advance(seat.idle_since);
 }
 

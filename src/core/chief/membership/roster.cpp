@@ -19,7 +19,7 @@ Ending Ending::of(const proto::Goodbye& goodbye, Time when) {
   return {Kind::raised, when, clip(goodbye.error, 2000), goodbye.facts};
 }
 
-bool Seat::take(Time now, proto::Vitals told) {
+bool Seat::note_vitals(Time now, proto::Vitals told) {
   const bool has_moved = told.progress != vitals.progress;
   if (has_moved) idle_since = now - told.idle;
   if (told.groups) {

@@ -22,7 +22,7 @@ struct Ending {
   static Ending of(const proto::Goodbye& goodbye, Time when);
 };
 
-/// One rank's place in an attempt.
+/// What an attempt knows of one of its ranks.
 struct Seat : SeatRecord {
   Time last_heard{};
   Time last_call_at{};
@@ -56,7 +56,7 @@ struct Seat : SeatRecord {
   Time first_resident_at{};
 
   /// Returns whether it has moved on in the job's own collectives.
-  bool take(Time now, proto::Vitals told);
+  bool note_vitals(Time now, proto::Vitals told);
   /// In the phase that has come furthest.
   [[nodiscard]] std::optional<std::int64_t> last_step() const;
 

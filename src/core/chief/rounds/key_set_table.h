@@ -25,7 +25,7 @@ class KeySetTable {
   proto::SharedKeySet intern(proto::SharedKeySet keys);
   void make_room();
 
-  std::unordered_map<Rank, std::array<Numbered, proto::KeySet::places>> by_rank_;
+  std::unordered_map<Rank, std::array<Numbered, proto::KeySet::slots>> by_rank_;
   std::unordered_map<std::string_view, proto::SharedKeySet> distinct_;
   std::size_t bytes_ = 0;
   std::size_t bytes_after_sweep_ = 0;

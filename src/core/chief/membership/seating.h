@@ -7,19 +7,19 @@
 namespace gatherd::core {
 
 /// Which rank each connection speaks for.
-class Places {
+class Seating {
  public:
-  struct Place {
+  struct Entry {
     AttemptNumber attempt = 0;
     /// Negative while there is none.
     Rank rank = -1;
   };
 
   /// These are null for a connection that is no rank's.
-  [[nodiscard]] const Place* find(const Peer& peer) const;
-  [[nodiscard]] const Place* find(RelayLinks::LinkId link, proto::Route route) const;
+  [[nodiscard]] const Entry* find(const Peer& peer) const;
+  [[nodiscard]] const Entry* find(RelayLinks::LinkId link, proto::Route route) const;
 
-  void set(const Peer& peer, Place place);
+  void set(const Peer& peer, Entry seated);
   void erase(const Peer& peer);
   void erase_if(const std::function<bool(AttemptNumber)>& is_forgotten);
   [[nodiscard]] std::size_t size() const { return direct_.size() + relayed_count_; }
@@ -30,13 +30,13 @@ class Places {
   /// A relay numbers its routes in a row, so a fold of thousands is looked up in a few pages,
   /// where a hash table would miss the cache for each.
   struct Page {
-    std::array<Place, page_size> places;
+    std::array<Entry, page_size> entries;
     std::size_t used = 0;
   };
 
   static std::uint64_t page_of(RelayLinks::LinkId link, proto::Route route);
 
-  std::unordered_map<Peer, Place> direct_;
+  std::unordered_map<Peer, Entry> direct_;
   std::unordered_map<std::uint64_t, Page> pages_;
   std::size_t relayed_count_ = 0;
 };
