@@ -138,13 +138,13 @@ class Result:
 
 
 @contextmanager
-def preloaded_python() -> Iterator[list[str]]:
+def preloaded_python(*more_modules: str) -> Iterator[list[str]]:
     """What to run in place of Python."""
     with tempfile.TemporaryDirectory() as folder:
         program = [sys.executable, str(Path(__file__).with_name("preloaded.py"))]
         address = f"{folder}/socket"
         with subprocess.Popen(
-            [*program, "serve", address],
+            [*program, "serve", address, *more_modules],
             stdout=subprocess.PIPE,
             env=os.environ | {"OMP_NUM_THREADS": "1"},
         ) as server:

@@ -43,7 +43,7 @@ struct Access {
   }
 };
 
-/// Adds one metric. A bare value is taken `elementwise` if asked.
+/// Adds one metric. A bare value is reduced `elementwise` if asked.
 void capture_metric(client::Capture& capture, const NamedMetric& metric, bool elementwise = false);
 
 }  // namespace gatherd::detail

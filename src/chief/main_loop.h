@@ -7,7 +7,7 @@ namespace gatherd::chief {
 /// Gathers, combines, records and acks once. Never waits.
 void run_turn(Server& server);
 
-/// Takes turns until the job is done or `health_check` fails.
+/// Runs turns until the job is done or `health_check` fails.
 void run_main_loop(Server& server, const std::function<bool()>& health_check);
 
 }  // namespace gatherd::chief

@@ -50,7 +50,7 @@ struct Flags {
   std::string config{};
 };
 
-/// Takes flags over `GATHERD_*` variables over the config file over defaults. Throws
+/// Flags override `GATHERD_*` variables, which override the config file. Throws
 /// `InvalidArgument`, naming the key, where it was set and what is allowed.
 Options load_options(const Flags& flags);
 

@@ -35,7 +35,7 @@ class Server {
   /// it ends all attempts and returns false, now and later.
   bool goes_on(const std::function<bool()>& health_check);
 
-  /// Takes one frame, if one has come.
+  /// Handles one frame, if one has come.
   void gather();
   /// Makes rows of the logged steps that every rank has finished.
   void combine_steps();

@@ -11,7 +11,7 @@ namespace gatherd::os {
 /// Not open if another process holds the lock.
 Descriptor try_chief_lock(const std::string& dir);
 
-/// Takes the lock again if its file was removed.
+/// Locks again if its file was removed.
 void renew_chief_lock(const std::string& dir, Descriptor& lock);
 
 /// For its holder.

@@ -42,7 +42,7 @@ bool is_known_to_run(const proto::Process& process);
 /// Differs between a parent and its forked child, and costs no system call.
 std::uint64_t fork_generation();
 
-/// The thread takes no signals, so that they reach the program's own.
+/// The thread blocks all signals, so that they reach the program's own.
 std::thread start_thread(const char* name, std::function<void()> body);
 
 /// Raises the open-file limit as far as allowed, and returns it.
@@ -52,7 +52,7 @@ std::int64_t raise_descriptor_limit();
 std::optional<std::string> variable(const char* name);
 /// As "NAME=value".
 std::vector<std::string> environment();
-/// The null-terminated array that `exec` takes, pointing into `strings`.
+/// The null-terminated array that `exec` needs, pointing into `strings`.
 std::vector<char*> exec_array(std::vector<std::string>& strings);
 
 std::string own_executable();

@@ -124,7 +124,7 @@ bool Node::take_search_due() {
 void Node::found(const launch::Search& search) {
   if (!search.endpoint) return;
   const bool has_moved = std::exchange(chief_, search).endpoint != search.endpoint;
-  // After a protocol error libzmq never reconnects, yet takes messages as before.
+  // After a protocol error libzmq never reconnects, yet accepts messages as before.
   if (!was_sent_on_ && (has_moved || !connection_ ||
                         silence(options_.system.now()) > machine_.terms().heartbeat_timeout / 3))
     connect(*search.endpoint, false);

@@ -23,9 +23,9 @@ class Node {
   /// `listener` must outlive this.
   Node(Options options, transport::Listener& listener);
 
-  /// Takes the frames that have come, and sends what is due. False if none had come.
+  /// Handles the frames that have come, and sends what is due. False if none had come.
   bool run_turn();
-  /// After a turn that took no frame.
+  /// After a turn in which no frame came.
   void wait();
   void leave();
 

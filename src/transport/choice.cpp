@@ -1,4 +1,4 @@
-// The one place that decides which transport serves.
+// Only this file decides which transport serves.
 #include "transport/local/lane_listener.h"
 #include "transport/zmq/dealer.h"
 #include "transport/zmq/router.h"

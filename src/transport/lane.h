@@ -29,7 +29,7 @@ class Lane : public Connection {
   bool take_handshake_failure() final { return false; }
 };
 
-/// Takes up the offer of a chief that was reached at `endpoint`. Null if there can be no lane.
+/// Accepts the offer of a chief that was reached at `endpoint`. Null if there can be no lane.
 std::shared_ptr<Lane> open_lane(const std::string& offer, const Endpoint& endpoint);
 
 }  // namespace gatherd::transport

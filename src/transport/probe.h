@@ -13,7 +13,7 @@ struct Probe {
 };
 
 /// Reads the greeting at a numeric TCP address, for up to 2 s. libzmq would not tell why it cannot
-/// connect, and takes a proxy with nothing behind it for a peer that has refused the token.
+/// connect, and mistakes a proxy with nothing behind it for a peer that has refused the token.
 Probe probe(const Address& address);
 
 /// 0 if something listens there, and else `errno`. The file of another host's socket refuses.

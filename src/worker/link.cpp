@@ -46,7 +46,7 @@ bool Link::receive_one() {
   if (!frame) return leave_ended_lane();
   machine_.receive(options_.system.now(), *frame);
   if (machine_.take_new_offer() && !lane_) enter_lane();
-  // So that the chief does not take the coming exit for a death, and keep the spool.
+  // So that the chief does not mistake the coming exit for a death, and keep the spool.
   if (lane_ && machine_.farewell()) disconnect();
   return true;
 }
@@ -177,7 +177,7 @@ bool Link::take_search_due() {
 void Link::found(const launch::Search& search) {
   const core::Time now = options_.system.now();
   search_ = search;
-  // After a protocol error libzmq never reconnects, yet takes messages as before.
+  // After a protocol error libzmq never reconnects, yet accepts messages as before.
   const core::Duration silence = std::min(machine_.silence(now), now - connected_);
   const core::Duration longest_silence = machine_.heartbeat_timeout() / (lane_ ? 1 : 3);
   if (search.endpoint && (search.endpoint != endpoint_ || silence > longest_silence))

@@ -177,7 +177,8 @@ std::shared_ptr<const core::Completion> Runtime::start(proto::Contribution&& con
     shared_.receive_until(
         lock, [&] { return stopped_ || !machine_.rounds().outstanding(contribution.id.group); });
   } catch (...) {
-    // The other members make this call, so it must take its round, or all later ones would be off.
+    // The other members make this call, so it must use up its round, or all later ones would be
+    // off.
     if (!lock.owns_lock()) lock.lock();
     contribution.payload = {};
     contribution.problem = "it was interrupted while it waited for the group's earlier call";

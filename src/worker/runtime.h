@@ -73,7 +73,7 @@ class Runtime {
 
   /// Has the link's thread drain the log source now.
   void hurry() const { thread_.tick_now(); }
-  /// Throws `ChiefLost` if no chief is there to take logged calls.
+  /// Throws `ChiefLost` if no chief is there to receive logged calls.
   void require_chief();
   /// False if calls are still unsent at the deadline.
   bool flush();

@@ -8,6 +8,16 @@ from hosts import two_hosts
 
 LAUNCHER_PREFIXES = ("GATHERD_", "SLURM_", "OMPI_", "PMI", "HOROVOD_", "TORCHELASTIC_", "TF_CONFIG")
 
+# Libraries read some of these when they are imported.
+os.environ |= {
+    "GLOO_SOCKET_IFNAME": "lo",
+    "HF_HUB_OFFLINE": "1",
+    "OMP_NUM_THREADS": "1",
+    # Inductor would start a pool of processes, and one to try each instruction set.
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    "TORCHINDUCTOR_VEC_ISA_OK": "0",
+}
+
 
 @pytest.fixture(autouse=True)
 def no_launcher(monkeypatch, tmp_path):
@@ -19,18 +29,24 @@ def no_launcher(monkeypatch, tmp_path):
             "MASTER_PORT",
         ):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     # `gatherd report` and `forward` take the python3 that they find.
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture(params=["lane", "zeromq"])
 def either_transport(request, monkeypatch, no_launcher):
     monkeypatch.setenv("GATHERD_SHARED_MEMORY", str(request.param == "lane").lower())
+
+
+@pytest.fixture(scope="session")
+def preloaded():
+    """The command for a Python that has imported PyTorch already."""
+    from drills import preloaded_python
+
+    with preloaded_python() as command:
+        yield command
 
 
 @pytest.fixture

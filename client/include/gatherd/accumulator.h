@@ -12,8 +12,8 @@ namespace client {
 class Accumulation;
 }
 
-/// Folds metrics locally, such as over the batches of an evaluation. `log` and `reduce` take one in
-/// place of metrics and leave it unchanged. Any thread may use it.
+/// Folds metrics locally, such as over the batches of an evaluation. `log` and `reduce` accept one
+/// instead of metrics and leave it unchanged. Any thread may use it.
 class Accumulator {
  public:
   explicit Accumulator();
@@ -34,8 +34,8 @@ class Accumulator {
   std::unique_ptr<client::Accumulation> accumulation_;
 };
 
-/// What `log` and `reduce` take: `{{"loss", 1.0}}`, `Metrics`, or an `Accumulator`. It only refers
-/// to them, and so is for parameters alone.
+/// What `log` and `reduce` accept: `{{"loss", 1.0}}`, `Metrics`, or an `Accumulator`. It only
+/// refers to them, and so is for parameters alone.
 class MetricsView {
  public:
   MetricsView(std::initializer_list<NamedMetric> metrics) : metrics_(metrics) {}

@@ -25,7 +25,7 @@ struct LogOptions {
   bool commit = false;
 };
 
-/// What every collective takes. The other options below end with the same three.
+/// The options of every collective. The other options below end with the same three.
 struct CallOptions {
   /// The members' tags must be equal.
   std::string tag{};

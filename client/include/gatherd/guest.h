@@ -18,7 +18,7 @@ struct GuestOptions {
 /// methods are those of `Worker`.
 class Guest {
  public:
-  /// Returns once the chief has admitted it, which takes a job that is running.
+  /// Returns once the chief has admitted it, which needs a job that is running.
   static Guest connect(const GuestOptions& options = {});
 
   void log(MetricsView metrics, std::int64_t step, const LogOptions& options = {},

@@ -117,7 +117,7 @@ def layer(x: Any, omitted: int, replicas: int) -> Metric:
 
 
 class Accumulator(Accumulation):
-    """Folds metrics locally. `log` and `reduce` take one for a dict, and leave it unchanged."""
+    """Folds metrics locally. `log` and `reduce` accept one as a dict, and do not change it."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Takes lists and distributed tensors apart for the native module. Imported on first use."""
+"""Splits lists and distributed tensors for the native module. Imported on first use."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -50,7 +50,7 @@ def _numbers(value: Sequence[Any], weight: Any, where: Any) -> Group:
     def filled(items: Any) -> Any:
         if not isinstance(items, (list, tuple)) or np.shape(items) != absent.shape:
             return items
-        # False takes the type of the other numbers.
+        # False gets the type of the other numbers.
         return np.where(absent, False, np.asarray(items, object)).tolist()
 
     mask = np.asarray(True if where is None else filled(where))

@@ -173,7 +173,7 @@ Pending allreduce_sparse(Request& request, nb::handle all, nb::handle op, nb::ha
   throw;
 }
 
-/// The method takes a tuple of the tag, timeout, group and async_op, and then
+/// The method gets a tuple of the tag, timeout, group and async_op, and then
 /// the arguments of `send`. It returns the result, or a handle.
 template <class... Handles>
 void define(nb::class_<SessionHandle>& session, CallKind kind,

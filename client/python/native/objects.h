@@ -15,7 +15,7 @@ class ObjectReader {
   /// Throws `UnsupportedType` or `InvalidArgument`.
   Value read(nb::handle object) { return read(object, 0); }
 
-  /// Also takes other libraries' tensors, and lists of numbers.
+  /// Also accepts other libraries' tensors, and lists of numbers.
   Array read_array(nb::handle object, const std::function<void()>& keep_waiting);
 
  private:

@@ -51,7 +51,7 @@ std::string class_name(nb::handle object);
 /// Valid while `object` lives.
 std::string_view text_of(nb::handle object, std::string_view what);
 std::int64_t integer_of(nb::handle object, std::string_view what);
-/// Also takes any other number with a whole value.
+/// Also accepts any other number with a whole value.
 std::int64_t step_of(nb::handle object);
 std::optional<Rank> rank_of(nb::handle object, std::string_view what);
 std::optional<Seconds> seconds_of(nb::handle object, std::string_view what);

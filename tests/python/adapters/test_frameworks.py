@@ -5,14 +5,21 @@ from pathlib import Path
 
 import pytest
 
+from drills import preloaded_python
 from harness import cli, wait_for
 
 HERE = Path(__file__).parent
 
 
+@pytest.fixture(scope="module")
+def python():
+    with preloaded_python("accelerate", "lightning", "transformers.trainer") as command:
+        yield command
+
+
 @pytest.mark.parametrize("strategy", ["ddp", "ddp_fork"])
-def test_lightning_counts_every_rank_by_batch_size_and_reduce_fx(job, strategy):
-    script = job.spawn(sys.executable, HERE / "lightning_script.py", strategy)
+def test_lightning_counts_every_rank_by_batch_size_and_reduce_fx(job, python, strategy):
+    script = job.spawn(*python, HERE / "lightning_script.py", strategy)
     script.succeed()
     job.adopt_default_directory()
     wait_for(lambda: "attempt 0 completed" in job.chief_log())
@@ -38,10 +45,8 @@ def test_lightning_counts_every_rank_by_batch_size_and_reduce_fx(job, strategy):
     assert {row["ranks"] for row in job.rows()} == {2}
 
 
-def test_transformers_records_what_the_trainer_logs_and_times_the_steps(job):
-    result = cli(
-        "run", "-n", 2, "--dir", job.dir, "--", sys.executable, HERE / "transformers_script.py"
-    )
+def test_transformers_records_what_the_trainer_logs_and_times_the_steps(job, python):
+    result = cli("run", "-n", 2, "--dir", job.dir, "--", *python, HERE / "transformers_script.py")
     assert result.returncode == 0, result.stderr
     history = json.loads(Path("history.json").read_text())
     for phase, key, count in (("train", "loss", 4), ("eval", "eval_loss", 2)):
@@ -61,7 +66,7 @@ def test_transformers_records_what_the_trainer_logs_and_times_the_steps(job):
     assert (config["max_steps"], config["model"]["n_embd"]) == (4, 8)
 
 
-def test_accelerate_logs_from_every_rank(job):
+def test_accelerate_logs_from_every_rank(job, python):
     script = """if True:
         import accelerate, gatherd
         from gatherd.integrations.accelerate import GatherdTracker
@@ -79,7 +84,7 @@ def test_accelerate_logs_from_every_rank(job):
                 accelerator.log({"a": {"extra": i}}, **own_steps)
         accelerator.wait_for_everyone()
         accelerator.end_training()"""
-    result = cli("run", "-n", 2, "--dir", job.dir, "--", sys.executable, "-c", script)
+    result = cli("run", "-n", 2, "--dir", job.dir, "--", *python, "-c", script)
     assert result.returncode == 0, result.stderr
     assert job.curve("a/i") == {i: i for i in range(6)}
     assert job.curve("a/extra") == {0: 1, 1: 3, 2: 5}

@@ -82,6 +82,8 @@ def test_a_pause_of_the_whole_job_counts_against_no_deadline(job):
     assert [(row["metrics"], row["ranks"]) for row in job.rows()] == [({"x": 3}, 2)]
 
 
+# Only 256 of them get a lane, so this covers both transports.
+@pytest.mark.parametrize("either_transport", ["lane"], indirect=True)
 def test_800_ranks_in_one_process_survive_a_pause(job, monkeypatch):
     def body(w):
         ranks = range(1, w.world_size)

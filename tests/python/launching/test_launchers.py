@@ -39,7 +39,7 @@ def test_mpirun(job):
 def test_torch_multiprocessing_spawn(job):
     job.spawn(sys.executable, LAUNCHED_RANK, "spawn").succeed()
     job.adopt_default_directory()
-    assert job.launched_sizes() == [(0, 3)] and "from the arguments" in job.chief_log()
+    assert job.launched_sizes() == [(0, 2)] and "from the arguments" in job.chief_log()
 
 
 def test_two_launches_with_no_id_but_their_master_port_do_not_mix(job, monkeypatch):

@@ -59,8 +59,8 @@ def test_retrieval_from_padded_shards_gets_exactly_one_processs_score(job):
     assert job.rows()[0]["metrics"] == {"precision_at_1": score}
 
 
-def test_ddp_logs_the_loss_per_token_and_the_norm_of_the_shared_gradient(job):
-    launch(job, 2, sys.executable, ROOT / "examples" / "ddp.py", "--steps", 20)
+def test_ddp_logs_the_loss_per_token_and_the_norm_of_the_shared_gradient(job, preloaded):
+    launch(job, 2, *preloaded, ROOT / "examples" / "ddp.py", "--steps", 20)
     model = ddp.make_model()
     tokens, targets, real = map(
         torch.cat, zip(*(ddp.make_batch(0, rank) for rank in range(2)), strict=True)
@@ -114,10 +114,10 @@ def test_a_signal_to_one_rank_stops_all_at_one_step(job):
 
 
 @pytest.mark.timeout(900)
-def test_the_sharded_compiled_language_model_records_what_one_process_computes(job):
+def test_the_sharded_compiled_language_model_records_what_one_process_computes(job, preloaded):
     steps, data_ranks = 3, 2
     script = ROOT / "examples" / "language_model.py"
-    launch(job, 4, sys.executable, script, "--steps", steps, "--watch-every", 2, timeout=900)
+    launch(job, 4, *preloaded, script, "--steps", steps, "--watch-every", 2, timeout=900)
     model = lm.Model()
     reference, optimizer, expected = Reference(model), lm.make_optimizer(model), []
     for step in range(steps):

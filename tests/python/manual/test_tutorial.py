@@ -1,5 +1,6 @@
 import os
 import re
+import shlex
 import signal
 from pathlib import Path
 
@@ -13,12 +14,14 @@ def blocks(language):
     return re.findall(rf"^```{language}\n(.*?)^```", TUTORIAL, re.MULTILINE | re.DOTALL)
 
 
-def test_it_runs_as_printed(job):
+def test_it_runs_as_printed(job, preloaded):
     [program], [printed] = blocks("python"), blocks("console")
     Path("train.py").write_text(program)
     outputs = []
     for command in "".join(blocks("sh")).splitlines():
         path = {"PATH": f"{PROGRAM.parent}:{os.environ['PATH']}"}
+        if "--hang" in command:
+            command = command.replace("-- python", f"-- {shlex.join(preloaded)}")
         shell = job.spawn("bash", "-c", f"exec {command}", env=path)
         if "--hang" in command:
             wait_for(lambda shell=shell: "finding (stuck)" in shell.output, "the finding")

@@ -1,5 +1,7 @@
 """Runs the scripts whose ranks check distributed tensors and `watch`."""
 
+import sys
+
 import pytest
 
 from harness import checks_on_ranks
@@ -10,7 +12,8 @@ from harness import checks_on_ranks
     ("script", "ranks", "checks"),
     [("dtensor_rank.py", 4, 15), ("watch_rank.py", 4, 13), ("jax_rank.py", 2, 4)],
 )
-def test_on_ranks(tmp_path, script, ranks, checks):
-    failures = checks_on_ranks(tmp_path, script, ranks)
+def test_on_ranks(tmp_path, preloaded, script, ranks, checks):
+    python = [sys.executable] if script == "jax_rank.py" else preloaded
+    failures = checks_on_ranks(tmp_path, script, ranks, python)
     assert len(failures) == checks
     assert not any(failures.values()), "".join(failures.values())

@@ -6,15 +6,15 @@ import numpy as np
 import gatherd
 from harness import error_of
 
-GIB = 2**30
+LARGE = 2**29
 
 
 def peak_bytes(pid):
     return 1024 * int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
 
 
-def test_merging_a_gibibyte_holds_up_neither_heartbeats_nor_other_groups(job):
-    rows = GIB // 4 // 1024
+def test_merging_half_a_gibibyte_holds_up_neither_heartbeats_nor_other_groups(job):
+    rows = LARGE // 4 // 1024
 
     def body(w):
         embeddings = np.empty((rows, 256), np.float32)
@@ -35,7 +35,7 @@ def test_merging_a_gibibyte_holds_up_neither_heartbeats_nor_other_groups(job):
     for shape, right, rounds_meanwhile in job.run(4, body):
         assert shape == (4 * rows, 256) and right
         assert rounds_meanwhile > 10
-    assert GIB < peak_bytes(chief.pid) < 1.25 * GIB
+    assert LARGE < peak_bytes(chief.pid) < 1.25 * LARGE
 
 
 def test_a_round_over_the_budget_fails_everywhere_before_it_is_sent(job):

@@ -1,7 +1,6 @@
 import math
 import os
 import re
-import sys
 import time
 
 import pytest
@@ -71,7 +70,7 @@ def test_the_first_nan_is_named_with_rank_and_step_also_from_reduce(job):
 
 
 @pytest.mark.parametrize("slowed_rank", [1, None])
-def test_a_ddp_run_names_its_straggler_once_and_none_if_it_has_none(job, slowed_rank):
+def test_a_ddp_run_names_its_straggler_once_and_none_if_it_has_none(job, preloaded, slowed_rank):
     # The example as it is, but for a slow disk under one rank's data.
     script = f"""if True:
         import ddp, time
@@ -84,7 +83,7 @@ def test_a_ddp_run_names_its_straggler_once_and_none_if_it_has_none(job, slowed_
     command = [
         "env",
         f"PYTHONPATH={ROOT / 'examples'}:{os.environ.get('PYTHONPATH', '')}",
-        sys.executable,
+        *preloaded,
         "-c",
         script,
         "--steps",

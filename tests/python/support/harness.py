@@ -247,12 +247,11 @@ class Job:
                     os.kill(pid, signal.SIGINT)
 
 
-def checks_on_ranks(scratch, script, ranks, env=None):
+def checks_on_ranks(scratch, script, ranks, python):
     """Runs a script that calls `run_checks`. Returns each check's failures, from all ranks."""
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "JAX_PLATFORMS": "cpu"} | (env or {})
-    command = (sys.executable, Path(__file__).with_name(script))
+    command = (*python, Path(__file__).with_name(script))
     launch = ("run", "-n", ranks, "--dir", scratch / "run", "--", *command)
-    result = cli(*launch, env=environment, cwd=scratch, timeout=10 * PATIENT)
+    result = cli(*launch, cwd=scratch, timeout=10 * PATIENT)
     assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-4000:]
     reports = [json.loads(path.read_text()) for path in scratch.glob("checks-*.json")]
     assert len(reports) == ranks

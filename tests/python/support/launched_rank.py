@@ -24,13 +24,13 @@ def train(**options):
 
 
 def spawned(rank):
-    train(rank=rank, world_size=3)
+    train(rank=rank, world_size=2)
 
 
 if __name__ == "__main__":
     if sys.argv[1:] == ["spawn"]:
         import torch.multiprocessing
 
-        torch.multiprocessing.spawn(spawned, nprocs=3)
+        torch.multiprocessing.spawn(spawned, nprocs=2)
     else:
         train()

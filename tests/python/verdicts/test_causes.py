@@ -7,7 +7,6 @@ import textwrap
 
 import pytest
 
-from drills import preloaded_python
 from harness import PATIENT, PROGRAM, ROOT, cli, wait_for
 
 PRELUDE = f"""import datetime, os, signal, sys, threading, time
@@ -43,12 +42,6 @@ ON_STAND_IN = """import nccl_stand_in
 nccl_stand_in.register(); join(nccl_stand_in.NAME, {})
 w = gatherd.connect(dir='run'); train(w)
 """
-
-
-@pytest.fixture(scope="module")
-def python():
-    with preloaded_python() as command:
-        yield command
 
 
 class Launcher:
@@ -111,8 +104,8 @@ class Launcher:
 
 
 @pytest.fixture
-def launcher(job, python):
-    return Launcher(job, python)
+def launcher(job, preloaded):
+    return Launcher(job, preloaded)
 
 
 @pytest.mark.parametrize(

@@ -30,20 +30,14 @@ SPECIAL = {
 LEFT_TO_THE_BENCH = ("lookalike", "finally", "new_group", "sticky_error", "dead_link", "abort")
 
 
-@pytest.fixture(scope="module")
-def preloaded_python():
-    with drills.preloaded_python() as python:
-        yield python
-
-
 @pytest.mark.parametrize("fault", [one for one in drills.KINDS if one not in LEFT_TO_THE_BENCH])
-def test_the_first_finding_names_the_planted_rank(tmp_path, preloaded_python, fault):
+def test_the_first_finding_names_the_planted_rank(tmp_path, preloaded, fault):
     usual = {"launcher": "gatherd run", "layout": "ddp", "size": 3, "skipped": None, "delay": 0.3}
     usual |= {"backend": "standin" if fault in drills.OF_A_DEVICE else "gloo", "depth": 4}
     plan = drills.plan_for(0, fault) | usual | {"rank": 1, "step": 15} | SPECIAL.get(fault, {})
     # Importing PyTorch takes longer than a drill, so only one under each launcher pays for that.
     if fault not in ("kill", "segfault"):
-        plan["python"] = preloaded_python
+        plan["python"] = preloaded
     result = drills.run_drill(plan, tmp_path)
     assert result.is_right, (result.status["findings"], result.output)
     first = result.status["findings"][0]

@@ -17,7 +17,7 @@ class Group(NamedTuple):
 
 
 class Groups(list[Group]):
-    """A value that is taken apart already."""
+    """A value that is split already."""
 
 
 class Request(NamedTuple):

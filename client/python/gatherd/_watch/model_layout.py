@@ -119,7 +119,7 @@ class Holdings:
         may_differ = tensor is not parameter and (wrapper is None or bool(wrapper._comm_hooks))
         its_share = _WHOLE_IF_EQUAL if may_differ and self._world_size > 1 else _WHOLE
         if copies is None:
-            # PyTorch takes a plain tensor among DTensors for a replicated one.
+            # PyTorch treats a plain tensor among DTensors as a replicated one.
             return Holding(tensor, its_share, self.owner if self._has_dtensors else self.open_owner)
         if id(copies) not in self._known:
             holders = share(copies.ranks) if len(copies.ranks) > 1 else None

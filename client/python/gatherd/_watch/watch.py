@@ -142,7 +142,7 @@ class Watch:
             self._selection.prefix = f"model{self._number}/"
 
     def remove(self) -> None:
-        """Stops watching. What was already taken still goes with the next `log`."""
+        """Stops watching. What was already measured still goes with the next `log`."""
         self._names = set()
         self._step_hook.remove()
         self._close()

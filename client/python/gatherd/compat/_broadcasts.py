@@ -9,7 +9,7 @@ from ._rich_objects import packed, unpacked
 
 # How many broadcasts the sender may be ahead of the slowest receiver.
 _MOST_AHEAD = 128
-# The chief takes this much with the call. It fetches more only once every receiver has come.
+# The chief accepts this much with the call. It fetches more only once every receiver has come.
 _MOST_BYTES_LEFT_WITH_CHIEF = 128 * 1024
 
 

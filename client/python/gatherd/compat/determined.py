@@ -89,13 +89,13 @@ class DistributedContext:
 
     @classmethod
     def from_torch_distributed(cls, chief_ip: str | None = None) -> DistributedContext:
-        """Takes the ranks and sizes from torchrun's variables."""
+        """Reads the ranks and sizes from torchrun's variables."""
         names = ("LOCAL_WORLD_SIZE", "GROUP_RANK", "GROUP_WORLD_SIZE")
         return cls._from_variables("torchrun", names, chief_ip)
 
     @classmethod
     def from_deepspeed(cls, chief_ip: str | None = None) -> DistributedContext:
-        """Takes the ranks and sizes from the variables of DeepSpeed's launcher."""
+        """Reads the ranks and sizes from the variables of DeepSpeed's launcher."""
         names = ("LOCAL_SIZE", "CROSS_RANK", "CROSS_SIZE")
         return cls._from_variables("DeepSpeed", names, chief_ip)
 
@@ -114,7 +114,7 @@ class DistributedContext:
 
     @classmethod
     def from_horovod(cls, hvd: Any, chief_ip: str | None = None) -> DistributedContext:
-        """Takes the ranks and sizes from an initialised Horovod module."""
+        """Reads the ranks and sizes from an initialised Horovod module."""
         position: dict[str, Any] = {key: getattr(hvd, key)() for key in _POSITION}
         return cls(**position, chief_ip=chief_ip or os.environ.get("DET_CHIEF_IP"))
 

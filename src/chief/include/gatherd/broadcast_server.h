@@ -59,7 +59,7 @@ Reply combine(const Gather& gather);
 struct ServerOptions {
   /// `tcp://HOST:PORT` or `ipc://PATH`. Port 0 picks a free one. Empty for a private Unix socket.
   std::string bind{};
-  /// TCP needs a token of at least 32 characters, which workers take from `GATHERD_TOKEN`.
+  /// TCP needs a token of at least 32 characters, which workers read from `GATHERD_TOKEN`.
   std::string token{};
   /// If set, jobs of any other size are refused.
   std::optional<std::int32_t> world_size{};
