@@ -116,8 +116,12 @@ def test_a_signal_to_one_rank_stops_all_at_one_step(job):
 @pytest.mark.timeout(900)
 def test_the_sharded_compiled_language_model_records_what_one_process_computes(job, preloaded):
     steps, data_ranks = 3, 2
-    script = ROOT / "examples" / "language_model.py"
-    launch(job, 4, *preloaded, script, "--steps", steps, "--watch-every", 2, timeout=900)
+    # Inductor would take minutes on four ranks, and test_watch.py covers it.
+    script = f"""if True:
+        import runpy, torch
+        torch.compiler.set_stance(force_backend="aot_eager")
+        runpy.run_path({lm.__file__!r}, run_name="__main__")"""
+    launch(job, 4, *preloaded, "-c", script, "--steps", steps, "--watch-every", 2, timeout=900)
     model = lm.Model()
     reference, optimizer, expected = Reference(model), lm.make_optimizer(model), []
     for step in range(steps):
