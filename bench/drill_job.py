@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import json
 import os
+import queue
 import random
 import re
 import signal
@@ -13,10 +14,12 @@ import time
 from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.utils.data import DataLoader
 
 import gatherd
 import nccl_stand_in
@@ -47,8 +50,26 @@ def note_the_time() -> None:
 
 
 def load_batch(step: int) -> tuple[torch.Tensor, torch.Tensor]:
-    if is_planted("loader", step):
+    if is_planted("loader", step) or is_planted("hang_then_error", step):
         time.sleep(3600)
+    if is_planted("all_stuck", step) or (PLAN["fault"], step) == ("all_stuck", PLAN["step"]):
+        time.sleep(3600)
+    if (RANK, step) == (PLAN["second_rank"], PLAN["step"]):
+        while not (SCRATCH / "announced").exists():
+            time.sleep(0.05)
+        raise ValueError("a batch has no labels")
+    if is_planted("thread", step):
+        batches: queue.Queue[int] = queue.Queue()
+        threading.Thread(target=lambda: batches.put(int("a shard"))).start()
+        batches.get()
+    if is_planted("loader_worker", step):
+        reads: Any = [3600]
+        loader = DataLoader(
+            reads, None, num_workers=1, collate_fn=time.sleep, multiprocessing_context="fork"
+        )
+        next(iter(loader))
+    if PLAN["stopped_by"] and (RANK, step) == (0, PLAN["step"]):
+        note_the_time()
     if is_planted("gil", step):
         re.match("(a*)*b", "a" * 200)
     if is_planted("slow", step, lasts=True):
@@ -248,10 +269,32 @@ def update(model: nn.Module, norm: float, scale: float, step: int) -> float:
     return scale / 2 if overflows else scale * (2 if step % 20 == 0 else 1)
 
 
+def save_and_exit(number: int, frame: object) -> None:
+    time.sleep(random.uniform(0, 0.5))
+    sys.exit(128 + number)
+
+
+def join() -> gatherd.Worker:
+    if PLAN["fault"] == "before_init":
+        w = gatherd.connect(dir=SCRATCH / "run")
+        if is_planted("before_init", PLAN["step"]):
+            time.sleep(3600)
+        dist.init_process_group(PLAN["backend"], timeout=timedelta(seconds=PLAN["timeout"]))
+        return w
+    dist.init_process_group(PLAN["backend"], timeout=first_timeout())
+    if is_planted("before_connect", PLAN["step"]):
+        sys.exit(1)
+    return gatherd.connect(dir=SCRATCH / "run")
+
+
 def main() -> None:
     torch.set_num_threads(1)
+    # A shell has its background jobs ignore Ctrl-C.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if PLAN["stopped_by"] == "SIGTERM to ranks that save":
+        signal.signal(signal.SIGTERM, save_and_exit)
     nccl_stand_in.register()
-    dist.init_process_group(PLAN["backend"], timeout=first_timeout())
+    w = join()
     began = time.monotonic()
 
     def is_over() -> bool:
@@ -259,9 +302,14 @@ def main() -> None:
             return True
         return bool(time.monotonic() > began + PLAN["seconds"])
 
-    w = gatherd.connect(dir=SCRATCH / "run")
-    with w if PLAN["closes"] else contextlib.nullcontext():
+    endings = {"with": w, "finally": contextlib.closing(w), "never": contextlib.nullcontext()}
+    with endings[PLAN["closes"]]:
         (train_in_stages if PLAN["layout"] == "pipeline" else train)(w, is_over)
+    if PLAN["fault"] == "after_close":
+        w.close()
+        if is_planted("after_close", PLAN["step"]):
+            raise ValueError("the model cannot be saved")
+        dist.barrier()
     dist.destroy_process_group()
 
 

@@ -1,17 +1,19 @@
 """Plants faults in real PyTorch jobs, and reads the verdict after each job has gone.
 
-    bench/run drills --drills 200 --healthy 50
+    bench/run drills --drills 300 --healthy 100 --stopped 20
 
 A seed picks the launcher, backend, layout and number of ranks, and the fault's rank and moment.
 """
 
 import argparse
+import itertools
 import json
 import os
 import random
 import re
 import shlex
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -27,44 +29,32 @@ from typing import Any
 import gatherd
 
 PROGRAM = Path(gatherd.__file__).parent / "bin" / "gatherd"
-KINDS = {
-    "kill": "died",
-    "segfault": "died",
-    "exception": "raised",
-    "exit": "raised",
-    "stop": "frozen",
-    "loader": "stuck",
-    "gil": "stuck",
-    "skip": "mismatch",
-    "size": "mismatch",
-    "slow": "slow",
-    "leak": "died",
-    "nan": "nonfinite",
-    "spike": "spike",
-    "bit": "diverged",
-    "lookalike": "raised",
-    "finally": "raised",
-    "new_group": "mismatch",
-    "extra_recv": "mismatch",
-    "stopped_device": "stuck",
-    "sticky_error": "raised",
-    "out_of_memory": "raised",
-    "dead_link": "stuck",
-    "abort": "died",
+# The kind and the cause of the right finding.
+FAULTS = {
+    **dict.fromkeys(("kill", "segfault", "leak", "abort"), ("died", "unknown")),
+    **dict.fromkeys(("exception", "lookalike", "finally", "after_close"), ("raised", "code")),
+    **dict.fromkeys(("exit", "before_connect"), ("raised", "unknown")),
+    **dict.fromkeys(("skip", "size", "new_group", "extra_recv"), ("mismatch", "code")),
+    **dict.fromkeys(("loader", "gil", "stopped_device", "dead_link"), ("stuck", "unknown")),
+    **dict.fromkeys(("all_stuck", "before_init", "hang_then_error"), ("stuck", "unknown")),
+    "thread": ("stuck", "code"),
+    "loader_worker": ("stuck", "loader"),
+    "stop": ("frozen", "unknown"),
+    "slow": ("slow", "unknown"),
+    "nan": ("nonfinite", "unknown"),
+    "spike": ("spike", "unknown"),
+    "bit": ("diverged", "unknown"),
+    "sticky_error": ("raised", "gpu"),
+    "out_of_memory": ("raised", "gpu_memory"),
 }
-CAUSES = {
-    **dict.fromkeys(("exception", "lookalike", "finally", "skip", "size"), "code"),
-    **dict.fromkeys(("new_group", "extra_recv"), "code"),
-    **dict.fromkeys(("kill", "stop", "gil", "stopped_device", "dead_link", "abort"), "unknown"),
-    "sticky_error": "gpu",
-    "out_of_memory": "gpu_memory",
-}
-# No evidence tells the planted rank from its peers in the call.
-UNCERTAIN = ("new_group", "extra_recv", "dead_link")
+# No evidence tells the planted rank from its peers.
+UNCERTAIN = ("new_group", "extra_recv", "dead_link", "all_stuck")
 OF_A_DEVICE = ("stopped_device", "sticky_error", "out_of_memory", "dead_link", "abort")
-IN_PIPELINES = ("kill", "segfault", "exception", "exit", "loader", "lookalike")
+IN_PIPELINES = ("kill", "segfault", "exception", "exit", "loader", "lookalike", "thread")
 DEATHS = ("kill", "segfault", "leak")
-HANGS = ("stop", "loader", "gil", "stopped_device", "dead_link")
+HANGS = ("stop", "loader", "gil", "stopped_device", "dead_link", "thread", "loader_worker")
+# How a healthy job is stopped from outside.
+STOPS = ("Ctrl-C", "SIGTERM to the launcher", "SIGTERM to all", "SIGTERM to ranks that save")
 
 
 def plan_for(seed: int, fault: str | None, most_ranks: int = 8) -> dict[str, Any]:
@@ -77,24 +67,29 @@ def plan_for(seed: int, fault: str | None, most_ranks: int = 8) -> dict[str, Any
     backends = ["gloo"] if fault == "slow" else ["gloo", "standin"]
     sizes = range(4, most_ranks + 1, 2) if layout == "subgroups" else range(3, most_ranks + 1)
     size = choose.choice(sizes)
+    # No other launcher tells of a rank that never connects.
+    launchers = ["gatherd run", *(["torchrun"] if fault != "before_connect" else [])]
+    rank = choose.randrange(fault == "extra_recv", size)
     return {
         "seed": seed,
         "fault": fault,
-        "launcher": choose.choice(["gatherd run", "torchrun"]),
+        "launcher": choose.choice(launchers),
         "layout": layout,
         "backend": "standin" if fault in OF_A_DEVICE else choose.choice(backends),
         "depth": choose.choice([1, 4, 12]),
         "size": size,
-        "rank": choose.randrange(fault == "extra_recv", size),
+        "rank": rank,
+        "second_rank": (rank + 1) % size if fault == "hang_then_error" else None,
+        "stopped_by": None,
         "step": choose.randrange(15, 50),
         "moment": choose.choice(["before the forward", "before the backward", "after the update"]),
-        "closes": choose.random() < 0.5,
+        "closes": choose.choice(["with", "finally", "never"]),
         "skipped": choose.choice([None, 0, 1]) if layout == "subgroups" else None,
         "odd_size": choose.choice([32, 128]),
         "delay": choose.uniform(0.1, 0.3),
         "hangs": [*HANGS, "skip", "size", "finally", "new_group", "extra_recv"],
         "timeout": 7,
-        "seconds": {None: 25, "slow": 120}.get(fault, 0),
+        "seconds": {None: 10, "slow": 120}.get(fault, 0),
     }
 
 
@@ -109,24 +104,33 @@ class Result:
     @property
     def is_right(self) -> bool:
         findings = self.status["findings"]
+        named = [(one["kind"], one["ranks"]) for one in findings]
+        if self.plan["stopped_by"]:
+            is_stop = [kind for kind, _ in named] == ["stopped"]
+            return is_stop and self.status["outcome"] == "interrupted"
         if self.plan["fault"] is None:
             return not findings and self.status["outcome"] == "completed"
+        if self.plan["second_rank"] is not None:
+            return named == [("raised", [self.plan["second_rank"]]), ("stuck", [self.plan["rank"]])]
         return bool(findings) and self._names_the_fault(findings[0])
 
     def _names_the_fault(self, finding: dict[str, Any]) -> bool:
         fault, rank = self.plan["fault"], self.plan["rank"]
-        if fault in CAUSES and finding["cause"] != CAUSES[fault]:
-            return False
         is_among = fault in UNCERTAIN and rank in finding["ranks"] and not finding["certain"]
-        return finding["kind"] == KINDS[fault] and (finding["ranks"] == [rank] or is_among)
+        is_alike = (finding["kind"], finding["cause"]) == FAULTS[fault]
+        return is_alike and (finding["ranks"] == [rank] or is_among)
 
     @property
     def delay(self) -> float | None:
         return next((when for when, one in self.announced if self._names_the_fault(one)), None)
 
     @property
-    def has_accused_another(self) -> bool:
-        return any(self.plan["rank"] not in one["ranks"] for _, one in self.announced)
+    def false_accusations(self) -> list[dict[str, Any]]:
+        """The faults that were announced at any time, and name no planted rank."""
+        planted = {self.plan["rank"], self.plan["second_rank"]} if self.plan["fault"] else set()
+        return [
+            one for _, one in self.announced if one["fault"] and planted.isdisjoint(one["ranks"])
+        ]
 
     @property
     def rank_named_by_launcher(self) -> int | None:
@@ -158,13 +162,35 @@ def preloaded_python() -> Iterator[list[str]]:
 
 def command_for(plan: dict[str, Any]) -> list[str]:
     python = plan.get("python", [sys.executable])
-    job = [*python[1:], str(Path(__file__).with_name("drill_job.py")), json.dumps(plan)]
+    script, *arguments = plan.get("job") or ["drill_job.py", json.dumps(plan)]
+    job = [*python[1:], str(Path(__file__).with_name(script)), *arguments]
     size = str(plan["size"])
     if plan["launcher"] == "torchrun":
         local = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
         return [*python, "-m", "torch.distributed.run", *local, "--nproc-per-node", size, *job]
     run = [str(PROGRAM), "run", "-n", size, "--dir", f"{plan['scratch']}/run", "--"]
     return [*run, sys.executable, *job]
+
+
+def status_of(scratch: Path, *flags: str) -> dict[str, Any]:
+    command = [str(PROGRAM), "status", "--json", *flags, str(scratch / "run")]
+    return dict(json.loads(subprocess.run(command, capture_output=True, check=False).stdout))
+
+
+def stop_if_due(plan: dict[str, Any], scratch: Path, launcher: subprocess.Popen[bytes]) -> None:
+    """Stops a healthy job at its step, and one that no timeout would end at its finding."""
+    if plan["fault"] != "all_stuck" and not plan["stopped_by"]:
+        return
+    sign = scratch / ("announced" if plan["fault"] else "planted")
+    deadline = time.monotonic() + 120
+    while not sign.exists() and launcher.poll() is None and time.monotonic() < deadline:
+        time.sleep(0.05)
+    how = plan["stopped_by"] or STOPS[plan["seed"] % 2]
+    if how in ("SIGTERM to all", "SIGTERM to ranks that save"):
+        for rank in status_of(scratch)["ranks"]:
+            os.kill(rank["pid"], signal.SIGTERM)
+    if how != "SIGTERM to ranks that save":
+        launcher.send_signal(signal.SIGINT if how == "Ctrl-C" else signal.SIGTERM)
 
 
 def run_drill(plan: dict[str, Any], scratch: Path) -> Result:
@@ -177,44 +203,43 @@ def run_drill(plan: dict[str, Any], scratch: Path) -> Result:
         "OMP_NUM_THREADS": "1",
         "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "4",
     }
-    output = subprocess.run(
-        command_for(plan),
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        env=environment,
-        text=True,
-        timeout=300,
-        check=False,
-    ).stdout
+    with (scratch / "output").open("wb") as file:
+        launcher = subprocess.Popen(command_for(plan), stdout=file, stderr=file, env=environment)
+    try:
+        stop_if_due(plan, scratch, launcher)
+        launcher.wait(300)
+    finally:
+        launcher.kill()
+    output = (scratch / "output").read_text(errors="replace")
     log, deadline = scratch / "run" / "chief.log", time.monotonic() + 90
     while not (log.exists() and "stopped: " in log.read_text()):
         if time.monotonic() > deadline:
             raise RuntimeError(f"the chief has not stopped:\n{plan}\n{output}")
         time.sleep(0.05)
-    status = subprocess.run(
-        [PROGRAM, "status", "--json", "--stacks", scratch / "run"], capture_output=True, check=False
-    )
     lines = announced.read_text().splitlines() if announced.exists() else []
     start = float(planted.read_text()) if planted.exists() else 0
     pairs = zip(lines[::2], lines[1::2], strict=True)
     told = [(float(when) - start, json.loads(finding)) for when, finding in pairs]
     told = [(when, finding) for when, finding in told if not finding.get("withdrawn")]
-    return Result(plan, json.loads(status.stdout), output, told)
+    return Result(plan, status_of(scratch, "--stacks"), output, told)
 
 
 def run_and_tell(plan: dict[str, Any]) -> Result:
     scratch = Path(tempfile.mkdtemp(prefix="drill-"))
     result = run_drill(plan, scratch)
-    if result.is_right and not result.has_accused_another:
+    if result.is_right and not result.false_accusations:
         shutil.rmtree(scratch)
     else:
-        (scratch / "output").write_text(result.output)
+        for finding in result.false_accusations:
+            print(f"ACCUSED: seed {plan['seed']}: {finding['text']}", file=sys.stderr)
         print(f"seed {plan['seed']} is kept in {scratch}", file=sys.stderr)
     findings = result.status["findings"]
     planted = f"{plan['fault']} on rank {plan['rank']}" if plan["fault"] else "healthy"
+    planted = plan["stopped_by"] or planted
     print(
         f"{'right' if result.is_right else 'WRONG'}: seed {plan['seed']}, {planted} of "
-        f"{plan['size']}, {plan['layout']}, {plan['backend']}, {plan['launcher']}:",
+        f"{plan['size']}, {plan['layout']}, {plan['backend']}, {plan['launcher']}, "
+        f"closes: {plan['closes']}:",
         findings[0]["text"] if findings else "no finding",
         file=sys.stderr,
     )
@@ -227,16 +252,22 @@ def count(results: list[Result], holds: Any) -> str:
 
 def report(results: list[Result]) -> None:
     drills = [result for result in results if result.plan["fault"]]
-    healthy = [result for result in results if not result.plan["fault"]]
+    stopped = [result for result in results if result.plan["stopped_by"]]
+    healthy = [r for r in results if not r.plan["fault"] and not r.plan["stopped_by"]]
+    print("on the stand-in:", count(results, lambda r: r.plan["backend"] == "standin"))
     print("the first finding is right:", count(drills, lambda r: r.is_right))
-    print("another rank was accused on the way:", count(drills, lambda r: r.has_accused_another))
+    print(
+        "another rank was accused on the way:", count(drills, lambda r: bool(r.false_accusations))
+    )
     for launcher in ("torchrun", "gatherd run"):
         own = [result for result in drills if result.plan["launcher"] == launcher]
         naming = [result for result in own if result.rank_named_by_launcher is not None]
         right = count(naming, lambda r: r.rank_named_by_launcher == r.plan["rank"])
         print(f"{launcher} itself names the rank: {right}, and none in {len(own) - len(naming)}")
     print("healthy runs with no finding:", count(healthy, lambda r: r.is_right))
-    print("of those, with one that was withdrawn:", count(healthy, lambda r: bool(r.announced)))
+    print("stops that are found as such:", count(stopped, lambda r: r.is_right))
+    at_fault = count(healthy + stopped, lambda r: bool(r.false_accusations))
+    print("of both, with a fault at any time:", at_fault)
     for name, faults in (("a death", DEATHS), ("a hang", HANGS), ("a slow rank", ("slow",))):
         delays = [r.delay for r in drills if r.plan["fault"] in faults and r.delay is not None]
         if delays:
@@ -248,16 +279,24 @@ def report(results: list[Result]) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--drills", type=int, default=len(KINDS))
+    parser.add_argument("--drills", type=int, default=len(FAULTS))
     parser.add_argument("--healthy", type=int, default=1)
+    parser.add_argument("--stopped", type=int, default=1, help="healthy jobs to stop from outside")
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--faults", nargs="+", choices=KINDS, default=list(KINDS))
+    parser.add_argument("--faults", nargs="+", choices=FAULTS, default=list(FAULTS))
     parser.add_argument("--at-once", type=int, default=1, help="how many jobs run side by side")
     parser.add_argument("--preload", action="store_true", help="import PyTorch once, and fork")
     options = parser.parse_args()
-    seeds = range(options.first_seed, options.first_seed + options.drills + options.healthy)
-    faults = [options.faults[seed % len(options.faults)] for seed in seeds[: options.drills]]
-    plans = map(plan_for, seeds, [*faults, *[None] * options.healthy])
+    seeds = itertools.count(options.first_seed)
+    plans = [
+        plan_for(seed, options.faults[seed % len(options.faults)])
+        for seed in itertools.islice(seeds, options.drills)
+    ]
+    plans += [plan_for(seed, None) for seed in itertools.islice(seeds, options.healthy)]
+    plans += [
+        plan_for(seed, None) | {"stopped_by": STOPS[seed % len(STOPS)], "seconds": 300}
+        for seed in itertools.islice(seeds, options.stopped)
+    ]
     with (
         preloaded_python() if options.preload else nullcontext([sys.executable]) as python,
         ThreadPoolExecutor(options.at_once) as pool,

@@ -9,6 +9,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "chief/finding_command.h"
 #include "core/chief/membership/admission.h"
 #include "daemon/child.h"
 #include "daemon/commands.h"
@@ -27,6 +28,7 @@ namespace {
 using namespace std::chrono_literals;
 using os::now;
 namespace fs = std::filesystem;
+using Attempts = std::map<core::AttemptNumber, core::AttemptHistory>;
 
 /// After a failure, the other workers get this long to learn of it from the chief and say so.
 constexpr core::Duration time_to_notice = 2s;
@@ -146,11 +148,21 @@ class Launch {
       answer_run_link();
       if (now() >= terminate_at_) stop_workers(SIGTERM);
       if (now() >= kill_at_) signal_workers(SIGKILL);
-      if (chief_ == 0 && now() >= next_chief_start_ && !workers_.empty() && !os::has_chief(dir_)) {
-        report("warning", "the chief " + ending_of(chief_status_) + "; starting another");
-        start_chief();
-      }
+      if (chief_ == 0 && now() >= next_chief_start_ && !workers_.empty() && !os::has_chief(dir_))
+        replace_chief();
     }
+  }
+
+  /// A chief that was told to stop goes when its ranks have closed, which is before they exit.
+  /// Should they connect again, rank 0 starts another.
+  void replace_chief() {
+    const auto attempts = recorded_attempts();
+    if (chief_status_ == 0 && !attempts.empty() && !attempts.rbegin()->second.may_resume()) {
+      next_chief_start_ = core::Time::max();
+      return;
+    }
+    report("warning", "the chief " + ending_of(chief_status_) + "; starting another");
+    start_chief();
   }
 
   /// A link that is granted stays, so that commands with no directory find the script's run.
@@ -274,22 +286,30 @@ class Launch {
                                       .time = exit.time,
                                       .goodbye = exit.goodbye()});
     }
-    record::fold_late_endings_if_unserved(dir_, 0s);
+    chief::run_finding_command(chief::load_options(command_.flags).on_finding,
+                               record::fold_late_endings_if_unserved(dir_, 0s));
   } catch (const Error& error) {
     report("warning", fmt::format("the record lacks the exit codes: {}", error.what()));
   }
 
-  /// Of this launch: the first that has failed, or else the last.
-  [[nodiscard]] core::AttemptHeader telling_attempt() const try {
-    core::AttemptHeader chosen;
-    const auto run = record::RunFile::read_unless_damaged(dir_).value_or(record::RunFile{});
-    for (const auto& [number, attempt] : run.history.attempts) {
-      if (attempt.header.job == environment_.job() && !chosen.failed_rank) chosen = attempt.header;
-    }
-    return chosen;
+  /// Those of this launch.
+  [[nodiscard]] Attempts recorded_attempts() const try {
+    auto run = record::RunFile::read_unless_damaged(dir_).value_or(record::RunFile{});
+    std::erase_if(run.history.attempts,
+                  [&](const auto& entry) { return entry.second.header.job != environment_.job(); });
+    return std::move(run.history.attempts);
   } catch (const Error&) {
     // The chief has said what is wrong with the directory.
     return {};
+  }
+
+  /// The first that has failed, or else the last.
+  [[nodiscard]] core::AttemptHeader telling_attempt() const {
+    core::AttemptHeader chosen;
+    for (const auto& [number, attempt] : recorded_attempts()) {
+      if (!chosen.failed_rank) chosen = attempt.header;
+    }
+    return chosen;
   }
 
   /// A rank that fails makes the others fail, and one of those may well exit before it does.

@@ -1,5 +1,7 @@
 #include "client/cpp/after_close.h"
 
+#include "chief/finding_command.h"
+#include "chief/options.h"
 #include "launch/chief_file.h"
 #include "os/per_process.h"
 #include "record/late_endings.h"
@@ -31,8 +33,9 @@ void save_ending(const worker::Departure& departure, proto::Goodbye goodbye, dou
   constexpr Rank most_ranks_that_fold = 16;
   if (hello.rank >= most_ranks_that_fold && (!is_own || hello.world_size > 1024)) return;
   // A chief that has withdrawn its address is about to let go of the directory.
-  record::fold_late_endings_if_unserved(departure.dir,
-                                        launch::ChiefFile::exists(departure.dir) ? 0s : 1s);
+  const std::vector<std::string> findings = record::fold_late_endings_if_unserved(
+      departure.dir, launch::ChiefFile::exists(departure.dir) ? 0s : 1s);
+  if (!findings.empty()) chief::run_finding_command(chief::load_options({}).on_finding, findings);
 } catch (const std::exception& error) {
   os::warn(std::string("the record will not say how this rank ended: ") + error.what());
 }

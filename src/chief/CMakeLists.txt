@@ -1,11 +1,11 @@
-# The SDK has this, for `BroadcastServer`.
-gatherd_library(gatherd_server broadcast_server.cpp server.cpp side_combiner.cpp)
+# The SDK has this, for `BroadcastServer`, and to run `on_finding` once the chief has gone.
+gatherd_library(gatherd_server
+  broadcast_server.cpp finding_command.cpp options.cpp server.cpp settings_table.cpp side_combiner.cpp)
 gatherd_public_headers(gatherd_server)
 target_link_libraries(gatherd_server PUBLIC gatherd_launch)
 
 gatherd_library(gatherd_chief
-  chief.cpp chief_log.cpp excerpt_service.cpp finding_command.cpp main_loop.cpp options.cpp
-  row_echo.cpp settings_table.cpp)
+  chief.cpp chief_log.cpp excerpt_service.cpp main_loop.cpp row_echo.cpp)
 target_compile_definitions(gatherd_chief PUBLIC GATHERD_VERSION="${gatherd_VERSION}")
 target_link_libraries(gatherd_chief PUBLIC gatherd_server gatherd_record_writer PRIVATE spdlog::spdlog)
 

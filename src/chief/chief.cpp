@@ -106,12 +106,14 @@ void serve(const Options& options, const launch::Hooks& hooks) {
 
   run.writer().every_second({});
   launch::ChiefFile::remove(pinned.pin());
-  run.close();
+  run.writer().close();
   try {
-    record::fold_late_endings(pinned.pin());
+    for (const std::string& finding : record::fold_late_endings(pinned.pin()))
+      run.announce(finding);
   } catch (const Error& error) {
     run.say({Severity::warning, printable(error.what())});
   }
+  run.end_command();
   run.say({Severity::info, "stopped: " + (reason.empty() ? "no rank is left" : reason)});
   if (run.excerpts().announce_end()) server.serve_last_viewers();
 }

@@ -10,6 +10,7 @@
 #include "base/secrets.h"
 #include "base/text.h"
 #include "core/wording.h"
+#include "os/process.h"
 #include "os/spawn.h"
 
 namespace gatherd::chief {
@@ -94,6 +95,12 @@ std::string FindingCommand::run(const std::string& finding) try {
       words.empty() ? "" : ": ", printable(clip(words.substr(words.rfind('\n') + 1), 300)));
 } catch (const Error& error) {
   return fmt::format("failed: {}", error.what());
+}
+
+void run_finding_command(const std::string& command, const std::vector<std::string>& findings) {
+  if (command.empty() || findings.empty()) return;
+  FindingCommand runner(command, [](const std::string& text) { os::warn(text); });
+  for (const std::string& finding : findings) runner.run_for(finding);
 }
 
 }  // namespace gatherd::chief

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "core/clock.h"
 
@@ -41,5 +42,9 @@ class FindingCommand {
   std::optional<core::Time> stop_by_;
   std::thread thread_;
 };
+
+/// Runs `command`, unless it is empty, for findings that have come up with no chief to tell of
+/// them. It waits a few seconds at most, and warns on standard error.
+void run_finding_command(const std::string& command, const std::vector<std::string>& findings);
 
 }  // namespace gatherd::chief

@@ -31,11 +31,8 @@ class RunDirectory final : public Recorder {
                      [this](const std::string& text) { log_.say(core::Severity::warning, text); });
   }
 
-  /// Waits for the record, and a while for the user's command.
-  void close() {
-    writer_.close();
-    command_.reset();
-  }
+  /// Waits a while for the user's command.
+  void end_command() { command_.reset(); }
 
   record::RecordWriter& writer() { return writer_; }
   ExcerptService& excerpts() { return excerpts_; }

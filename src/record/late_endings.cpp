@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <thread>
 
+#include "core/chief/diagnosis/announcer.h"
 #include "os/chief_lock.h"
 #include "os/process.h"
 #include "proto/control_codec.h"
@@ -92,7 +93,12 @@ void apply_late_endings(const std::string& dir, RunFile& file) {
     }
     const auto attempt = attempts.find(number);
     if (attempt == attempts.end()) continue;
+    const core::AttemptHeader before = attempt->second.header;
     core::amend(attempt->second, std::move(endings));
+    const std::string real_dir = os::real_path(dir);
+    core::Effects told;
+    core::Announcer(real_dir, told).announce({}, before, attempt->second.header.findings);
+    std::ranges::move(told.announcements, std::back_inserter(file.unannounced));
     std::optional<double>& ended = file.periods[number].ended;
     if (!ended && attempt->second.header.outcome != core::AttemptOutcome::running)
       ended = first.time;
@@ -105,10 +111,10 @@ bool has_late_endings(const std::string& dir, core::AttemptNumber attempt) {
   });
 }
 
-void fold_late_endings(const std::string& dir) {
+std::vector<std::string> fold_late_endings(const std::string& dir) {
   const auto paths = ending_paths(dir);
   auto file = paths.empty() ? std::nullopt : RunFile::read_unless_damaged(dir);
-  if (!file || file->history.attempts.empty()) return;
+  if (!file || file->history.attempts.empty()) return {};
   os::replace_file_for_good(run_file_path(dir), file->text());
   // The newest attempt may get more, and its verdict then needs them all.
   const std::string newest = ending_prefix(file->history.attempts.rbegin()->first);
@@ -116,14 +122,16 @@ void fold_late_endings(const std::string& dir) {
   for (const auto& path : paths) {
     if (!path.filename().string().starts_with(newest)) std::filesystem::remove(path, ignored);
   }
+  return std::move(file->unannounced);
 }
 
-void fold_late_endings_if_unserved(const std::string& dir, core::Duration patience) {
-  if (ending_paths(dir).empty()) return;
+std::vector<std::string> fold_late_endings_if_unserved(const std::string& dir,
+                                                       core::Duration patience) {
+  if (ending_paths(dir).empty()) return {};
   for (const core::Time limit = os::now() + patience;;
        std::this_thread::sleep_for(core::tick / 5)) {
     if (const os::Descriptor lock = os::take_chief_lock(dir)) return fold_late_endings(dir);
-    if (os::now() >= limit) return;
+    if (os::now() >= limit) return {};
   }
 }
 

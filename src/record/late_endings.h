@@ -14,9 +14,11 @@ void save_late_ending(const std::string& dir, const core::LateEnding& ending);
 void apply_late_endings(const std::string& dir, RunFile& file);
 bool has_late_endings(const std::string& dir, core::AttemptNumber attempt);
 
-/// Puts them into `run.json`, for the holder of the chief's lock. Throws `Error`.
-void fold_late_endings(const std::string& dir);
+/// Puts them into `run.json`, for the holder of the chief's lock. Returns the lines that the
+/// `on_finding` command is then due. Throws `Error`.
+[[nodiscard]] std::vector<std::string> fold_late_endings(const std::string& dir);
 /// The same for anyone else. It leaves that to a chief that keeps the lock for `patience`.
-void fold_late_endings_if_unserved(const std::string& dir, core::Duration patience);
+[[nodiscard]] std::vector<std::string> fold_late_endings_if_unserved(const std::string& dir,
+                                                                     core::Duration patience);
 
 }  // namespace gatherd::record

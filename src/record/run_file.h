@@ -34,6 +34,8 @@ struct RunFile {
   std::map<core::AttemptNumber, Text> texts{};
   /// For an attempt whose config is not in its header, the file of the run directory that has it.
   std::map<core::AttemptNumber, std::string> config_files{};
+  /// What late endings have changed in the findings of the file, as the lines for `on_finding`.
+  std::vector<std::string> unannounced{};
 
   /// Empty if there is none. Throws `Malformed` if it is damaged, and another `Error` if it cannot
   /// be read or is of a later format.

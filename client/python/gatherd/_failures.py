@@ -165,6 +165,10 @@ def own_error(error: BaseException | None) -> dict[str, Any] | None:
     return {"text": _text(chain), "cause": _cause(judged, judged[-1][0]), "age_ms": 0}
 
 
+def is_stop(error: BaseException) -> bool:
+    return any(_judge(link)[0] == "stop" for link in _chain(error))
+
+
 def goodbye_for(error: BaseException) -> dict[str, Any]:
     """The members of the `Goodbye` of a rank that this error ends."""
     chain = _chain(error)

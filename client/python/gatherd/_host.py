@@ -53,6 +53,20 @@ def goodbye(error: BaseException | str | None) -> bytes:
         return json.dumps({"error": type(error).__name__, "facts": {"origin": "own"}}).encode()
 
 
+def stop_in_progress() -> BaseException | None:
+    """The exception whose `finally` or `except` block this is, if it tells the process to stop.
+
+    The program may get over any other, so only the process's end can tell of that.
+    """
+    if (error := sys.exc_info()[1]) is None:
+        return None
+    with contextlib.suppress(Exception):
+        from ._failures import is_stop
+
+        return error if is_stop(error) else None
+    return None
+
+
 def notice_errors_of_threads() -> None:
     """So that a rank which waits for a thread that has raised can tell of that."""
     global _hooks_threads

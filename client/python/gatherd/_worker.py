@@ -157,7 +157,7 @@ class Worker(Collectives):
 
         With an `error`, the other ranks and the record are told that this one has failed.
         """
-        self._close(_host.goodbye(error))
+        self._close(_host.goodbye(error if error is not None else _host.stop_in_progress()))
 
     def _close(self, failure: bytes) -> None:
         for watch in list(self._watches):

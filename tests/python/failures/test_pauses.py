@@ -147,3 +147,13 @@ def test_a_sigterm_to_every_process_leaves_the_ranks_a_chief_for_their_vote(
     assert sum(process.output.count("saving a checkpoint") for process in processes) == 2
     wait_for(lambda: not is_running(chief))
     assert job.chief_log().count(" serves ") == 1 and job.attempts()[0]["outcome"] == "completed"
+
+
+def test_a_chief_that_has_gone_with_its_job_is_not_replaced_while_the_ranks_exit(job):
+    script = """import gatherd, json, os, time
+with gatherd.connect() as w:
+    os.kill(json.loads((w.dir / "chief.json").read_text())["pid"], 15)
+time.sleep(1.5)  # Stands for a slow exit."""
+    run = job.spawn(PROGRAM, "run", "-n", 1, "--dir", job.dir, "--", sys.executable, "-c", script)
+    run.succeed()
+    assert job.chief_log().count(" serves ") == 1 and "starting another" not in run.output

@@ -291,6 +291,13 @@ def test_ranks_that_are_blocked_in_a_collective_are_stopped_too(launcher, number
     assert [kind for kind, *_ in launcher.stop(number)] == ["stopped"]
 
 
+def test_a_hang_stays_the_finding_if_ctrl_c_then_leads_to_a_clean_close(launcher):
+    script = "try:\n if rank == 1: read()\n sync()\nfinally:\n w.close()"
+    launcher.start(START, script, stall_after=1.5)
+    launcher.await_output("finding (", 1)
+    assert launcher.stop(signal.SIGINT) == [("stuck", [1], True, "unknown")]
+
+
 def test_one_rank_that_is_told_to_stop_is_a_fault(launcher):
     launcher.start(START, "if rank == 1: os.kill(os.getpid(), 15); read()\nsync()")
     assert launcher.verdict() == [("died", [1], True, "unknown")]

@@ -20,14 +20,14 @@ SPECIAL = {
     "kill": {"launcher": "torchrun"},
     "loader": {"launcher": "torchrun", "layout": "subgroups", "size": 4},
     "exception": {"layout": "fsdp2"},
-    "exit": {"closes": False},
+    "exit": {"closes": "never"},
     "skip": {"layout": "subgroups", "size": 4, "skipped": 0},
     "gil": {"backend": "standin"},
     "stopped_device": {"layout": "subgroups", "size": 4},
     "extra_recv": {"layout": "pipeline", "rank": 2},
 }
-# test_endings.py has the first three, and verdict_test.cpp the rules for the others.
-LEFT_TO_THE_BENCH = ("lookalike", "finally", "new_group", "sticky_error", "dead_link", "abort")
+# test_causes.py has the other faults of the drills.
+FAULTS = (*TELLS, "exit", "stop", "skip", "slow", "nan", "spike", "bit")
 
 
 @pytest.fixture(scope="module")
@@ -36,10 +36,11 @@ def preloaded_python():
         yield python
 
 
-@pytest.mark.parametrize("fault", [one for one in drills.KINDS if one not in LEFT_TO_THE_BENCH])
+@pytest.mark.parametrize("fault", FAULTS)
 def test_the_first_finding_names_the_planted_rank(tmp_path, preloaded_python, fault):
     usual = {"launcher": "gatherd run", "layout": "ddp", "size": 3, "skipped": None, "delay": 0.3}
     usual |= {"backend": "standin" if fault in drills.OF_A_DEVICE else "gloo", "depth": 4}
+    usual |= {"closes": "with"}
     plan = drills.plan_for(0, fault) | usual | {"rank": 1, "step": 15} | SPECIAL.get(fault, {})
     # Importing PyTorch takes longer than a drill, so only one under each launcher pays for that.
     if fault not in ("kill", "segfault"):

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from harness import ROOT, is_running, wait_for
+from harness import PATIENT, PROGRAM, ROOT, is_running, wait_for
 
 
 def test_the_example_posts_a_finding_whose_text_stays_text(job):
@@ -71,6 +71,25 @@ def test_a_storm_of_findings_runs_it_ten_times(job):
         (number, "raised", str(job.dir)) for number in range(10)
     ]
     assert job.chief_log().count("on_finding has run too often") == 1
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "1 / 0",
+        "os._exit(3)",
+        "gone = lambda: not os.path.exists('run/chief.json')\nwhile not gone(): pass\n1 / 0",
+    ],
+    ids=["the chief tells", "the launcher tells", "the rank tells"],
+)
+def test_a_failure_after_close_runs_it_once(job, ending):
+    script = f"import gatherd, os\ngatherd.connect(dir='run').close()\n{ending}"
+    launcher = () if "gone" in ending else (PROGRAM, "run", "-n", 1, "--dir", job.dir, "--")
+    command = (*launcher, sys.executable, "-c", script)
+    job.spawn(*command, env={"GATHERD_ON_FINDING": "cat >> told"}).wait(PATIENT)
+    told = job.scratch / "told"
+    [finding] = map(json.loads, wait_for(lambda: told.exists() and told.read_text()).splitlines())
+    assert (finding["kind"], finding["ranks"], finding["dir"]) == ("raised", [0], str(job.dir))
 
 
 def test_a_finding_that_is_withdrawn_is_sent_again(job):
