@@ -183,7 +183,7 @@ def finish(work: dist.Work | None, step: int) -> None:
         work.wait(timedelta(seconds=PLAN["timeout"] if is_short else 300))
 
 
-def train_in_stages(w: gatherd.Worker, is_over: Callable[[], bool]) -> None:
+def train_in_stages(w: gatherd.Worker, is_over: Callable[[int], bool]) -> None:
     """A pipeline, of which only the last stage logs."""
     activations = torch.zeros(WIDTH)
     for step in range(10**6):
@@ -199,7 +199,7 @@ def train_in_stages(w: gatherd.Worker, is_over: Callable[[], bool]) -> None:
                 finish(dist.isend(activations, RANK + direction), step)
         if RANK == SIZE - 1:
             w.log({"loss": random.random()}, step=step)
-        if agree_to_stop(RANK == 0 and step > PLAN["step"] + 45 and is_over(), step):
+        if agree_to_stop(RANK == 0 and is_over(step), step):
             return
 
 
@@ -218,7 +218,7 @@ def healthy_pause(step: int) -> None:
         time.sleep(random.uniform(1, 2.5))  # A checkpoint.
 
 
-def train(w: gatherd.Worker, is_over: Callable[[], bool]) -> None:
+def train(w: gatherd.Worker, is_over: Callable[[int], bool]) -> None:
     model, groups = build()
     # Its own scaler: PyTorch's imports the compiler, which takes longer than most drills.
     scale = 2.0**131 if PLAN["fault"] is None else 1.0
@@ -244,7 +244,7 @@ def train(w: gatherd.Worker, is_over: Callable[[], bool]) -> None:
             healthy_pause(step)
         if PLAN["backend"] == nccl_stand_in.NAME:
             run_ahead(groups, step)
-        if agree_to_stop(RANK == 0 and step > PLAN["step"] + 45 and is_over(), step):
+        if agree_to_stop(RANK == 0 and is_over(step), step):
             return
 
 
@@ -279,7 +279,7 @@ def join() -> gatherd.Worker:
         w = gatherd.connect(dir=SCRATCH / "run")
         if is_planted("before_init", PLAN["step"]):
             time.sleep(3600)
-        dist.init_process_group(PLAN["backend"], timeout=timedelta(seconds=PLAN["timeout"]))
+        dist.init_process_group(PLAN["backend"], timeout=first_timeout())
         return w
     dist.init_process_group(PLAN["backend"], timeout=first_timeout())
     if is_planted("before_connect", PLAN["step"]):
@@ -297,7 +297,9 @@ def main() -> None:
     w = join()
     began = time.monotonic()
 
-    def is_over() -> bool:
+    def is_over(step: int) -> bool:
+        if step < PLAN["step"] + (45 if PLAN["fault"] in (None, "leak") else 10):
+            return False
         if PLAN["fault"] == "slow" and (SCRATCH / "announced").exists():
             return True
         return bool(time.monotonic() > began + PLAN["seconds"])

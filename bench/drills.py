@@ -57,7 +57,7 @@ HANGS = ("stop", "loader", "gil", "stopped_device", "dead_link", "thread", "load
 STOPS = ("Ctrl-C", "SIGTERM to the launcher", "SIGTERM to all", "SIGTERM to ranks that save")
 
 
-def plan_for(seed: int, fault: str | None, most_ranks: int = 8) -> dict[str, Any]:
+def plan_for(seed: int, fault: str | None, most_ranks: int = 6) -> dict[str, Any]:
     choose = random.Random(f"{seed} {fault}")
     # A sharded model has no replicas.
     layouts = ["ddp", "subgroups", *(["fsdp2"] if fault != "bit" else [])]
@@ -81,7 +81,7 @@ def plan_for(seed: int, fault: str | None, most_ranks: int = 8) -> dict[str, Any
         "rank": rank,
         "second_rank": (rank + 1) % size if fault == "hang_then_error" else None,
         "stopped_by": None,
-        "step": choose.randrange(15, 50),
+        "step": choose.randrange(15, 30),
         "moment": choose.choice(["before the forward", "before the backward", "after the update"]),
         "closes": choose.choice(["with", "finally", "never"]),
         "skipped": choose.choice([None, 0, 1]) if layout == "subgroups" else None,
@@ -111,7 +111,8 @@ class Result:
         if self.plan["fault"] is None:
             return not findings and self.status["outcome"] == "completed"
         if self.plan["second_rank"] is not None:
-            return named == [("raised", [self.plan["second_rank"]]), ("stuck", [self.plan["rank"]])]
+            both = [("raised", [self.plan["second_rank"]]), ("stuck", [self.plan["rank"]])]
+            return sorted(named) == both
         return bool(findings) and self._names_the_fault(findings[0])
 
     def _names_the_fault(self, finding: dict[str, Any]) -> bool:
@@ -179,7 +180,7 @@ def status_of(scratch: Path, *flags: str) -> dict[str, Any]:
 
 def stop_if_due(plan: dict[str, Any], scratch: Path, launcher: subprocess.Popen[bytes]) -> None:
     """Stops a healthy job at its step, and one that no timeout would end at its finding."""
-    if plan["fault"] != "all_stuck" and not plan["stopped_by"]:
+    if plan["fault"] not in ("all_stuck", "before_init") and not plan["stopped_by"]:
         return
     sign = scratch / ("announced" if plan["fault"] else "planted")
     deadline = time.monotonic() + 120

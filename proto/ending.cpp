@@ -47,7 +47,8 @@ ErrorFacts ErrorFacts::of_exit_status(int status) {
 }
 
 ErrorFacts ErrorFacts::of_signal(int signal) {
-  return {.origin = signal == SIGTERM || signal == SIGINT ? Origin::stop : Origin::unsaid};
+  const bool is_request = signal == SIGTERM || signal == SIGINT || signal == SIGHUP;
+  return {.origin = is_request ? Origin::stop : Origin::unsaid};
 }
 
 Dict to_dict(const ErrorFacts& facts) {

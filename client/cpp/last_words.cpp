@@ -24,12 +24,14 @@ struct Speaker {
 
 constinit Speaker speaker;
 
+bool asks_to_stop(int signal) { return signal == SIGTERM || signal == SIGHUP; }
+
 void on_signal(int signal) {
   const int saved_errno = errno;
   struct sigaction present{};
   sigaction(signal, nullptr, &present);
   // A later handler may call the one that it replaced, and must not be ended by that.
-  if (present.sa_handler != on_signal && signal == SIGTERM) return;
+  if (present.sa_handler != on_signal && asks_to_stop(signal)) return;
   if (speaker.pid == getpid()) {
     if (int first = 0; speaker.signal.compare_exchange_strong(first, signal))
       sem_post(&speaker.wanted);
@@ -46,8 +48,8 @@ void take(int signal) {
   sigaction(signal, nullptr, &present);
   if (present.sa_handler == on_signal || present.sa_handler == SIG_IGN) return;
   if (present.sa_handler != SIG_DFL && signal != SIGABRT) return;
-  // The first process of a container is not ended by a SIGTERM that it does not handle.
-  if (signal == SIGTERM && getpid() == 1) return;
+  // The first process of a container is not ended by a request that it does not handle.
+  if (asks_to_stop(signal) && getpid() == 1) return;
   speaker.before[signal] = present;
   struct sigaction ours{};
   ours.sa_handler = on_signal;
@@ -73,7 +75,7 @@ void arrange_last_words(void (*speak)(int signal)) {
     speaker.pid = getpid();
     // A forked child has its parent's, and taking SIGABRT twice could chain them in a ring.
     if (has_handlers) return;
-    for (const int signal : {SIGABRT, SIGBUS, SIGSEGV, SIGTERM}) take(signal);
+    for (const int signal : {SIGABRT, SIGBUS, SIGHUP, SIGSEGV, SIGTERM}) take(signal);
   });
 }
 

@@ -291,7 +291,7 @@ proto::Goodbye goodbye_for_signal(int signal, const std::function<proto::Stack()
   const std::string name = os::signal_name(signal);
   proto::Goodbye goodbye{"it got " + name, name, proto::ErrorFacts::of_signal(signal)};
   // After a bad access, the interpreter is not fit to run.
-  if (signal == SIGTERM || signal == SIGABRT)
+  if (signal != SIGSEGV && signal != SIGBUS)
     goodbye.place = StackFetcher(describe_stack).await_place(250ms);
   goodbye.age = since(began);
   return goodbye;

@@ -15,10 +15,10 @@ from ._stacks import activity_of, code_place
 
 Origin = Literal["unsaid", "own", "peer", "stop"]
 
-_LONGEST_MESSAGE = 800
+_LONGEST_MESSAGE = 440
 _LONGEST_CHAIN = 8
 
-_STOP_STATUSES = (128 + signal.SIGINT, 128 + signal.SIGTERM)
+_STOP_STATUSES = (128 + signal.SIGHUP, 128 + signal.SIGINT, 128 + signal.SIGTERM)
 _CAUSE_BY_ERRNO = {
     errno.ENOMEM: "host_memory",
     **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.ESTALE), "disk"),
@@ -33,10 +33,14 @@ _CAUSE_BY_GPU_WORDS = {
 }
 _CAUSE_BY_WORDS = {
     "host_memory": ("defaultcpuallocator", "std::bad_alloc", "shared memory", "file </torch_"),
-    "disk": ("no space left on device", "disk quota exceeded", "pytorchstreamwriter failed"),
+    "disk": (
+        *("no space left on device", "disk quota exceeded", "iostream error"),
+        *("pytorchstreamwriter failed", "pytorchstreamreader failed"),
+    ),
     "loader": ("dataloader worker", "dataloader timed out"),
 }
 _OWN_NCCL_WORDS = ("unhandled cuda error", "ncclunhandledcudaerror", "ncclinvalid")
+_NO_INTERFACE_WORDS = ("unable to find address for", "no socket interface found")
 _PEER_CLASSES = {"DistBackendError", "DistNetworkError", "DistStoreError"}
 _PEER_WORDS = (
     *("gloo/transport", "gloo connectfullmesh", "reset by peer", "closed by peer"),
@@ -70,6 +74,8 @@ def _judge_runtime_error(error: RuntimeError, classes: set[str]) -> tuple[Origin
         return "own", "gpu_memory"
     if _says(message, _OWN_NCCL_WORDS):
         return "own", "unknown"
+    if _says(message, _NO_INTERFACE_WORDS):
+        return "own", "network"
     if classes & _PEER_CLASSES or _says(message, _PEER_WORDS):
         return "peer", "network" if _says(message, _NETWORK_WORDS) else "unknown"
     if cause := _fitting(message, _CAUSE_BY_WORDS):
@@ -122,11 +128,11 @@ def _one_error(error: BaseException) -> str:
     name, message = type(error).__name__, redacted(_message(error))
     if not message:
         return name
-    # NCCL gives its reason last.
-    half = _LONGEST_MESSAGE // 4
-    if len(message) > 2 * half and "DistBackendError" in name:
+    # NCCL and a DataLoader's worker give their reason last.
+    if len(message) > _LONGEST_MESSAGE:
+        half = _LONGEST_MESSAGE // 2
         message = f"{message[:half]} ... {message[-half:]}"
-    return f"{name}: {message}"[:_LONGEST_MESSAGE]
+    return f"{name[:_LONGEST_MESSAGE]}: {message}"
 
 
 def _place(error: BaseException) -> dict[str, Any]:
@@ -165,8 +171,8 @@ def own_error(error: BaseException | None) -> dict[str, Any] | None:
     return {"text": _text(chain), "cause": _cause(judged, judged[-1][0]), "age_ms": 0}
 
 
-def is_stop(error: BaseException) -> bool:
-    return any(_judge(link)[0] == "stop" for link in _chain(error))
+def comes_from_outside(error: BaseException) -> bool:
+    return any(_judge(link)[0] in ("stop", "peer") for link in _chain(error))
 
 
 def goodbye_for(error: BaseException) -> dict[str, Any]:

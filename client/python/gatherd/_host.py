@@ -53,17 +53,17 @@ def goodbye(error: BaseException | str | None) -> bytes:
         return json.dumps({"error": type(error).__name__, "facts": {"origin": "own"}}).encode()
 
 
-def stop_in_progress() -> BaseException | None:
-    """The exception whose `finally` or `except` block this is, if it tells the process to stop.
+def end_of_job_in_progress(earlier_id: int) -> BaseException | None:
+    """The exception whose `finally` or `except` block this is, if a stop or a peer has caused it.
 
-    The program may get over any other, so only the process's end can tell of that.
+    The program may get over an error of its own, so only the process's end can tell of that.
     """
-    if (error := sys.exc_info()[1]) is None:
+    if (error := sys.exc_info()[1]) is None or id(error) == earlier_id:
         return None
     with contextlib.suppress(Exception):
-        from ._failures import is_stop
+        from ._failures import comes_from_outside
 
-        return error if is_stop(error) else None
+        return error if comes_from_outside(error) else None
     return None
 
 

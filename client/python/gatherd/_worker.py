@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from sys import _getframe
+from sys import _getframe, exc_info
 from types import TracebackType
 from typing import Any, Protocol
 
@@ -35,6 +35,8 @@ class Worker(Collectives):
         self._destination = ""
         self._is_strict = False
         self._is_in_with_block = False
+        # A program may connect again inside the `except` block of its last failure.
+        self._earlier_error_id = id(exc_info()[1])
 
     @property
     def rank(self) -> int:
@@ -157,7 +159,9 @@ class Worker(Collectives):
 
         With an `error`, the other ranks and the record are told that this one has failed.
         """
-        self._close(_host.goodbye(error if error is not None else _host.stop_in_progress()))
+        if error is None:
+            error = _host.end_of_job_in_progress(self._earlier_error_id)
+        self._close(_host.goodbye(error))
 
     def _close(self, failure: bytes) -> None:
         for watch in list(self._watches):

@@ -116,12 +116,13 @@ class Entries {
     // The parts of a batch share a number, and the last stands for the batch.
     std::map<std::uint64_t, std::size_t> by_number;
     for (const std::size_t i : listed.collectives) by_number[number_of(i)] = i;
+    // The two oldest that are unfinished, and the newest, as completion may be noticed late.
     std::size_t room = 2;
     for (const auto& [number, i] : by_number) {
       listed.group.entered = number;
-      if (room == 0 || i < ordered_end || is_finished(i)) continue;
-      chosen[i] = call_at(i, false);
-      --room;
+      if (i < ordered_end || is_finished(i)) continue;
+      if (room > 0 || number == by_number.rbegin()->first) chosen[i] = call_at(i, false);
+      if (room > 0) --room;
     }
     if (!chosen.empty() && at(chosen.begin()->first).has("timeout_ms")) {
       listed.group.timeout =

@@ -14,6 +14,7 @@ PRELUDE = f"""import datetime, os, signal, sys, threading, time
 import torch, torch.distributed as dist, gatherd
 sys.path.append({str(ROOT / "bench")!r})
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 os.chdir(os.path.dirname(__file__))
 sys.path.insert(0, os.getcwd())
 rank = int(os.environ["RANK"])
@@ -226,6 +227,12 @@ def test_a_worker_of_a_data_loader_hangs(launcher):
     assert "it waits for its DataLoader" in launcher.text
 
 
+def test_a_long_error_keeps_its_reason_which_comes_last(job):
+    job.connect().close(ValueError(f"Caught in a worker.{' a frame' * 500} no such shard"))
+    assert "Caught in a worker" in (text := job.status()["findings"][0]["text"])
+    assert "no such shard" in text
+
+
 def test_a_mismatch_of_sizes_has_its_line(launcher):
     launcher.start(START, "sync(4000 if rank == 1 else 4)", stall_after=1.5)
     assert launcher.stop_at_finding() == [("mismatch", [1], True, "code")]
@@ -265,10 +272,11 @@ def test_a_hang_after_close_fails_the_attempt(launcher):
     [
         (signal.SIGINT, "pass"),
         (signal.SIGTERM, "pass"),
+        (signal.SIGHUP, "pass"),
         (signal.SIGTERM, "signal.signal(15, lambda *_: (time.sleep(rank / 2), sys.exit(143)))"),
         (signal.SIGTERM, "signal.signal(15, lambda *_: (w.close(), sys.exit(143)))"),
     ],
-    ids=["Ctrl-C", "SIGTERM", "saves", "closes"],
+    ids=["Ctrl-C", "SIGTERM", "hang-up", "saves", "closes"],
 )
 def test_a_job_that_is_stopped_from_outside_has_no_fault(launcher, number, handler):
     launcher.start(START, handler, "\nprint('ready', flush=True)\nwhile True: time.sleep(0.01)")
@@ -296,6 +304,30 @@ def test_a_hang_stays_the_finding_if_ctrl_c_then_leads_to_a_clean_close(launcher
     launcher.start(START, script, stall_after=1.5)
     launcher.await_output("finding (", 1)
     assert launcher.stop(signal.SIGINT) == [("stuck", [1], True, "unknown")]
+
+
+def test_ranks_that_close_for_a_timeout_are_victims_and_can_connect_again(launcher, job):
+    script = """
+        dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=2))
+        if rank == 1: read()
+        try: sync()
+        except RuntimeError:
+            w.close()
+            gatherd.connect(dir=f"again{rank}", rank=0, world_size=1).close()
+            raise"""
+    launcher.start(START, script)
+    launcher.ranks[0].wait(PATIENT)
+    assert launcher.stop_at_end_of(2) == [("stuck", [1], True, "unknown")]
+    assert json.loads(cli("status", "--json", job.scratch / "again0").stdout)["healthy"]
+
+
+def test_a_mismatch_that_aborts_before_completion_is_noticed_blames_no_victim(launcher):
+    script = """
+        for _ in range(4): sync()
+        sync(4000 if rank == 1 else 4)"""
+    launcher.start(ON_STAND_IN.format(600), script)
+    wait_for(lambda: any(rank.poll() is not None for rank in launcher.ranks))
+    assert launcher.stop() == [("mismatch", [1], True, "code")]
 
 
 def test_one_rank_that_is_told_to_stop_is_a_fault(launcher):
@@ -350,6 +382,9 @@ def test_errors_are_judged_by_their_class_and_chain(job):
         (chained(SystemExit(1), torch.OutOfMemoryError("no room")), "own", "gpu_memory"),
         (MemoryError(), "own", "host_memory"),
         (RuntimeError("PytorchStreamWriter failed writing file data/0"), "own", "disk"),
+        (RuntimeError("PytorchStreamReader failed reading zip archive"), "own", "disk"),
+        (RuntimeError("basic_ios::clear: iostream error"), "own", "disk"),
+        (RuntimeError("[gloo/transport] Unable to find address for: ib0"), "own", "network"),
         (dist.DistBackendError("ncclRemoteError: NET/IB: Got completion"), "peer", "network"),
         (chained(ValueError("could not save"), lost), "peer", "unknown"),
         (chained(KeyboardInterrupt(), lost), "stop", "unknown"),

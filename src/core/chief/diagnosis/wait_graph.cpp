@@ -89,6 +89,7 @@ class JobWaits {
     for (const auto& [id, reports] : by_group) {
       add_sends_and_receives(reports);
       add_collectives(reports);
+      add_newest_if_it_differs(reports);
     }
   }
 
@@ -207,6 +208,22 @@ class JobWaits {
         jams.push_back(out_.size());
       out_.push_back(std::move(wait));
     }
+  }
+
+  /// If a mismatch ends a job at once, the calls before it still seem to be unfinished.
+  void add_newest_if_it_differs(const Reports& reports) {
+    const std::uint64_t number = reports[0].second->entered;
+    Wait wait;
+    for (const auto& [rank, group] : reports) {
+      const auto newest = std::ranges::find_if(group->calls, [&](const JobCall& call) {
+        return call.number == number && is_open_collective(call);
+      });
+      if (newest == group->calls.end() || group->entered != number || is_settled(roster_[rank]))
+        return;
+      add_waiter(wait, rank, *newest);
+    }
+    note_mismatch(wait, number, reports);
+    if (!wait.mismatch.empty()) out_.push_back(std::move(wait));
   }
 
   const Evidence& evidence_;
