@@ -314,7 +314,7 @@ def test_ranks_that_close_for_a_timeout_are_victims_and_can_connect_again(launch
         except RuntimeError:
             w.close()
             gatherd.connect(dir=f"again{rank}", rank=0, world_size=1).close()
-            raise"""
+            os._exit(1)"""
     launcher.start(START, script)
     launcher.ranks[0].wait(PATIENT)
     assert launcher.stop_at_end_of(2) == [("stuck", [1], True, "unknown")]
