@@ -249,7 +249,8 @@ void Runtime::close(proto::Goodbye goodbye) {
     wait_for_chief(lock, core::Stopwatch(now()), [&] { return stopped_ || machine_.farewell(); });
     return;
   }
-  const bool has_failed = !goodbye.error.empty();
+  // A rank whose exit takes long has left by now, and the chief hears of no failure.
+  const bool has_failed = !goodbye.error.empty() && !machine_.farewell();
   std::exception_ptr interrupt;
   try {
     if (machine_.welcome()) say_goodbye(lock, std::move(goodbye));

@@ -171,10 +171,6 @@ def own_error(error: BaseException | None) -> dict[str, Any] | None:
     return {"text": _text(chain), "cause": _cause(judged, judged[-1][0]), "age_ms": 0}
 
 
-def comes_from_outside(error: BaseException) -> bool:
-    return any(_judge(link)[0] in ("stop", "peer") for link in _chain(error))
-
-
 def goodbye_for(error: BaseException) -> dict[str, Any]:
     """The members of the `Goodbye` of a rank that this error ends."""
     chain = _chain(error)
@@ -188,3 +184,10 @@ def goodbye_for(error: BaseException) -> dict[str, Any]:
         "facts": {"origin": origin, "cause": _cause(judged, origin), "classes": classes},
         "place": _place(error) | {"handled": handled},
     }
+
+
+def goodbye_while_handling(error: BaseException) -> dict[str, Any]:
+    """A stop or a peer's failure ends the job, but a program may get over an error of its own."""
+    if any(_judge(link)[0] in ("stop", "peer") for link in _chain(error)):
+        return goodbye_for(error)
+    return {"error": "", "place": _place(error) | {"handled": own_error(error)}}

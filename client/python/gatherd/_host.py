@@ -31,8 +31,17 @@ def framework_place() -> tuple[int, int] | None:
     """The rank and size of `torch.distributed`, if that is initialised."""
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
+        _note_backends()
         return distributed.get_rank(), distributed.get_world_size()
     return None
+
+
+def _note_backends() -> None:
+    """Each backend records its collectives under its own name."""
+    with contextlib.suppress(Exception):
+        for group in list(sys.modules["torch.distributed.distributed_c10d"]._world.pg_map):
+            for device in group._device_types:
+                _native.note_backend_in_use(group._get_backend(device).name())
 
 
 def goodbye(error: BaseException | str | None) -> bytes:
@@ -53,18 +62,14 @@ def goodbye(error: BaseException | str | None) -> bytes:
         return json.dumps({"error": type(error).__name__, "facts": {"origin": "own"}}).encode()
 
 
-def end_of_job_in_progress(earlier_id: int) -> BaseException | None:
-    """The exception whose `finally` or `except` block this is, if a stop or a peer has caused it.
+def goodbye_of_plain_close(earlier_id: int) -> bytes:
+    """What the chief is told of the exception whose `finally` or `except` block this is, if any."""
+    if (error := sys.exc_info()[1]) is not None and id(error) != earlier_id:
+        with contextlib.suppress(Exception):
+            from ._failures import goodbye_while_handling
 
-    The program may get over an error of its own, so only the process's end can tell of that.
-    """
-    if (error := sys.exc_info()[1]) is None or id(error) == earlier_id:
-        return None
-    with contextlib.suppress(Exception):
-        from ._failures import comes_from_outside
-
-        return error if comes_from_outside(error) else None
-    return None
+            return json.dumps(goodbye_while_handling(error)).encode()
+    return b""
 
 
 def notice_errors_of_threads() -> None:
@@ -91,6 +96,7 @@ def describe(connecting_thread: int) -> bytes:
     from ._failures import own_error
     from ._stacks import code_place, frames_of, stacks_text
 
+    _note_backends()
     place = code_place(frames_of(connecting_thread))
     handled: Any = sys._current_exceptions().get(connecting_thread)
     # It is a tuple like that of `sys.exc_info` before Python 3.12.

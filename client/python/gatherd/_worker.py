@@ -160,8 +160,9 @@ class Worker(Collectives):
         With an `error`, the other ranks and the record are told that this one has failed.
         """
         if error is None:
-            error = _host.end_of_job_in_progress(self._earlier_error_id)
-        self._close(_host.goodbye(error))
+            self._close(_host.goodbye_of_plain_close(self._earlier_error_id))
+        else:
+            self._close(_host.goodbye(error))
 
     def _close(self, failure: bytes) -> None:
         for watch in list(self._watches):

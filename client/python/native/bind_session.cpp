@@ -11,6 +11,7 @@
 #include "client/python/native/objects.h"
 #include "client/python/native/stacks.h"
 #include "proto/control_codec.h"
+#include "worker/vitals/flight_recorder.h"
 
 namespace gatherd::python {
 namespace {
@@ -179,6 +180,7 @@ nb::class_<SessionHandle> bind_session(nb::module_& module) {
     stop_describing_stacks();
     client::close_all(goodbye, is_final);
   });
+  module.def("note_backend_in_use", worker::note_backend_in_use);
   module.def("await_exit_status", [] {
     const Unlocked unlocked;
     stop_describing_stacks();

@@ -277,13 +277,13 @@ void Attempt::leave(Time now, Rank rank, const proto::Goodbye& goodbye) {
   Seat& seat = roster_[rank];
   if (seat.state != SeatState::connected) return;
   leaving_ = rank;
+  if (goodbye.place) {
+    seat.place = goodbye.place;
+    seat.place_at = now;
+  }
   if (!goodbye.signal.empty() || !goodbye.error.empty()) {
     seat.ending = Ending::of(goodbye, now - goodbye.age);
     seat.has_died = !goodbye.signal.empty();
-    if (goodbye.place) {
-      seat.place = goodbye.place;
-      seat.place_at = now;
-    }
     vacate(now, rank, seat.has_died ? SeatState::lost : SeatState::failed, ending_text(goodbye));
   } else {
     // One that was lost and needed stays the cause of that.

@@ -5,7 +5,10 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <mutex>
+#include <set>
 
+#include "os/per_process.h"
 #include "os/process.h"
 #include "worker/vitals/old_string_abi.h"
 
@@ -34,8 +37,13 @@ constexpr std::array<Symbol, 4> symbols = {{
     {"nccl", "libtorch_cuda.so", "_ZN4c10d20dump_nccl_trace_jsonEbb", Signature::old_string},
 }};
 
-/// PyTorch has no list of its recorders to ask for.
+/// PyTorch has no list of its recorders, and only Python can tell which backends a job uses.
 constexpr std::array backends = {"gloo", "nccl2", "nccl-lazy", "xccl2", "mpi", "ucc"};
+
+struct BackendsInUse {
+  std::mutex mutex;
+  std::set<std::string> names;
+};
 
 /// Empty if the job leaves it to PyTorch.
 std::optional<std::int64_t> entries_kept() {
@@ -59,8 +67,24 @@ std::string FlightRecorders::Recorder::dump(bool with_entries) const {
       with_entries, false, backend);
 }
 
+void note_backend_in_use(const std::string& name) {
+  auto& in_use = os::per_process<BackendsInUse>();
+  const std::lock_guard lock(in_use.mutex);
+  if (in_use.names.size() < 16) in_use.names.insert(name);
+}
+
 void FlightRecorders::look_up() {
-  if (!recorders_.empty()) return;
+  if (recorders_.empty()) look_up_functions();
+  if (recorders_.empty() || recorders_[0].signature != Signature::with_backend) return;
+  auto& in_use = os::per_process<BackendsInUse>();
+  const std::lock_guard lock(in_use.mutex);
+  for (const std::string& name : in_use.names) {
+    if (std::ranges::find(recorders_, name, &Recorder::backend) == recorders_.end())
+      recorders_.push_back({name, recorders_[0].function, Signature::with_backend});
+  }
+}
+
+void FlightRecorders::look_up_functions() {
   bool has_pytorch = false;
   for (const Symbol& symbol : symbols) {
     // The handle is kept, so that the function stays.

@@ -49,10 +49,15 @@ class FlightRecorders {
     [[nodiscard]] std::string dump(bool with_entries) const;
   };
 
+  void look_up_functions();
+
   std::vector<Recorder> recorders_;
   std::uint64_t samples_ = 0;
   proto::RecorderTrouble trouble_ = proto::RecorderTrouble::none;
 };
+
+/// Has this process also read the recorder of a backend of this name, up to 16 of them.
+void note_backend_in_use(const std::string& name);
 
 // These read a recorder's JSON, and throw `Error` if it is not as expected.
 Motion motion_in(std::string_view dump);

@@ -156,6 +156,18 @@ def test_the_first_rank_that_a_watchdog_ends_is_not_blamed_for_that(launcher):
     assert launcher.verdict() == [("stuck", [0, 1, 2], False, "unknown")]
 
 
+def test_a_backend_of_an_unknown_name_is_read(launcher):
+    script = """
+        import nccl_stand_in
+        nccl_stand_in.RECORDER = "nccl3"
+        nccl_stand_in.register(); join(nccl_stand_in.NAME)
+        w = gatherd.connect(dir='run'); train(w)
+        if rank == 1: read()
+        sync()"""
+    launcher.start(script, stall_after=1.5)
+    assert launcher.stop_at_finding() == [("stuck", [1], True, "unknown")]
+
+
 def test_all_ranks_hang_in_one_read_until_they_are_stopped(launcher):
     launcher.start(START, "read()", stall_after=1)
     assert launcher.stop_at_finding() == [("stuck", [0, 1, 2], False, "unknown")]
@@ -328,6 +340,34 @@ def test_a_mismatch_that_aborts_before_completion_is_noticed_blames_no_victim(la
     launcher.start(ON_STAND_IN.format(600), script)
     wait_for(lambda: any(rank.poll() is not None for rank in launcher.ranks))
     assert launcher.stop() == [("mismatch", [1], True, "code")]
+
+
+def test_a_rank_that_closes_for_its_error_and_then_says_no_more_is_the_cause(launcher):
+    script = """
+        try:
+            if rank == 1: 1 / 0
+            sync()
+        finally:
+            w.close(); read()"""
+    launcher.start(START, script, stall_after=1.5)
+    launcher.await_output("finding (", 1)
+    launcher.ranks[1].kill()
+    assert launcher.stop()[0] == ("raised", [1], True, "code")
+    assert "ZeroDivisionError" in launcher.text
+
+
+def test_ranks_that_cannot_handle_ctrl_c_and_are_killed_were_stopped_too(launcher):
+    script = """
+        if rank != 1: signal.signal(signal.SIGINT, signal.SIG_IGN)  # As in a call that blocks.
+        print("ready", flush=True)
+        try: read() if rank == 1 else sync()
+        except KeyboardInterrupt:
+            w.close(); time.sleep(1.5); print("the launcher's grace is over", flush=True); read()"""
+    launcher.start(ON_STAND_IN.format(600), script)
+    launcher.await_output("ready")
+    launcher.ranks[1].send_signal(signal.SIGINT)
+    launcher.await_output("grace is over", 1)
+    assert launcher.stop(signal.SIGKILL) == [("stopped", [0, 1, 2], True, "unknown")]
 
 
 def test_one_rank_that_is_told_to_stop_is_a_fault(launcher):

@@ -102,6 +102,11 @@ bool Endings::has_missed_a_peer(Rank rank) const {
   return ending && ending->facts.origin == Origin::peer;
 }
 
+bool Endings::gave_no_reason(Rank rank) const {
+  const auto& ending = roster_[rank].ending;
+  return ending && gives_no_reason(*ending);
+}
+
 std::optional<Finding> Endings::own_failure() const {
   const auto first = std::ranges::find(failed_, Manner::own, &Failed::manner);
   if (first == failed_.end()) return std::nullopt;
@@ -139,8 +144,11 @@ std::optional<Finding> Endings::early_abort() const {
 
 bool Endings::may_be_stopping() const {
   return any() && failed_[0].ending->kind == Way::raised &&
-         std::ranges::all_of(
-             failed_, [](const Failed& failed) { return failed.manner == Manner::told_to_stop; });
+         std::ranges::all_of(failed_, [](const Failed& failed) {
+           const bool was_killed =
+               failed.manner == Manner::as_victim && failed.ending->kind == Way::vanished;
+           return failed.manner == Manner::told_to_stop || was_killed;
+         });
 }
 
 std::optional<Finding> Endings::stop_from_outside() const {
@@ -151,7 +159,7 @@ std::optional<Finding> Endings::stop_from_outside() const {
   Ranks first;
   Ranks all;
   for (const auto& [rank, ending, manner] : failed_) {
-    if (manner != Manner::told_to_stop) continue;
+    if (manner != Manner::told_to_stop && !have_all_stopped) continue;
     all.push_back(rank);
     if (ending->when <= together) first.push_back(rank);
   }
@@ -165,7 +173,8 @@ std::optional<Finding> Endings::stop_from_outside() const {
 }
 
 Finding Endings::stop_of(Ranks ranks) const {
-  const Rank model = ranks[0];
+  const Rank model =
+      std::ranges::binary_search(ranks, failed_[0].rank) ? failed_[0].rank : ranks[0];
   return Finding{.kind = Finding::Kind::stopped,
                  .ranks = std::move(ranks),
                  .step = roster_[model].last_step(),

@@ -18,6 +18,7 @@ class Endings {
   /// other ranks' places.
   [[nodiscard]] std::optional<Finding> early_abort() const;
   /// Whether all that have ended so far have handled a request to stop, as the rest may yet do.
+  /// Those that were killed later count as such, since a rank in a collective runs no handler.
   [[nodiscard]] bool may_be_stopping() const;
   /// If a request to stop came before any other failure: `stopped` if it went to the whole job, and
   /// else the failure of the ranks that got it.
@@ -35,6 +36,8 @@ class Endings {
   /// `ranks` must have failed in the same way.
   [[nodiscard]] Finding finding_on(Ranks ranks) const;
   [[nodiscard]] bool has_missed_a_peer(Rank rank) const;
+  /// Whether it aborted or exited without a word, as a victim may.
+  [[nodiscard]] bool gave_no_reason(Rank rank) const;
 
  private:
   enum class Manner : std::uint8_t { own, told_to_stop, as_victim };

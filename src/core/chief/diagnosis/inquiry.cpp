@@ -11,6 +11,8 @@ using namespace std::chrono_literals;
 
 constexpr Duration shortest_gathering = 250ms;
 constexpr Duration longest_gathering = 1250ms;
+/// A worker answers within 10 s, even if its recorder does not.
+constexpr Duration slowest_answer = 11s;
 /// How long after a failure a better explanation may still turn up.
 constexpr Duration time_to_explain = 5s;
 /// So that a loop of short timeouts does not have the ranks answer surveys all the time.
@@ -68,6 +70,15 @@ bool Inquiry::all_have_answered(Time now) const {
          });
 }
 
+/// A large recorder on a busy host is slow to read, and its rank must not be blamed for that.
+bool Inquiry::awaits_a_slow_answer(Time now) const {
+  if (failed_at_ || now >= asked_ + slowest_answer) return false;
+  return std::ranges::any_of(roster_.ranks_that_are(SeatState::connected), [&](Rank rank) {
+    const Seat& seat = roster_[rank];
+    return !seat.vitals.groups && seat.vitals.progress > 0 && seat.last_heard > asked_;
+  });
+}
+
 void Inquiry::advance(Time now, Trouble trouble, std::vector<Wait> rounds) {
   if (trouble == Trouble::nothing || (trouble == Trouble::hold_up && (failed_at_ || is_inherited_)))
     return drop();
@@ -81,9 +92,16 @@ void Inquiry::advance(Time now, Trouble trouble, std::vector<Wait> rounds) {
     earlier_.clear();
     ask(now);
   }
+  const bool is_final = failed_at_ && now >= *failed_at_ + time_to_explain;
+  // An answer lapses when its rank moves on, or notices late that a call has finished.
+  if (failed_at_ && !is_final && !is_gathering_ && had_all_answers_ && !all_have_answered(now))
+    ask(now);
   const bool was_gathering = is_gathering_;
-  if (is_gathering_ && now >= asked_ + shortest_gathering)
-    is_gathering_ = now < asked_ + longest_gathering && !all_have_answered(now);
+  if (is_gathering_ && now >= asked_ + shortest_gathering) {
+    had_all_answers_ = all_have_answered(now);
+    is_gathering_ =
+        !had_all_answers_ && (now < asked_ + longest_gathering || awaits_a_slow_answer(now));
+  }
   const bool has_stacks_now = awaits_stacks_ && !is_gathering_ && stacks_.is_over(now, roster_);
   if (has_stacks_now) awaits_stacks_ = false;
   has_news_ = has_news_ || has_stacks_now || was_gathering != is_gathering_;
@@ -91,7 +109,6 @@ void Inquiry::advance(Time now, Trouble trouble, std::vector<Wait> rounds) {
       failed_at_ && now > std::max(*failed_at_, last_departure_) + (2 * time_to_explain);
   if (!has_news_ && (is_settled || (now < next_review_ && last_departure_ + tick < now))) return;
 
-  const bool is_final = failed_at_ && now >= *failed_at_ + time_to_explain;
   judge(now, std::move(rounds), is_final);
   if (causes_.empty() && failed_at_ && !is_gathering_ && now >= asked_ + 1s && !is_final) ask(now);
 }

@@ -39,6 +39,7 @@ class Inquiry {
  private:
   void ask(Time now);
   [[nodiscard]] bool all_have_answered(Time now) const;
+  [[nodiscard]] bool awaits_a_slow_answer(Time now) const;
   void judge(Time now, std::vector<Wait> rounds, bool is_final);
   void drop();
 
@@ -57,6 +58,7 @@ class Inquiry {
   Time next_review_{};
   Standstill standstill_ = Standstill::brief;
   bool is_gathering_ = false;
+  bool had_all_answers_ = false;
   bool awaits_stacks_ = false;
   bool has_news_ = false;
 };

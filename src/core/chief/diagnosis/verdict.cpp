@@ -88,7 +88,7 @@ class Verdict {
       if (!hang.is_certain || others.empty()) return {*own};
       return {*own, stuck_on(others, roster_.name(others) + " had hung before that", true)};
     }
-    if (own->ranks.size() == 1 && roster_.size() > 2 &&
+    if (own->ranks.size() == 1 && roster_.size() > 2 && !endings_.gave_no_reason(own->ranks[0]) &&
         !have_vanished({own->ranks[0], hang.ranks[0]}))
       findings.insert(findings.begin(), *own);
     return findings;
@@ -100,12 +100,15 @@ class Verdict {
     if (Findings findings = with_earlier(own); !findings.empty()) return findings;
     if (auto absent = absent_from_rendezvous()) return {*absent};
     const std::vector<Root> roots = graph_.roots();
+    // Its exit has the launcher stop the others.
+    if (auto early = closed_early(roots); early && error_behind(*early)) return {*early};
     if (auto stop = endings_.stop_from_outside()) {
       if (stop->kind != Kind::stopped || evidence_.standstill != Standstill::unusual)
         return {*stop};
-      return {stuck(roots).value_or(all_stuck(stop->ranks))};
+      return {
+          stuck(roots).value_or(were_slow_to_exit(stop->ranks) ? *stop : all_stuck(stop->ranks))};
     }
-    if (endings_.may_be_stopping() && !evidence_.is_final) return {};
+    if (endings_.may_be_stopping()) return {};
     if (auto odd = mismatch()) return {*odd};
     if (auto silent = frozen(roots)) return {*silent};
     Findings findings;
@@ -116,8 +119,7 @@ class Verdict {
     if (!findings.empty()) return findings;
     if (auto all = roots.empty() ? deadlock() : std::nullopt) return {*all};
     if (auto all = stuck_in_one_place()) return {*all};
-    if (endings_.any() && evidence_.is_final && !endings_.may_be_stopping())
-      return {endings_.unexplained()};
+    if (endings_.any() && evidence_.is_final) return {endings_.unexplained()};
     return {};
   }
 
@@ -137,8 +139,10 @@ class Verdict {
     if (error == nullptr || 2 * ranks.size() > roster_.all().size()) return std::nullopt;
     Finding raised =
         finding(Kind::raised, ranks,
-                fmt::format("{} raised {}, and then waited for its peers while handling that",
-                            roster_.name(ranks), printable(error->text)),
+                fmt::format("{} raised {}, and then {} while handling that", roster_.name(ranks),
+                            printable(error->text),
+                            roster_[ranks[0]].state == SeatState::closed ? "closed"
+                                                                         : "waited for its peers"),
                 true);
     raised.cause = error->cause;
     return raised;
@@ -201,6 +205,14 @@ class Verdict {
                                 roster_.name(absent), has_or_have(absent), ranks_text(waiting, 30),
                                 has_or_have(waiting)),
                     true);
+  }
+
+  /// Whether the standstill was only that of interpreters which had begun to shut down.
+  [[nodiscard]] bool were_slow_to_exit(const Ranks& ranks) const {
+    return std::ranges::all_of(ranks, [&](Rank rank) {
+      const Seat& seat = roster_[rank];
+      return seat.vitals.is_exiting && !seat.place && !seat.has_died;
+    });
   }
 
   /// Whoever kills a hung job kills its ranks one after another.
