@@ -199,7 +199,8 @@ class Verdict {
       (waits ? waiting : absent).push_back(rank);
       has_lasted = has_lasted || (waits && endings_.has_missed_a_peer(rank));
     }
-    if (!has_lasted || waiting.empty() || absent.empty()) return std::nullopt;
+    if (!has_lasted || waiting.empty()) return std::nullopt;
+    if (absent.empty()) return unseen_at_rendezvous(waiting);
     return stuck_on(absent,
                     fmt::format("{} {} not entered init_process_group, where {} {} waited",
                                 roster_.name(absent), has_or_have(absent), ranks_text(waiting, 30),
@@ -213,6 +214,18 @@ class Verdict {
       const Seat& seat = roster_[rank];
       return seat.vitals.is_exiting && !seat.place && !seat.has_died;
     });
+  }
+
+  /// Under `gatherd exec` a rank connects only as it enters `init_process_group`. Several may also
+  /// be missing because their host cannot reach the chief.
+  [[nodiscard]] std::optional<Finding> unseen_at_rendezvous(const Ranks& waiting) const {
+    const Ranks unseen = roster_.ranks_that_are(SeatState::never_seen);
+    if (unseen.empty()) return std::nullopt;
+    return finding(
+        Kind::frozen, unseen,
+        fmt::format("{} never connected, and {} {} waited in init_process_group",
+                    ranks_text(unseen, 30), ranks_text(waiting, 30), has_or_have(waiting)),
+        unseen.size() == 1);
   }
 
   /// Whoever kills a hung job kills its ranks one after another.
