@@ -256,7 +256,8 @@ void Runtime::close(proto::Goodbye goodbye) {
     wait_for_chief(lock, core::Stopwatch(now()), [&] { return stopped_ || machine_.farewell(); });
     return;
   }
-  const bool has_failed = !goodbye.error.empty();
+  // A rank whose exit takes long has left by now, and the chief hears of no failure.
+  const bool has_failed = !goodbye.error.empty() && !machine_.farewell();
   std::exception_ptr interrupt;
   try {
     if (machine_.welcome()) say_goodbye(lock, std::move(goodbye));
@@ -298,7 +299,7 @@ proto::Goodbye goodbye_for_signal(int signal, const std::function<proto::Stack()
   const std::string name = os::signal_name(signal);
   proto::Goodbye goodbye{"it got " + name, name, proto::ErrorFacts::of_signal(signal)};
   // After a bad access, the interpreter is not fit to run.
-  if (signal == SIGTERM || signal == SIGABRT)
+  if (signal != SIGSEGV && signal != SIGBUS)
     goodbye.place = StackFetcher(describe_stack).await_place(250ms);
   goodbye.age = since(began);
   return goodbye;
