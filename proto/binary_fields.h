@@ -36,10 +36,7 @@ struct FieldWriter {
     for (const auto& item : items) put(item);
   }
   /// A flag that says whether it follows.
-  bool present(const auto& optional) {
-    put(optional.has_value());
-    return optional.has_value();
-  }
+  void presence(const auto& optional) { put(optional.has_value()); }
   /// Whether the fields follow that a message may end without.
   static bool goes_on(bool has_more) { return has_more; }
   void last_if_any(const auto& optional) {
@@ -96,9 +93,8 @@ struct FieldReader {
       get(items[key]);
     }
   }
-  bool present(auto& optional) {
+  void presence(auto& optional) {
     if (in.flag()) optional.emplace();
-    return optional.has_value();
   }
   [[nodiscard]] bool goes_on(bool /*has_more*/) const { return !in.done(); }
   void last_if_any(auto& optional) {

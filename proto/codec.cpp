@@ -75,6 +75,8 @@ void write_header(Writer& out, std::size_t type) {
 
 }  // namespace
 
+// The writer and the reader find these by their arguments, and so not in an unnamed namespace.
+// NOLINTBEGIN(misc-use-internal-linkage)
 void fields(auto& io, Is<RoundId> auto& id) { io(id.attempt, id.group, id.round); }
 void fields(auto& io, Is<RankRun> auto& run) { io(run.first, run.stride, run.count); }
 void fields(auto& io, Is<UnknownKeys> auto& unknown) { io(unknown.id); }
@@ -102,7 +104,8 @@ void fields(FieldReader& io, Contribution& message) {
 
 void fields(auto& io, Is<Ack> auto& ack) {
   io(ack.id);
-  if (!io.present(ack.failure)) return payload_fields(io, ack);
+  io.presence(ack.failure);
+  if (!ack.failure) return payload_fields(io, ack);
   io.choice(ack.failure->kind, FailureKind::refused, "kind of failure");
   rank_list(io, ack.failure->ranks);
   io.text(ack.failure->message, limits::text_bytes);
@@ -157,14 +160,19 @@ void fields(auto& io, Is<JobGroup> auto& group) {
 }
 
 void fields(auto& io, Is<Vitals> auto& vitals) {
-  auto& [memory, pace, progress, idle, is_waiting, is_exiting, groups, trouble] = vitals;
+  auto& memory = vitals.memory;
+  auto& pace = vitals.pace;
+  auto& groups = vitals.groups;
+  auto& trouble = vitals.recorder_trouble;
   io.amounts(memory.resident, memory.used, memory.limit);
   io(memory.of_cgroup);
   io.amounts(pace.steps);
-  io(pace.waited, pace.last_step, progress, idle, is_waiting, is_exiting);
+  io(pace.waited, pace.last_step, vitals.progress, vitals.idle, vitals.is_waiting,
+     vitals.is_exiting);
   io.require(pace.waited >= 0 && pace.waited <= static_cast<double>(pace.steps),
              "a rank cannot wait for more than its steps");
-  if (io.present(groups)) io.list(*groups, 24, limits::job_groups);
+  io.presence(groups);
+  if (groups) io.list(*groups, 24, limits::job_groups);
   const auto has_timeout = [](const JobGroup& group) { return group.timeout.count() > 0; };
   if (!io.goes_on(trouble != RecorderTrouble::none ||
                   (groups && std::ranges::any_of(*groups, has_timeout))))
@@ -178,6 +186,8 @@ void fields(FieldWriter& io, const RelayedMessage auto& message) { write_relayed
 void fields(FieldReader& io, RelayedMessage auto& message) {
   read_relayed(io.in, io.frame, message);
 }
+
+// NOLINTEND(misc-use-internal-linkage)
 
 namespace {
 

@@ -51,6 +51,8 @@ void group_ids_member(JsonMembers& io, std::string_view key, std::vector<GroupId
 
 }  // namespace
 
+// The writer and the reader find these by their arguments, and so not in an unnamed namespace.
+// NOLINTBEGIN(misc-use-internal-linkage)
 void members(JsonMembers& io, Process& process) {
   io("host", process.host);
   io("pid", process.pid);
@@ -164,6 +166,8 @@ void members(JsonMembers& io, RelayTerms& terms) {
   io.if_set("token", terms.token);
   io.if_set("declines", terms.declines);
 }
+
+// NOLINTEND(misc-use-internal-linkage)
 
 template <class T>
 concept HasMembers = requires(JsonMembers& io, T& subject) { members(io, subject); };

@@ -52,7 +52,7 @@ class Columns:
         self.recorded: int = read["recorded"]
         self.current: NDArray[np.uint32] = read["current"]
         self.series_names: list[tuple[str, str, str]] = read["series_names"]
-        self.prefixes = [prefix for _, _, prefix in self.series_names]
+        self.prefixes: list[str] = [prefix for _, _, prefix in self.series_names]
         self.columns = [Column(*parts) for parts in read["columns"]]
         path = os.path.join(dir, "metrics.jsonl")
         if self.recorded == 0 and os.path.getsize(path) > len("\ufeff\r\n".encode()):
