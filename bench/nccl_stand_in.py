@@ -140,8 +140,17 @@ def plant(fault: str) -> None:
 class StandIn(c10d.Backend):
     def __init__(self, store: c10d.Store, rank: int, size: int, timeout: timedelta) -> None:
         super().__init__(rank, size)
-        self.gloo = dist.ProcessGroupGloo(store, rank, size, timedelta(hours=1))
-        self.timeout = timeout
+        self.store, self.timeout = store, timeout
+        self.channels: dict[int | None, dist.ProcessGroupGloo] = {}
+        self.channel(None)
+
+    def channel(self, elements: int | None) -> dist.ProcessGroupGloo:
+        """All-reduces of different sizes never meet, and so hang. On Gloo they would abort."""
+        if elements not in self.channels:
+            store = dist.PrefixStore(str(elements), self.store)
+            place = self.rank(), self.size()
+            self.channels[elements] = dist.ProcessGroupGloo(store, *place, timedelta(hours=1))
+        return self.channels[elements]
 
     def getBackendName(self) -> str:
         return RECORDER
@@ -162,7 +171,11 @@ def _enqueuing(name: str) -> Callable[..., Work]:
     def call(self: StandIn, *arguments: Any) -> Work:
         # The options belong to the caller, and are gone when the device comes to the call.
         kept = [_copy_of(argument) for argument in arguments]
-        start = functools.partial(getattr(self.gloo, name), *kept)
+        elements = arguments[0][0].numel() if name == "allreduce" else None
+
+        def start() -> Any:
+            return getattr(self.channel(elements), name)(*kept)
+
         outputs = [] if name == "barrier" else arguments[0]
         return device().enqueue(Work(start, outputs, self.timeout))
 

@@ -100,6 +100,7 @@ core::Findings DumpedJob::findings() const {
   }
   for (const auto& [rank, dumped] : ranks_) {
     roster[rank].vitals.idle = long_ago;
+    roster[rank].idle_since = roster[rank].groups_at - long_ago;
     for (proto::JobGroup& group : roster[rank].vitals.groups.emplace(dumped.groups)) {
       const auto counted = dumped.counted.find(group.id);
       // A counter that is beyond every entry has counted sends and receives.

@@ -148,6 +148,7 @@ void enqueue_ahead(MeshJob& job, const std::vector<std::uint64_t>& oldest, core:
     world.calls = {{oldest[rank], "all_reduce", "", false, 20s}};
     world.timeout = 10min;
     job.roster[rank].vitals.idle = std::chrono::duration_cast<std::chrono::milliseconds>(idle);
+    job.roster[rank].idle_since = job.roster[rank].groups_at - idle;
   }
 }
 
@@ -182,6 +183,7 @@ TEST_CASE("a send that its receiver awaits in vain is no mismatch") {
   MeshJob job(1, 3);
   for (const Rank rank : job.roster.all()) {
     job.roster[rank].vitals.idle = 9s;
+    job.roster[rank].idle_since = job.roster[rank].groups_at - 9s;
     job.group_of(rank, Axis::world).calls = {
         {.name = rank == 0 ? "send" : "recv", .age = 9s, .peer = rank == 0 ? 1 : rank - 1}};
   }

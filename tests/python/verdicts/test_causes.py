@@ -1,6 +1,7 @@
 """Jobs of three ranks with collectives of their own, and the verdict after they have gone."""
 
 import json
+import os
 import signal
 import sys
 import textwrap
@@ -333,12 +334,15 @@ def test_ranks_that_close_for_a_timeout_are_victims_and_can_connect_again(launch
     assert json.loads(cli("status", "--json", job.scratch / "again0").stdout)["healthy"]
 
 
-def test_a_mismatch_that_aborts_before_completion_is_noticed_blames_no_victim(launcher):
+def test_a_mismatch_that_aborts_before_completion_is_noticed_blames_no_victim(launcher, job):
     script = """
         for _ in range(4): sync()
-        sync(4000 if rank == 1 else 4)"""
+        dist.all_reduce(torch.ones(4000 if rank == 1 else 4), async_op=True)
+        print("enqueued", flush=True); read()"""
     launcher.start(ON_STAND_IN.format(600), script)
-    wait_for(lambda: any(rank.poll() is not None for rank in launcher.ranks))
+    launcher.await_output("enqueued")
+    os.kill(job.status()["ranks"][0]["pid"], signal.SIGABRT)
+    launcher.ranks[0].wait(PATIENT)
     assert launcher.stop() == [("mismatch", [1], True, "code")]
 
 

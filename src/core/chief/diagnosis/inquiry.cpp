@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/chief/diagnosis/verdict.h"
+#include "core/chief/diagnosis/wait_graph.h"
 
 namespace gatherd::core {
 namespace {
@@ -79,6 +80,14 @@ bool Inquiry::awaits_a_slow_answer(Time now) const {
   });
 }
 
+/// An answer lapses when its rank moves on, or may since have noticed that a call has finished.
+bool Inquiry::has_a_lapsed_answer(Time now) const {
+  if (failed_at_ && had_all_answers_ && !all_have_answered(now)) return true;
+  return std::ranges::any_of(roster_.all(), [&](Rank rank) {
+    return roster_[rank].state == SeatState::connected && has_told_too_early(roster_[rank]);
+  });
+}
+
 void Inquiry::advance(Time now, Trouble trouble, std::vector<Wait> rounds) {
   if (trouble == Trouble::nothing || (trouble == Trouble::hold_up && (failed_at_ || is_inherited_)))
     return drop();
@@ -93,9 +102,7 @@ void Inquiry::advance(Time now, Trouble trouble, std::vector<Wait> rounds) {
     ask(now);
   }
   const bool is_final = failed_at_ && now >= *failed_at_ + time_to_explain;
-  // An answer lapses when its rank moves on, or notices late that a call has finished.
-  if (failed_at_ && !is_final && !is_gathering_ && had_all_answers_ && !all_have_answered(now))
-    ask(now);
+  if (!is_final && !is_gathering_ && has_a_lapsed_answer(now)) ask(now);
   const bool was_gathering = is_gathering_;
   if (is_gathering_ && now >= asked_ + shortest_gathering) {
     had_all_answers_ = all_have_answered(now);

@@ -40,6 +40,7 @@ class Inquiry {
   void ask(Time now);
   [[nodiscard]] bool all_have_answered(Time now) const;
   [[nodiscard]] bool awaits_a_slow_answer(Time now) const;
+  [[nodiscard]] bool has_a_lapsed_answer(Time now) const;
   void judge(Time now, std::vector<Wait> rounds, bool is_final);
   void drop();
 

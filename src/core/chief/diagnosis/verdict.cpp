@@ -100,9 +100,9 @@ class Verdict {
     if (Findings findings = with_earlier(own); !findings.empty()) return findings;
     if (auto absent = absent_from_rendezvous()) return {*absent};
     const std::vector<Root> roots = graph_.roots();
-    // Its exit has the launcher stop the others.
-    if (auto early = closed_early(roots); early && error_behind(*early)) return {*early};
     if (auto stop = endings_.stop_from_outside()) {
+      // Its exit has made the launcher stop the others.
+      if (auto early = closed_early(roots); early && error_behind(*early)) return {*early};
       if (stop->kind != Kind::stopped || evidence_.standstill != Standstill::unusual)
         return {*stop};
       return {

@@ -30,7 +30,12 @@ bool needs_all_members(const JobCall& call) {
 }
 
 /// NCCL's watchdog looks once a second.
-bool is_settled(const Seat& seat) { return seat.vitals.idle >= std::chrono::milliseconds(1500); }
+constexpr std::chrono::milliseconds time_to_settle{1500};
+
+/// A rank that is exiting no longer looks at its recorder.
+bool is_settled(const Seat& seat) {
+  return seat.vitals.idle >= time_to_settle && !seat.vitals.is_exiting && !has_told_too_early(seat);
+}
 
 /// The number of the last collective before which the rank has none unfinished.
 std::uint64_t finished_in(const JobGroup& group) {
@@ -238,6 +243,11 @@ bool is_sure_of(const Wait& wait, Rank rank) {
 }
 
 }  // namespace
+
+bool has_told_too_early(const Seat& seat) {
+  return seat.vitals.groups && !seat.vitals.is_exiting && seat.vitals.idle >= time_to_settle &&
+         seat.groups_at - seat.idle_since < time_to_settle;
+}
 
 WaitGraph::WaitGraph(const Evidence& evidence)
     : waits_(evidence.rounds),

@@ -4,6 +4,9 @@
 
 namespace gatherd::core {
 
+/// Whether the rank told of its calls before it was settled, and is so now. See `WaitGraph`.
+bool has_told_too_early(const Seat& seat);
+
 /// Who waits for whom, in gatherd's rounds and in the job's own collectives alike.
 ///
 /// A rank is *held* if it waits for another. A *root* is waited for and not held, so waits that
@@ -12,9 +15,10 @@ namespace gatherd::core {
 /// their queues, and none has finished.
 ///
 /// NCCL's calls are only enqueued, so a rank has not entered one while an older call of its own is
-/// unfinished. Completion is noticed late, so this counts only once the rank is *settled*: its
-/// recorder has not changed for longer than that delay. A settled rank is *behind* if it has not
-/// finished a collective that a peer has. Nobody holds it then, whatever else it has enqueued.
+/// unfinished. Completion is noticed late, so this counts only if the rank was *settled* as it
+/// told: its recorder had not changed for longer than that delay. A settled rank is *behind* if it
+/// has not finished a collective that a peer has. Nobody holds it then, whatever else it has
+/// enqueued.
 class WaitGraph {
  public:
   struct Root {
