@@ -228,11 +228,13 @@ class Verdict {
         unseen.size() == 1);
   }
 
-  /// Whoever kills a hung job kills its ranks one after another.
+  /// Whoever kills a hung job kills its ranks one after another. One that never connected goes
+  /// unnoticed.
   [[nodiscard]] bool have_vanished(const Ranks& ranks) const {
     return std::ranges::all_of(ranks, [&](Rank rank) {
       const auto& ending = roster_[rank].ending;
-      return ending && ending->kind == Ending::Kind::vanished;
+      return roster_[rank].state == SeatState::never_seen ||
+             (ending && ending->kind == Ending::Kind::vanished);
     });
   }
 
