@@ -132,6 +132,15 @@ Grid read_grid(Reader& in, Domain domain) {
   return grid;
 }
 
+Contents read_contents(Reader& in) {
+  Contents contents(in.count(sizeof(Content), limits::tensors_by_content));
+  const std::string_view bytes = in.raw(contents.size() * sizeof(Content));
+  bytes.copy(reinterpret_cast<char*>(contents.data()), bytes.size());
+  return contents;
+}
+
+}  // namespace
+
 void write_moments(Writer& out, Reducer reducer, const Moments& moments) {
   out.put<std::uint64_t>(moments.count);
   out.put<std::uint64_t>(moments.nonfinite);
@@ -181,15 +190,6 @@ Sketch read_sketch(Reader& in) {
   }
   return sketch;
 }
-
-Contents read_contents(Reader& in) {
-  Contents contents(in.count(sizeof(Content), limits::tensors_by_content));
-  const std::string_view bytes = in.raw(contents.size() * sizeof(Content));
-  bytes.copy(reinterpret_cast<char*>(contents.data()), bytes.size());
-  return contents;
-}
-
-}  // namespace
 
 Shape Grid::shape() const {
   Shape shape;

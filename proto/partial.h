@@ -216,6 +216,12 @@ inline void write_named_single(Writer& out, std::string_view name, Reducer reduc
   put_single(bytes + sizeof(size) + size, reducer, value);
 }
 
+/// The states alone, with no reducer or options before them.
+void write_moments(Writer& out, Reducer reducer, const Moments& moments);
+Moments read_moments(Reader& in, Reducer reducer);
+void write_sketch(Writer& out, const Sketch& sketch);
+Sketch read_sketch(Reader& in);
+
 void write_partial(Writer& out, const Partial& partial);
 Partial read_partial(Reader& in);
 /// Reads the short form in place, as making and moving a `Partial` costs more than folding it.

@@ -13,6 +13,9 @@ namespace gatherd::core {
 /// the same order again, so the successor of the last one is tried before any hashing.
 class NameIndex {
  public:
+  NameIndex() : NameIndex(4096) {}
+  explicit NameIndex(std::size_t first_bytes) : arena_(first_bytes) {}
+
   /// A new name gets the number `size()`.
   std::uint32_t intern(std::string_view name) {
     const std::size_t guess = next_ < names_.size() ? next_ : 0;
@@ -41,7 +44,7 @@ class NameIndex {
     return number;
   }
 
-  std::pmr::monotonic_buffer_resource arena_{4096};
+  std::pmr::monotonic_buffer_resource arena_;
   std::pmr::unordered_map<std::string_view, std::uint32_t> numbers_{32, &arena_};
   std::vector<std::string_view> names_;
   std::size_t next_ = 0;

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <random>
 
-#include "core/reduce/combiner.h"
 #include "core/reduce/element.h"
+#include "core/reduce/finish.h"
 #include "tensor/cpu/reduce.h"
 #include "tests/cpp/catch.h"
 #include "tests/cpp/simulation/simulation.h"

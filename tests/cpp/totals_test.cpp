@@ -8,7 +8,7 @@
 #include <numeric>
 #include <random>
 
-#include "core/chief/steps/step_calls.h"
+#include "core/chief/steps/pass_calls.h"
 #include "proto/value_codec.h"
 #include "tests/cpp/catch.h"
 #include "tests/cpp/simulation/reducer_samples.h"
@@ -123,6 +123,17 @@ SentCall any_call(Rank sender, std::mt19937_64& random) {
   return call;
 }
 
+/// The next rank's call, with the same keys and forms.
+SentCall with_other_numbers(SentCall call, std::mt19937_64& random) {
+  ++call.sender;
+  for (auto& [name, partial] : call.values) {
+    if (name == "sharded") partial.share.shard = static_cast<std::uint32_t>(call.sender % 4);
+    if (name == "weighted" || name == "loss" || name == "replicated")
+      std::get<Cell>(partial.state).value = any_double(random, 100);
+  }
+  return call;
+}
+
 std::string bits_of(const Combined& row) {
   Dict errors;
   for (const auto& [key, failure] : row.errors)
@@ -137,7 +148,7 @@ std::string bits_of(const Combined& row) {
 struct Step {
   explicit Step(std::uint64_t limit) : memory(limit) {}
 
-  void add(const SentCall& call) {
+  LoggedArrival arrival_of(const SentCall& call) {
     std::vector<std::string_view> names;
     proto::Writer values;
     for (const auto& [name, partial] : call.values) {
@@ -154,8 +165,13 @@ struct Step {
     Budget::Lease lease = memory.take(out.size());
     const auto held = std::make_shared<const HeldBatch>(
         HeldBatch{proto::decode_log_batch(std::move(out).finish()), std::move(lease)});
-    calls.add({call.sender, held, held->batch.calls.data(), track, track->take(places++)}, 1,
-              memory, rules);
+    return {call.sender, held, held->batch.calls.data(), track, track->take(places++)};
+  }
+
+  void add(const SentCall& call) { calls.add(arrival_of(call), memory, rules); }
+
+  Combined row_of(const PassCalls& part, const Ranks& members) {
+    return PassCalls::combine(std::array{&part}, members, rules);
   }
 
   Budget memory;
@@ -164,7 +180,7 @@ struct Step {
   std::shared_ptr<Track> track =
       std::make_shared<Track>(std::pair<SenderName, std::string>(), CallSet(), changed);
   std::uint64_t places = 0;
-  StepCalls calls;
+  PassCalls calls;
 };
 
 TEST_CASE("a row has the same bits whether its calls are folded as they come or at the end") {
@@ -174,11 +190,10 @@ TEST_CASE("a row has the same bits whether its calls are folded as they come or 
     Ranks members(4 * (5 + (random() % 5)));
     std::iota(members.begin(), members.end(), 0);
     Step step(seed % 3 == 0 ? 0 : UINT32_MAX);
-    Combiner at_the_end(members, step.rules);
+    Tally at_the_end;
     std::vector<std::deque<SentCall>> unsent(members.size());
     Ranks arrivals;
     for (const Rank rank : members) {
-      at_the_end.begin_rank(rank);
       for (auto left = 1 + (random() % 4); left > 0; --left) {
         SentCall& call = unsent[rank].emplace_back(any_call(rank, random));
         // Enough bytes for the step to be folded early.
@@ -186,7 +201,8 @@ TEST_CASE("a row has the same bits whether its calls are folded as they come or 
           call.values.push_back(
               {"long", {.reducer = Reducer::text, .state = proto::Text{std::string(60'000, 'x')}}});
         }
-        for (auto [name, partial] : call.values) at_the_end.add(name, std::move(partial));
+        for (const auto& [name, partial] : call.values) at_the_end.add(name, partial, step.rules);
+        at_the_end.end_call(rank);
         arrivals.push_back(rank);
       }
     }
@@ -194,14 +210,92 @@ TEST_CASE("a row has the same bits whether its calls are folded as they come or 
     for (const Rank rank : arrivals) {
       step.add(unsent[rank].front());
       unsent[rank].pop_front();
-      if (random() % 30 == 0) step.calls.write(0, 0, members, step.rules);
+      if (random() % 30 == 0) step.row_of(step.calls, members);
     }
-    const Combined expected = std::move(at_the_end).finish();
+    const Combined expected = at_the_end.finish(members, step.rules);
     CHECK(expected.metrics.find("sharded") != nullptr);
-    const bool is_same =
-        bits_of(step.calls.write(0, 0, members, step.rules).combined) == bits_of(expected);
+    const bool is_same = bits_of(step.row_of(step.calls, members)) == bits_of(expected);
     CHECK(is_same);
   }
+}
+
+/// Adds the calls in their order, but in a random tree of tallies, some of which are compacted.
+void add_in_parts(Tally& tally, std::span<const SentCall> calls, KeyRules& rules,
+                  std::mt19937_64& random) {
+  while (!calls.empty()) {
+    const std::size_t count = random() % 2 == 0 ? 1 : 1 + (random() % calls.size());
+    if (count == 1) {
+      for (const auto& [name, partial] : calls[0].values) tally.add(name, partial, rules);
+      tally.end_call(calls[0].sender);
+    } else {
+      Tally part;
+      add_in_parts(part, calls.first(count), rules, random);
+      proto::Writer encoded;
+      part.encode(encoded);
+      tally.merge(encoded.view());
+    }
+    calls = calls.subspan(count);
+    if (random() % 8 == 0) tally.compact(rules);
+  }
+}
+
+TEST_CASE("a tally has the same bits for any split and order of add, merge and compact") {
+  for (std::uint64_t seed = 0; seed < 200; ++seed) {
+    INFO("seed " << seed);
+    std::mt19937_64 random(seed);
+    KeyRules rules({.per_rank = {"listed"}, .headline = {"loss"}});
+    Ranks members(4 * (1 + (random() % 3)));
+    std::iota(members.begin(), members.end(), 0);
+    Tally in_rank_order;
+    std::vector<std::deque<SentCall>> unsent(members.size());
+    Ranks arrivals;
+    for (const Rank rank : members) {
+      for (auto left = 1 + (random() % (1 + (seed % 3))); left > 0; --left) {
+        // Ranks mostly make calls of the same outline, which takes other ways through a tally.
+        const bool is_like_last = rank > 0 && left == 1 && random() % 4 > 0;
+        const SentCall& call = unsent[rank].emplace_back(
+            is_like_last ? with_other_numbers(unsent[rank - 1].back(), random)
+                         : any_call(rank, random));
+        for (const auto& [name, partial] : call.values) in_rank_order.add(name, partial, rules);
+        in_rank_order.end_call(rank);
+        arrivals.push_back(rank);
+      }
+    }
+    std::shuffle(arrivals.begin(), arrivals.end(), random);
+    std::vector<SentCall> calls;
+    for (const Rank rank : arrivals) {
+      calls.push_back(std::move(unsent[rank].front()));
+      unsent[rank].pop_front();
+    }
+    Tally in_parts;
+    add_in_parts(in_parts, calls, rules, random);
+    const Combined expected = in_rank_order.finish(members, rules);
+    CHECK(expected.metrics.find("sharded") != nullptr);
+    const bool is_same = bits_of(in_parts.finish(members, rules)) == bits_of(expected);
+    CHECK(is_same);
+  }
+}
+
+TEST_CASE("calls that were saved give the same row, with those that come later") {
+  std::mt19937_64 random(1);
+  const Ranks members = {0, 1, 2, 3};
+  Step step(UINT32_MAX);
+  PassCalls saved;
+  PassCalls whole;
+  PassCalls restored;
+  for (const Rank rank : members) {
+    const SentCall call = any_call(rank, random);
+    whole.add(step.arrival_of(call), step.memory, step.rules);
+    (rank < 2 ? saved : restored).add(step.arrival_of(call), step.memory, step.rules);
+    if (rank != 1) continue;
+    proto::Writer out;
+    saved.write(out, step.rules);
+    proto::Reader in_smaller_job(out.view());
+    CHECK_THROWS_AS(PassCalls().read(in_smaller_job, 1, step.memory), Malformed);
+    proto::Reader in(out.view());
+    restored.read(in, members.size(), step.memory);
+  }
+  CHECK(bits_of(step.row_of(restored, members)) == bits_of(step.row_of(whole, members)));
 }
 
 TEST_CASE("an open step's memory grows with its keys plus its ranks, and not with their product") {

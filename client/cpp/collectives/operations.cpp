@@ -10,8 +10,8 @@
 #include "client/cpp/collectives/join/merge.h"
 #include "client/cpp/collectives/join/sparse.h"
 #include "core/reduce/array_fold.h"
-#include "core/reduce/combiner.h"
 #include "core/reduce/element.h"
+#include "core/reduce/folded_calls.h"
 #include "proto/parts.h"
 #include "proto/value_codec.h"
 #include "tensor/cpu/reduce.h"
@@ -63,16 +63,16 @@ Value join_metrics_infos(const Parts& parts, const Ranks& /*ranks*/) {
 
 Dict average_batch(std::size_t index, const std::vector<Parts>& batches, const Ranks& ranks) {
   core::KeyRules no_rules;
-  core::Combiner combiner(ranks, no_rules);
+  core::Tally tally;
   for (std::size_t member = 0; member < ranks.size(); ++member) {
     if (index >= batches[member].size()) continue;
-    combiner.begin_rank(ranks[member]);
-    for (proto::Reader in(batches[member][index].view()); !in.done();) {
-      const std::string_view name = in.text(limits::name_bytes);
-      combiner.add(name, proto::read_partial(in));
-    }
+    core::for_each_named(batches[member][index].view(), nullptr,
+                         [&](std::string_view name, const proto::Partial& partial) {
+                           tally.add(name, partial, no_rules);
+                         });
+    tally.end_call(ranks[member]);
   }
-  const core::Combined combined = std::move(combiner).finish();
+  const core::Combined combined = tally.finish(ranks, no_rules);
   for (auto [key, failure] : combined.errors) {
     failure.message = fmt::format("average_batches: batch {}, key {}: {}", index, quote(key),
                                   printable(failure.message));

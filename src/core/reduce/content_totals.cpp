@@ -87,12 +87,13 @@ void ContentTotals::make_room(std::size_t more) {
   }
 }
 
-Cell ContentTotals::finish() && {
+Cell ContentTotals::finish() const {
+  Squares sum = sum_;
   for (const proto::Content& content : first_party_) {
-    if (is_telling(content)) sum_ = sum_of(sum_, content.squares);
+    if (is_telling(content)) sum = sum_of(sum, content.squares);
   }
   // With a NaN or an infinity, nothing else matters.
-  const bool is_settled = !is_finite(sum_);
+  const bool is_settled = !is_finite(sum);
   for (const auto& [fingerprint, constant] : constants_) {
     const bool is_in_one_party = constant.count_by_party.size() == 1;
     for (const auto& [party, count] : constant.count_by_party) {
@@ -102,10 +103,10 @@ Cell ContentTotals::finish() && {
             "those are copies; pass replicas=1 if each counts, or the number of ranks that hold "
             "each copy");
       }
-      sum_ = sum_of(sum_, scaled(constant.squares, count));
+      sum = sum_of(sum, scaled(constant.squares, count));
     }
   }
-  return {.weight = has_data_ ? 1.0 : 0.0, .value = sum_};
+  return {.weight = has_data_ ? 1.0 : 0.0, .value = sum};
 }
 
 }  // namespace gatherd::core

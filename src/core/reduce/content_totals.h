@@ -19,7 +19,7 @@ class ContentTotals {
   void add_rank(const proto::Contents& contents, std::span<const Partial> others);
 
   /// Throws `InvalidData` if the parties do not tell whether some constants are copies.
-  [[nodiscard]] Cell finish() &&;
+  [[nodiscard]] Cell finish() const;
 
  private:
   struct Tensor {

@@ -57,9 +57,9 @@ class ExactSum {
     return spilled_ ? sizeof(Spilled) + spilled_->finite.heap_bytes() : 0;
   }
 
-  void write(proto::Writer& out) const;
-  /// Into one that is new. Throws `Malformed`.
-  void read(proto::Reader& in);
+  void encode(proto::Writer& out) const;
+  /// Adds an encoded sum. Throws `Malformed`.
+  void merge(proto::Reader& in);
 
  private:
   struct Spilled {

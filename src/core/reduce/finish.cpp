@@ -58,7 +58,7 @@ Array result_of(const Grid& grid, const Partial& partial) {
   });
 }
 
-/// As in a sum, it is a float only if some replicas were not reported.
+/// As in a sum, it is a float only if the replicas were not alike, as under different masks.
 Value counted_once(std::uint64_t count, std::uint32_t replicas) {
   if (count % replicas == 0) return static_cast<std::int64_t>(count / replicas);
   return static_cast<double>(count) / replicas;
@@ -83,6 +83,68 @@ std::array<Value, 4> layer_values(const Moments& moments, std::uint32_t replicas
                                  square_of(moments.mean, static_cast<double>(moments.count)));
   return {root_of(divided(squares, replicas)), moments.mean, deviation_of(moments),
           std::max(std::fabs(moments.min), std::fabs(moments.max))};
+}
+
+Results stats_of(const Partial& partial) {
+  const auto& moments = std::get<Moments>(partial.state);
+  const auto if_any = [&](double real) { return moments.count > 0 ? Value(real) : Value(); };
+  return {{"/count", counted_once(moments.count, partial.replicas)},
+          {"/mean", if_any(moments.mean)},
+          {"/std", if_any(deviation_of(moments))},
+          {"/min", if_any(moments.min)},
+          {"/max", if_any(moments.max)},
+          {"/nonfinite", counted_once(moments.nonfinite, partial.replicas)}};
+}
+
+Results layer_of(const Partial& partial) {
+  constexpr std::array<std::string_view, 4> suffixes = {suffix_of_layer, "/mean", "/std",
+                                                        "/absmax"};
+  const auto values = layer_values(std::get<Moments>(partial.state), partial.replicas);
+  Results results;
+  for (std::size_t i = 0; i < suffixes.size(); ++i) {
+    if ((partial.omitted & (1U << i)) == 0) results.emplace_back(suffixes[i], values[i]);
+  }
+  return results;
+}
+
+Results quantiles_of(const Partial& partial) {
+  const auto& sketch = std::get<Sketch>(partial.state);
+  Results results;
+  for (const double q : partial.q) {
+    Value& result = results.emplace_back(suffix_of_quantile(q), none).second;
+    if (sketch.entries.empty()) continue;
+    const auto quantile = quantile_of(sketch, q, partial.replicas);
+    if (!quantile) {
+      throw InvalidData(
+          fmt::format("its quantile {} lies beyond 3.4e38 or below 1e-38; scale the values", q));
+    }
+    result = *quantile;
+  }
+  return results;
+}
+
+Results bins_of(const Partial& partial) {
+  const auto& sketch = std::get<Sketch>(partial.state);
+  const std::uint32_t replicas = partial.replicas;
+  Value edges;
+  Value counts;
+  if (!sketch.entries.empty()) {
+    const Histogram histogram = histogram_of(sketch);
+    const Shape shape = {histogram.counts.size()};
+    edges = Array::of(histogram.edges);
+    if (std::ranges::all_of(histogram.counts, [&](auto count) { return count % replicas == 0; })) {
+      counts = array_of<std::int64_t>(histogram.counts, shape, [&](std::uint64_t count) {
+        return static_cast<std::int64_t>(count / replicas);
+      });
+    } else {
+      counts = array_of<double>(histogram.counts, shape, [&](std::uint64_t count) {
+        return static_cast<double>(count) / replicas;
+      });
+    }
+  }
+  return {{"/edges", edges},
+          {"/counts", counts},
+          {"/nonfinite", counted_once(sketch.nonfinite, replicas)}};
 }
 
 }  // namespace
@@ -117,68 +179,29 @@ std::string_view stem_of(std::string_view key, Reducer reducer) {
   return key;
 }
 
-Results stats_of(const Partial& partial) {
-  const auto& moments = std::get<Moments>(partial.state);
-  const auto if_any = [&](double real) { return moments.count > 0 ? Value(real) : Value(); };
-  return {{"/count", counted_once(moments.count, partial.replicas)},
-          {"/mean", if_any(moments.mean)},
-          {"/std", if_any(deviation_of(moments))},
-          {"/min", if_any(moments.min)},
-          {"/max", if_any(moments.max)},
-          {"/nonfinite", counted_once(moments.nonfinite, partial.replicas)}};
-}
-
-Results layer_of(const Partial& partial) {
-  constexpr std::array<std::string_view, 4> suffixes = {suffix_of_layer, "/mean", "/std",
-                                                        "/absmax"};
-  const auto values = layer_values(std::get<Moments>(partial.state), partial.replicas);
-  Results results;
-  for (std::size_t i = 0; i < suffixes.size(); ++i) {
-    if ((partial.omitted & (1U << i)) == 0) results.emplace_back(suffixes[i], values[i]);
+Results results_of(const Partial& partial) {
+  switch (partial.spec().finish) {
+    case Finish::value:
+    case Finish::mean:
+    case Finish::root:
+    case Finish::rate:
+    case Finish::timer:
+      return {{"", result_of(partial).value_or(none)}};
+    case Finish::stats:
+      return stats_of(partial);
+    case Finish::layer:
+      return layer_of(partial);
+    case Finish::quantiles:
+      return quantiles_of(partial);
+    case Finish::histogram:
+      return bins_of(partial);
+    case Finish::agreement:
+    case Finish::text:
+      break;
   }
-  return results;
+  return {};
 }
 
 std::string suffix_of_quantile(double q) { return fmt::format("/p{:.12g}", 100 * q); }
-
-Results quantiles_of(const Partial& partial) {
-  const auto& sketch = std::get<Sketch>(partial.state);
-  Results results;
-  for (const double q : partial.q) {
-    Value& result = results.emplace_back(suffix_of_quantile(q), none).second;
-    if (sketch.entries.empty()) continue;
-    const auto quantile = quantile_of(sketch, q, partial.replicas);
-    if (!quantile) {
-      throw InvalidData(
-          fmt::format("its quantile {} lies beyond 3.4e38 or below 1e-38; scale the values", q));
-    }
-    result = *quantile;
-  }
-  return results;
-}
-
-Results histogram_of(const Partial& partial) {
-  const auto& sketch = std::get<Sketch>(partial.state);
-  const std::uint32_t replicas = partial.replicas;
-  Value edges;
-  Value counts;
-  if (!sketch.entries.empty()) {
-    const Histogram histogram = histogram_of(sketch);
-    const Shape shape = {histogram.counts.size()};
-    edges = Array::of(histogram.edges);
-    if (std::ranges::all_of(histogram.counts, [&](auto count) { return count % replicas == 0; })) {
-      counts = array_of<std::int64_t>(histogram.counts, shape, [&](std::uint64_t count) {
-        return static_cast<std::int64_t>(count / replicas);
-      });
-    } else {
-      counts = array_of<double>(histogram.counts, shape, [&](std::uint64_t count) {
-        return static_cast<double>(count) / replicas;
-      });
-    }
-  }
-  return {{"/edges", edges},
-          {"/counts", counts},
-          {"/nonfinite", counted_once(sketch.nonfinite, replicas)}};
-}
 
 }  // namespace gatherd::core

@@ -23,11 +23,9 @@ std::optional<Value> result_of(const Partial& partial);
 /// What the suffixes of a key's results follow.
 std::string_view stem_of(std::string_view key, Reducer reducer);
 
-Results stats_of(const Partial& partial);
-Results layer_of(const Partial& partial);
-/// Throws `InvalidData` for a quantile that the sketch cannot tell.
-Results quantiles_of(const Partial& partial);
-Results histogram_of(const Partial& partial);
+/// The results of any reducer but `same` and `text`, which have none here. One number has no
+/// suffix. Throws `InvalidData` for a quantile that the sketch cannot tell.
+Results results_of(const Partial& partial);
 
 /// Such as "/p99.9".
 std::string suffix_of_quantile(double q);

@@ -1,114 +1,101 @@
 #pragma once
 
-#include "core/reduce/early_fold.h"
-#include "proto/log_batch.h"
+#include "core/reduce/tally.h"
+#include "proto/key_set.h"
 #include "proto/messages.h"
+#include "proto/wire_limits.h"
 
-/// The two bodies of a `proto::Folded`. Those that read one throw `Malformed`, and point into it.
+/// The two bodies of a `proto::Folded`. In their tallies a sender is a position in their list of
+/// routes or batches. Those that read a body check all of it, throw `Malformed`, and point into it.
 namespace gatherd::core {
+
+/// Goes through the payload of a `reduce`, whose names are `keys` unless that is null. Throws
+/// `Malformed`.
+template <class Visitor>
+void for_each_named(std::string_view payload, const proto::KeySet* keys, Visitor&& visitor) {
+  proto::Reader in(payload);
+  Partial partial;
+  for (std::size_t i = 0; keys != nullptr ? i < keys->names().size() : !in.done(); ++i) {
+    const std::string_view name = keys != nullptr ? keys->names()[i] : in.text(limits::name_bytes);
+    read_partial_into(in, partial);
+    visitor(name, partial);
+  }
+  in.expect_end();
+}
+
+/// Whether it is a call that can be folded before its round is complete.
+bool can_fold_early(const proto::Contribution& contribution);
+/// False, and nothing has changed, if the payload is malformed.
+bool add_contribution(Tally& tally, Rank sender, const proto::Contribution& contribution,
+                      KeyRules& rules);
 
 /// Contributions to one round that differ only in their values, times and timeouts.
 struct FoldedRound {
-  /// Members next to each other in `routes` that have all in common.
-  struct Party {
-    std::size_t members;
-    /// For `EarlyFold::adopt`.
-    std::string_view call;
-  };
-
-  explicit FoldedRound(const Bytes& body) : FoldedRound(body, proto::Reader(body.view())) {}
+  explicit FoldedRound(const Bytes& body);
 
   /// With the latest time, the shortest timeout and no payload.
   proto::Contribution head;
-  SentFold fold;
-  std::vector<Party> parties;
   std::vector<proto::Route> routes;
-
- private:
-  FoldedRound(const Bytes& body, proto::Reader in);
+  std::string_view tally;
 };
 
 class FoldedRoundWriter {
  public:
-  FoldedRoundWriter(proto::Contribution head, KeyRules* rules);
+  explicit FoldedRoundWriter(proto::Contribution head);
 
-  /// Whether it is a call that can be folded at all.
-  static bool takes(const proto::Contribution& contribution);
   [[nodiscard]] bool fits(const proto::Contribution& other) const;
   /// False, and nothing has changed, if the payload is malformed.
-  bool add(proto::Route route, const proto::Contribution& contribution);
-  void add(FoldedRound& round);
-  [[nodiscard]] bool empty() const { return members_.empty(); }
+  bool add(proto::Route route, const proto::Contribution& contribution, KeyRules& rules);
+  void add(const FoldedRound& round);
+  [[nodiscard]] bool empty() const { return routes_.empty(); }
   [[nodiscard]] Bytes finish() const;
 
  private:
   void note_times(const proto::Contribution& contribution);
 
   proto::Contribution head_;
-  EarlyFold fold_;
-  /// How many members in a row have each outline.
-  std::vector<std::pair<std::size_t, EarlyFold::Outline>> parties_;
-  std::vector<proto::Route> members_;
+  std::vector<proto::Route> routes_;
+  Tally tally_;
 };
 
-/// Log batches whose calls are all there, but whose values are folded step by step.
+/// Log batches that still have all their calls. Of the calls with the same phase, step and pass,
+/// the first has as its values the tally of them all.
 struct FoldedBatches {
-  struct Call {
-    /// Its `values` are for `EarlyFold::adopt`.
-    proto::LoggedCall call;
-    /// Null if it has no values.
-    SentFold* fold = nullptr;
-  };
+  /// The values of each later call, which show only that it had some.
+  static constexpr std::string_view in_earlier_call = "+";
+
   struct Batch {
     proto::Route route;
     proto::RoundId id;
     std::uint64_t follows;
-    std::span<Call> calls{};
+    std::vector<proto::LoggedCall> calls{};
   };
 
   explicit FoldedBatches(Bytes body);
 
+  static bool has_tally(const proto::LoggedCall& call) {
+    return !call.values.empty() && call.values != in_earlier_call;
+  }
+
   Bytes encoded;
   std::vector<std::string_view> phases;
   std::vector<Batch> batches;
-
- private:
-  std::vector<SentFold> folds_;
-  std::vector<Call> calls_;
 };
 
 class FoldedBatchesWriter {
  public:
-  /// `rules` must outlive this.
-  explicit FoldedBatchesWriter(KeyRules& rules) : rules_(rules) {}
-
-  void add(proto::Route route, proto::RoundId id, const proto::LogBatch& batch);
-  void add(FoldedBatches& folded);
-  [[nodiscard]] Bytes finish();
+  void add(proto::Route route, proto::RoundId id, const proto::LogBatch& batch, KeyRules& rules);
+  void add(const FoldedBatches& folded);
+  [[nodiscard]] Bytes finish() &&;
 
  private:
-  struct Step {
-    explicit Step(KeyRules& rules) : fold(&rules) {}
+  /// Adds a call to the last batch, and returns the tally for its values. Null if it has none.
+  Tally* add_call(proto::LoggedCall call, std::string_view phase);
 
-    EarlyFold fold;
-    /// These are known once it is written.
-    std::size_t number = 0;
-    EarlyFold::FormNumbers forms;
-  };
-  struct Call {
-    proto::LoggedCall call;
-    Step* step = nullptr;
-    EarlyFold::Outline outline{};
-  };
-
-  Call& add_call(proto::LoggedCall call, std::string_view phase);
-
-  KeyRules& rules_;
   NameIndex phases_;
-  std::map<std::pair<std::uint32_t, std::int64_t>, Step> steps_;
-  /// Each with the number of its calls.
-  std::vector<std::pair<FoldedBatches::Batch, std::size_t>> batches_;
-  std::vector<Call> calls_;
+  std::vector<FoldedBatches::Batch> batches_;
+  /// By phase, step and pass.
+  std::map<std::tuple<std::uint32_t, std::int64_t, std::uint32_t>, Tally> tallies_;
 };
 
 }  // namespace gatherd::core

@@ -24,9 +24,9 @@ class LongSum {
   [[nodiscard]] proto::Squares squares_divided_by(double divisor) const;
 
   [[nodiscard]] std::size_t heap_bytes() const { return digits_.capacity() * sizeof(std::int64_t); }
-  void write(proto::Writer& out) const;
-  /// Into one that is new. Throws `Malformed`.
-  void read(proto::Reader& in);
+  void encode(proto::Writer& out) const;
+  /// Adds an encoded sum. Throws `Malformed`.
+  void merge(proto::Reader& in);
 
  private:
   __extension__ using Magnitude = unsigned __int128;

@@ -6,7 +6,7 @@
 
 namespace gatherd::core {
 
-bool OpenOwners::take_checksum(std::string_view key, const proto::Partial& partial) {
+bool OpenOwners::add_if_checksum(std::string_view key, const proto::Partial& partial) {
   if (!key.starts_with(owner_mark)) return false;
   if (const auto* checksum = std::get_if<Checksum>(&partial.state))
     fold(checksums_[std::string(key)], *checksum);

@@ -25,17 +25,12 @@ inline bool has_open_owner(std::string_view key) {
   return key.substr(without_owner(key).size()).starts_with("\x1f\x1e?");
 }
 
-/// For a key from `OpenOwners::settled`.
-inline bool was_open(std::string_view key) {
-  return key.substr(without_owner(key).size()).starts_with("\x1f\x1e=");
-}
-
 /// The checksums that one rank has reported for its open owners.
 class OpenOwners {
  public:
   void clear() { checksums_.clear(); }
   /// False if the key is not one of a checksum.
-  bool take_checksum(std::string_view key, const proto::Partial& partial);
+  bool add_if_checksum(std::string_view key, const proto::Partial& partial);
   /// The key with an owner that says which model it is of.
   [[nodiscard]] std::string settled(std::string_view key) const;
 

@@ -50,7 +50,7 @@ bool is_constant_but_zero(const Partial& partial, std::uint32_t reports) {
 
 }  // namespace
 
-void ShardTotals::add(Partial&& share) {
+void ShardTotals::add(Partial&& share, std::uint32_t reports) {
   if (share.replicas > 1 && !has_data(share)) return;
   const std::uint32_t shard = std::exchange(share.share.shard, 0);
   proto::Writer content;
@@ -59,8 +59,8 @@ void ShardTotals::add(Partial&& share) {
     proto::write_partial(content, are_sums_of_copies(first, share) ? first : share);
   }
   Layout& layout = layouts_[{share.share, share.replicas, std::string(content.view())}];
-  ++layout.reports;
-  layout.shard_hashes += hash_of_shard(shard);
+  layout.reports += reports;
+  layout.shard_hashes += reports * hash_of_shard(shard);
   fold_unless_summable(layout.total, std::move(share));
 }
 
@@ -86,10 +86,11 @@ std::uint32_t ShardTotals::copies_of(const Kind& kind, const Layout& layout,
   return static_cast<std::uint32_t>(copies);
 }
 
-void ShardTotals::fold_into(Partial& total, const KeyTotals& numbers, std::size_t world_size) && {
+void ShardTotals::fold_into(Partial& total, const KeyTotals& numbers,
+                            std::size_t world_size) const {
   bool has_doubt = false;
   const proto::Share* previous = nullptr;
-  for (auto& [kind, layout] : layouts_) {
+  for (const auto& [kind, layout] : layouts_) {
     const auto& share = std::get<proto::Share>(kind);
     // What differs may be shards, or copies after dropout. Equal constants may be either, too.
     has_doubt =
@@ -98,10 +99,11 @@ void ShardTotals::fold_into(Partial& total, const KeyTotals& numbers, std::size_
                        (layout.reports > 1 && is_constant_but_zero(layout.total, layout.reports))));
     previous = &share;
     const std::uint32_t copies = copies_of(kind, layout, world_size);
-    numbers.put_into(layout.total);
-    layout.total.replicas = copies;
-    for (Cell& cell : cells_of(layout.total)) cell.weight /= share.summed;
-    fold_totals(total, std::move(layout.total));
+    Partial sum = layout.total;
+    numbers.put_into(sum);
+    sum.replicas = copies;
+    for (Cell& cell : cells_of(sum)) cell.weight /= share.summed;
+    fold_totals(total, std::move(sum));
   }
   // A layer's other statistics do not depend on how often each element counts.
   if (has_doubt && total.reducer == Reducer::layer) total.omitted |= 1U;

@@ -11,10 +11,11 @@ namespace gatherd::core {
 /// Each counts once, however many ranks report it, so no rank needs to know which others do.
 class ShardTotals {
  public:
-  void add(Partial&& share);
+  /// `reports` ranks have reported it.
+  void add(Partial&& share, std::uint32_t reports);
 
   /// Throws `InvalidData` unless each shard was reported, and all equally often.
-  void fold_into(Partial& total, const KeyTotals& numbers, std::size_t world_size) &&;
+  void fold_into(Partial& total, const KeyTotals& numbers, std::size_t world_size) const;
 
  private:
   struct Layout {

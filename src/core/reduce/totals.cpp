@@ -6,23 +6,11 @@
 namespace gatherd::core {
 namespace {
 
-using CellTotals = std::vector<CellTotal>;
-
 /// Of two NaNs or two zeros, it does not matter which came first.
 double extreme_of(double a, double b, Fold how) {
   if (is_nan(a) || is_nan(b)) return std::nan("");
   const bool a_is_less = a < b || (a == b && std::signbit(a));
   return a_is_less == (how == Fold::least) ? a : b;
-}
-
-void add_sketch(Sketch& into, const Sketch& next) {
-  const bool both_have_data = !into.entries.empty() && !next.entries.empty();
-  const double min = extreme_of(into.min, next.min, Fold::least);
-  const double max = extreme_of(into.max, next.max, Fold::greatest);
-  fold(into, next);
-  if (!both_have_data) return;
-  into.min = min;
-  into.max = max;
 }
 
 }  // namespace
@@ -46,14 +34,6 @@ void CellTotal::add_integer(Int128 integer, Fold how) {
 
 void CellTotal::add_extreme(double real, Fold how) {
   extreme_ = extreme_of(std::exchange(has_extreme_, true) ? extreme_ : real, real, how);
-}
-
-void CellTotal::add(const CellTotal& other, Fold how) {
-  weight_.add(other.weight_);
-  sum_.add(other.sum_);
-  if (other.has_integer_) add_integer(other.integer_, how);
-  if (other.has_extreme_) add_extreme(other.extreme_, how);
-  has_overflowed_ = has_overflowed_ || other.has_overflowed_;
 }
 
 Cell CellTotal::cell(Fold how, Domain domain) const {
@@ -91,12 +71,6 @@ void MomentsTotal::add(const Moments& moments) {
   add_to_rest(rest);
 }
 
-void MomentsTotal::add(const MomentsTotal& other) {
-  sum_.add(other.sum_);
-  squares_.add(other.squares_);
-  add_to_rest(other.rest_);
-}
-
 void MomentsTotal::add_to_rest(const Moments& moments) {
   rest_.nonfinite += moments.nonfinite;
   rest_.nonfinite_kinds |= moments.nonfinite_kinds;
@@ -126,54 +100,39 @@ Moments MomentsTotal::moments() const {
   return result;
 }
 
-template <class State>
-State* Total::as(Fold how) {
-  if (std::holds_alternative<std::monostate>(state_)) {
-    state_.emplace<State>();
-    how_ = how;
-  }
-  return how == how_ ? std::get_if<State>(&state_) : nullptr;
+Total::CellTotals& Total::as_grid(Fold how, std::size_t cells) {
+  auto& totals = as<CellTotals>(how);
+  totals.resize(cells);
+  return totals;
+}
+
+void Total::add_sketch(const Sketch& next) {
+  auto& into = as<Sketch>(Fold::sketch);
+  const bool both_have_data = !into.entries.empty() && !next.entries.empty();
+  const double min = extreme_of(into.min, next.min, Fold::least);
+  const double max = extreme_of(into.max, next.max, Fold::greatest);
+  fold(into, next);
+  if (!both_have_data) return;
+  into.min = min;
+  into.max = max;
 }
 
 void Total::add(const Partial& partial) {
   const Fold how = partial.spec().fold;
   if (const auto* cell = std::get_if<Cell>(&partial.state)) {
-    if (auto* total = as<CellTotal>(how)) total->add(*cell, how, partial.domain);
+    as<CellTotal>(how).add(*cell, how, partial.domain);
     // An empty float tensor must not turn an integer sum into a real one.
     if (cell->weight > 0) domain_ = std::max(domain_, partial.domain);
   } else if (const auto* moments = std::get_if<Moments>(&partial.state)) {
-    if (auto* total = as<MomentsTotal>(how)) total->add(*moments);
+    as<MomentsTotal>(how).add(*moments);
   } else if (const auto* sketch = std::get_if<Sketch>(&partial.state)) {
-    if (auto* total = as<Sketch>(how)) add_sketch(*total, *sketch);
-  } else if (auto* totals = as<CellTotals>(how)) {
+    add_sketch(*sketch);
+  } else {
     const auto cells = cells_of(partial);
-    if (totals->size() < cells.size()) totals->resize(cells.size());
-    for (std::size_t i = 0; i < cells.size(); ++i) (*totals)[i].add(cells[i], how, partial.domain);
+    CellTotals& totals = as_grid(how, cells.size());
+    for (std::size_t i = 0; i < cells.size(); ++i) totals[i].add(cells[i], how, partial.domain);
     if (has_data(partial)) domain_ = std::max(domain_, partial.domain);
   }
-}
-
-void Total::add(const Total& other) {
-  const Fold how = other.how_;
-  domain_ = std::max(domain_, other.domain_);
-  std::visit(Overloaded{[](std::monostate) {},
-                        [&](const CellTotal& more) {
-                          if (auto* total = as<CellTotal>(how)) total->add(more, how);
-                        },
-                        [&](const CellTotals& more) {
-                          auto* totals = as<CellTotals>(how);
-                          if (totals == nullptr) return;
-                          if (totals->size() < more.size()) totals->resize(more.size());
-                          for (std::size_t i = 0; i < more.size(); ++i)
-                            (*totals)[i].add(more[i], how);
-                        },
-                        [&](const MomentsTotal& more) {
-                          if (auto* total = as<MomentsTotal>(how)) total->add(more);
-                        },
-                        [&](const Sketch& more) {
-                          if (auto* total = as<Sketch>(how)) add_sketch(*total, more);
-                        }},
-             other.state_);
 }
 
 void Total::put_into(Partial& partial) const {
@@ -203,26 +162,6 @@ std::size_t Total::heap_bytes() const {
                  [](const Sketch& total) { return total.entries.size() * sizeof(Sketch::Entry); },
                  [](const auto& total) { return total.heap_bytes(); }},
       state_);
-}
-
-std::ptrdiff_t KeyTotals::add_and_measure(const Partial& partial) {
-  const std::size_t nodes = others_.size();
-  Total& total = total_for(kind_of(partial));
-  const auto before = static_cast<std::ptrdiff_t>(total.heap_bytes());
-  total.add(partial);
-  return static_cast<std::ptrdiff_t>(total.heap_bytes() + ((others_.size() - nodes) * node_bytes)) -
-         before;
-}
-
-void KeyTotals::add(const KeyTotals& other) {
-  plain_.add(other.plain_);
-  for (const auto& [kind, total] : other.others_) others_[kind].add(total);
-}
-
-std::size_t KeyTotals::heap_bytes() const {
-  std::size_t bytes = plain_.heap_bytes();
-  for (const auto& [kind, total] : others_) bytes += node_bytes + total.heap_bytes();
-  return bytes;
 }
 
 void KeyTotals::put_into(Partial& partial) const {

@@ -7,7 +7,7 @@
 #include "core/reduce/fold.h"
 
 /// Totals that come out the same, bit for bit, in whatever order and grouping their parts are
-/// added. Each `read` fills one that is new, and throws `Malformed`.
+/// added. Each `merge` adds a total that `encode` has written, and throws `Malformed`.
 namespace gatherd::core {
 
 /// Whether a total can take it. If not, it has a meaning only with the rest of its rank's values.
@@ -34,13 +34,12 @@ class CellTotal {
     how == Fold::squares ? sum_.add_squares(cell.value) : sum_.add(cell.value);
     if (cell.residue != 0 && is_finite(cell.value)) sum_.add(cell.residue);
   }
-  void add(const CellTotal& other, Fold how);
+  void encode(proto::Writer& out) const;
+  void merge(proto::Reader& in, Fold how);
 
   /// `domain` is the widest of those that were added.
   [[nodiscard]] Cell cell(Fold how, Domain domain) const;
   [[nodiscard]] std::size_t heap_bytes() const { return weight_.heap_bytes() + sum_.heap_bytes(); }
-  void write(proto::Writer& out) const;
-  void read(proto::Reader& in);
 
  private:
   void add_other(const Cell& cell, Fold how, Domain domain);
@@ -60,12 +59,11 @@ class CellTotal {
 class MomentsTotal {
  public:
   void add(const Moments& moments);
-  void add(const MomentsTotal& other);
+  void encode(proto::Writer& out) const;
+  void merge(proto::Reader& in);
 
   [[nodiscard]] Moments moments() const;
   [[nodiscard]] std::size_t heap_bytes() const { return sum_.heap_bytes() + squares_.heap_bytes(); }
-  void write(proto::Writer& out) const;
-  void read(proto::Reader& in);
 
  private:
   void add_to_rest(const Moments& moments);
@@ -80,21 +78,27 @@ class MomentsTotal {
 class Total {
  public:
   void add(const Partial& partial);
-  void add(const Total& other);
+  void encode(proto::Writer& out) const;
+  void merge(proto::Reader& in);
 
   /// Replaces the state of a partial that agrees with those added, if any were.
   void put_into(Partial& partial) const;
   [[nodiscard]] std::size_t heap_bytes() const;
-  void write(proto::Writer& out) const;
-  void read(proto::Reader& in);
 
  private:
-  /// Null if the total is of another kind.
-  template <class State>
-  State* as(Fold how);
+  using CellTotals = std::vector<CellTotal>;
 
-  std::variant<std::monostate, CellTotal, std::vector<CellTotal>, MomentsTotal, proto::Sketch>
-      state_;
+  /// The state, which starts anew if it was of another kind.
+  template <class State>
+  State& as(Fold how) {
+    if (std::exchange(how_, how) != how || !std::holds_alternative<State>(state_))
+      state_.emplace<State>();
+    return std::get<State>(state_);
+  }
+  CellTotals& as_grid(Fold how, std::size_t cells);
+  void add_sketch(const proto::Sketch& next);
+
+  std::variant<std::monostate, CellTotal, CellTotals, MomentsTotal, proto::Sketch> state_;
   Fold how_ = Fold::total;
   Domain domain_ = Domain::boolean;
 };
@@ -102,17 +106,15 @@ class Total {
 /// One key's totals: one for each layout of shards, and for each number of replicas.
 class KeyTotals {
  public:
-  /// `partial` must be summable.
-  void add(const Partial& partial) { total_for(kind_of(partial)).add(partial); }
-  /// The same, and returns by how much its memory has grown.
-  std::ptrdiff_t add_and_measure(const Partial& partial);
-  void add(const KeyTotals& other);
-  [[nodiscard]] std::size_t heap_bytes() const;
+  /// `partial` must be summable. These two return by how much the memory has grown.
+  std::ptrdiff_t add(const Partial& partial) {
+    return change(kind_of(partial), [&](Total& total) { total.add(partial); });
+  }
+  std::ptrdiff_t merge(proto::Reader& in);
+  void encode(proto::Writer& out) const;
 
   /// As `Total::put_into`, from the total of the partial's layout and replicas.
   void put_into(Partial& partial) const;
-  void write(proto::Writer& out) const;
-  void read(proto::Reader& in);
 
  private:
   using Kind = std::pair<proto::Share, std::uint32_t>;
@@ -125,7 +127,15 @@ class KeyTotals {
     return kind;
   }
   static bool is_plain(const Kind& kind) { return kind.first.layout == 0 && kind.second == 1; }
-  Total& total_for(const Kind& kind) { return is_plain(kind) ? plain_ : others_[kind]; }
+
+  template <class Change>
+  std::ptrdiff_t change(const Kind& kind, Change&& apply) {
+    const std::size_t nodes = others_.size();
+    Total& total = is_plain(kind) ? plain_ : others_[kind];
+    const std::size_t before = total.heap_bytes() + (nodes * node_bytes);
+    apply(total);
+    return static_cast<std::ptrdiff_t>(total.heap_bytes() + (others_.size() * node_bytes) - before);
+  }
 
   Total plain_;
   std::map<Kind, Total> others_;

@@ -7,9 +7,9 @@
 namespace gatherd::core {
 
 FoldedBatchesWriter& HeldBatches::fold() {
-  if (!fold_) fold_.emplace(rules_);
+  if (!fold_) fold_.emplace();
   if (const auto first = std::exchange(only_, {}))
-    fold_->add(first->route, first->id, first->calls);
+    fold_->add(first->route, first->id, first->calls, rules_);
   return *fold_;
 }
 
@@ -29,7 +29,7 @@ bool HeldBatches::add(Time now, Routes::Way& way, const Bytes& frame,
   if (batches_ == 0) {
     only_ = std::move(batch);
   } else {
-    fold().add(batch.route, batch.id, batch.calls);
+    fold().add(batch.route, batch.id, batch.calls, rules_);
   }
   schedule(now, 2 * tick, 1, frame.size());
   return true;
@@ -57,7 +57,7 @@ void HeldBatches::schedule(Time now, Duration linger, std::size_t batches, std::
 
 void HeldBatches::release(Time now) {
   if (only_) upward_.add(now, only_->route, only_->frame);
-  if (fold_) upward_.add_fold(now, false, fold_->finish());
+  if (fold_) upward_.add_fold(now, false, std::move(*fold_).finish());
   only_.reset();
   fold_.reset();
   batches_ = bytes_ = 0;

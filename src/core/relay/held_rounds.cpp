@@ -38,15 +38,15 @@ HeldRounds::Group* HeldRounds::group_for(Time now, const proto::Contribution& co
 FoldedRoundWriter& HeldRounds::fold_for(Group& group, const proto::Contribution& contribution) {
   const auto fold = std::ranges::find_if(
       group.folds, [&](const FoldedRoundWriter& known) { return known.fits(contribution); });
-  return fold != group.folds.end() ? *fold : group.folds.emplace_back(contribution, &rules_);
+  return fold != group.folds.end() ? *fold : group.folds.emplace_back(contribution);
 }
 
 bool HeldRounds::add(Time now, proto::Route route, const Bytes& frame,
                      const proto::Contribution& contribution) {
   Group* group = group_for(now, contribution);
   if (group == nullptr || !group->came.insert(route).second) return false;
-  if (!FoldedRoundWriter::takes(contribution) ||
-      !fold_for(*group, contribution).add(route, contribution))
+  if (!can_fold_early(contribution) ||
+      !fold_for(*group, contribution).add(route, contribution, rules_))
     group->others.emplace_back(route, frame);
   schedule(now, *group, contribution);
   return true;

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "proto/wire_limits.h"
 
 namespace gatherd::core {
 namespace {

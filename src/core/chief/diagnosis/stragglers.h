@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/reduce/combiner.h"
+#include "core/reduce/combined.h"
 
 namespace gatherd::core {
 

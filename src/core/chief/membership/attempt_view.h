@@ -4,7 +4,8 @@
 #include "core/chief/membership/roster.h"
 #include "core/chief/shared/budget.h"
 #include "core/chief/shared/settings.h"
-#include "core/reduce/combiner.h"
+#include "core/reduce/combined.h"
+#include "core/reduce/key_rules.h"
 
 namespace gatherd::core {
 

@@ -8,8 +8,8 @@
 #include "core/reduce/array_fold.h"
 #include "core/reduce/element.h"
 #include "core/reduce/finish.h"
-#include "core/reduce/named_values.h"
-#include "core/reduce/outline_feeder.h"
+#include "core/reduce/folded_calls.h"
+#include "core/wording.h"
 #include "proto/value_codec.h"
 #include "proto/wire_limits.h"
 
@@ -26,13 +26,13 @@ Outcome failed(const GatheredRound& round, FailureKind kind, Ranks ranks, std::s
 /// Throws `InvalidData` that names the rank whose payload `read` rejects.
 template <class Read>
 void read_payloads(const GatheredRound& round, Read read) {
-  for (std::size_t i = 0; i < round.ranks.size(); ++i) {
+  const Ranks& ranks = round.ranks_with_payloads();
+  for (std::size_t i = 0; i < ranks.size(); ++i) {
     try {
-      read(i, round.payloads[round.fold ? round.entry_of_member[i] : i]);
+      read(i, round.payloads[i]);
     } catch (const Malformed& error) {
-      throw InvalidData(
-          fmt::format("rank {} sent a malformed payload: {}", round.ranks[i], error.what()),
-          {round.ranks[i]});
+      throw InvalidData(fmt::format("rank {} sent a malformed payload: {}", ranks[i], error.what()),
+                        {ranks[i]});
     }
   }
 }
@@ -60,7 +60,7 @@ bool has_only_singles(const GatheredRound& round) {
   return true;
 }
 
-/// The same bits as the `Combiner` gives, with no look at a name.
+/// The same bits as a `Tally` gives, with no look at a name.
 Outcome reduce_singles(const GatheredRound& round) {
   const std::string_view first = round.payloads.front().view();
   proto::Writer reply(first.size() + 1);
@@ -76,39 +76,27 @@ Outcome reduce_singles(const GatheredRound& round) {
   return {.payload = proto::Rope(std::move(reply).finish())};
 }
 
-void add_members(const GatheredRound& round, Combiner& combiner) {
+Combined fold_members(const GatheredRound& round, Tally& tally) {
   const auto check_key_count = [&] {
-    if (combiner.key_count() > limits::keys)
+    if (tally.key_count() > limits::keys)
       throw InvalidData(fmt::format("the ranks name more than {} keys", limits::keys), round.ranks);
   };
-  std::optional<OutlineFeeder> feeder;
-  if (round.fold) feeder.emplace(*round.fold, combiner);
-  read_payloads(round, [&](std::size_t member, const Bytes& payload) {
-    const std::size_t entry = feeder ? round.entry_of_member[member] : member;
-    if (feeder && round.outlines[entry].shared) {
-      const OutlineFeeder::Call call{&round.outlines[entry], {}};
-      feeder->add_rank(round.ranks[member], {&call, 1});
-      return check_key_count();
-    }
-    if (feeder) feeder->pause();
-    combiner.begin_rank(round.ranks[member]);
-    for_each_named(payload.view(), round.keys[entry].get(),
-                   [&](std::string_view name, proto::Reader& in) {
-                     combiner.add(name, in);
-                     check_key_count();
-                   });
+  check_key_count();
+  KeyRules rules(round.globs);
+  read_payloads(round, [&](std::size_t i, const Bytes& payload) {
+    for_each_named(payload.view(), round.keys[i].get(), [&](std::string_view name, Partial& value) {
+      tally.add(name, value, rules);
+      check_key_count();
+    });
+    tally.end_call(round.ranks_with_payloads()[i]);
   });
-  if (!feeder) return;
-  feeder->pause();
-  round.fold->add_totals_to(combiner, 0, 0);
+  return tally.finish(round.ranks, rules, round.world_size);
 }
 
 Outcome reduce(const GatheredRound& round) {
-  if (!round.call.step && !round.fold && has_only_singles(round)) return reduce_singles(round);
-  KeyRules rules(round.globs);
-  Combiner combiner(round.ranks, rules, round.world_size);
-  add_members(round, combiner);
-  Combined combined = std::move(combiner).finish();
+  if (!round.call.step && !round.tally && has_only_singles(round)) return reduce_singles(round);
+  Tally new_tally;
+  Combined combined = fold_members(round, round.tally ? *round.tally : new_tally);
   if (!combined.errors.empty()) return failed_keys(round, combined.errors);
   Outcome outcome{.payload = proto::Rope(combined.text.empty()
                                              ? proto::encode_dict(combined.metrics)

@@ -49,9 +49,9 @@ OpenRound::OpenRound(Time now, const RoundsView& attempt, proto::RoundId id,
   arrivals_.reserve(std::min<std::size_t>(members.size(), 1024));
 }
 
-EarlyFold& OpenRound::fold() {
-  if (!fold_) fold_ = std::make_shared<EarlyFold>(call_.step ? &attempt_.key_rules : nullptr);
-  return *fold_;
+Tally& OpenRound::tally() {
+  if (!tally_) tally_ = std::make_shared<Tally>();
+  return *tally_;
 }
 
 void OpenRound::arrive(Time now, std::size_t member, proto::Contribution&& contribution) {
@@ -61,29 +61,22 @@ void OpenRound::arrive(Time now, std::size_t member, proto::Contribution&& contr
     return request_chunks(now, arrival);
   }
   Arrival arrival{std::move(contribution), member};
-  // Folding at the end is faster, as long as the payloads take little memory.
+  // While the payloads take little memory they wait, since another thread may then fold them.
   if (proto::Contribution& own = arrival.contribution;
-      total_bytes_ > 16 * limits::mib && attempt_.may_fold && FoldedRoundWriter::takes(own) &&
-      can_fold_more()) {
-    if (auto outline = fold().add_payload(own.payload.view(), own.keys.get())) {
-      arrival.outline = std::move(*outline);
-      own.payload = {};
-      own.size = 0;
-    }
+      total_bytes_ > 16 * limits::mib && attempt_.may_fold && can_fold_early(own) &&
+      can_fold_more() && add_contribution(tally(), members_[member], own, attempt_.key_rules)) {
+    arrival.is_folded = true;
+    own.payload = {};
+    own.size = 0;
   }
   add(now, {&member, 1}, std::move(arrival));
   look_after_arrivals(now, arrived_ == 1);
 }
 
-void OpenRound::arrive(Time now, std::span<const std::size_t> members, FoldedRound& folded) {
-  const bool are_the_first = arrived_ == 0;
-  if (are_the_first) call_ = folded.head.call;
-  for (const FoldedRound::Party& party : folded.parties) {
-    add(now, members.first(party.members),
-        {folded.head, members[0], fold().adopt(folded.fold, party.call)});
-    members = members.subspan(party.members);
-  }
-  look_after_arrivals(now, are_the_first);
+void OpenRound::arrive(Time now, std::span<const std::size_t> members, const FoldedRound& folded) {
+  tally().merge(folded.tally, [&](Rank sender) { return members_[members[sender]]; });
+  add(now, members, {folded.head, members[0], true});
+  look_after_arrivals(now, arrived_ == members.size());
 }
 
 void OpenRound::add(Time now, std::span<const std::size_t> members, Arrival arrival) {
@@ -221,13 +214,13 @@ void OpenRound::hand_out() {
   round.sites.reserve(arrivals_.size());
   round.payloads.reserve(arrivals_.size());
   round.keys.reserve(arrivals_.size());
-  if (fold_) round.entry_of_member = arrival_of_;
-  round.fold = fold_;
-  for (std::size_t entry = 0; entry < arrivals_.size(); ++entry) {
-    Arrival& arrival = arrivals_[fold_ ? entry : arrival_of_[entry]];
-    if (fold_) round.outlines.push_back(std::move(arrival.outline));
-    round.keys.push_back(std::move(arrival.contribution.keys));
+  round.tally = tally_;
+  for (std::size_t member = 0; member < members_.size(); ++member) {
+    Arrival& arrival = arrivals_[arrival_of_[member]];
     round.time = std::max(round.time, arrival.contribution.time);
+    if (arrival.is_folded) continue;
+    if (tally_) round.unfolded.push_back(members_[member]);
+    round.keys.push_back(std::move(arrival.contribution.keys));
     round.sites.push_back(std::move(arrival.contribution.site));
     round.payloads.push_back(std::move(arrival.contribution.payload));
   }

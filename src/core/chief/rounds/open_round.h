@@ -24,8 +24,10 @@ class OpenRound {
   /// `member` is a position in `members`. A repeat counts once.
   void arrive(Time now, std::size_t member, proto::Contribution&& contribution);
   /// None of `members` has arrived yet. They are in the order of the fold's routes.
-  void arrive(Time now, std::span<const std::size_t> members, FoldedRound& folded);
-  [[nodiscard]] bool can_fold_more() const { return !fold_ || fold_->key_count() <= limits::keys; }
+  void arrive(Time now, std::span<const std::size_t> members, const FoldedRound& folded);
+  [[nodiscard]] bool can_fold_more() const {
+    return !tally_ || tally_->key_count() <= limits::keys;
+  }
   void receive(Time now, std::size_t member, const proto::Chunk& chunk);
   void take_combined(Time now, Outcome&& outcome);
 
@@ -53,11 +55,12 @@ class OpenRound {
     decided
   };
 
-  /// Of one member, or of several that were folded and are alike.
+  /// Of one member, or of several that a relay has folded.
   struct Arrival {
     proto::Contribution contribution;
     std::size_t first_member;
-    EarlyFold::Outline outline{};
+    /// Its values are in the tally, and no longer in its payload.
+    bool is_folded = false;
     std::unique_ptr<Download> download{};
 
     [[nodiscard]] bool complete() const { return contribution.payload.size() == contribution.size; }
@@ -70,7 +73,7 @@ class OpenRound {
   }
   void add(Time now, std::span<const std::size_t> members, Arrival arrival);
   void look_after_arrivals(Time now, bool are_the_first);
-  EarlyFold& fold();
+  Tally& tally();
   void check_calls();
   void answer_local_group();
   void start_fetching(Time now);
@@ -94,7 +97,7 @@ class OpenRound {
   std::vector<Arrival> arrivals_;
   /// By member.
   std::vector<std::uint32_t> arrival_of_;
-  std::shared_ptr<EarlyFold> fold_;
+  std::shared_ptr<Tally> tally_;
   std::size_t arrived_ = 0;
   std::size_t complete_ = 0;
   std::uint64_t total_bytes_ = 0;

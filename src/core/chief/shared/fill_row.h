@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/reduce/combiner.h"
+#include "core/reduce/combined.h"
 #include "gatherd/row.h"
 
 namespace gatherd::core {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/chief/shared/history.h"
-#include "core/reduce/early_fold.h"
+#include "core/reduce/tally.h"
 #include "proto/messages.h"
 #include "proto/parts.h"
 
@@ -27,12 +27,12 @@ struct GatheredRound {
   /// Only for a round that writes a row.
   KeyGlobs globs{};
 
-  /// Set if some members were folded as they came. Those that are alike then share one entry in
-  /// the lists above, and in `outlines`.
-  std::shared_ptr<const EarlyFold> fold{};
-  /// One with no `shared` part belongs to a payload.
-  std::vector<EarlyFold::Outline> outlines{};
-  std::vector<std::uint32_t> entry_of_member{};
+  /// Set if some members were folded as they came, and `combine` adds the others to it. Only those
+  /// others then have a site, a payload and keys, and `unfolded` lists them.
+  std::shared_ptr<Tally> tally{};
+  Ranks unfolded{};
+
+  [[nodiscard]] const Ranks& ranks_with_payloads() const { return tally ? unfolded : ranks; }
 };
 
 /// What the ack of a round carries.

@@ -32,8 +32,8 @@ bool LoggedSteps::is_all_new(Time now, Rank from, LogStream& stream, const Folde
       withheld_acks_.contains(from) || !attempt_.roster[from].tells_passes)
     return false;
   std::uint64_t place = batch.id.round << index_bits;
-  return std::ranges::all_of(batch.calls, [&](const FoldedBatches::Call& each) {
-    const std::string_view phase = folded.phases[each.call.phase];
+  return std::ranges::all_of(batch.calls, [&](const proto::LoggedCall& call) {
+    const std::string_view phase = folded.phases[call.phase];
     const auto track = stream.track(phase);
     return track && !track->is_recorded(place++) && phase_named(now, phase) != nullptr;
   });
@@ -54,11 +54,11 @@ bool LoggedSteps::receive(Time now, const Ranks& senders, std::span<LogStream> s
     const FoldedBatches::Batch& batch = folded.batches[i];
     stream_of(i).take(batch.id.round, batch.follows);
     std::uint64_t place = batch.id.round << index_bits;
-    for (const auto& [call, sent] : batch.calls) {
+    for (const proto::LoggedCall& call : batch.calls) {
       const auto track = stream_of(i).track(folded.phases[call.phase]);
       PhaseSteps* phase = phase_named(now, folded.phases[call.phase]);
       touch(phase);
-      phase->add(now, {senders[i], nullptr, &call, track, track->take(place++), sent}, false);
+      phase->add(now, {senders[i], nullptr, &call, track, track->take(place++), senders}, false);
     }
     owe_ack(senders[i], stream_of(i), batch.id.round);
   }

@@ -1,35 +1,12 @@
 #pragma once
 
-#include <memory>
-#include <vector>
+#include <map>
 
-#include "core/chief/shared/budget.h"
-#include "core/chief/shared/log_stream.h"
-#include "core/reduce/early_fold.h"
+#include "core/chief/steps/pass_calls.h"
 
 namespace gatherd::core {
 
-struct HeldBatch {
-  proto::LogBatch batch;
-  Budget::Lease lease;
-};
-
-/// What the chief's bookkeeping for one call counts for in its memory.
-inline constexpr std::size_t bytes_per_call = 320;
-
-/// One call of `log` as it reaches a phase.
-struct LoggedArrival {
-  Rank sender = 0;
-  std::shared_ptr<const HeldBatch> batch;
-  const proto::LoggedCall* call = nullptr;
-  std::shared_ptr<Track> track;
-  CallSet::Span places{};
-  /// Instead of `batch`, if a relay has folded the call's values. Only while it is being added.
-  SentFold* sent = nullptr;
-};
-
-/// The calls of `log` for one step. While they are few they stay encoded, which takes a tenth of
-/// the memory of a total. From then on, each is folded as it arrives.
+/// The calls of `log` for one step, pass by pass.
 ///
 /// Where ranks have gone over the step `depth` times again, a call's *lane* is the lesser of that
 /// and its pass. Each lane is a row of its own.
@@ -48,7 +25,7 @@ class StepCalls {
     bool had_ranks = false;
   };
 
-  /// `memory` and `rules` must outlive this.
+  /// `memory` must outlive this.
   void add(LoggedArrival arrival, WaitId wait, Budget& memory, KeyRules& rules);
 
   /// The lanes that have calls of that wait which no row has yet, in rising order.
@@ -67,55 +44,14 @@ class StepCalls {
   [[nodiscard]] std::size_t bytes() const;
 
  private:
-  static constexpr WaitId no_wait = 0;
-
-  struct Folded {
-    EarlyFold::Outline outline{};
-    std::vector<CallSet::Span> more_places{};
+  struct Pass {
+    PassCalls calls;
+    std::vector<WaitId> waits;
+    /// Whether some of its calls are in a row, and wait for no other.
+    bool has_settled_calls = false;
   };
 
-  /// One call in `batch`, or any number of a sender's in `folded`.
-  struct Entry : LoggedArrival {
-    proto::Pass pass;
-    double time = 0;
-    WaitId wait = no_wait;
-    bool was_written = false;
-    std::unique_ptr<Folded> folded{};
-
-    [[nodiscard]] std::size_t bytes() const;
-    /// Takes over all but the values.
-    void absorb(const Entry& later);
-    void record();
-  };
-
-  struct Early {
-    Early(Budget& budget, KeyRules& rules) : memory(budget), fold(&rules) {}
-
-    Budget& memory;
-    EarlyFold fold;
-    /// Of the entries that are folded.
-    std::size_t entry_bytes = 0;
-    Budget::Lease lease;
-    bool takes_every_call = false;
-  };
-
-  template <class Visitor>
-  void for_each_value(const Entry& entry, Visitor&& visitor) const;
-  [[nodiscard]] bool would_shrink_if_folded(const Budget& memory) const;
-  [[nodiscard]] bool is_due_for_compaction(const Budget& memory) const;
-  void sort();
-  void fold(Entry& entry);
-  /// Leaves them all in the first.
-  void fold_together(std::span<Entry> entries);
-  /// Makes one entry of each sender's calls.
-  void compact();
-  void measure();
-  void renew_lease();
-
-  std::vector<Entry> entries_;
-  std::size_t encoded_bytes_ = 0;
-  std::size_t compacted_ = 0;
-  std::unique_ptr<Early> early_;
+  std::map<std::uint32_t, Pass> passes_;
 };
 
 }  // namespace gatherd::core

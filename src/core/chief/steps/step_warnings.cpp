@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
+#include "core/wording.h"
 
 namespace gatherd::core {
 

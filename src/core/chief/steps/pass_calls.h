@@ -1,0 +1,89 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "core/chief/shared/budget.h"
+#include "core/chief/shared/log_stream.h"
+#include "core/reduce/tally.h"
+
+namespace gatherd::core {
+
+struct HeldBatch {
+  proto::LogBatch batch;
+  Budget::Lease lease;
+};
+
+/// What the chief's bookkeeping for one call counts for in its memory.
+inline constexpr std::size_t bytes_per_call = 320;
+
+/// One call of `log` as it reaches a phase.
+struct LoggedArrival {
+  Rank sender = 0;
+  /// Null if the call is one of a relay's `FoldedBatches`.
+  std::shared_ptr<const HeldBatch> batch;
+  const proto::LoggedCall* call = nullptr;
+  std::shared_ptr<Track> track;
+  CallSet::Span places{};
+  /// For a relay's call: who has sent each of those batches.
+  std::span<const Rank> relayed_senders{};
+};
+
+/// Calls of `log` that always go into the same row. While they are few they wait in their batches,
+/// which takes a tenth of the memory of a tally. From then on, each is added to one as it arrives.
+class PassCalls {
+ public:
+  void add(LoggedArrival arrival, Budget& memory, KeyRules& rules);
+  /// Marks its calls as being in the record.
+  void record();
+  /// One row of the calls of all `parts`. A sender's calls count in the order of the parts.
+  static Combined combine(std::span<const PassCalls* const> parts, const Ranks& members,
+                          KeyRules& rules);
+
+  /// Its time and all its values, to outlast this chief. None of its senders may be a guest.
+  void write(proto::Writer& out, KeyRules& rules) const;
+  /// Into an empty one, to which more may then be added. Throws `Malformed`.
+  void read(proto::Reader& in, std::size_t world_size, Budget& memory);
+
+  /// `visitor` gets the sender and the first key of each call, in the order of a sender's calls.
+  void for_each_first_key(const std::function<void(Rank, std::string_view)>& visitor) const;
+
+  /// Of its latest call, in seconds since the Unix epoch.
+  [[nodiscard]] double time() const { return time_; }
+  /// Whether some calls are in the record, and some of those from ranks and not from guests.
+  [[nodiscard]] bool was_recorded() const { return was_recorded_; }
+  [[nodiscard]] bool had_ranks() const { return had_ranks_; }
+  [[nodiscard]] std::size_t bytes() const;
+
+ private:
+  struct Waiting {
+    Rank sender;
+    std::shared_ptr<const HeldBatch> batch;
+    const proto::LoggedCall* call;
+  };
+
+  struct Unrecorded {
+    std::shared_ptr<Track> track;
+    CallSet::Span calls;
+  };
+
+  [[nodiscard]] bool needs_tally(const Budget& memory) const;
+  void add_waiting_to(Tally& tally, KeyRules& rules) const;
+  void add_to(Tally& tally, KeyRules& rules) const;
+  [[nodiscard]] bool is_due_for_compaction(const Budget& memory) const;
+  void compact(KeyRules& rules);
+
+  /// Empty once there is a tally.
+  std::vector<Waiting> waiting_;
+  std::size_t waiting_bytes_ = 0;
+  std::unique_ptr<Tally> tally_;
+  std::size_t calls_after_compaction_ = 0;
+  Budget::Lease lease_;
+  std::vector<Unrecorded> unrecorded_;
+  double time_ = 0;
+  bool has_ranks_ = false;
+  bool was_recorded_ = false;
+  bool had_ranks_ = false;
+};
+
+}  // namespace gatherd::core

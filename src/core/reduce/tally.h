@@ -1,0 +1,129 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <map>
+
+#include "core/reduce/combined.h"
+#include "core/reduce/key_rules.h"
+#include "core/reduce/totals.h"
+#include "proto/log_batch.h"
+
+namespace gatherd::core {
+
+/// The values of one row or one `reduce`, from any number of calls. The result has the same bits
+/// however the calls are split among tallies, as long as each sender's calls keep their order.
+///
+/// Each key has exact totals, which absorb the numbers of a value at once. What is left of the
+/// value is its *form*: its reducer, options and shape. The keys and forms of a call are its
+/// *outline*. Ranks mostly have the same outlines, and each is stored once, so memory grows with
+/// keys plus ranks. A value that matters for its own rank, such as a rate, is *kept* whole.
+class Tally {
+ public:
+  /// Adds a value to the call that `end_call` ends.
+  void add(std::string_view name, const Partial& partial, KeyRules& rules);
+  void end_call(Rank sender, const proto::Pass& pass = {});
+  /// Adds the values of a logged call, and ends it.
+  void add_call(Rank sender, const proto::LogBatch& batch, const proto::LoggedCall& call,
+                KeyRules& rules);
+
+  void encode(proto::Writer& out) const;
+  /// Adds the calls of an encoded tally, whose senders are renamed by `sender_of`. Throws
+  /// `Malformed`, and this tally is then of no use.
+  void merge(std::string_view encoded,
+             const std::function<Rank(Rank)>& sender_of = std::identity());
+  void merge(const Tally& other);
+  /// Throws `Malformed` if `merge` would, or if a sender is not a number below `senders`.
+  static void check(std::string_view encoded, std::size_t senders);
+
+  /// A `per_rank` key gets a list with an entry for each of `members`, which include all senders
+  /// but guests. `world_size` is needed only if the members are not the whole job.
+  [[nodiscard]] Combined finish(const Ranks& members, KeyRules& rules,
+                                std::size_t world_size = 0) const;
+
+  /// Saves memory by joining each sender's calls into one, which changes no result.
+  void compact(KeyRules& rules);
+
+  template <class Visitor>
+  void for_each_first_key(Visitor&& visitor) const {
+    for (const Call& call : calls_)
+      visitor(call.sender, call.entries().empty() ? "" : names_.names()[call.entries()[0].key]);
+  }
+
+  [[nodiscard]] std::size_t key_count() const { return keys_.size(); }
+  [[nodiscard]] std::size_t call_count() const { return calls_.size(); }
+  [[nodiscard]] std::size_t bytes() const;
+
+ private:
+  class Finisher;
+
+  /// For a value that is kept, and so has no form, and for one that is of no shard.
+  static constexpr std::uint32_t no_number = UINT32_MAX;
+
+  struct Key {
+    KeyTotals totals;
+    /// Whether all its values are kept. Empty until one is added.
+    std::optional<bool> keeps_all;
+  };
+
+  /// One value of an outline.
+  struct Entry {
+    std::uint32_t key = 0;
+    std::uint32_t form = no_number;
+    /// Ranks differ in their shards, so this is only a position in the call's list of those.
+    std::uint32_t shard = no_number;
+
+    // NOLINTNEXTLINE(modernize-use-nullptr): it takes the 0 of the comparison for a pointer.
+    friend auto operator<=>(const Entry&, const Entry&) = default;
+  };
+
+  struct Outline {
+    std::uint32_t pass = 0;
+    std::int64_t rewinds_through = -1;
+    std::vector<Entry> entries{};
+
+    // NOLINTNEXTLINE(modernize-use-nullptr)
+    friend auto operator<=>(const Outline&, const Outline&) = default;
+  };
+
+  /// With the number of calls that have each.
+  using Outlines = std::map<Outline, std::size_t>;
+
+  struct Call {
+    Rank sender = 0;
+    Outlines::iterator outline{};
+    std::vector<std::uint32_t> shards{};
+    /// The encoded values that are kept, in the order of the outline.
+    std::string kept{};
+
+    [[nodiscard]] const std::vector<Entry>& entries() const { return outline->first.entries; }
+  };
+
+  std::uint32_t number_in(NameIndex& index, std::string_view text);
+  std::uint32_t key_named(std::string_view name);
+  /// Adds a value to the open call, but not to the totals.
+  void note(std::uint32_t key, const Partial& partial, KeyRules& rules);
+  std::uint32_t form_of(const Partial& partial);
+  std::uint32_t position_of_shard(std::uint32_t shard);
+  Outlines::iterator stored(const Outline& outline);
+  void store_call(Call call);
+  void forget_call(const Call& call);
+  /// The value of an entry of `call`: its form, or the next one in `kept`.
+  Partial value_of(const Entry& entry, const Call& call, proto::Reader& kept) const;
+
+  NameIndex names_;
+  std::vector<Key> keys_;
+  /// Each is encoded as a partial with no numbers.
+  NameIndex forms_{512};
+  /// The forms of plain numbers, by their reducer.
+  std::array<std::optional<std::uint32_t>, 4> plain_forms_;
+  Outlines outlines_;
+  std::vector<Call> calls_;
+  std::ptrdiff_t heap_bytes_ = 0;
+
+  Outline open_outline_;
+  Call open_call_;
+  proto::Writer scratch_;
+};
+
+}  // namespace gatherd::core
