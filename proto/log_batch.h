@@ -50,16 +50,6 @@ struct LogBatch {
   void for_each_encoded(const LoggedCall& call, Visitor&& visitor) const {
     for (Reader in(call.values); !in.done();) visitor(names[in.get<std::uint32_t>()], in);
   }
-
-  /// `visitor` gets a name and a partial that it may move from.
-  template <class Visitor>
-  void for_each_value(const LoggedCall& call, Visitor&& visitor) const {
-    Partial partial;
-    for_each_encoded(call, [&](std::string_view name, Reader& in) {
-      read_partial_into(in, partial);
-      visitor(name, partial);
-    });
-  }
 };
 
 /// The frame of a batch. Its *body* is `names` and then `calls`, and ends the frame, so that it can
@@ -75,7 +65,7 @@ void end_logged_call(Writer& out, std::size_t values_start);
 /// Does not look into its values. Throws `Malformed`.
 LoggedCall read_logged_call(Reader& in, std::size_t names);
 
-/// Checks every value, so that `for_each_value` cannot fail.
+/// Checks every value, so that reading them again cannot fail.
 LogBatch decode_log_batch(Bytes encoded);
 
 }  // namespace gatherd::proto

@@ -132,15 +132,6 @@ Grid read_grid(Reader& in, Domain domain) {
   return grid;
 }
 
-Contents read_contents(Reader& in) {
-  Contents contents(in.count(sizeof(Content), limits::tensors_by_content));
-  const std::string_view bytes = in.raw(contents.size() * sizeof(Content));
-  bytes.copy(reinterpret_cast<char*>(contents.data()), bytes.size());
-  return contents;
-}
-
-}  // namespace
-
 void write_moments(Writer& out, Reducer reducer, const Moments& moments) {
   out.put<std::uint64_t>(moments.count);
   out.put<std::uint64_t>(moments.nonfinite);
@@ -190,6 +181,15 @@ Sketch read_sketch(Reader& in) {
   }
   return sketch;
 }
+
+Contents read_contents(Reader& in) {
+  Contents contents(in.count(sizeof(Content), limits::tensors_by_content));
+  const std::string_view bytes = in.raw(contents.size() * sizeof(Content));
+  bytes.copy(reinterpret_cast<char*>(contents.data()), bytes.size());
+  return contents;
+}
+
+}  // namespace
 
 Shape Grid::shape() const {
   Shape shape;
@@ -266,7 +266,7 @@ void write_partial(Writer& out, const Partial& partial) {
              partial.state);
 }
 
-Partial read_partial(Reader& in) {
+[[gnu::flatten]] Partial read_partial(Reader& in) {
   Partial partial;
   auto form = in.choice(PartialForm::stamped, "form of value");
   if (form == PartialForm::single) {
@@ -319,22 +319,6 @@ std::size_t heap_bytes(const Partial& partial) {
                                [](const Spoiled& spoiled) { return spoiled.reason.size(); },
                                [](const auto& /*of a fixed size*/) { return std::size_t{0}; }},
                     partial.state);
-}
-
-bool read_single(Reader& in, Partial& into) {
-  if (!starts_with_single(in.rest())) return false;
-  Reader single(in.raw(single_bytes).substr(1));
-  into.reducer = single.get<Reducer>();
-  into.domain = Domain::real;
-  into.replicas = 1;
-  into.state.emplace<Cell>(Cell{.weight = 1, .value = single.get<double>()});
-  into.then = Then::nothing;
-  into.omitted = 0;
-  into.q.clear();
-  into.share = {};
-  into.reading = {};
-  into.end_time = 0;
-  return true;
 }
 
 bool is_rate(std::string_view encoded) {

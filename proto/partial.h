@@ -216,21 +216,8 @@ inline void write_named_single(Writer& out, std::string_view name, Reducer reduc
   put_single(bytes + sizeof(size) + size, reducer, value);
 }
 
-/// The states alone, with no reducer or options before them.
-void write_moments(Writer& out, Reducer reducer, const Moments& moments);
-Moments read_moments(Reader& in, Reducer reducer);
-void write_sketch(Writer& out, const Sketch& sketch);
-Sketch read_sketch(Reader& in);
-
 void write_partial(Writer& out, const Partial& partial);
 Partial read_partial(Reader& in);
-/// Reads the short form in place, as making and moving a `Partial` costs more than folding it.
-/// False, and nothing is read, for any other form.
-bool read_single(Reader& in, Partial& into);
-
-inline void read_partial_into(Reader& in, Partial& into) {
-  if (!read_single(in, into)) into = read_partial(in);
-}
 
 /// The memory of its state and options beyond `sizeof(Partial)`, and more than they add on the
 /// wire.

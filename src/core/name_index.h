@@ -13,9 +13,6 @@ namespace gatherd::core {
 /// the same order again, so the successor of the last one is tried before any hashing.
 class NameIndex {
  public:
-  NameIndex() : NameIndex(4096) {}
-  explicit NameIndex(std::size_t first_bytes) : arena_(first_bytes) {}
-
   /// A new name gets the number `size()`.
   std::uint32_t intern(std::string_view name) {
     const std::size_t guess = next_ < names_.size() ? next_ : 0;
@@ -35,6 +32,11 @@ class NameIndex {
   [[nodiscard]] std::size_t size() const { return names_.size(); }
 
  private:
+  /// Given `std::hash` itself, libstdc++ compares a name with every entry of a small table.
+  struct Hash : std::hash<std::string_view> {
+    std::size_t operator()(std::string_view name) const { return hash::operator()(name); }
+  };
+
   std::uint32_t find_or_add(std::string_view name) {
     if (const auto found = numbers_.find(name); found != numbers_.end()) return found->second;
     auto* copy = static_cast<char*>(arena_.allocate(name.size() + 1, 1));
@@ -44,8 +46,8 @@ class NameIndex {
     return number;
   }
 
-  std::pmr::monotonic_buffer_resource arena_;
-  std::pmr::unordered_map<std::string_view, std::uint32_t> numbers_{32, &arena_};
+  std::pmr::monotonic_buffer_resource arena_{4096};
+  std::pmr::unordered_map<std::string_view, std::uint32_t, Hash> numbers_{32, &arena_};
   std::vector<std::string_view> names_;
   std::size_t next_ = 0;
 };

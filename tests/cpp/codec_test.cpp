@@ -206,7 +206,8 @@ TEST_CASE("decoding undoes encoding") {
   CHECK(recoded_distributions(distributions()) == distributions());
   const LogBatch batch = decode_log_batch(log_batch());
   Writer again;
-  batch.for_each_value(batch.calls.at(0), [&](std::string_view name, const Partial& partial) {
+  batch.for_each_encoded(batch.calls.at(0), [&](std::string_view name, Reader& in) {
+    const Partial partial = read_partial(in);
     CHECK(name == "loss");
     again.put<std::uint32_t>(1);
     write_partial(again, partial);

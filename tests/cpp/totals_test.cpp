@@ -134,6 +134,16 @@ SentCall with_other_numbers(SentCall call, std::mt19937_64& random) {
   return call;
 }
 
+void add_to(Tally& tally, const SentCall& call, KeyRules& rules) {
+  for (const auto& [name, partial] : call.values) {
+    proto::Writer encoded;
+    write_partial(encoded, partial);
+    proto::Reader in(encoded.view());
+    tally.add(name, in, rules);
+  }
+  tally.end_call(call.sender);
+}
+
 std::string bits_of(const Combined& row) {
   Dict errors;
   for (const auto& [key, failure] : row.errors)
@@ -201,8 +211,7 @@ TEST_CASE("a row has the same bits whether its calls are folded as they come or 
           call.values.push_back(
               {"long", {.reducer = Reducer::text, .state = proto::Text{std::string(60'000, 'x')}}});
         }
-        for (const auto& [name, partial] : call.values) at_the_end.add(name, partial, step.rules);
-        at_the_end.end_call(rank);
+        add_to(at_the_end, call, step.rules);
         arrivals.push_back(rank);
       }
     }
@@ -225,13 +234,13 @@ void add_in_parts(Tally& tally, std::span<const SentCall> calls, KeyRules& rules
   while (!calls.empty()) {
     const std::size_t count = random() % 2 == 0 ? 1 : 1 + (random() % calls.size());
     if (count == 1) {
-      for (const auto& [name, partial] : calls[0].values) tally.add(name, partial, rules);
-      tally.end_call(calls[0].sender);
+      add_to(tally, calls[0], rules);
     } else {
       Tally part;
       add_in_parts(part, calls.first(count), rules, random);
       proto::Writer encoded;
       part.encode(encoded);
+      Tally::check(encoded.view(), limits::world_size);
       tally.merge(encoded.view());
     }
     calls = calls.subspan(count);
@@ -256,8 +265,7 @@ TEST_CASE("a tally has the same bits for any split and order of add, merge and c
         const SentCall& call = unsent[rank].emplace_back(
             is_like_last ? with_other_numbers(unsent[rank - 1].back(), random)
                          : any_call(rank, random));
-        for (const auto& [name, partial] : call.values) in_rank_order.add(name, partial, rules);
-        in_rank_order.end_call(rank);
+        add_to(in_rank_order, call, rules);
         arrivals.push_back(rank);
       }
     }

@@ -66,10 +66,9 @@ Dict average_batch(std::size_t index, const std::vector<Parts>& batches, const R
   core::Tally tally;
   for (std::size_t member = 0; member < ranks.size(); ++member) {
     if (index >= batches[member].size()) continue;
-    core::for_each_named(batches[member][index].view(), nullptr,
-                         [&](std::string_view name, const proto::Partial& partial) {
-                           tally.add(name, partial, no_rules);
-                         });
+    core::for_each_named(
+        batches[member][index].view(), nullptr,
+        [&](std::string_view name, proto::Reader& in) { tally.add(name, in, no_rules); });
     tally.end_call(ranks[member]);
   }
   const core::Combined combined = tally.finish(ranks, no_rules);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -29,6 +30,7 @@ class LogBuffer final : public worker::LogSource {
 
   /// A `strict` buffer is also full when the runtime's queue is, so that nothing is ever dropped.
   explicit LogBuffer(bool strict) : strict_(strict) {}
+  void make_strict() { strict_ = true; }
 
   /// `head` has no values. Those of a call that is taken may be swapped out of `values`.
   Receipt offer(const core::CapturedCall& head, CapturedValues& values, CallSite site);
@@ -64,7 +66,7 @@ class LogBuffer final : public worker::LogSource {
   /// Returns it as it lies in `calls_`.
   std::string_view append(core::CapturedCall head, std::string_view values);
 
-  const bool strict_;
+  std::atomic<bool> strict_;
   std::mutex mutex_;
   proto::Writer calls_;
   std::uint64_t call_count_ = 0;

@@ -49,24 +49,28 @@ void Census::close_ranks() {
   auto& [plain, shares] = current_;
   if (const auto* spoiled = std::get_if<Spoiled>(&plain.state)) {
     for (const Rank rank : current_ranks_) spoilers_.add(rank, spoiled->reason);
-    shares.clear();
+  } else if (!shares.empty()) {
+    if (!std::holds_alternative<Absent>(plain.state)) shares.push_back(std::move(plain));
+    count_values(shares);
   } else if (!std::holds_alternative<Absent>(plain.state)) {
-    shares.push_back(std::move(plain));
-  }
-  if (const std::span partials(shares); !partials.empty() && check_reducers(partials)) {
-    if (reporters_.empty() || std::to_address(reporters_.back().end()) != current_ranks_.data())
-      reporters_.push_back(current_ranks_.first(0));
-    reporters_.back() = {reporters_.back().data(), std::to_address(current_ranks_.end())};
-    if (std::ranges::any_of(partials, has_data)) contributors_ += std::ssize(current_ranks_);
-    if (std::ranges::any_of(partials, has_nonfinite)) nonfinite_.push_back(current_ranks_.front());
-    for (Partial& partial : partials) count_contents(partial, partials);
-    if (traits.per_rank || traits.headline || total_.reducer == Reducer::timer)
-      keep_own_results(partials);
-    for (Partial& partial : partials) count(std::move(partial));
+    count_values({&plain, 1});
   }
   plain.state = Absent{};
   shares.clear();
   current_ranks_ = {};
+}
+
+void Census::count_values(std::span<Partial> partials) {
+  if (!check_reducers(partials)) return;
+  if (reporters_.empty() || std::to_address(reporters_.back().end()) != current_ranks_.data())
+    reporters_.push_back(current_ranks_.first(0));
+  reporters_.back() = {reporters_.back().data(), std::to_address(current_ranks_.end())};
+  if (std::ranges::any_of(partials, has_data)) contributors_ += std::ssize(current_ranks_);
+  if (std::ranges::any_of(partials, has_nonfinite)) nonfinite_.push_back(current_ranks_.front());
+  for (Partial& partial : partials) count_contents(partial, partials);
+  if (traits.per_rank || traits.headline || total_.reducer == Reducer::timer)
+    keep_own_results(partials);
+  for (Partial& partial : partials) count(std::move(partial));
 }
 
 // The readings that are left have not been replaced, and so their numbers count.
@@ -200,7 +204,7 @@ Partial Census::total_of(const KeyTotals& totals, std::size_t world_size) const 
   return total;
 }
 
-void Census::add_results(std::string_view name, Partial total, const Scope& scope,
+void Census::add_results(std::string_view name, Partial&& total, const Scope& scope,
                          Combined& out) const {
   const proto::ReducerSpec& spec = total.spec();
   if (spec.finish == Finish::text)

@@ -40,6 +40,7 @@ class Census {
   /// These deal with the current ranks' values, once all of them have come.
   void close_ranks();
   void settle_readings();
+  void count_values(std::span<Partial> partials);
   bool check_reducers(std::span<const Partial> partials);
   void count_contents(Partial& partial, std::span<const Partial> all);
   void keep_own_results(std::span<const Partial> partials);
@@ -49,7 +50,7 @@ class Census {
   [[nodiscard]] Ranks reporters() const;
   /// These throw `InvalidData` for values that have no result.
   [[nodiscard]] Partial total_of(const KeyTotals& totals, std::size_t world_size) const;
-  void add_results(std::string_view name, Partial total, const Scope& scope, Combined& out) const;
+  void add_results(std::string_view name, Partial&& total, const Scope& scope, Combined& out) const;
   Results results_of_timer(std::string_view name, const Partial& total, Combined& out) const;
   void add_per_rank(std::string_view name, const Ranks& members, Combined& out) const;
 

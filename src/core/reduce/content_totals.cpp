@@ -55,7 +55,8 @@ void ContentTotals::add_rank(const proto::Contents& contents, std::span<const Pa
   }
 }
 
-void ContentTotals::add_party(const proto::Contents& contents, std::uint32_t party) {
+[[gnu::flatten]] void ContentTotals::add_party(const proto::Contents& contents,
+                                               std::uint32_t party) {
   make_room(contents.size());
   for (const proto::Content& content : contents) {
     if (!is_telling(content)) continue;
@@ -87,7 +88,7 @@ void ContentTotals::make_room(std::size_t more) {
   }
 }
 
-Cell ContentTotals::finish() const {
+[[gnu::flatten]] Cell ContentTotals::finish() const {
   Squares sum = sum_;
   for (const proto::Content& content : first_party_) {
     if (is_telling(content)) sum = sum_of(sum, content.squares);

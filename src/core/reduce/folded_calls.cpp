@@ -17,14 +17,15 @@ bool add_contribution(Tally& tally, Rank sender, const proto::Contribution& cont
                       KeyRules& rules) {
   const std::string_view payload = contribution.payload.view();
   try {
-    for_each_named(payload, contribution.keys.get(), [](std::string_view, const Partial&) {});
+    for_each_named(payload, contribution.keys.get(),
+                   [](std::string_view, proto::Reader& in) { skip_partial(in); });
   } catch (const Malformed&) {
     return false;
   }
   // A round with no step has no row, in which a rank's own values could show.
   KeyRules no_rules;
-  for_each_named(payload, contribution.keys.get(), [&](std::string_view name, const Partial& own) {
-    tally.add(name, own, contribution.call.step ? rules : no_rules);
+  for_each_named(payload, contribution.keys.get(), [&](std::string_view name, proto::Reader& in) {
+    tally.add(name, in, contribution.call.step ? rules : no_rules);
   });
   tally.end_call(sender);
   return true;

@@ -9,17 +9,13 @@
 /// routes or batches. Those that read a body check all of it, throw `Malformed`, and point into it.
 namespace gatherd::core {
 
-/// Goes through the payload of a `reduce`, whose names are `keys` unless that is null. Throws
-/// `Malformed`.
+/// Goes through the payload of a `reduce`, whose names are `keys` unless that is null. `visitor`
+/// gets a name and a reader, from which it must take one partial. Throws `Malformed`.
 template <class Visitor>
 void for_each_named(std::string_view payload, const proto::KeySet* keys, Visitor&& visitor) {
   proto::Reader in(payload);
-  Partial partial;
-  for (std::size_t i = 0; keys != nullptr ? i < keys->names().size() : !in.done(); ++i) {
-    const std::string_view name = keys != nullptr ? keys->names()[i] : in.text(limits::name_bytes);
-    read_partial_into(in, partial);
-    visitor(name, partial);
-  }
+  for (std::size_t i = 0; keys != nullptr ? i < keys->names().size() : !in.done(); ++i)
+    visitor(keys != nullptr ? keys->names()[i] : in.text(limits::name_bytes), in);
   in.expect_end();
 }
 

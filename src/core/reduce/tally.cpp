@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/reduce/element.h"
 #include "core/reduce/metric_table.h"
 #include "core/reduce/owners.h"
 
@@ -16,77 +17,71 @@ std::ptrdiff_t bytes_of(const std::vector<Item>& items) {
   return static_cast<std::ptrdiff_t>(items.capacity() * sizeof(Item));
 }
 
-/// Like `partial` in all but its numbers and its shard.
-Partial without_numbers(const Partial& partial) {
-  Partial form = emptied(partial);
-  form.replicas = partial.replicas;
-  form.share = partial.share;
-  form.share.shard = 0;
-  if (!has_data(partial)) return form;
-  if (auto* moments = std::get_if<Moments>(&form.state)) {
-    moments->count = 1;
-  } else if (auto* sketch = std::get_if<proto::Sketch>(&form.state)) {
-    sketch->entries = {{proto::Sketch::bin_of_zero, 1}};
-  } else {
-    cells_of(form).front().weight = 1;
-  }
-  return form;
-}
-
 }  // namespace
 
-std::uint32_t Tally::number_in(NameIndex& index, std::string_view text) {
-  const std::size_t known = index.size();
-  const std::uint32_t number = index.intern(text);
-  if (number == known) heap_bytes_ += bytes_per_node + std::ssize(text);
-  return number;
-}
-
 std::uint32_t Tally::key_named(std::string_view name) {
-  const std::uint32_t key = number_in(names_, name);
-  if (key == keys_.size()) keys_.emplace_back();
+  const std::uint32_t key = names_.intern(name);
+  if (key == keys_.size()) [[unlikely]] {
+    constexpr std::size_t usual_keys = 32;
+    if (keys_.capacity() == 0) {
+      keys_.reserve(usual_keys);
+      open_outline_.entries.reserve(usual_keys);
+    }
+    keys_.emplace_back();
+    heap_bytes_ += bytes_per_node + std::ssize(name);
+  }
   return key;
 }
 
-void Tally::add(std::string_view name, const Partial& partial, KeyRules& rules) {
-  constexpr std::size_t usual_keys = 32;
-  if (keys_.empty()) {
-    keys_.reserve(usual_keys);
-    open_outline_.entries.reserve(usual_keys);
-  }
-  const std::uint32_t key = key_named(name);
-  if (is_summable(partial)) heap_bytes_ += keys_[key].totals.add(partial);
-  note(key, partial, rules);
-}
-
-void Tally::note(std::uint32_t key, const Partial& partial, KeyRules& rules) {
-  std::optional<bool>& keeps_all = keys_[key].keeps_all;
-  if (!keeps_all) {
+bool Tally::keeps_all(std::uint32_t key, KeyRules& rules) {
+  std::optional<bool>& answer = keys_[key].keeps_all;
+  if (!answer) [[unlikely]] {
     const std::string_view name = names_.names()[key];
     const KeyRules::Traits traits = rules.of(name);
-    keeps_all = traits.headline || traits.per_rank || has_open_owner(name);
+    answer = traits.headline || traits.per_rank || has_open_owner(name);
   }
-  Entry& entry = open_outline_.entries.emplace_back(Entry{key});
-  if (*keeps_all || !is_summable(partial) || has_nonfinite(partial)) {
-    scratch_.clear();
-    write_partial(scratch_, partial);
-    open_call_.kept += scratch_.view();
-    return;
-  }
-  entry.form = form_of(partial);
-  if (partial.share.layout != 0) entry.shard = position_of_shard(partial.share.shard);
+  return *answer;
 }
 
-std::uint32_t Tally::form_of(const Partial& partial) {
-  const auto look_up = [&] {
-    scratch_.clear();
-    write_partial(scratch_, without_numbers(partial));
-    return number_in(forms_, scratch_.view());
-  };
-  if (!is_plain_number(partial)) return look_up();
-  auto& known = plain_forms_[static_cast<std::size_t>(partial.reducer)];
-  if (!known) known = look_up();
-  return *known;
+void Tally::add(std::string_view name, proto::Reader& in, KeyRules& rules) {
+  const std::uint32_t key = key_named(name);
+  const std::string_view start = in.rest();
+  if (proto::starts_with_single(start) && !keeps_all(key, rules)) {
+    if (const auto number = load<double>(&start[2]); is_finite(number)) {
+      in.raw(proto::single_bytes);
+      return add_number(key, static_cast<Reducer>(start[1]), number);
+    }
+  }
+  const Partial value = read_partial(in);
+  if (is_summable(value)) heap_bytes_ += keys_[key].totals.add(value);
+  note(key, value, start.substr(0, start.size() - in.rest().size()), rules);
+}
+
+void Tally::add_number(std::uint32_t key, Reducer reducer, double number) {
+  heap_bytes_ += keys_[key].totals.add_number(spec_of(reducer).fold, number);
+  auto& form = plain_forms_[static_cast<std::size_t>(reducer)];
+  if (!form) form = number_of(Form({.reducer = reducer, .state = Cell{.weight = 1}}));
+  open_outline_.entries.push_back({key, *form});
+}
+
+void Tally::note(std::uint32_t key, const Partial& value, std::string_view encoded,
+                 KeyRules& rules) {
+  Entry& entry = open_outline_.entries.emplace_back(Entry{key});
+  if (!is_summable(value) || keeps_all(key, rules) || has_nonfinite(value)) {
+    open_call_.kept += encoded;
+    return;
+  }
+  entry.form = number_of(Form(value));
+  if (value.share.layout != 0) entry.shard = position_of_shard(value.share.shard);
+}
+
+std::uint32_t Tally::number_of(Form form) {
+  const auto [known, is_new] = form_numbers_.try_emplace(std::move(form), forms_.size());
+  if (is_new) {
+    forms_.push_back(&known->first);
+    heap_bytes_ += bytes_per_node + static_cast<int>(sizeof(Form) + known->first.heap_bytes());
+  }
+  return known->second;
 }
 
 std::uint32_t Tally::position_of_shard(std::uint32_t shard) {
@@ -112,8 +107,8 @@ void Tally::end_call(Rank sender, const proto::Pass& pass) {
 
 void Tally::add_call(Rank sender, const proto::LogBatch& batch, const proto::LoggedCall& call,
                      KeyRules& rules) {
-  batch.for_each_value(
-      call, [&](std::string_view name, const Partial& partial) { add(name, partial, rules); });
+  batch.for_each_encoded(call,
+                         [&](std::string_view name, proto::Reader& in) { add(name, in, rules); });
   end_call(sender, call.pass);
 }
 
@@ -124,7 +119,7 @@ Tally::Outlines::iterator Tally::stored(const Outline& outline) {
   return known;
 }
 
-void Tally::store_call(Call call) {
+void Tally::store_call(Call&& call) {
   ++call.outline->second;
   heap_bytes_ += bytes_of(call.shards) + std::ssize(call.kept);
   calls_.push_back(std::move(call));
@@ -138,13 +133,11 @@ void Tally::forget_call(const Call& call) {
 }
 
 Partial Tally::value_of(const Entry& entry, const Call& call, proto::Reader& kept) const {
-  if (entry.form == no_number) return read_partial(kept);
-  proto::Reader in(forms_.names()[entry.form]);
-  Partial form = read_partial(in);
+  Partial value = entry.form == no_number ? read_partial(kept) : forms_[entry.form]->example();
   // Only a damaged tally has a shard beyond the last.
   if (entry.shard != no_number)
-    form.share.shard = call.shards[entry.shard] % std::max(form.share.shards, 1U);
-  return form;
+    value.share.shard = call.shards[entry.shard] % std::max(value.share.shards, 1U);
+  return value;
 }
 
 void Tally::compact(KeyRules& rules) {
@@ -168,8 +161,11 @@ void Tally::compact(KeyRules& rules) {
       for (const Entry& entry : first->entries())
         table.add(names_.names()[entry.key], value_of(entry, *first, kept));
     }
-    table.for_each([&](std::string_view name, const Partial& partial) {
-      note(key_named(name), partial, rules);
+    proto::Writer encoded;
+    table.for_each([&](std::string_view name, const Partial& value) {
+      encoded.clear();
+      write_partial(encoded, value);
+      note(key_named(name), value, encoded.view(), rules);
     });
     const auto [sender, pass, rewinds_through] = group;
     end_call(sender, {.number = pass, .rewinds_through = rewinds_through});
@@ -179,7 +175,7 @@ void Tally::compact(KeyRules& rules) {
 std::size_t Tally::bytes() const {
   const std::ptrdiff_t bytes =
       heap_bytes_ + bytes_of(keys_) + bytes_of(calls_) + bytes_of(open_outline_.entries);
-  return sizeof(Tally) + scratch_.capacity() + static_cast<std::size_t>(bytes);
+  return sizeof(Tally) + static_cast<std::size_t>(bytes);
 }
 
 }  // namespace gatherd::core

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "core/reduce/combined.h"
+#include "core/reduce/form.h"
 #include "core/reduce/key_rules.h"
 #include "core/reduce/totals.h"
 #include "proto/log_batch.h"
@@ -15,26 +16,28 @@ namespace gatherd::core {
 /// however the calls are split among tallies, as long as each sender's calls keep their order.
 ///
 /// Each key has exact totals, which absorb the numbers of a value at once. What is left of the
-/// value is its *form*: its reducer, options and shape. The keys and forms of a call are its
+/// value is its `Form`: its reducer, options and shape. The keys and forms of a call are its
 /// *outline*. Ranks mostly have the same outlines, and each is stored once, so memory grows with
 /// keys plus ranks. A value that matters for its own rank, such as a rate, is *kept* whole.
 class Tally {
  public:
-  /// Adds a value to the call that `end_call` ends.
-  void add(std::string_view name, const Partial& partial, KeyRules& rules);
+  using SenderOf = std::function<Rank(Rank)>;
+
+  /// Adds the next partial of `in` to the call that `end_call` ends. Throws `Malformed`.
+  void add(std::string_view name, proto::Reader& in, KeyRules& rules);
   void end_call(Rank sender, const proto::Pass& pass = {});
   /// Adds the values of a logged call, and ends it.
   void add_call(Rank sender, const proto::LogBatch& batch, const proto::LoggedCall& call,
                 KeyRules& rules);
 
   void encode(proto::Writer& out) const;
-  /// Adds the calls of an encoded tally, whose senders are renamed by `sender_of`. Throws
-  /// `Malformed`, and this tally is then of no use.
-  void merge(std::string_view encoded,
-             const std::function<Rank(Rank)>& sender_of = std::identity());
-  void merge(const Tally& other);
-  /// Throws `Malformed` if `merge` would, or if a sender is not a number below `senders`.
+  /// Throws `Malformed` unless it is a tally whose senders are numbers below `senders`.
   static void check(std::string_view encoded, std::size_t senders);
+  /// Adds the calls of a tally that is checked, or was encoded here. `sender_of` renames senders.
+  void merge(std::string_view encoded, const SenderOf& sender_of = std::identity()) {
+    decode(encoded, sender_of, this);
+  }
+  void merge(const Tally& other);
 
   /// A `per_rank` key gets a list with an entry for each of `members`, which include all senders
   /// but guests. `world_size` is needed only if the members are not the whole job.
@@ -62,7 +65,7 @@ class Tally {
 
   struct Key {
     KeyTotals totals;
-    /// Whether all its values are kept. Empty until one is added.
+    /// Whether all its values are kept. Empty until that is asked.
     std::optional<bool> keeps_all;
   };
 
@@ -73,7 +76,7 @@ class Tally {
     /// Ranks differ in their shards, so this is only a position in the call's list of those.
     std::uint32_t shard = no_number;
 
-    // NOLINTNEXTLINE(modernize-use-nullptr): it takes the 0 of the comparison for a pointer.
+    // NOLINTNEXTLINE(modernize-use-nullptr): it reads the 0 of the comparison as a pointer.
     friend auto operator<=>(const Entry&, const Entry&) = default;
   };
 
@@ -99,22 +102,27 @@ class Tally {
     [[nodiscard]] const std::vector<Entry>& entries() const { return outline->first.entries; }
   };
 
-  std::uint32_t number_in(NameIndex& index, std::string_view text);
+  /// With no tally to merge it `into`, it only checks.
+  static void decode(std::string_view encoded, const SenderOf& sender_of, Tally* into);
+
   std::uint32_t key_named(std::string_view name);
+  bool keeps_all(std::uint32_t key, KeyRules& rules);
+  /// Adds one finite real number with no options, which most values are.
+  void add_number(std::uint32_t key, Reducer reducer, double number);
   /// Adds a value to the open call, but not to the totals.
-  void note(std::uint32_t key, const Partial& partial, KeyRules& rules);
-  std::uint32_t form_of(const Partial& partial);
+  void note(std::uint32_t key, const Partial& value, std::string_view encoded, KeyRules& rules);
+  std::uint32_t number_of(Form form);
   std::uint32_t position_of_shard(std::uint32_t shard);
   Outlines::iterator stored(const Outline& outline);
-  void store_call(Call call);
+  void store_call(Call&& call);
   void forget_call(const Call& call);
   /// The value of an entry of `call`: its form, or the next one in `kept`.
   Partial value_of(const Entry& entry, const Call& call, proto::Reader& kept) const;
 
   NameIndex names_;
   std::vector<Key> keys_;
-  /// Each is encoded as a partial with no numbers.
-  NameIndex forms_{512};
+  std::map<Form, std::uint32_t> form_numbers_;
+  std::vector<const Form*> forms_;
   /// The forms of plain numbers, by their reducer.
   std::array<std::optional<std::uint32_t>, 4> plain_forms_;
   Outlines outlines_;
@@ -123,7 +131,6 @@ class Tally {
 
   Outline open_outline_;
   Call open_call_;
-  proto::Writer scratch_;
 };
 
 }  // namespace gatherd::core

@@ -13,7 +13,7 @@ void Tally::encode(proto::Writer& out) const {
     keys_[key].totals.encode(out);
   }
   out.count(forms_.size());
-  for (const std::string_view form : forms_.names()) out.raw(form);
+  for (const Form* form : forms_) write_partial(out, form->example());
   out.count(outlines_.size());
   std::map<const Outline*, std::size_t> numbers;
   for (const auto& [outline, calls] : outlines_) {
@@ -24,29 +24,38 @@ void Tally::encode(proto::Writer& out) const {
     for (const Entry& entry : outline.entries) out.put<Entry>(entry);
   }
   for (const Call& call : calls_) {
-    out.varint(static_cast<std::uint64_t>(call.sender));
-    out.varint(numbers.at(&call.outline->first));
-    for (const std::uint32_t shard : call.shards) out.varint(shard);
+    out.put<Rank>(call.sender);
+    out.count(numbers.at(&call.outline->first));
+    for (const std::uint32_t shard : call.shards) out.put<std::uint32_t>(shard);
     out.raw(call.kept);
   }
 }
 
-void Tally::merge(std::string_view encoded, const std::function<Rank(Rank)>& sender_of) {
+void Tally::decode(std::string_view encoded, const SenderOf& sender_of, Tally* into) {
   const auto at = [](const auto& items, std::uint64_t number) {
     if (number >= items.size())
-      throw Malformed("a tally uses a key, form or outline that it lacks");
+      throw Malformed("a tally lacks a key, form or outline that it uses");
     return items[number];
   };
   proto::Reader in(encoded);
-  // These three lists turn the other tally's numbers into those of this one.
-  std::vector<std::uint32_t> keys(in.count(4));
-  if (keys_.empty()) keys_.reserve(keys.size());
+  // `keys`, `forms` and `outlines` turn the numbers of the encoded tally into those of `into`.
+  std::vector<std::uint32_t> keys(in.count(4, into != nullptr ? UINT32_MAX : 2 * limits::keys));
+  if (into != nullptr && into->keys_.empty()) into->keys_.reserve(keys.size());
   for (std::uint32_t& key : keys) {
-    key = key_named(in.text(limits::name_bytes));
-    heap_bytes_ += keys_[key].totals.merge(in);
+    if (into == nullptr) {
+      in.text(limits::name_bytes);
+      KeyTotals().merge(in);
+    } else {
+      key = into->key_named(in.trusted_text());
+      into->heap_bytes_ += into->keys_[key].totals.merge(in);
+    }
   }
   std::vector<std::uint32_t> forms(in.count(1));
-  for (std::uint32_t& form : forms) form = number_in(forms_, skip_partial(in));
+  for (std::uint32_t& form : forms) {
+    const Partial example = read_partial(in);
+    if (!is_summable(example)) throw Malformed("a tally has the form of a value that must be kept");
+    if (into != nullptr) form = into->number_of(Form(example));
+  }
 
   struct Known {
     Outlines::iterator outline{};
@@ -66,35 +75,33 @@ void Tally::merge(std::string_view encoded, const std::function<Rank(Rank)>& sen
       if (entry.shard != no_number)
         known.shards = std::max(known.shards, std::size_t{entry.shard} + 1);
     }
-    known.outline = stored(outline);
+    if (into != nullptr) known.outline = into->stored(outline);
   }
 
   while (!in.done()) {
-    Call call{sender_of(static_cast<Rank>(in.varint()))};
-    const Known known = at(outlines, in.varint());
-    call.outline = known.outline;
-    while (call.shards.size() < known.shards)
-      call.shards.push_back(static_cast<std::uint32_t>(in.varint()));
-    const char* first_kept = in.rest().data();
+    const Rank sender = sender_of(in.get<Rank>());
+    const Known known = at(outlines, in.get<std::uint32_t>());
+    std::vector<std::uint32_t> shards;
+    while (shards.size() < known.shards) shards.push_back(in.get<std::uint32_t>());
+    const char* kept = in.rest().data();
     for (std::size_t left = known.kept; left > 0; --left) skip_partial(in);
-    call.kept.assign(first_kept, in.rest().data());
-    store_call(std::move(call));
+    if (into != nullptr)
+      into->store_call({sender, known.outline, std::move(shards), {kept, in.rest().data()}});
   }
+}
+
+void Tally::check(std::string_view encoded, std::size_t senders) {
+  const auto checked = [senders](Rank sender) {
+    if (static_cast<std::size_t>(sender) >= senders) throw Malformed("a tally's sender is unknown");
+    return sender;
+  };
+  decode(encoded, checked, nullptr);
 }
 
 void Tally::merge(const Tally& other) {
   proto::Writer encoded;
   other.encode(encoded);
   merge(encoded.view());
-}
-
-void Tally::check(std::string_view encoded, std::size_t senders) {
-  proto::Reader(encoded).count(4, 2 * limits::keys);
-  Tally().merge(encoded, [senders](Rank sender) {
-    if (static_cast<std::size_t>(sender) >= senders)
-      throw Malformed("a tally has an unknown sender");
-    return sender;
-  });
 }
 
 }  // namespace gatherd::core

@@ -85,7 +85,7 @@ class Tally::Finisher {
     std::vector<std::pair<Rank, const Call*>> sorted;
     sorted.reserve(tally_.calls_.size());
     for (const Call& call : tally_.calls_) sorted.emplace_back(call.sender, &call);
-    if (!std::ranges::is_sorted(sorted)) std::ranges::sort(sorted);
+    std::ranges::sort(sorted);
     // A census points into it, so it must not move.
     senders_.reserve(sorted.size());
     const auto outline_of = [](const auto& call) { return call.second->outline; };
@@ -124,8 +124,9 @@ class Tally::Finisher {
     for (const Rank& rank : party) {
       open_owners_.clear();
       for (std::vector<Entry>& entries : unseen) {
-        visit_call(*(call++)->second, entries, {&rank, 1}, party);
-        if (rank == party.front()) std::erase_if(entries, is_seen);
+        if (!entries.empty()) visit_call(*call->second, entries, {&rank, 1}, party);
+        ++call;
+        if (rank == party.front() && party.size() > 1) std::erase_if(entries, is_seen);
       }
     }
   }

@@ -78,6 +78,14 @@ class MomentsTotal {
 class Total {
  public:
   void add(const Partial& partial);
+  /// Returns by how much the memory has grown.
+  std::ptrdiff_t add_number(Fold how, double number) {
+    auto& total = as<CellTotal>(how);
+    const std::size_t before = total.heap_bytes();
+    total.add({.weight = 1, .value = number}, how, Domain::real);
+    domain_ = Domain::real;
+    return static_cast<std::ptrdiff_t>(total.heap_bytes() - before);
+  }
   void encode(proto::Writer& out) const;
   void merge(proto::Reader& in);
 
@@ -106,10 +114,11 @@ class Total {
 /// One key's totals: one for each layout of shards, and for each number of replicas.
 class KeyTotals {
  public:
-  /// `partial` must be summable. These two return by how much the memory has grown.
+  /// `partial` must be summable. These three return by how much the memory has grown.
   std::ptrdiff_t add(const Partial& partial) {
     return change(kind_of(partial), [&](Total& total) { total.add(partial); });
   }
+  std::ptrdiff_t add_number(Fold how, double number) { return plain_.add_number(how, number); }
   std::ptrdiff_t merge(proto::Reader& in);
   void encode(proto::Writer& out) const;
 

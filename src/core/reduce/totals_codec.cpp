@@ -8,6 +8,13 @@ namespace {
 
 enum CellTotalPart : std::uint8_t { integer_part = 1, extreme_part = 2, overflow_part = 4 };
 
+template <class State>
+State read_state(proto::Reader& in) {
+  Partial partial = read_partial(in);
+  if (!std::holds_alternative<State>(partial.state)) throw Malformed("a total is not of its fold");
+  return std::get<State>(std::move(partial.state));
+}
+
 }  // namespace
 
 void LongSum::encode(proto::Writer& out) const {
@@ -60,7 +67,7 @@ void CellTotal::encode(proto::Writer& out) const {
   if (has_extreme_) out.put<double>(extreme_);
 }
 
-void CellTotal::merge(proto::Reader& in, Fold how) {
+[[gnu::flatten]] void CellTotal::merge(proto::Reader& in, Fold how) {
   const auto parts = in.choice<std::uint8_t>(integer_part | extreme_part | overflow_part, "flag");
   weight_.merge(in);
   sum_.merge(in);
@@ -72,13 +79,13 @@ void CellTotal::merge(proto::Reader& in, Fold how) {
 void MomentsTotal::encode(proto::Writer& out) const {
   sum_.encode(out);
   squares_.encode(out);
-  proto::write_moments(out, Reducer::layer, rest_);
+  write_partial(out, {.reducer = Reducer::layer, .state = rest_});
 }
 
 void MomentsTotal::merge(proto::Reader& in) {
   sum_.merge(in);
   squares_.merge(in);
-  add_to_rest(proto::read_moments(in, Reducer::layer));
+  add_to_rest(read_state<Moments>(in));
 }
 
 void Total::encode(proto::Writer& out) const {
@@ -92,7 +99,9 @@ void Total::encode(proto::Writer& out) const {
                           out.count(totals.size());
                           for (const CellTotal& total : totals) total.encode(out);
                         },
-                        [&](const proto::Sketch& total) { proto::write_sketch(out, total); },
+                        [&](const proto::Sketch& total) {
+                          write_partial(out, {.reducer = Reducer::histogram, .state = total});
+                        },
                         [&](const auto& total) { total.encode(out); }},
              state_);
 }
@@ -104,7 +113,7 @@ void Total::merge(proto::Reader& in) {
   domain_ = std::max(domain_, in.choice(Domain::real, "domain"));
   const bool is_grid = in.flag();
   if (how == Fold::moments) return as<MomentsTotal>(how).merge(in);
-  if (how == Fold::sketch) return add_sketch(proto::read_sketch(in));
+  if (how == Fold::sketch) return add_sketch(read_state<proto::Sketch>(in));
   if (!is_grid) return as<CellTotal>(how).merge(in, how);
   for (CellTotal& total : as_grid(how, in.count(least_cell_bytes, limits::elementwise_cells)))
     total.merge(in, how);

@@ -84,10 +84,11 @@ Combined fold_members(const GatheredRound& round, Tally& tally) {
   check_key_count();
   KeyRules rules(round.globs);
   read_payloads(round, [&](std::size_t i, const Bytes& payload) {
-    for_each_named(payload.view(), round.keys[i].get(), [&](std::string_view name, Partial& value) {
-      tally.add(name, value, rules);
-      check_key_count();
-    });
+    for_each_named(payload.view(), round.keys[i].get(),
+                   [&](std::string_view name, proto::Reader& in) {
+                     tally.add(name, in, rules);
+                     check_key_count();
+                   });
     tally.end_call(round.ranks_with_payloads()[i]);
   });
   return tally.finish(round.ranks, rules, round.world_size);
