@@ -1,7 +1,6 @@
 #include "client/cpp/session.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <numeric>
@@ -11,6 +10,7 @@
 #include "client/cpp/after_close.h"
 #include "client/cpp/config.h"
 #include "client/cpp/process_exit.h"
+#include "client/cpp/program.h"
 #include "core/wording.h"
 #include "os/process.h"
 #include "proto/value_codec.h"
@@ -25,6 +25,7 @@ using Receipt = LogBuffer::Receipt;
 worker::LanguageHooks with_source(worker::LanguageHooks hooks, std::shared_ptr<LogBuffer> buffer) {
   hooks.log_source = std::move(buffer);
   hooks.note_close = note_close;
+  hooks.program = described_program(hooks.program);
   return hooks;
 }
 
@@ -32,12 +33,6 @@ std::shared_ptr<const Members> all_of(std::int32_t world_size) {
   Ranks ranks(static_cast<std::size_t>(world_size));
   std::iota(ranks.begin(), ranks.end(), 0);
   return std::make_shared<const Members>(Members{{}, proto::whole_job, std::move(ranks)});
-}
-
-/// So that they are redacted in an error that repeats them without their flag.
-void remember_credentials_in_command_line() {
-  const std::vector<std::string> arguments = os::arguments_of(getpid());
-  redacted_config({{"arguments", List(arguments.begin(), arguments.end())}});
 }
 
 }  // namespace
@@ -58,7 +53,6 @@ Session::Session(const ConnectOptions& options, worker::LanguageHooks hooks)
       runtime_(worker::Runtime::open(options, with_source(std::move(hooks), log_buffer_))),
       everyone_(all_of(world_size())) {
   close_at_exit(runtime_);
-  remember_credentials_in_command_line();
   if (!options.config.empty()) add_config(options.config);
 }
 
@@ -93,7 +87,7 @@ void Session::finish_log(Capture& capture, std::int64_t step, const LogOptions& 
   const core::CapturedCall head{step, os::wall_time(), now(), options.commit, options.phase, {}};
   const Receipt receipt = log_buffer_->offer(head, capture.values(), site);
   if (receipt == Receipt::full && strict_) return wait_for_room(head, capture.values(), site);
-  take_receipt(receipt, head);
+  act_on_receipt(receipt, head);
 }
 
 void Session::wait_for_room(const core::CapturedCall& head, CapturedValues& values, CallSite site) {
@@ -105,10 +99,10 @@ void Session::wait_for_room(const core::CapturedCall& head, CapturedValues& valu
     runtime_->hurry();
     std::this_thread::sleep_for(2ms);
   }
-  take_receipt(receipt, head);
+  act_on_receipt(receipt, head);
 }
 
-void Session::take_receipt(Receipt receipt, const core::CapturedCall& head) {
+void Session::act_on_receipt(Receipt receipt, const core::CapturedCall& head) {
   if (receipt == Receipt::taken) return;
   if (receipt == Receipt::taken_drain_now) return runtime_->hurry();
   std::string reason = "dropped a call of log: the GPU is far behind, and the buffer is full";
@@ -238,7 +232,7 @@ std::shared_ptr<const Members> Session::group(Ranks ranks, const std::string& na
 std::shared_ptr<const Members> Session::local_group(std::optional<Seconds> timeout, CallSite site) {
   runtime_->require_usable();
   if (const std::lock_guard lock(mutex_); local_group_) return local_group_;
-  // A gather of this rank alone, which the chief answers once it knows every rank's hooks.
+  // A gather of this rank alone, which the chief answers once it knows every rank's host.
   const proto::GroupSpec alone{"local_group", {rank()}};
   const auto round =
       runtime_->start({.id = {.group = alone.id()},

@@ -13,7 +13,7 @@ namespace gatherd::chief {
 
 struct ServerConfig {
   core::ChiefSettings settings{};
-  /// The `chief_id`, `process`, `dir` and `takes_key_sets` that workers are told.
+  /// The `chief_id`, `process`, `dir` and `accepts_key_sets` that workers are told.
   proto::Welcome identity{};
   core::RunHistory history{};
   os::System system{};
@@ -35,7 +35,7 @@ class Server {
   /// it ends all attempts and returns false, now and later.
   bool goes_on(const std::function<bool()>& health_check);
 
-  /// Takes one frame, if one has come.
+  /// Handles one frame, if one has come.
   void gather();
   /// Makes rows of the logged steps that every rank has finished.
   void combine_steps();

@@ -14,7 +14,7 @@ Node::Node(Options options, transport::Listener& listener)
                   return listener.take_spool(peer, has_died);
                 }}) {}
 
-bool Node::take_turn() {
+bool Node::run_turn() {
   constexpr int most_frames = 256;
   int frames = 0;
   for (; connection_ && frames < most_frames; ++frames) {
@@ -124,7 +124,7 @@ bool Node::take_search_due() {
 void Node::found(const launch::Search& search) {
   if (!search.endpoint) return;
   const bool has_moved = std::exchange(chief_, search).endpoint != search.endpoint;
-  // After a protocol error libzmq never reconnects, yet takes messages as before.
+  // After a protocol error libzmq never reconnects, yet accepts messages as before.
   if (!was_sent_on_ && (has_moved || !connection_ ||
                         silence(options_.system.now()) > machine_.terms().heartbeat_timeout / 3))
     connect(*search.endpoint, false);

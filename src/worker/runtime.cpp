@@ -17,8 +17,13 @@ namespace {
 using namespace std::chrono_literals;
 using os::now;
 
+/// The record keeps only that of the lowest rank, and some more are asked in case rank 0 never
+/// comes.
+constexpr Rank ranks_that_tell_program = 16;
+
 Link::Options link_options(const launch::Placement& placement, bool strict, bool expects_relays,
                            const LanguageHooks& hooks, std::shared_ptr<VitalsKeeper> vitals) {
+  const bool tells_program = !placement.guest && placement.rank < ranks_that_tell_program;
   return {.hello = {.rank = placement.rank,
                     .world_size = placement.world_size,
                     .incarnation = transport::random_hex(12),
@@ -28,7 +33,8 @@ Link::Options link_options(const launch::Placement& placement, bool strict, bool
                     .tells_passes = true,
                     .guest = placement.guest,
                     .age = os::own_age(),
-                    .expects_relays = expects_relays},
+                    .expects_relays = expects_relays,
+                    .program = tells_program ? hooks.program : Dict()},
           .may_drop = !strict,
           .log_source = hooks.log_source,
           .vitals = std::move(vitals),
@@ -171,7 +177,8 @@ std::shared_ptr<const core::Completion> Runtime::start(proto::Contribution&& con
     shared_.receive_until(
         lock, [&] { return stopped_ || !machine_.rounds().outstanding(contribution.id.group); });
   } catch (...) {
-    // The other members make this call, so it must take its round, or all later ones would be off.
+    // The other members make this call, so it must use up its round, or all later ones would be
+    // off.
     if (!lock.owns_lock()) lock.lock();
     contribution.payload = {};
     contribution.problem = "it was interrupted while it waited for the group's earlier call";

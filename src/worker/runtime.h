@@ -36,6 +36,8 @@ struct LanguageHooks {
   /// As in a notebook, where the process's end says nothing of a job that it has run.
   bool is_at_a_prompt = false;
   void (*note_close)(const Departure&) = nullptr;
+  /// For `proto::Hello::program`.
+  Dict program{};
 };
 
 /// For a signal that is about to end the process. It takes a quarter of a second at most.
@@ -71,7 +73,7 @@ class Runtime {
 
   /// Has the link's thread drain the log source now.
   void hurry() const { thread_.tick_now(); }
-  /// Throws `ChiefLost` if no chief is there to take logged calls.
+  /// Throws `ChiefLost` if no chief is there to receive logged calls.
   void require_chief();
   /// False if calls are still unsent at the deadline.
   bool flush();

@@ -15,7 +15,7 @@
 namespace gatherd::python {
 namespace {
 
-using FrameworkPlace = std::optional<std::pair<Rank, std::int32_t>>;
+using FrameworkRank = std::optional<std::pair<Rank, std::int32_t>>;
 
 std::string from_bytes(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
@@ -25,14 +25,18 @@ proto::Goodbye goodbye_in(const nb::bytes& json) {
   return goodbye;
 }
 
-std::optional<launch::Placement> framework_placement(const FrameworkPlace& place) {
-  if (!place) return std::nullopt;
-  return launch::Placement{place->first, place->second, "torch.distributed"};
+std::optional<launch::Placement> framework_placement(const FrameworkRank& given) {
+  if (!given) return std::nullopt;
+  return launch::Placement{given->first, given->second, "torch.distributed"};
+}
+
+Dict own_program() {
+  return ObjectReader().read(nb::module_::import_("gatherd._host").attr("program")()).as<Dict>();
 }
 
 SessionHandle connect(const nb::bytes& dir, const std::string& address, nb::handle rank,
                       nb::handle world_size, nb::handle timeout, nb::handle connect_timeout,
-                      bool strict, const FrameworkPlace& framework, const nb::bytes& program,
+                      bool strict, const FrameworkRank& framework, const nb::bytes& program,
                       const std::string& meeting_point) {
   const ConnectOptions options{
       .dir = from_bytes(dir),
@@ -48,7 +52,8 @@ SessionHandle connect(const nb::bytes& dir, const std::string& address, nb::hand
                               .meeting_point = meeting_point,
                               .check_interrupt = check_signals,
                               .describe_stack = stack_describer(),
-                              .is_at_a_prompt = PySys_GetObject("ps1") != nullptr};
+                              .is_at_a_prompt = PySys_GetObject("ps1") != nullptr,
+                              .program = own_program()};
   const Unlocked unlocked;
   return SessionHandle(client::Session::connect(options, std::move(hooks)));
 }
@@ -85,7 +90,7 @@ void log(const SessionHandle& self, nb::handle metrics, nb::handle step_object, 
   session.finish_log(*capture, step, options, site);
 }
 
-/// `device` is the index of a CUDA device, or -1 for the hooks.
+/// `device` is the index of a CUDA device, or -1 for the host.
 client::Section begin_section(const SessionHandle& self, nb::handle name, int device,
                               std::uintptr_t stream) {
   const std::string_view text = text_of(name, "a timer's name");
@@ -169,7 +174,7 @@ nb::class_<SessionHandle> bind_session(nb::module_& module) {
 
   module.def(
       "placement",
-      [](const FrameworkPlace& framework) {
+      [](const FrameworkRank& framework) {
         return as_tuple(launch::find_placement({}, framework_placement(framework)));
       },
       nb::arg().none());

@@ -1,6 +1,6 @@
 """Knows the tensors of which DistributedDataParallel keeps a copy on each rank.
 
-They carry no mark, so they are told by their addresses. Imported once a PyTorch tensor is read.
+They look like any others, so they are told by their addresses. Imported once a tensor is read.
 """
 
 import gc
@@ -15,9 +15,9 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from . import _native
-from ._arrays import is_wrapper
-from ._pieces import UNKNOWN_SHARDS, share
+from .. import _native
+from .._arrays import is_wrapper
+from .shares import UNKNOWN_SHARDS, share
 
 
 class OfSize(NamedTuple):

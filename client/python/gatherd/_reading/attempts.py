@@ -1,0 +1,28 @@
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from .. import _native
+
+
+def attempts_of(dir: Path) -> list[dict[str, Any]]:
+    """As in `run.json`, and redacted. There are none if that file is missing or damaged."""
+    attempts: list[dict[str, Any]] = json.loads(_native.run_file(os.fsencode(dir)))["attempts"]
+    return attempts
+
+
+def config_of(attempts: list[dict[str, Any]]) -> dict[str, Any]:
+    """That of the last attempt that has one."""
+    return next((attempt["config"] for attempt in reversed(attempts) if "config" in attempt), {})
+
+
+def flattened(config: dict[str, Any], prefix: str = "") -> dict[str, str]:
+    texts: dict[str, str] = {}
+    for key, value in config.items():
+        if isinstance(value, dict) and value:
+            texts |= flattened(value, f"{prefix}{key}.")
+        else:
+            is_text = isinstance(value, str)
+            texts[prefix + key] = value if is_text else json.dumps(value, ensure_ascii=False)
+    return texts
