@@ -321,7 +321,7 @@ void ChiefMachine::decide(const GatheredRound& round, Outcome&& outcome) {
   const auto attempt = attempts_.find(round.id.attempt);
   if (attempt == attempts_.end()) return;
   if (auto* group = attempt->second.rounds().group_of(round.ranks.front(), round.id.group)) {
-    group->take_combined(round.id.round, std::move(outcome));
+    group->receive_outcome(round.id.round, std::move(outcome));
   }
 }
 

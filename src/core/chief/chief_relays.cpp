@@ -64,7 +64,7 @@ void ChiefMachine::receive_relayed(Time now, const Peer& from, const proto::Deat
     if (death.rank < 0 || death.rank >= attempt.roster().size() ||
         attempt.roster()[death.rank].incarnation != death.incarnation)
       continue;
-    const std::optional<Bytes> spool = spool_parts_.take(now, death);
+    const std::optional<Bytes> spool = spool_parts_.add(now, death);
     if (!spool) return attempt.await_spool(now, death.rank);
     attempt.note_death(now, death.rank, spool->view());
   }

@@ -4,7 +4,7 @@
 
 namespace gatherd::core {
 
-std::optional<Bytes> SpoolParts::take(Time now, const proto::Death& part) {
+std::optional<Bytes> SpoolParts::add(Time now, const proto::Death& part) {
   if (part.bytes_before == 0 && part.bytes_after == 0) return part.spool;
   const std::uint64_t size = part.bytes_before + part.spool.size() + part.bytes_after;
   if (!unfinished_.contains(part.incarnation)) {

@@ -13,7 +13,7 @@ namespace gatherd::core {
 class SpoolParts {
  public:
   /// The whole spool, if this is its last part.
-  std::optional<Bytes> take(Time now, const proto::Death& part);
+  std::optional<Bytes> add(Time now, const proto::Death& part);
   void forget_unheard_since(Time time);
 
  private:

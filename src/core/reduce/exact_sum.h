@@ -9,7 +9,7 @@
 namespace gatherd::core {
 
 /// The sum of any float64 numbers, rounded only once, and so the same in any order. Two float64
-/// hold most sums exactly, and a `LongSum` takes what they cannot.
+/// hold most sums exactly, and a `LongSum` holds what they cannot.
 class ExactSum {
  public:
   void add(double x) {

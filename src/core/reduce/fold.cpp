@@ -40,7 +40,7 @@ void fold_cells(Partial& into, Partial& next) {
   for (std::size_t i = 0; i < cells.size(); ++i) fold(cells[i], next_cells[i], how, into.domain);
 }
 
-/// So that an accumulator stays small, a long list takes further calls tensor by tensor.
+/// So that an accumulator stays small, further calls join a long list tensor by tensor.
 void fold_contents(Contents& into, const Contents& next) {
   constexpr std::size_t long_list = 4096;
   const std::size_t room = into.size() < long_list ? limits::tensors_by_content : into.size();

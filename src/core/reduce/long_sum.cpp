@@ -28,15 +28,15 @@ Binary magnitude_of(double x) {
 
 }  // namespace
 
-std::int64_t* LongSum::digits_from(int place, int count) {
-  if (digits_.empty()) lowest_ = place;
-  if (place < lowest_) {
-    digits_.insert(digits_.begin(), static_cast<std::size_t>(lowest_ - place), 0);
-    lowest_ = place;
+std::int64_t* LongSum::digits_from(int position, int count) {
+  if (digits_.empty()) lowest_ = position;
+  if (position < lowest_) {
+    digits_.insert(digits_.begin(), static_cast<std::size_t>(lowest_ - position), 0);
+    lowest_ = position;
   }
-  const int end = place - lowest_ + count;
+  const int end = position - lowest_ + count;
   if (std::ssize(digits_) < end) digits_.resize(static_cast<std::size_t>(end));
-  return digits_.data() + (place - lowest_);
+  return digits_.data() + (position - lowest_);
 }
 
 void LongSum::add_scaled(Magnitude magnitude, int exponent, bool is_negative) {
@@ -112,8 +112,8 @@ double LongSum::nearest(int exponent) {
   for (auto digit = digits_.end(); digit != first;) top = (top * radix) + *--digit;
   top *= 2;
   if (std::any_of(digits_.begin(), first, [](auto d) { return d != 0; })) top += top < 0 ? -1 : 1;
-  const int place = lowest_ + static_cast<int>(first - digits_.begin());
-  return std::ldexp(static_cast<double>(top), (digit_bits * place) + exponent - 1);
+  const int position = lowest_ + static_cast<int>(first - digits_.begin());
+  return std::ldexp(static_cast<double>(top), (digit_bits * position) + exponent - 1);
 }
 
 Cell LongSum::rounded() const {
@@ -127,11 +127,11 @@ Cell LongSum::rounded() const {
 std::pair<double, int> LongSum::quotient_parts(double divisor) const {
   LongSum fraction = *this;
   fraction.carry();
-  const int places = lowest_ + static_cast<int>(fraction.digits_.size());
-  fraction.lowest_ -= places;
+  const int length = lowest_ + static_cast<int>(fraction.digits_.size());
+  fraction.lowest_ -= length;
   Cell quotient = fraction.rounded();
   divide(quotient, divisor);
-  return {quotient.value + quotient.residue, digit_bits * places};
+  return {quotient.value + quotient.residue, digit_bits * length};
 }
 
 double LongSum::divided_by(double divisor) const {

@@ -33,7 +33,7 @@ class LongSum {
 
   void add_scaled(Magnitude magnitude, int exponent, bool is_negative);
   /// Returns the first of `count` digits, making room for them.
-  std::int64_t* digits_from(int place, int count);
+  std::int64_t* digits_from(int position, int count);
   /// Leaves all digits within their 32 bits and with one sign, and none at the top that is 0.
   void carry();
   /// The quotient is `first` times 2 to the power of `second`, which is even.

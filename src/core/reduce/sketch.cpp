@@ -50,13 +50,13 @@ std::optional<double> quantile_of(const Sketch& sketch, double q, std::uint32_t 
   std::uint64_t total = 0;
   for (const Sketch::Entry& entry : sketch.entries) total += entry.count;
   const double count = static_cast<double>(total) / replicas;
-  const double place = std::ceil(count * q);
-  if (place >= count && q > 0) return sketch.max;
-  if (place <= 1 || sketch.min == sketch.max) return sketch.min;
+  const double position = std::ceil(count * q);
+  if (position >= count && q > 0) return sketch.max;
+  if (position <= 1 || sketch.min == sketch.max) return sketch.min;
   if (std::max(-sketch.min, sketch.max) < std::numeric_limits<float>::min()) return std::nullopt;
   auto entry = sketch.entries.begin();
   for (std::uint64_t seen = entry->count;
-       static_cast<double>(seen) < place * replicas && entry + 1 != sketch.entries.end();) {
+       static_cast<double>(seen) < position * replicas && entry + 1 != sketch.entries.end();) {
     seen += (++entry)->count;
   }
   constexpr double beyond_float32 = 0x1p128;

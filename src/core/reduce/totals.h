@@ -10,7 +10,8 @@
 /// added. Each `merge` adds a total that `encode` has written, and throws `Malformed`.
 namespace gatherd::core {
 
-/// Whether a total can take it. If not, it has a meaning only with the rest of its rank's values.
+/// Whether it can go into a total. If not, it has a meaning only with the rest of its rank's
+/// values.
 inline bool is_summable(const Partial& partial) {
   const proto::ReducerSpec& spec = partial.spec();
   return !spec.needs_each_rank() && spec.fold != Fold::checksum && spec.fold != Fold::text &&

@@ -14,7 +14,7 @@ class HeldBatches {
   HeldBatches(Routes& routes, KeyRules& rules, Upward& upward)
       : routes_(routes), rules_(rules), upward_(upward) {}
 
-  /// `contribution` is `frame`. These return false, and take nothing, for what has passed before
+  /// `contribution` is `frame`. These return false, and hold nothing, for what has passed before
   /// or must pass as it is.
   bool add(Time now, Routes::Way& way, const Bytes& frame, const proto::Contribution& contribution);
   /// Its routes must be this relay's.

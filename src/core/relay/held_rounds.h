@@ -18,7 +18,7 @@ class HeldRounds {
   HeldRounds(const Routes& routes, KeyRules& rules, Upward& upward)
       : routes_(routes), rules_(rules), upward_(upward) {}
 
-  /// `contribution` is `frame` with its keys. These return false, and take nothing, for what has
+  /// `contribution` is `frame` with its keys. These return false, and hold nothing, for what has
   /// passed before.
   bool add(Time now, proto::Route route, const Bytes& frame,
            const proto::Contribution& contribution);

@@ -51,7 +51,7 @@ bool RelayMachine::is_cut_off(Time now) const {
   return silence(now) > terms_.heartbeat_timeout / 3;
 }
 
-// Only one that has a parent takes a new child, and one that has a child is never sent on, so no
+// Only one that has a parent accepts a new child, and one that has a child is never sent on, so no
 // relay comes to be below itself.
 void RelayMachine::greet(Time now, const Peer& from, const proto::RelayHello& hello) {
   proto::RelayTerms terms = terms_;
@@ -67,7 +67,7 @@ void RelayMachine::unpack(Time now, const Peer& from, const proto::Bundle& bundl
   for (const auto& [route, number] : bundle.items) {
     const Bytes& frame = bundle.frames[number];
     if (holds<proto::Folded>(frame)) {
-      take_fold(now, *link, std::get<proto::Folded>(proto::decode(frame)));
+      receive_fold(now, *link, std::get<proto::Folded>(proto::decode(frame)));
     } else {
       pass_up(now, RelayLinks::peer_of(*link, route), frame);
     }
@@ -81,8 +81,8 @@ void RelayMachine::pass_up(Time now, const Peer& from, const Bytes& frame) {
   Routes::Way& way = routes_.hear(now, from);
   Duration linger = moment;
   try {
-    if (holds<proto::Contribution>(frame)) return take_contribution(now, way, frame);
-    if (holds<proto::Hello>(frame)) return take_hello(now, way, frame);
+    if (holds<proto::Contribution>(frame)) return receive_contribution(now, way, frame);
+    if (holds<proto::Hello>(frame)) return receive_hello(now, way, frame);
     if (holds<proto::Ping>(frame)) show_life(now, way);
     if (holds<proto::Ping>(frame) ||
         (holds<proto::Vitals>(frame) && is_routine(std::get<proto::Vitals>(proto::decode(frame)))))
@@ -102,7 +102,7 @@ void RelayMachine::pass_up(Time now, const Peer& from, const Bytes& frame) {
   upward_.add(now + linger, way.route, frame);
 }
 
-void RelayMachine::take_hello(Time now, Routes::Way& way, const Bytes& frame) {
+void RelayMachine::receive_hello(Time now, Routes::Way& way, const Bytes& frame) {
   const auto hello = std::get<proto::Hello>(proto::decode(frame));
   routes_.introduce(way, hello);
   if (!RelayLinks::is_relayed(way.peer)) {
@@ -131,7 +131,7 @@ void RelayMachine::show_life(Time now, const Routes::Way& way) {
                   .upstream = upstream_, .declines = refusal_.has_value(), .further = further_});
 }
 
-void RelayMachine::take_contribution(Time now, Routes::Way& way, const Bytes& frame) {
+void RelayMachine::receive_contribution(Time now, Routes::Way& way, const Bytes& frame) {
   auto contribution = std::get<proto::Contribution>(proto::decode(frame));
   if (contribution.id.group == proto::log_group) {
     if (batches_.add(now, way, frame, contribution)) return;
@@ -143,7 +143,7 @@ void RelayMachine::take_contribution(Time now, Routes::Way& way, const Bytes& fr
   upward_.add(now + moment, way.route, frame);
 }
 
-void RelayMachine::take_fold(Time now, RelayLinks::LinkId link, const proto::Folded& folded) {
+void RelayMachine::receive_fold(Time now, RelayLinks::LinkId link, const proto::Folded& folded) {
   const auto make_own = [&](proto::Route& route) {
     route = routes_.hear(now, RelayLinks::peer_of(link, route)).route;
   };
@@ -176,7 +176,7 @@ void RelayMachine::receive_from_above(Time now, const Bytes& frame) {
   if (const auto* bundle = std::get_if<proto::Bundle>(&message)) return pass_down(*bundle);
   if (auto* terms = std::get_if<proto::RelayTerms>(&message)) {
     if (terms->chief_id != terms_.chief_id) release_all(now);
-    return take_terms(std::move(*terms));
+    return receive_terms(std::move(*terms));
   }
   if (const auto* refusal = std::get_if<proto::Refusal>(&message);
       refusal != nullptr && !is_placed_)
@@ -185,7 +185,7 @@ void RelayMachine::receive_from_above(Time now, const Bytes& frame) {
     next_hello_ = now;
 }
 
-void RelayMachine::take_terms(proto::RelayTerms terms) {
+void RelayMachine::receive_terms(proto::RelayTerms terms) {
   if (terms.declines) return decline("it takes no relays");
   if (!terms.go_to.empty()) {
     is_placed_ = false;

@@ -58,11 +58,11 @@ class RelayMachine {
   void greet(Time now, const Peer& from, const proto::RelayHello& hello);
   /// Anything from a worker or a viewer.
   void pass_up(Time now, const Peer& from, const Bytes& frame);
-  void take_hello(Time now, Routes::Way& way, const Bytes& frame);
-  void take_contribution(Time now, Routes::Way& way, const Bytes& frame);
-  void take_fold(Time now, RelayLinks::LinkId link, const proto::Folded& folded);
+  void receive_hello(Time now, Routes::Way& way, const Bytes& frame);
+  void receive_contribution(Time now, Routes::Way& way, const Bytes& frame);
+  void receive_fold(Time now, RelayLinks::LinkId link, const proto::Folded& folded);
   void show_life(Time now, const Routes::Way& way);
-  void take_terms(proto::RelayTerms terms);
+  void receive_terms(proto::RelayTerms terms);
   void pass_down(const proto::Bundle& bundle);
   [[nodiscard]] Bytes with_own_lane(const Bytes& frame) const;
   void tell_of_deaths(Time now);

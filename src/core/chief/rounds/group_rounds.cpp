@@ -134,9 +134,9 @@ void GroupRounds::note_rounds_done(Rank from, std::uint64_t rounds) {
   forget_delivered();
 }
 
-void GroupRounds::take_combined(std::uint64_t round, Outcome&& outcome) {
+void GroupRounds::receive_outcome(std::uint64_t round, Outcome&& outcome) {
   if (!open_ || round != round_) return;
-  open_->take_combined(now_, std::move(outcome));
+  open_->receive_outcome(now_, std::move(outcome));
   settle();
 }
 

@@ -28,7 +28,7 @@ class GroupRounds {
   void receive(Rank from, const proto::Fetch& fetch);
   void note_rounds_done(Rank from, std::uint64_t rounds);
 
-  void take_combined(std::uint64_t round, Outcome&& outcome);
+  void receive_outcome(std::uint64_t round, Outcome&& outcome);
   void advance(Time now);
   /// Adds who waits for whom, or else a timeout that the group has not got past.
   void add_to(JobStatus& status, Time now) const;

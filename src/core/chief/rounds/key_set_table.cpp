@@ -14,11 +14,11 @@ std::size_t memory_of(const proto::KeySet& keys) {
 bool KeySetTable::resolve(Rank from, proto::Contribution& contribution) {
   if (contribution.key_set == 0) return true;
   if (contribution.keys) contribution.keys = intern(std::move(contribution.keys));
-  Numbered& place = by_rank_[from][contribution.key_set % proto::KeySet::slots];
+  Numbered& slot = by_rank_[from][contribution.key_set % proto::KeySet::slots];
   if (contribution.keys) {
-    place = {contribution.key_set, contribution.keys};
-  } else if (place.number == contribution.key_set) {
-    contribution.keys = place.keys;
+    slot = {contribution.key_set, contribution.keys};
+  } else if (slot.number == contribution.key_set) {
+    contribution.keys = slot.keys;
   }
   return contribution.keys != nullptr;
 }

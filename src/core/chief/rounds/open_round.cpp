@@ -226,7 +226,7 @@ void OpenRound::hand_out() {
   }
 }
 
-void OpenRound::take_combined(Time now, Outcome&& outcome) {
+void OpenRound::receive_outcome(Time now, Outcome&& outcome) {
   if (stage_ != Stage::combining) return;
   outcome_ = std::move(outcome);
   stage_ = outcome_.row ? Stage::recording : Stage::decided;

@@ -29,7 +29,7 @@ class OpenRound {
     return !tally_ || tally_->key_count() <= limits::keys;
   }
   void receive(Time now, std::size_t member, const proto::Chunk& chunk);
-  void take_combined(Time now, Outcome&& outcome);
+  void receive_outcome(Time now, Outcome&& outcome);
 
   /// Looks again at the members, the memory, the record and the deadline.
   void advance(Time now);
