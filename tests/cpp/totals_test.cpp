@@ -228,23 +228,23 @@ TEST_CASE("a row has the same bits whether its calls are folded as they come or 
   }
 }
 
-/// Adds the calls in their order, but in a random tree of tallies, some of which are compacted.
+/// Adds the calls in their order, but in a random tree of tallies. Only its root may be compacted.
 void add_in_parts(Tally& tally, std::span<const SentCall> calls, KeyRules& rules,
-                  std::mt19937_64& random) {
+                  std::mt19937_64& random, bool is_root = true) {
   while (!calls.empty()) {
     const std::size_t count = random() % 2 == 0 ? 1 : 1 + (random() % calls.size());
     if (count == 1) {
       add_to(tally, calls[0], rules);
     } else {
       Tally part;
-      add_in_parts(part, calls.first(count), rules, random);
+      add_in_parts(part, calls.first(count), rules, random, false);
       proto::Writer encoded;
       part.encode(encoded);
       Tally::check(encoded.view(), limits::world_size);
       tally.merge(encoded.view());
     }
     calls = calls.subspan(count);
-    if (random() % 8 == 0) tally.compact(rules);
+    if (is_root && random() % 4 == 0) tally.compact(rules);
   }
 }
 

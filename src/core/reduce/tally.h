@@ -44,7 +44,8 @@ class Tally {
   [[nodiscard]] Combined finish(const Ranks& members, KeyRules& rules,
                                 std::size_t world_size = 0) const;
 
-  /// Saves memory by joining each sender's calls into one, which changes no result.
+  /// Saves memory by joining each sender's calls into one. That changes no result, as long as
+  /// this tally has each sender's calls from the first on.
   void compact(KeyRules& rules);
 
   template <class Visitor>

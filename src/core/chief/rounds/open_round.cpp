@@ -214,12 +214,12 @@ void OpenRound::hand_out() {
   round.sites.reserve(arrivals_.size());
   round.payloads.reserve(arrivals_.size());
   round.keys.reserve(arrivals_.size());
-  round.tally = tally_;
+  round.tally = std::move(tally_);
   for (std::size_t member = 0; member < members_.size(); ++member) {
     Arrival& arrival = arrivals_[arrival_of_[member]];
     round.time = std::max(round.time, arrival.contribution.time);
     if (arrival.is_folded) continue;
-    if (tally_) round.unfolded.push_back(members_[member]);
+    if (round.tally) round.unfolded.push_back(members_[member]);
     round.keys.push_back(std::move(arrival.contribution.keys));
     round.sites.push_back(std::move(arrival.contribution.site));
     round.payloads.push_back(std::move(arrival.contribution.payload));
