@@ -50,7 +50,7 @@ void Census::close_ranks() {
   if (const auto* spoiled = std::get_if<Spoiled>(&plain.state)) {
     for (const Rank rank : current_ranks_) spoilers_.add(rank, spoiled->reason);
   } else if (!shares.empty()) {
-    if (!std::holds_alternative<Absent>(plain.state)) shares.push_back(std::move(plain));
+    if (!std::holds_alternative<Absent>(plain.state)) shares.push_back(std::exchange(plain, {}));
     count_values(shares);
   } else if (!std::holds_alternative<Absent>(plain.state)) {
     count_values({&plain, 1});
