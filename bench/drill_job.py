@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import json
 import os
+import queue
 import random
 import re
 import signal
@@ -13,10 +14,12 @@ import time
 from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.utils.data import DataLoader
 
 import gatherd
 import nccl_stand_in
@@ -47,8 +50,26 @@ def note_the_time() -> None:
 
 
 def load_batch(step: int) -> tuple[torch.Tensor, torch.Tensor]:
-    if is_planted("loader", step):
+    if is_planted("loader", step) or is_planted("hang_then_error", step):
         time.sleep(3600)
+    if is_planted("all_stuck", step) or (PLAN["fault"], step) == ("all_stuck", PLAN["step"]):
+        time.sleep(3600)
+    if (RANK, step) == (PLAN["second_rank"], PLAN["step"]):
+        while not (SCRATCH / "announced").exists():
+            time.sleep(0.05)
+        raise ValueError("a batch has no labels")
+    if is_planted("thread", step):
+        batches: queue.Queue[int] = queue.Queue()
+        threading.Thread(target=lambda: batches.put(int("a shard"))).start()
+        batches.get()
+    if is_planted("loader_worker", step):
+        reads: Any = [3600]
+        loader = DataLoader(
+            reads, None, num_workers=1, collate_fn=time.sleep, multiprocessing_context="fork"
+        )
+        next(iter(loader))
+    if PLAN["stopped_by"] and (RANK, step) == (0, PLAN["step"]):
+        note_the_time()
     if is_planted("gil", step):
         re.match("(a*)*b", "a" * 200)
     if is_planted("slow", step, lasts=True):
@@ -162,7 +183,7 @@ def finish(work: dist.Work | None, step: int) -> None:
         work.wait(timedelta(seconds=PLAN["timeout"] if is_short else 300))
 
 
-def train_in_stages(w: gatherd.Worker, is_over: Callable[[], bool]) -> None:
+def train_in_stages(w: gatherd.Worker, is_over: Callable[[int], bool]) -> None:
     """A pipeline, of which only the last stage logs."""
     activations = torch.zeros(WIDTH)
     for step in range(10**6):
@@ -178,7 +199,7 @@ def train_in_stages(w: gatherd.Worker, is_over: Callable[[], bool]) -> None:
                 finish(dist.isend(activations, RANK + direction), step)
         if RANK == SIZE - 1:
             w.log({"loss": random.random()}, step=step)
-        if agree_to_stop(RANK == 0 and step > PLAN["step"] + 45 and is_over(), step):
+        if agree_to_stop(RANK == 0 and is_over(step), step):
             return
 
 
@@ -197,7 +218,7 @@ def healthy_pause(step: int) -> None:
         time.sleep(random.uniform(1, 2.5))  # A checkpoint.
 
 
-def train(w: gatherd.Worker, is_over: Callable[[], bool]) -> None:
+def train(w: gatherd.Worker, is_over: Callable[[int], bool]) -> None:
     model, groups = build()
     # Its own scaler: PyTorch's imports the compiler, which takes longer than most drills.
     scale = 2.0**131 if PLAN["fault"] is None else 1.0
@@ -223,7 +244,7 @@ def train(w: gatherd.Worker, is_over: Callable[[], bool]) -> None:
             healthy_pause(step)
         if PLAN["backend"] == nccl_stand_in.NAME:
             run_ahead(groups, step)
-        if agree_to_stop(RANK == 0 and step > PLAN["step"] + 45 and is_over(), step):
+        if agree_to_stop(RANK == 0 and is_over(step), step):
             return
 
 
@@ -248,20 +269,49 @@ def update(model: nn.Module, norm: float, scale: float, step: int) -> float:
     return scale / 2 if overflows else scale * (2 if step % 20 == 0 else 1)
 
 
+def save_and_exit(number: int, frame: object) -> None:
+    time.sleep(random.uniform(0, 0.5))
+    sys.exit(128 + number)
+
+
+def join() -> gatherd.Worker:
+    if PLAN["fault"] == "before_init":
+        w = gatherd.connect(dir=SCRATCH / "run")
+        if is_planted("before_init", PLAN["step"]):
+            time.sleep(3600)
+        dist.init_process_group(PLAN["backend"], timeout=first_timeout())
+        return w
+    dist.init_process_group(PLAN["backend"], timeout=first_timeout())
+    if is_planted("before_connect", PLAN["step"]):
+        sys.exit(1)
+    return gatherd.connect(dir=SCRATCH / "run")
+
+
 def main() -> None:
     torch.set_num_threads(1)
+    # A shell has its background jobs ignore Ctrl-C.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if PLAN["stopped_by"] == "SIGTERM to ranks that save":
+        signal.signal(signal.SIGTERM, save_and_exit)
     nccl_stand_in.register()
-    dist.init_process_group(PLAN["backend"], timeout=first_timeout())
+    w = join()
     began = time.monotonic()
 
-    def is_over() -> bool:
+    def is_over(step: int) -> bool:
+        if step < PLAN["step"] + (45 if PLAN["fault"] in (None, "leak") else 10):
+            return False
         if PLAN["fault"] == "slow" and (SCRATCH / "announced").exists():
             return True
         return bool(time.monotonic() > began + PLAN["seconds"])
 
-    w = gatherd.connect(dir=SCRATCH / "run")
-    with w if PLAN["closes"] else contextlib.nullcontext():
+    endings = {"with": w, "finally": contextlib.closing(w), "never": contextlib.nullcontext()}
+    with endings[PLAN["closes"]]:
         (train_in_stages if PLAN["layout"] == "pipeline" else train)(w, is_over)
+    if PLAN["fault"] == "after_close":
+        w.close()
+        if is_planted("after_close", PLAN["step"]):
+            raise ValueError("the model cannot be saved")
+        dist.barrier()
     dist.destroy_process_group()
 
 
