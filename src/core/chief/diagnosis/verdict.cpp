@@ -100,9 +100,9 @@ class Verdict {
     if (Findings findings = with_earlier(own); !findings.empty()) return findings;
     if (auto absent = absent_from_rendezvous()) return {*absent};
     const std::vector<Root> roots = graph_.roots();
-    // Its exit has the launcher stop the others.
-    if (auto early = closed_early(roots); early && error_behind(*early)) return {*early};
     if (auto stop = endings_.stop_from_outside()) {
+      // Its exit has made the launcher stop the others.
+      if (auto early = closed_early(roots); early && error_behind(*early)) return {*early};
       if (stop->kind != Kind::stopped || evidence_.standstill != Standstill::unusual)
         return {*stop};
       return {
@@ -228,11 +228,13 @@ class Verdict {
         unseen.size() == 1);
   }
 
-  /// Whoever kills a hung job kills its ranks one after another.
+  /// Whoever kills a hung job kills its ranks one after another. One that never connected goes
+  /// unnoticed.
   [[nodiscard]] bool have_vanished(const Ranks& ranks) const {
     return std::ranges::all_of(ranks, [&](Rank rank) {
       const auto& ending = roster_[rank].ending;
-      return ending && ending->kind == Ending::Kind::vanished;
+      return roster_[rank].state == SeatState::never_seen ||
+             (ending && ending->kind == Ending::Kind::vanished);
     });
   }
 
