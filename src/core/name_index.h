@@ -32,6 +32,11 @@ class NameIndex {
   [[nodiscard]] std::size_t size() const { return names_.size(); }
 
  private:
+  /// Given `std::hash` itself, libstdc++ compares a name with every entry of a small table.
+  struct Hash : std::hash<std::string_view> {
+    std::size_t operator()(std::string_view name) const { return hash::operator()(name); }
+  };
+
   std::uint32_t find_or_add(std::string_view name) {
     if (const auto found = numbers_.find(name); found != numbers_.end()) return found->second;
     auto* copy = static_cast<char*>(arena_.allocate(name.size() + 1, 1));
@@ -42,7 +47,7 @@ class NameIndex {
   }
 
   std::pmr::monotonic_buffer_resource arena_{4096};
-  std::pmr::unordered_map<std::string_view, std::uint32_t> numbers_{32, &arena_};
+  std::pmr::unordered_map<std::string_view, std::uint32_t, Hash> numbers_{32, &arena_};
   std::vector<std::string_view> names_;
   std::size_t next_ = 0;
 };
