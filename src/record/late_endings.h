@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/chief/diagnosis/late_verdict.h"
+#include "core/clock.h"
 #include "record/run_file.h"
 
 /// The folder `endings/` of a run directory, with a file for each `core::LateEnding`. Only the
