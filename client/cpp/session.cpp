@@ -238,7 +238,7 @@ std::shared_ptr<const Members> Session::local_group(std::optional<Seconds> timeo
       runtime_->start({.id = {.group = alone.id()},
                        .group = alone,
                        .call = {.kind = proto::CallKind::local_group},
-                       .timeout = worker::checked_timeout("timeout", timeout.value_or(timeout_)),
+                       .timeout = worker::checked_timeout("timeout", timeout.value_or(this->timeout())),
                        .site = site_text(site)});
   const Value neighbours = proto::decode_value(runtime_->wait(*round));
   Ranks ranks;

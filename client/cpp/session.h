@@ -35,6 +35,12 @@ class Session {
   [[nodiscard]] std::int32_t world_size() const { return runtime_->placement().world_size; }
   [[nodiscard]] bool strict() const { return strict_; }
   [[nodiscard]] Seconds timeout() const { return timeout_; }
+  /// For a program whose own `connect` gets a session that was opened for it, with the defaults.
+  void set_options(Seconds timeout, bool strict) {
+    worker::checked_timeout("timeout", timeout);
+    timeout_ = timeout;
+    strict_ = strict;
+  }
   LogBuffer& log_buffer() { return *log_buffer_; }
 
   /// Throws for arguments that no call could have. False if the values are not even to be read,
@@ -82,8 +88,8 @@ class Session {
   void wait_for_room(const core::CapturedCall& head, CapturedValues& values, CallSite site);
   void take_receipt(LogBuffer::Receipt receipt, const core::CapturedCall& head);
 
-  const bool strict_;
-  const Seconds timeout_;
+  std::atomic<bool> strict_;
+  std::atomic<Seconds> timeout_;
   const std::shared_ptr<LogBuffer> log_buffer_;
   const std::shared_ptr<worker::Runtime> runtime_;
   const std::shared_ptr<const Members> everyone_;

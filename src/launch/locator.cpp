@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "launch/default_directory.h"
 #include "launch/stray_chief.h"
+#include "launch/under_exec.h"
 #include "os/chief_lock.h"
 #include "os/process.h"
 
@@ -14,6 +15,9 @@ namespace gatherd::launch {
 namespace {
 
 using namespace std::chrono_literals;
+
+/// Where other ranks may start a chief too, so that they seldom all do.
+constexpr core::Duration head_start_of_rank_0 = 500ms;
 
 std::optional<transport::Address> master_address(int port) {
   auto host = os::variable("MASTER_ADDR");
@@ -36,6 +40,19 @@ bool may_span_hosts(const Placement& placement) {
     return placement.spread == Placement::Spread::several_hosts;
   const auto master = master_address(0);
   return master && !master->is_loopback();
+}
+
+/// Whether rank 0 is known to be on this host.
+bool is_on_first_host(const Placement& placement) {
+  const auto has_own_rank = [&](const char* local_rank) {
+    return os::variable(local_rank) == std::to_string(placement.rank);
+  };
+  // Only the innermost launcher counts: under `srun torchrun` all share one SLURM_LOCALID.
+  for (const char* local_rank :
+       {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"}) {
+    if (os::variable(local_rank) && may_span_hosts(placement)) return has_own_rank(local_rank);
+  }
+  return !may_span_hosts(placement);
 }
 
 /// On every interface: a host's own name often resolves to loopback there, and the number that
@@ -73,14 +90,17 @@ Locator::Locator(const ConnectOptions& options, const Placement& placement,
   if (dir.find('\0') != std::string::npos) throw InvalidArgument("dir has a NUL character");
   const auto meeting =
       meeting_point.empty() ? meeting_point_of(placement) : chief_address(meeting_point);
-  if (meeting &&
-      (placement.guest ? dir.empty() : placement.rank != 0 && !has_standalone_chief(dir))) {
+  const bool spans_hosts = !meeting && !placement.guest && may_span_hosts(placement);
+  if (dir.empty() && !spans_hosts) dir = os::variable(exec_default_variable).value_or("");
+  // Rank 0 may hang before it connects, and `exec` has promised to name it.
+  const bool may_start_chief =
+      placement.rank == 0 || (is_under_exec() && !dir.empty() && is_on_first_host(placement));
+  if (meeting && (placement.guest ? dir.empty() : !may_start_chief && !has_standalone_chief(dir))) {
     ways_.emplace(*meeting);
     return;
   }
   if (placement.guest && dir.empty())
     throw InvalidArgument("a guest must be told its job: pass dir or address, or set GATHERD_DIR");
-  const bool spans_hosts = !meeting && !placement.guest && may_span_hosts(placement);
   if (dir.empty()) {
     const DefaultDirectory fresh = default_run_directory(placement, spans_hosts);
     std::ranges::transform(fresh.links, std::back_inserter(links_), os::absolute_path);
@@ -90,7 +110,8 @@ Locator::Locator(const ConnectOptions& options, const Placement& placement,
   if (!dir.empty()) dir_ = os::absolute_path(dir);
   if (placement.guest) return;
   if (placement.world_size > 1) launch_flag_ = launch_flag(placement);
-  if (placement.rank != 0) return;
+  if (!may_start_chief) return;
+  if (placement.rank != 0) next_start_ = os::now() + head_start_of_rank_0;
   const auto reached_at =
       spans_hosts ? master_address(0).value_or(transport::Address::parse("tcp://*:0")) : meeting;
   std::vector<std::string> flags;

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "core/senders.h"
 #include "core/wording.h"
+#include "launch/under_exec.h"
 #include "os/process.h"
 #include "transport/secret.h"
 #include "worker/vitals/sampler.h"
@@ -77,7 +78,7 @@ std::shared_ptr<Runtime> Runtime::open(const ConnectOptions& options, const Lang
   std::shared_ptr<Runtime> runtime(new Runtime(options, hooks), [](Runtime* ending) {
     if (!ending->in_forked_child()) delete ending;
   });
-  runtime->await_admission(connect_timeout);
+  if (!hooks.connects_in_background) runtime->await_admission(connect_timeout, false);
   if (runtime->vitals_) begin_sampling(runtime->vitals_);
   return runtime;
 }
@@ -133,10 +134,11 @@ bool Runtime::wait_for_chief(Lock& lock, core::Stopwatch waited, Condition condi
   return condition();
 }
 
-void Runtime::await_admission(core::Duration timeout) {
+proto::Welcome Runtime::await_admission(core::Duration timeout, bool is_quiet) {
+  require_usable();
   core::Stopwatch waited(now());
-  core::Duration next_warning = 3s;
-  bool has_told_news = false;
+  core::Duration next_warning = is_quiet ? timeout : 3s;
+  bool has_told_news = is_quiet;
   Lock lock = shared_.lock();
   const launch::Search& search = shared_.link().last_search();
   const auto settled = [&] {
@@ -158,14 +160,22 @@ void Runtime::await_admission(core::Duration timeout) {
     has_told_news = search.is_news;
     next_warning = elapsed + 60s;
   }
-  if (const auto& welcome = machine_.welcome()) {
-    dir_ = locator_.dir().empty() ? welcome->dir : locator_.dir();
-  } else if (const auto& refusal = machine_.refusal()) {
+  if (const auto& welcome = machine_.welcome()) return *welcome;
+  if (const auto& refusal = machine_.refusal()) {
     throw Refused(fmt::format("{} was refused: {}", placement_.title(), *refusal),
                   placement_.guest ? Ranks() : Ranks{placement_.rank});
-  } else {
-    std::rethrow_exception(thread_.set_up_error());
   }
+  std::rethrow_exception(thread_.set_up_error());
+}
+
+std::string Runtime::dir() {
+  // The lock may have been held when the process forked.
+  return dir(in_forked_child() ? Lock() : shared_.lock());
+}
+
+std::string Runtime::dir(const Lock& /*lock*/) const {
+  const auto& welcome = machine_.welcome();
+  return locator_.dir().empty() && welcome ? welcome->dir : locator_.dir();
 }
 
 std::shared_ptr<const core::Completion> Runtime::start(proto::Contribution&& contribution) {
@@ -267,7 +277,7 @@ void Runtime::close(proto::Goodbye goodbye) {
   shared_.pump();
   const bool was_a_rank = machine_.welcome() && !placement_.guest;
   const bool was_confirmed = machine_.farewell() || machine_.refusal();
-  const Departure departure{dir_,
+  const Departure departure{dir(lock),
                             machine_.hello(),
                             has_failed,
                             was_confirmed,
@@ -391,7 +401,8 @@ void Runtime::stop() {
 }
 
 std::optional<proto::Welcome> Runtime::own_chief() {
-  if (in_forked_child() || !locator_.started_chief()) return std::nullopt;
+  // `gatherd exec` waits for the chief in the place of its ranks.
+  if (in_forked_child() || !locator_.started_chief() || launch::is_under_exec()) return std::nullopt;
   const Lock lock = shared_.lock();
   return machine_.welcome();
 }

@@ -38,6 +38,8 @@ struct LanguageHooks {
   void (*note_close)(const Departure&) = nullptr;
   /// For `proto::Hello::program`.
   Dict program{};
+  /// `open` then returns at once, and the rank is admitted while the program goes on.
+  bool connects_in_background = false;
 };
 
 /// For a signal that is about to end the process. It takes a quarter of a second at most.
@@ -56,8 +58,13 @@ class Runtime {
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
 
+  /// Throws `Timeout`, after which the rank may yet be admitted, or what keeps it out for good.
+  /// Unless it `is_quiet`, it warns while it waits.
+  proto::Welcome await_admission(core::Duration timeout, bool is_quiet);
+
   [[nodiscard]] const launch::Placement& placement() const { return placement_; }
-  [[nodiscard]] const std::string& dir() const { return dir_; }
+  /// Empty while that is not known.
+  [[nodiscard]] std::string dir();
   [[nodiscard]] bool in_forked_child() const;
   [[nodiscard]] bool closed() const { return closing_; }
   /// Throws if either of those is so.
@@ -89,7 +96,7 @@ class Runtime {
   void begin_exit();
   /// Null for a guest.
   [[nodiscard]] VitalsKeeper* vitals() const { return vitals_.get(); }
-  /// What the chief said of itself, if this process started it.
+  /// What the chief said of itself, if this process started it and must outlive it.
   std::optional<proto::Welcome> own_chief();
 
  private:
@@ -98,10 +105,10 @@ class Runtime {
 
   using Lock = SharedLink::Lock;
 
-  void await_admission(core::Duration timeout);
   /// Gives up after `heartbeat_timeout`, or sooner if the chief is known to be gone.
   template <class Condition>
   bool wait_for_chief(Lock& lock, core::Stopwatch waited, Condition condition);
+  [[nodiscard]] std::string dir(const Lock& lock) const;
   void wait_for_gpu(Lock& lock, core::Duration longest);
   void tell_last_place(Lock& lock);
   void say_goodbye(Lock& lock, proto::Goodbye goodbye);
@@ -114,7 +121,6 @@ class Runtime {
   const launch::Placement placement_;
   const std::uint64_t fork_generation_;
   launch::Locator locator_;
-  std::string dir_;
   const std::shared_ptr<VitalsKeeper> vitals_;
   SharedLink shared_;
   /// This and `stopped_` need the link's lock.

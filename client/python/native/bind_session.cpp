@@ -37,7 +37,7 @@ Dict own_program() {
 SessionHandle connect(const nb::bytes& dir, const std::string& address, nb::handle rank,
                       nb::handle world_size, nb::handle timeout, nb::handle connect_timeout,
                       bool strict, const FrameworkPlace& framework, const nb::bytes& program,
-                      const std::string& meeting_point) {
+                      const std::string& meeting_point, bool in_background) {
   const ConnectOptions options{
       .dir = from_bytes(dir),
       .address = address,
@@ -53,7 +53,8 @@ SessionHandle connect(const nb::bytes& dir, const std::string& address, nb::hand
                               .check_interrupt = check_signals,
                               .describe_stack = stack_describer(),
                               .is_at_a_prompt = PySys_GetObject("ps1") != nullptr,
-                              .program = own_program()};
+                              .program = own_program(),
+ .connects_in_background = in_background};
   const Unlocked unlocked;
   return SessionHandle(client::Session::connect(options, std::move(hooks)));
 }
@@ -68,6 +69,14 @@ SessionHandle connect_guest(const nb::bytes& dir, const std::string& address, nb
                               .guest = std::string(text_of(name, "name"))};
   const Unlocked unlocked;
   return SessionHandle(client::Session::connect(options, std::move(hooks)));
+}
+
+std::optional<std::int64_t> await_admission(const SessionHandle& self, nb::handle timeout) {
+  const auto limit =
+      worker::checked_timeout("connect_timeout", seconds_of(timeout, "connect_timeout")
+                                                     .value_or(ConnectOptions{}.connect_timeout));
+  const Unlocked unlocked;
+  return self.session->runtime().await_admission(limit, true).last_auto_step;
 }
 
 void log(const SessionHandle& self, nb::handle metrics, nb::handle step_object, nb::handle phase,
@@ -192,7 +201,7 @@ nb::class_<SessionHandle> bind_session(nb::module_& module) {
 
   const auto any = nb::arg().none();
   module.def("connect", connect, nb::arg(), nb::arg(), any, any, any, any, nb::arg(), any,
-             nb::arg(), nb::arg());
+             nb::arg(), nb::arg(), nb::arg());
   module.def("connect_guest", connect_guest, nb::arg(), nb::arg(), any, any);
   return nb::class_<SessionHandle>(module, "Session")
       .def_prop_ro(
@@ -200,7 +209,7 @@ nb::class_<SessionHandle> bind_session(nb::module_& module) {
           [](const SessionHandle& self) { return as_tuple(self.session->runtime().placement()); })
       .def_prop_ro("dir",
                    [](const SessionHandle& self) {
-                     const std::string& dir = self.session->runtime().dir();
+                     const std::string dir = self.session->runtime().dir();
                      return nb::bytes(dir.data(), dir.size());
                    })
       .def_prop_ro("usable",
@@ -208,6 +217,14 @@ nb::class_<SessionHandle> bind_session(nb::module_& module) {
                      return !self.session->runtime().closed() &&
                             !self.session->runtime().in_forked_child();
                    })
+      .def("await_admission", await_admission, any)
+      .def(
+          "set_options",
+          [](const SessionHandle& self, nb::handle timeout, bool strict) {
+            self.session->set_options(
+                seconds_of(timeout, "timeout").value_or(ConnectOptions{}.timeout), strict);
+          },
+          any, nb::arg())
       .def("log", log, any, any, any, any, any)
       .def("begin_section", begin_section, any, nb::arg(), nb::arg())
       .def("end_section", end_section)
