@@ -14,6 +14,7 @@ import recorders
 import redacting
 import relays
 import scale
+import unedited
 from jobs import PROGRAMS
 from timing import HEADER
 
@@ -59,6 +60,7 @@ def main() -> None:
         "wide-rows": scale.wide_rows,
         "relays": relays.main,
         "training": lambda: in_training("training.py"),
+        "exec": unedited.main,
         "layers": lambda: in_training("layers.py"),
         "copies": lambda: in_training("copies.py"),
         "tensors": on_tensors,

@@ -9,10 +9,15 @@ target_link_libraries(gatherd_commands PUBLIC gatherd::client gatherd_chief gath
 
 target_sources(gatherd_commands PRIVATE
   diagnose_command.cpp dumps/dump_files.cpp dumps/dumped_job.cpp)
-file(READ dumps/read_dumps.py script)
-file(CONFIGURE OUTPUT generated/read_dumps_script.h @ONLY
-  CONTENT "inline constexpr const char* read_dumps_script = R\"script(@script@)script\";")
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS dumps/read_dumps.py)
+target_sources(gatherd_commands PRIVATE
+  exec_command.cpp exits.cpp exec/endings.cpp exec/foreground.cpp exec/hook_directory.cpp)
+foreach(path dumps/read_dumps.py exec/sitecustomize.py)
+  cmake_path(GET path STEM name)
+  file(READ ${path} script)
+  file(CONFIGURE OUTPUT generated/${name}_script.h @ONLY
+    CONTENT "inline constexpr const char* @name@_script = R\"script(@script@)script\";")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+endforeach()
 target_include_directories(gatherd_commands SYSTEM PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/generated")
 
 gatherd_executable(gatherd main.cpp)

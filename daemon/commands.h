@@ -37,6 +37,13 @@ struct RunCommand {
   std::vector<std::string> command;
 };
 
+struct ExecCommand {
+  chief::Flags flags;
+  /// 0 is off.
+  int watch_every = 0;
+  std::vector<std::string> command;
+};
+
 struct WorkerCommand {
   ConnectOptions options;
   bool as_guest = false;
@@ -76,6 +83,7 @@ int execute(const DiagnoseCommand& command);
 int execute(const ChiefCommand& command);
 int execute(const RelayCommand& command);
 int execute(const RunCommand& command);
+int execute(const ExecCommand& command);
 int execute(const WorkerCommand& command);
 int execute(const TailCommand& command);
 int execute(const StatusCommand& command);

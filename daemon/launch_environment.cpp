@@ -29,7 +29,18 @@ int reserve_port(os::Descriptor& holder) {
   return reserved ? ntohs(address.sin_port) : 0;
 }
 
-std::vector<std::string> as_entries(const std::map<std::string, std::string>& variables) {
+}  // namespace
+
+Variables own_variables() {
+  Variables variables;
+  for (const std::string& entry : os::environment()) {
+    const std::size_t equals = entry.find('=');
+    if (equals != std::string::npos) variables[entry.substr(0, equals)] = entry.substr(equals + 1);
+  }
+  return variables;
+}
+
+std::vector<std::string> as_entries(const Variables& variables) {
   std::vector<std::string> entries;
   entries.reserve(variables.size());
   for (const auto& [name, value] : variables)
@@ -37,14 +48,9 @@ std::vector<std::string> as_entries(const std::map<std::string, std::string>& va
   return entries;
 }
 
-}  // namespace
-
 LaunchEnvironment::LaunchEnvironment(const std::string& dir, const std::string& run_link, int ranks,
-                                     const chief::Flags& flags) {
-  for (const std::string& entry : os::environment()) {
-    const std::size_t equals = entry.find('=');
-    if (equals != std::string::npos) variables_[entry.substr(0, equals)] = entry.substr(equals + 1);
-  }
+                                     const chief::Flags& flags)
+    : variables_(own_variables()) {
   for (const char* outer : {"GATHERD_ADDRESS", "GATHERD_WORLD_SIZE", "TORCHELASTIC_USE_AGENT_STORE",
                             launch::run_link_variable}) {
     variables_.erase(outer);

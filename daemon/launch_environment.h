@@ -9,6 +9,12 @@
 
 namespace gatherd::cli {
 
+using Variables = std::map<std::string, std::string>;
+
+Variables own_variables();
+/// As "NAME=value".
+std::vector<std::string> as_entries(const Variables& variables);
+
 /// The variables that `gatherd run` gives its children: gatherd's own, and those of torchrun.
 class LaunchEnvironment {
  public:
@@ -23,7 +29,7 @@ class LaunchEnvironment {
  private:
   void pass_on(const chief::Flags& flags);
 
-  std::map<std::string, std::string> variables_;
+  Variables variables_;
   /// Keeps MASTER_PORT from being given to anyone else.
   os::Descriptor reserved_port_;
 };

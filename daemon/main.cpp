@@ -18,6 +18,7 @@ namespace {
 constexpr int usage_error = 2;
 
 constexpr const char* general_examples = R"(Examples:
+  gatherd exec --dir runs/exp1 -- torchrun train.py     a job as it is
   gatherd run -n 4 --dir runs/exp1 -- python train.py   a chief and 4 workers
   gatherd tail runs/exp1                                watch the metrics
   gatherd status --stacks runs/exp1                     see which rank is stuck
@@ -105,6 +106,22 @@ CLI::App* add_run(CLI::App& app, RunCommand& command) {
 The exit code is that of the first worker to fail.
 )") + settings_note);
   return run;
+}
+
+CLI::App* add_exec(CLI::App& app, ExecCommand& command) {
+  CLI::App* exec = app.add_subcommand("exec", "Run a PyTorch job as it is, and record it");
+  exec->add_option("--watch", command.watch_every, "Add per-layer statistics at every Nth step")
+      ->check(CLI::Range(1, INT32_MAX).description(""))
+      ->type_name("EVERY");
+  add_settings(*exec, command.flags, true);
+  exec->add_option("command", command.command, "The job's launch command, after --");
+  exec->footer(std::string(R"(Examples:
+  gatherd exec --dir runs/exp1 -- torchrun --nproc-per-node 8 train.py
+  srun gatherd exec --dir runs/exp1 -- python train.py
+
+The input, output, signals and exit code are those of the command.
+)") + settings_note);
+  return exec;
 }
 
 CLI::App* add_worker(CLI::App& app, WorkerCommand& command) {
@@ -231,6 +248,7 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", "gatherd " GATHERD_VERSION);
   app.require_subcommand(0, 1);
   app.footer(general_examples);
+  ExecCommand exec_command;
   RunCommand run_command;
   TailCommand tail_command;
   StatusCommand status_command;
@@ -239,6 +257,7 @@ int run(int argc, char** argv) {
   ChiefCommand chief_command;
   RelayCommand relay_command;
   WorkerCommand worker_command;
+  const CLI::App* exec = add_exec(app, exec_command);
   const CLI::App* run = add_run(app, run_command);
   const CLI::App* tail = add_tail(app, tail_command);
   const CLI::App* status = add_status(app, status_command);
@@ -253,8 +272,8 @@ int run(int argc, char** argv) {
                               ->footer("Examples:\n  export GATHERD_TOKEN=$(gatherd token)");
   // The parser must not see the workers' command: it would split an argument such as "[a,b]".
   char** separator = std::find(argv, argv + argc, std::string_view("--"));
-  const bool has_command =
-      argc > 1 && argv[1] == std::string_view("run") && separator != argv + argc;
+  const bool has_command = separator != argv + argc && (argv[1] == std::string_view("run") ||
+                                                        argv[1] == std::string_view("exec"));
   try {
     app.parse(has_command ? static_cast<int>(separator - argv) : argc, argv);
   } catch (const CLI::Success& help_or_version) {
@@ -262,12 +281,14 @@ int run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     throw InvalidArgument(printable(error.what()) + "; see `gatherd --help`");
   }
-  if (run->parsed()) {
-    if (has_command)
-      run_command.command.insert(run_command.command.end(), separator + 1, argv + argc);
-    if (run_command.command.empty())
-      throw InvalidArgument("run needs a command, after --; see `gatherd run --help`");
-    return execute(run_command);
+  if (run->parsed() || exec->parsed()) {
+    std::vector<std::string>& command = run->parsed() ? run_command.command : exec_command.command;
+    if (has_command) command.insert(command.end(), separator + 1, argv + argc);
+    if (command.empty()) {
+      throw InvalidArgument(
+          fmt::format("{0} needs a command, after --; see `gatherd {0} --help`", argv[1]));
+    }
+    return run->parsed() ? execute(run_command) : execute(exec_command);
   }
   if (tail->parsed()) return execute(tail_command);
   if (status->parsed()) return execute(status_command);

@@ -9,10 +9,10 @@
 #include <set>
 
 #include "base/text.h"
-#include "chief/finding_command.h"
 #include "core/chief/membership/admission.h"
 #include "daemon/child.h"
 #include "daemon/commands.h"
+#include "daemon/exits.h"
 #include "daemon/launch_environment.h"
 #include "daemon/signals.h"
 #include "launch/chief_file.h"
@@ -34,15 +34,6 @@ using Attempts = std::map<core::AttemptNumber, core::AttemptHistory>;
 constexpr core::Duration time_to_notice = 2s;
 constexpr int not_executable = 127;
 
-int exit_code_of(int status) {
-  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
-}
-
-std::string ending_of(int status) {
-  return WIFEXITED(status) ? fmt::format("exited with code {}", WEXITSTATUS(status))
-                           : "was killed by " + os::signal_name(WTERMSIG(status));
-}
-
 struct Exit {
   Rank rank;
   int status;
@@ -51,9 +42,7 @@ struct Exit {
   bool was_stopped;
 
   [[nodiscard]] proto::Goodbye goodbye() const {
-    proto::Goodbye told{.error = "its process " + ending_of(status),
-                        .facts = proto::ErrorFacts::of_exit_status(exit_code_of(status))};
-    if (!WIFEXITED(status)) told.signal = os::signal_name(WTERMSIG(status));
+    proto::Goodbye told = goodbye_for_status(status);
     if (was_stopped) told.facts.origin = proto::ErrorFacts::Origin::stop;
     return told;
   }
@@ -63,17 +52,6 @@ bool has_had_no_rank(const std::string& dir) try {
   return launch::Viewer::of_directory(dir).ask(proto::StatusQuery{}, 4s).at("attempt") == Value();
 } catch (const Error&) {
   return false;
-}
-
-/// Only what a chief makes. The script may have put files of its own there.
-void remove_unused_run(const fs::path& dir) {
-  std::error_code ignored;
-  std::vector<fs::path> unused = {dir / "metrics.jsonl", dir / "run.json", dir / "tensorboard"};
-  for (const auto& entry : fs::directory_iterator(dir, ignored)) {
-    if (entry.path().stem() == "chief") unused.push_back(entry.path());
-  }
-  for (const fs::path& path : unused) fs::remove(path, ignored);
-  fs::remove(dir, ignored);
 }
 
 class Launch {
@@ -274,9 +252,8 @@ class Launch {
     for (const Exit& exit : failures_) {
       using State = core::SeatState;
       const State state = is_ours ? last->seats[exit.rank].state : State::never_seen;
-      const bool had_no_last_words = WIFEXITED(exit.status) || WTERMSIG(exit.status) == SIGKILL;
       const bool is_unexplained = state == State::lost
-                                      ? had_no_last_words
+                                      ? leaves_no_last_words(exit.status)
                                       : state == State::never_seen && &exit == failures_.data();
       if (state != State::closed && (exit.was_stopped || !is_unexplained)) continue;
       record::save_late_ending(dir_, {.attempt = number,
@@ -286,8 +263,7 @@ class Launch {
                                       .time = exit.time,
                                       .goodbye = exit.goodbye()});
     }
-    chief::run_finding_command(chief::load_options(command_.flags).on_finding,
-                               record::fold_late_endings_if_unserved(dir_, 0s));
+    settle_late_endings(dir_, chief::load_options(command_.flags).on_finding);
   } catch (const Error& error) {
     report("warning", fmt::format("the record lacks the exit codes: {}", error.what()));
   }

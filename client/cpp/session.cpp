@@ -234,12 +234,12 @@ std::shared_ptr<const Members> Session::local_group(std::optional<Seconds> timeo
   if (const std::lock_guard lock(mutex_); local_group_) return local_group_;
   // A gather of this rank alone, which the chief answers once it knows every rank's hooks.
   const proto::GroupSpec alone{"local_group", {rank()}};
-  const auto round =
-      runtime_->start({.id = {.group = alone.id()},
-                       .group = alone,
-                       .call = {.kind = proto::CallKind::local_group},
-                       .timeout = worker::checked_timeout("timeout", timeout.value_or(this->timeout())),
-                       .site = site_text(site)});
+  const auto round = runtime_->start(
+      {.id = {.group = alone.id()},
+       .group = alone,
+       .call = {.kind = proto::CallKind::local_group},
+       .timeout = worker::checked_timeout("timeout", timeout.value_or(this->timeout())),
+       .site = site_text(site)});
   const Value neighbours = proto::decode_value(runtime_->wait(*round));
   Ranks ranks;
   for (const Value& neighbour : neighbours.as<List>()) {

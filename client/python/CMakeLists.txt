@@ -19,6 +19,7 @@ target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
 if(SKBUILD)
   install(TARGETS _native LIBRARY DESTINATION gatherd)
   install(TARGETS gatherd RUNTIME DESTINATION gatherd/bin)
+  install(FILES gatherd-exec.pth DESTINATION .)
   return()
 endif()
 

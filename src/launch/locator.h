@@ -16,7 +16,8 @@ namespace gatherd::launch {
 
 /// Decides where a worker meets its chief: at a given address; else, with a token, on rank 0's
 /// host; else in the run directory. Rank 0 starts a chief if there is none, and restarts it.
-/// Under `gatherd exec`, so may the other ranks of its host. The way there may be by the relay of this host.
+/// Under `gatherd exec`, so may the other ranks of its host. The way there may be by the relay of
+/// this host.
 class Locator {
  public:
   /// A `meeting_point` that is not empty takes the place of `MASTER_ADDR` and `GATHERD_PORT`.

@@ -160,22 +160,15 @@ proto::Welcome Runtime::await_admission(core::Duration timeout, bool is_quiet) {
     has_told_news = search.is_news;
     next_warning = elapsed + 60s;
   }
-  if (const auto& welcome = machine_.welcome()) return *welcome;
+  if (const auto& welcome = machine_.welcome()) {
+    if (dir_.empty()) dir_ = welcome->dir;
+    return *welcome;
+  }
   if (const auto& refusal = machine_.refusal()) {
     throw Refused(fmt::format("{} was refused: {}", placement_.title(), *refusal),
                   placement_.guest ? Ranks() : Ranks{placement_.rank});
   }
   std::rethrow_exception(thread_.set_up_error());
-}
-
-std::string Runtime::dir() {
-  // The lock may have been held when the process forked.
-  return dir(in_forked_child() ? Lock() : shared_.lock());
-}
-
-std::string Runtime::dir(const Lock& /*lock*/) const {
-  const auto& welcome = machine_.welcome();
-  return locator_.dir().empty() && welcome ? welcome->dir : locator_.dir();
 }
 
 std::shared_ptr<const core::Completion> Runtime::start(proto::Contribution&& contribution) {
@@ -277,7 +270,7 @@ void Runtime::close(proto::Goodbye goodbye) {
   shared_.pump();
   const bool was_a_rank = machine_.welcome() && !placement_.guest;
   const bool was_confirmed = machine_.farewell() || machine_.refusal();
-  const Departure departure{dir(lock),
+  const Departure departure{dir_,
                             machine_.hello(),
                             has_failed,
                             was_confirmed,
@@ -402,7 +395,8 @@ void Runtime::stop() {
 
 std::optional<proto::Welcome> Runtime::own_chief() {
   // `gatherd exec` waits for the chief in the place of its ranks.
-  if (in_forked_child() || !locator_.started_chief() || launch::is_under_exec()) return std::nullopt;
+  if (in_forked_child() || !locator_.started_chief() || launch::is_under_exec())
+    return std::nullopt;
   const Lock lock = shared_.lock();
   return machine_.welcome();
 }

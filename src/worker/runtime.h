@@ -63,8 +63,8 @@ class Runtime {
   proto::Welcome await_admission(core::Duration timeout, bool is_quiet);
 
   [[nodiscard]] const launch::Placement& placement() const { return placement_; }
-  /// Empty while that is not known.
-  [[nodiscard]] std::string dir();
+  /// If only the chief knows it, it is empty until `await_admission` has returned.
+  [[nodiscard]] const std::string& dir() const { return dir_; }
   [[nodiscard]] bool in_forked_child() const;
   [[nodiscard]] bool closed() const { return closing_; }
   /// Throws if either of those is so.
@@ -108,7 +108,6 @@ class Runtime {
   /// Gives up after `heartbeat_timeout`, or sooner if the chief is known to be gone.
   template <class Condition>
   bool wait_for_chief(Lock& lock, core::Stopwatch waited, Condition condition);
-  [[nodiscard]] std::string dir(const Lock& lock) const;
   void wait_for_gpu(Lock& lock, core::Duration longest);
   void tell_last_place(Lock& lock);
   void say_goodbye(Lock& lock, proto::Goodbye goodbye);
@@ -121,6 +120,7 @@ class Runtime {
   const launch::Placement placement_;
   const std::uint64_t fork_generation_;
   launch::Locator locator_;
+  std::string dir_ = locator_.dir();
   const std::shared_ptr<VitalsKeeper> vitals_;
   SharedLink shared_;
   /// This and `stopped_` need the link's lock.

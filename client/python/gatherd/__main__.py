@@ -9,6 +9,10 @@ from ._host import PROGRAM
 def main() -> None:
     if sys.argv[1:2] in (["report"], ["forward"]):
         from ._commands import run
+        from ._exec.early.notes import RANK_VARIABLE
+
+        # Below `gatherd exec`, what `forward` sends to a tracker must not make it a rank.
+        os.environ[RANK_VARIABLE] = str(os.getppid())
 
         sys.exit(run(sys.argv[1:]))
     os.execv(PROGRAM, ["gatherd", *sys.argv[1:]])

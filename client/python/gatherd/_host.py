@@ -21,6 +21,10 @@ _native.set_package_directory(os.fsencode(PACKAGE_DIRECTORY))
 
 _LONGEST_TEXT = 2000
 
+#: For what holds values back. Each is told whether the rank has failed.
+before_close: list[Callable[[bool], None]] = []
+before_exit: list[Callable[[], None]] = []
+
 _finalized_pid = 0
 _hooks_threads = False
 # The last exception that has ended a thread: in which process, when, and its facts.
@@ -146,11 +150,22 @@ def _end_of_child_process() -> bytes:
     return goodbye(SystemExit(code))
 
 
+def prepare_close(failure: bytes, *, is_exit: bool = False) -> None:
+    for prepare in before_exit if is_exit else ():
+        with contextlib.suppress(Exception):
+            prepare()
+    for finish in before_close:
+        with contextlib.suppress(Exception):
+            finish(bool(failure))
+
+
 @atexit.register
 def _leave() -> None:
     # At a prompt, the last exception is not what ends the process.
     error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-    if failure := goodbye(error):
+    failure = goodbye(error)
+    prepare_close(failure, is_exit=True)
+    if failure:
         _native.close_all(failure, False)
     else:
         # Python does not show the status of a `sys.exit`.
@@ -158,7 +173,9 @@ def _leave() -> None:
 
 
 def _leave_as_child() -> None:
-    _native.close_all(_end_of_child_process(), True)
+    failure = _end_of_child_process()
+    prepare_close(failure, is_exit=True)
+    _native.close_all(failure, True)
 
 
 def close_with_forked_process() -> None:

@@ -160,6 +160,7 @@ class Worker(Collectives):
         self._close(_host.goodbye(error if error is not None else _host.stop_in_progress()))
 
     def _close(self, failure: bytes) -> None:
+        _host.prepare_close(failure)
         for watch in list(self._watches):
             watch.remove()
         self._session.close(failure)
@@ -210,11 +211,41 @@ def connect(
 
     If this process still holds that rank of that run, as when a notebook's cell is run again, the
     earlier worker is closed and a new attempt begins. One inside its `with` block is left alone.
+
+    Under `gatherd exec`, this returns the worker that `exec` has connected, if there is one.
     """
     if config is not None:
         from ._config import as_dict
 
         config = as_dict(config)
+    if "GATHERD_EXEC" not in os.environ:
+        worker = _connect_anew(dir, address, rank, world_size, timeout, connect_timeout, strict)
+    else:
+        from ._exec import rank as under_exec
+
+        offered, dir = under_exec.offer_to_script(dir, address, rank, world_size)
+        if offered:
+            offered._session.set_options(timeout, bool(strict))
+            offered._session.await_admission(connect_timeout)
+        worker = offered or _connect_anew(
+            dir, address, rank, world_size, timeout, connect_timeout, strict
+        )
+        under_exec.adopt(worker)
+    worker._destination, worker._is_strict = _destination_of(dir, address), bool(strict)
+    if config is not None:
+        worker._session.add_config(config)
+    return worker
+
+
+def _connect_anew(
+    dir: str | os.PathLike[str] | None,
+    address: str | None,
+    rank: int | None,
+    world_size: int | None,
+    timeout: float,
+    connect_timeout: float,
+    strict: bool,
+) -> Worker:
     # It holds the rank that this call asks for.
     while _made_for_adapters:
         _made_for_adapters.pop().close()
@@ -223,10 +254,14 @@ def connect(
         if not earlier._is_in_with_block and _holds_seat(earlier, destination, rank, world_size):
             earlier.close()
     worker = open_worker(dir, address, rank, world_size, timeout, connect_timeout, strict)
-    worker._destination, worker._is_strict = destination, bool(strict)
     _connected.append(weakref.ref(worker, _connected.remove))
-    if config is not None:
-        worker._session.add_config(config)
+    return worker
+
+
+def open_in_background(rank: int, world_size: int) -> Worker:
+    """For `gatherd exec`. Adapters take this worker as they would the script's."""
+    worker = open_worker(rank=rank, world_size=world_size, in_background=True)
+    _connected.append(weakref.ref(worker, _connected.remove))
     return worker
 
 
@@ -262,6 +297,7 @@ def open_worker(
     connect_timeout: float = 300,
     strict: bool = False,
     meeting_point: str = "",
+    in_background: bool = False,
 ) -> Worker:
     _host.close_with_forked_process()
     _host.notice_errors_of_threads()
@@ -276,6 +312,7 @@ def open_worker(
         _host.framework_place(),
         os.fsencode(_host.PROGRAM),
         meeting_point,
+        in_background,
     )
     return Worker(session)
 

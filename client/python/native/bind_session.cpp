@@ -54,7 +54,7 @@ SessionHandle connect(const nb::bytes& dir, const std::string& address, nb::hand
                               .describe_stack = stack_describer(),
                               .is_at_a_prompt = PySys_GetObject("ps1") != nullptr,
                               .program = own_program(),
- .connects_in_background = in_background};
+                              .connects_in_background = in_background};
   const Unlocked unlocked;
   return SessionHandle(client::Session::connect(options, std::move(hooks)));
 }
@@ -72,9 +72,9 @@ SessionHandle connect_guest(const nb::bytes& dir, const std::string& address, nb
 }
 
 std::optional<std::int64_t> await_admission(const SessionHandle& self, nb::handle timeout) {
-  const auto limit =
-      worker::checked_timeout("connect_timeout", seconds_of(timeout, "connect_timeout")
-                                                     .value_or(ConnectOptions{}.connect_timeout));
+  const auto limit = worker::checked_timeout(
+      "connect_timeout",
+      seconds_of(timeout, "connect_timeout").value_or(ConnectOptions{}.connect_timeout));
   const Unlocked unlocked;
   return self.session->runtime().await_admission(limit, true).last_auto_step;
 }
@@ -209,7 +209,7 @@ nb::class_<SessionHandle> bind_session(nb::module_& module) {
           [](const SessionHandle& self) { return as_tuple(self.session->runtime().placement()); })
       .def_prop_ro("dir",
                    [](const SessionHandle& self) {
-                     const std::string dir = self.session->runtime().dir();
+                     const std::string& dir = self.session->runtime().dir();
                      return nb::bytes(dir.data(), dir.size());
                    })
       .def_prop_ro("usable",

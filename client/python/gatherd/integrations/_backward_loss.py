@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,7 @@ import torch
 from torch.amp.grad_scaler import GradScaler
 
 from .. import _metrics, _native
+from .._exec.early.observing import Observation, Observer, hide_from_compiler, observed
 
 
 @dataclass
@@ -52,20 +54,19 @@ class BackwardLoss:
     scaler does. Of those that were called during a step, the first in this order counts.
 
     What went into a step that PyTorch's scaler skips is forgotten.
+
+    One that `is_told` wraps nothing: its owner calls this module's observers.
     """
 
-    def __init__(self, *sources: Any) -> None:
+    def __init__(self, *sources: Any, is_told: bool = False) -> None:
         self._sources = sources
         self._has_failed = False
         self._forget()
-        with self._or_give_up():
-            _wrap_scalers_step()
-            for source in sources:
-                _wrap_backward(source)
-            # FSDP's scaler has a `scale` of its own.
-            for kind in (GradScaler, *GradScaler.__subclasses__()):
-                if torch.autograd in sources and "scale" in vars(kind):
-                    _wrap_scale(kind)
+        try:
+            for source in () if is_told else sources:
+                _observe_calls(source)
+        except Exception as error:
+            self._give_up(error)
 
     @property
     def has_begun(self) -> bool:
@@ -91,34 +92,36 @@ class BackwardLoss:
         self._scaler: GradScaler | None = None
         self._was_applied: torch.Tensor | None = None
 
-    @contextmanager
-    def _or_give_up(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self._has_failed = True
-            self._forget()
-            _thread.listeners.discard(self)
-            _native.warn(f"stopped recording the loss that backward gets: {error!a}")
+    def _give_up(self, error: Exception) -> None:
+        self._has_failed = True
+        self._forget()
+        _thread.listeners.discard(self)
+        _warn(error)
 
-    def _note_backward(self, source: Any, given: Any) -> None:
+    def _note_backward(self, source: Any, given: Any, gradients: Any) -> None:
         if source not in self._sources:
             return
         self._calls[source] += 1
         for loss in given if isinstance(given, (list, tuple)) else [given]:
             if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
                 continue
-            # A copy, as the script or a CUDA graph may write over its own.
-            dtype = torch.promote_types(loss.dtype, torch.float32)
-            own = loss.detach().reshape(()).to(dtype, copy=True)
+            # A pipeline's earlier stage gives its output, with the next stage's gradient.
+            if loss.ndim > 1 and gradients is not None:
+                continue
+            own = _own_copy(loss)
             if source is torch.autograd and self._scaler is not None:
-                # `get_scale` would wait for the device.
-                own /= self._scaler.scale(torch.ones_like(own))
+                own = _unscaled(own, self._scaler)
             self._totals[source] = self._totals[source] + own if source in self._totals else own
 
     def _note_scaler(self, scaler: GradScaler) -> None:
         if scaler.is_enabled():
             self._scaler = scaler
+
+    def _note_scalers_step(self, scaler: GradScaler) -> None:
+        """`scale` is not seen where it is a part of a compiled graph."""
+        if self._scaler is None and torch.autograd in self._totals:
+            self._totals[torch.autograd] = _unscaled(self._totals[torch.autograd], scaler)
+        self._note_scaler(scaler)
 
     def _note_optimizer(self, optimizer: Any) -> None:
         if (overflows := getattr(optimizer, "found_inf", None)) is not None:
@@ -127,76 +130,112 @@ class BackwardLoss:
             self._was_applied = is_fine if earlier is None else earlier & is_fine
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _own_copy(loss: torch.Tensor) -> torch.Tensor:
+    """The script or a CUDA graph may write over its own. To add DTensors could communicate."""
+    own = loss.detach()
+    if hasattr(own, "placements"):
+        sizes = zip(own.device_mesh.shape, own.placements, strict=True)  # type: ignore[attr-defined]
+        # So that the mean over the ranks is the sum of their parts.
+        parts = math.prod(size for size, placement in sizes if placement.is_partial("sum"))
+        own = own._local_tensor * parts  # type: ignore[attr-defined]
+    if own.ndim:
+        own = own.reshape(())
+    return own.to(torch.promote_types(own.dtype, torch.float32), copy=True)
+
+
+def _unscaled(loss: torch.Tensor, scaler: GradScaler) -> torch.Tensor:
+    # `get_scale` would wait for the device.
+    return loss / scaler.scale(torch.ones_like(loss))
+
+
 def _tell(method: Callable[..., None], *arguments: Any) -> None:
     for listener in list(_thread.listeners):
-        with listener._or_give_up():
-            method(listener, *arguments)
-
-
-def _replace(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    """The compiler leaves the wrapper alone, and treats what it calls as it did before."""
-    wrapper = functools.wraps(getattr(owner, name))(wrapper)
-    setattr(owner, name, torch.compiler.disable(wrapper, recursive=False))  # type: ignore[no-untyped-call]
-
-
-@functools.cache
-def _wrap_backward(source: Any) -> None:
-    original = source.backward
-    position = int(isinstance(source, type))
-    name = list(inspect.signature(original).parameters)[position]
-
-    def backward(*args: Any, **kwargs: Any) -> Any:
-        if _thread.is_in_backward or not _thread.listeners:
-            return original(*args, **kwargs)
-        given = args[position] if len(args) > position else kwargs.get(name)
-        _tell(BackwardLoss._note_backward, source, given)
-        _thread.is_in_backward = True
         try:
-            return original(*args, **kwargs)
-        finally:
-            _thread.is_in_backward = False
-
-    _replace(source, "backward", backward)
+            method(listener, *arguments)
+        except Exception as error:
+            listener._give_up(error)
 
 
-@functools.cache
-def _wrap_scale(kind: type[GradScaler]) -> None:
-    original = kind.scale
-
-    def scale(self: GradScaler, *args: Any, **kwargs: Any) -> Any:
-        _tell(BackwardLoss._note_scaler, self)
-        return original(self, *args, **kwargs)
-
-    _replace(kind, "scale", scale)
+def innermost(optimizer: Any) -> Any:
+    """Accelerate's and Lightning's optimizers hand the step to the one that they wrap."""
+    while isinstance(getattr(optimizer, "optimizer", None), torch.optim.Optimizer):
+        optimizer = optimizer.optimizer
+    return optimizer
 
 
-@functools.cache
-def _wrap_scalers_step() -> None:
-    original = GradScaler.step
+def _on_backward(source: Any, given: Any, gradients: Any = None) -> Observation:
+    if _thread.is_in_backward:
+        return
+    _tell(BackwardLoss._note_backward, source, given, gradients)
+    _thread.is_in_backward = True
+    try:
+        yield
+    finally:
+        _thread.is_in_backward = False
 
-    def step(self: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-        if not _thread.listeners or not self.is_enabled():
-            return original(self, optimizer, *args, **kwargs)
-        # Accelerate's and Lightning's optimizers hand the step to the one that they wrap.
-        inner = optimizer
-        while isinstance(getattr(inner, "optimizer", None), torch.optim.Optimizer):
-            inner = inner.optimizer
+
+def on_autograds_backward(
+    tensors: Any = None, grad_tensors: Any = None, *_: Any, **__: Any
+) -> Observation:
+    return _on_backward(torch.autograd, tensors, grad_tensors)
+
+
+def on_scale(scaler: GradScaler, *_: Any, **__: Any) -> None:
+    _tell(BackwardLoss._note_scaler, scaler)
+
+
+def before_scalers_step(scaler: GradScaler) -> None:
+    _tell(BackwardLoss._note_scalers_step, scaler)
+
+
+def _on_scalers_step(scaler: GradScaler, optimizer: Any, *_: Any, **__: Any) -> Observation:
+    if not _thread.listeners or not scaler.is_enabled():
+        return
+    before_scalers_step(scaler)
+    is_skipped = False
+
+    def before_step(*_: Any) -> None:
+        nonlocal is_skipped
         is_skipped = False
+        _tell(BackwardLoss._note_optimizer, optimizer)
 
-        def before_step(*_: Any) -> None:
-            nonlocal is_skipped
-            is_skipped = False
-            _tell(BackwardLoss._note_optimizer, optimizer)
+    with ExitStack() as hook:
+        # An optimizer that takes no hooks is taken to step.
+        with suppress(AttributeError):
+            untraced = torch.compiler.disable(before_step)  # type: ignore[no-untyped-call]
+            hook.enter_context(innermost(optimizer).register_step_pre_hook(untraced))
+            is_skipped = True
+        yield
+    if is_skipped:
+        _tell(BackwardLoss._forget)
 
-        with ExitStack() as hook:
-            # An optimizer that takes no hooks is taken to step.
-            with suppress(AttributeError):
-                hook.enter_context(inner.register_step_pre_hook(before_step))
-                is_skipped = True
-            result = original(self, optimizer, *args, **kwargs)
-        if is_skipped:
-            _tell(BackwardLoss._forget)
-        return result
 
-    _replace(GradScaler, "step", step)
+def _warn(error: Exception) -> None:
+    _native.warn(f"stopped recording the loss that backward gets: {error!a}")
+
+
+@functools.cache
+def _observe(owner: Any, name: str, observer: Observer) -> None:
+    hide_from_compiler(torch)
+    setattr(owner, name, observed(getattr(owner, name), observer, _warn))
+
+
+@functools.cache
+def _frameworks_observer(source: type[Any]) -> Observer:
+    name = list(inspect.signature(source.backward).parameters)[1]
+
+    def observer(framework: Any, *args: Any, **kwargs: Any) -> Observation:
+        return _on_backward(source, args[0] if args else kwargs.get(name))
+
+    return observer
+
+
+def _observe_calls(source: Any) -> None:
+    _observe(GradScaler, "step", _on_scalers_step)
+    if source is not torch.autograd:
+        return _observe(source, "backward", _frameworks_observer(source))
+    _observe(source, "backward", on_autograds_backward)
+    # FSDP's scaler has a `scale` of its own.
+    for kind in (GradScaler, *GradScaler.__subclasses__()):
+        if "scale" in vars(kind):
+            _observe(kind, "scale", on_scale)
