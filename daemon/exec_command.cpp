@@ -66,9 +66,17 @@ class Execution {
     return variables;
   }
 
-  void conclude(int status) {
-    const double ended = os::wall_time();
+  void conclude(int status) try {
     notes_ = hooks_.read_notes();
+    give_verdict(status);
+  } catch (const std::exception& error) {
+    if (!notes_.has_explained)
+      report("warning", fmt::format("cannot give the verdict: {}", error.what()));
+  }
+
+ private:
+  void give_verdict(int status) {
+    const double ended = os::wall_time();
     std::vector<std::string> dirs = notes_.dirs;
     if (dirs.empty() && !dir_.empty()) dirs.push_back(dir_);
     bool has_run = false;
@@ -93,7 +101,6 @@ class Execution {
     }
   }
 
- private:
   /// The verdict is complete only when the chief has stopped. And the end of a container or a batch
   /// step would kill a chief that other hosts' ranks still need, so a job that went well waits for
   /// those. One that did not must exit soon, since its launcher then stops the other hosts.
@@ -217,11 +224,7 @@ int execute(const ExecCommand& command) {
   }
   const int status = foreground.run(
       command.command, execution ? as_entries(execution->variables()) : os::environment());
-  try {
-    if (execution) execution->conclude(status);
-  } catch (const std::exception& error) {
-    report("warning", fmt::format("cannot give the verdict: {}", error.what()));
-  }
+  if (execution) execution->conclude(status);
   execution.reset();
   return Foreground::end_like(status);
 }

@@ -5,6 +5,7 @@ rank of each job, with the true values and a digest of the weights.
 """
 
 import contextlib
+import faulthandler
 import gc
 import hashlib
 import json
@@ -289,8 +290,6 @@ def children():
     losses = train(model, optimizer, 1)
     list(torch.utils.data.DataLoader(TrainingData(), num_workers=1))
     if (pid := os.fork()) == 0:
-        dist.destroy_process_group()
-        init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
         train_as_helper()
         os._exit(0)
     os.waitpid(pid, 0)
@@ -352,6 +351,7 @@ def rank_main(function, rank, size, name, number):
     if name == "watched":
         os.environ["GATHERD_EXEC_WATCH"] = "2"
     assert "gatherd" not in sys.modules
+    faulthandler.dump_traceback_later(60, exit=True)
     init_process_group("gloo", f"file://{os.getcwd()}/store-{number}", rank=rank, world_size=size)
     torch.manual_seed(0)
     Path(f"result-{rank}").write_text(json.dumps([name, function()]))
