@@ -1,8 +1,9 @@
-# The SDK has this, for `BroadcastServer`, and to run `on_finding` once the chief has gone.
+# The SDK has this, for `BroadcastServer` and the report, and to run `on_finding` once the chief has gone.
 gatherd_library(gatherd_server
-  broadcast_server.cpp finding_command.cpp options.cpp server.cpp settings_table.cpp side_combiner.cpp)
+  broadcast_server.cpp finding_command.cpp options.cpp run_status.cpp server.cpp settings_table.cpp
+  side_combiner.cpp)
 gatherd_public_headers(gatherd_server)
-target_link_libraries(gatherd_server PUBLIC gatherd_launch)
+target_link_libraries(gatherd_server PUBLIC gatherd_launch gatherd_record)
 
 gatherd_library(gatherd_chief
   chief.cpp chief_log.cpp excerpt_service.cpp main_loop.cpp row_echo.cpp)

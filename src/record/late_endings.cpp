@@ -130,7 +130,7 @@ std::vector<std::string> fold_late_endings_if_unserved(const std::string& dir,
   if (ending_paths(dir).empty()) return {};
   for (const core::Time limit = os::now() + patience;;
        std::this_thread::sleep_for(core::tick / 5)) {
-    if (const os::Descriptor lock = os::take_chief_lock(dir)) return fold_late_endings(dir);
+    if (const os::Descriptor lock = os::try_chief_lock(dir)) return fold_late_endings(dir);
     if (os::now() >= limit) return {};
   }
 }

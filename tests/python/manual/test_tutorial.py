@@ -1,5 +1,6 @@
 import os
 import re
+import shlex
 import signal
 from pathlib import Path
 
@@ -13,7 +14,7 @@ def blocks(language):
     return re.findall(rf"^```{language}\n(.*?)^```", TUTORIAL, re.MULTILINE | re.DOTALL)
 
 
-def test_it_runs_as_printed(job):
+def test_it_runs_as_printed(job, preloaded):
     [program, own_loop], [printed] = blocks("python"), blocks("console")
     Path("train.py").write_text(program)
     outputs = []
@@ -22,6 +23,7 @@ def test_it_runs_as_printed(job):
             loop = re.search(r"^for step.*?\n\n", program, re.MULTILINE | re.DOTALL)[0]
             Path("train.py").write_text(program.replace(loop, own_loop))
         path = {"PATH": f"{PROGRAM.parent}:{os.environ['PATH']}"}
+        command = command.replace("-- python", f"-- {shlex.join(preloaded)}")
         shell = job.spawn("bash", "-c", f"exec {command}", env=path)
         if "--hang" in command:
             wait_for(lambda shell=shell: "has not entered" in shell.output, "the finding")

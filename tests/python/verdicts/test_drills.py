@@ -30,21 +30,15 @@ SPECIAL = {
 FAULTS = (*TELLS, "exit", "stop", "skip", "slow", "nan", "spike", "bit")
 
 
-@pytest.fixture(scope="module")
-def preloaded_python():
-    with drills.preloaded_python() as python:
-        yield python
-
-
 @pytest.mark.parametrize("fault", FAULTS)
-def test_the_first_finding_names_the_planted_rank(tmp_path, preloaded_python, fault):
+def test_the_first_finding_names_the_planted_rank(tmp_path, preloaded, fault):
     usual = {"launcher": "gatherd run", "layout": "ddp", "size": 3, "skipped": None, "delay": 0.3}
     usual |= {"backend": "standin" if fault in drills.OF_A_DEVICE else "gloo", "depth": 4}
     usual |= {"closes": "with"}
     plan = drills.plan_for(0, fault) | usual | {"rank": 1, "step": 15} | SPECIAL.get(fault, {})
     # Importing PyTorch takes longer than a drill, so only one under each launcher pays for that.
     if fault not in ("kill", "segfault"):
-        plan["python"] = preloaded_python
+        plan["python"] = preloaded
     result = drills.run_drill(plan, tmp_path)
     assert result.is_right, (result.status["findings"], result.output)
     first = result.status["findings"][0]

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from .. import _host
+from .._optimizers import innermost
 from ..integrations import _backward_loss
 from . import optimizers, rank, watching
 from .early.observing import Observation
@@ -126,7 +127,7 @@ def on_scalers_step(scaler: Any, optimizer: Any, *_: Any, **__: Any) -> Observat
     steps = training.steps
     yield
     if training.steps == steps:
-        training.end_step(_prepared(_backward_loss.innermost(optimizer)), None, True)
+        training.end_step(_prepared(innermost(optimizer)), None, True)
 
 
 def on_clip(*_: Any, **__: Any) -> Observation:

@@ -21,6 +21,7 @@ from torch.amp.grad_scaler import GradScaler
 
 from .. import _metrics, _native
 from .._exec.early.observing import Observation, Observer, hide_from_compiler, observed
+from .._optimizers import innermost
 
 
 @dataclass
@@ -154,13 +155,6 @@ def _tell(method: Callable[..., None], *arguments: Any) -> None:
             method(listener, *arguments)
         except Exception as error:
             listener._give_up(error)
-
-
-def innermost(optimizer: Any) -> Any:
-    """Accelerate's and Lightning's optimizers hand the step to the one that they wrap."""
-    while isinstance(getattr(optimizer, "optimizer", None), torch.optim.Optimizer):
-        optimizer = optimizer.optimizer
-    return optimizer
 
 
 def _on_backward(source: Any, given: Any, gradients: Any = None) -> Observation:
