@@ -9,7 +9,7 @@
 namespace gatherd::core {
 
 /// The sum of any float64 numbers, rounded only once, and so the same in any order. Two float64
-/// hold most sums exactly, and a `LongSum` takes what they cannot.
+/// hold most sums exactly, and a `LongSum` holds what they cannot.
 class ExactSum {
  public:
   void add(double x) {
@@ -57,9 +57,9 @@ class ExactSum {
     return spilled_ ? sizeof(Spilled) + spilled_->finite.heap_bytes() : 0;
   }
 
-  void write(proto::Writer& out) const;
-  /// Into one that is new. Throws `Malformed`.
-  void read(proto::Reader& in);
+  void encode(proto::Writer& out) const;
+  /// Adds an encoded sum. Throws `Malformed`.
+  void merge(proto::Reader& in);
 
  private:
   struct Spilled {

@@ -24,16 +24,16 @@ class LongSum {
   [[nodiscard]] proto::Squares squares_divided_by(double divisor) const;
 
   [[nodiscard]] std::size_t heap_bytes() const { return digits_.capacity() * sizeof(std::int64_t); }
-  void write(proto::Writer& out) const;
-  /// Into one that is new. Throws `Malformed`.
-  void read(proto::Reader& in);
+  void encode(proto::Writer& out) const;
+  /// Adds an encoded sum. Throws `Malformed`.
+  void merge(proto::Reader& in);
 
  private:
   __extension__ using Magnitude = unsigned __int128;
 
   void add_scaled(Magnitude magnitude, int exponent, bool is_negative);
   /// Returns the first of `count` digits, making room for them.
-  std::int64_t* digits_from(int place, int count);
+  std::int64_t* digits_from(int position, int count);
   /// Leaves all digits within their 32 bits and with one sign, and none at the top that is 0.
   void carry();
   /// The quotient is `first` times 2 to the power of `second`, which is even.
