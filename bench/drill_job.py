@@ -1,5 +1,7 @@
 """One rank of a drill: a small PyTorch job in which a fault may be planted. See drills.py."""
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
 import json
@@ -14,20 +16,23 @@ import time
 from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
 from torch import nn
 from torch.utils.data import DataLoader
 
-import gatherd
 import nccl_stand_in
 
 PLAN = json.loads(sys.argv[1])
 SCRATCH = Path(PLAN["scratch"])
 RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 WIDTH = 16
+IS_UNEDITED = PLAN.get("under_exec", False)
+
+if TYPE_CHECKING or not IS_UNEDITED:
+    import gatherd
 
 leaked: list[bytes] = []
 
@@ -183,9 +188,10 @@ def finish(work: dist.Work | None, step: int) -> None:
         work.wait(timedelta(seconds=PLAN["timeout"] if is_short else 300))
 
 
-def train_in_stages(w: gatherd.Worker, is_over: Callable[[int], bool]) -> None:
+def train_in_stages(w: gatherd.Worker | None, is_over: Callable[[int], bool]) -> None:
     """A pipeline, of which only the last stage logs."""
-    activations = torch.zeros(WIDTH)
+    activations, weight = torch.zeros(WIDTH), torch.ones((), requires_grad=True)
+    optimizer = None if w else torch.optim.SGD([weight], lr=0)
     for step in range(10**6):
         shorten_timeouts([], step)
         crash_if_planted(step, PLAN["moment"])
@@ -197,8 +203,12 @@ def train_in_stages(w: gatherd.Worker, is_over: Callable[[int], bool]) -> None:
                 finish(dist.irecv(activations, RANK - direction), step)
             if 0 <= RANK + direction < SIZE:
                 finish(dist.isend(activations, RANK + direction), step)
-        if RANK == SIZE - 1:
+        if RANK == SIZE - 1 and w:
             w.log({"loss": random.random()}, step=step)
+        elif RANK == SIZE - 1:
+            torch.autograd.backward(weight * random.random())
+        if optimizer:
+            optimizer.step()
         if agree_to_stop(RANK == 0 and is_over(step), step):
             return
 
@@ -218,10 +228,49 @@ def healthy_pause(step: int) -> None:
         time.sleep(random.uniform(1, 2.5))  # A checkpoint.
 
 
-def train(w: gatherd.Worker, is_over: Callable[[int], bool]) -> None:
-    model, groups = build()
+Learn = Callable[[torch.Tensor, int], None]
+
+
+def with_the_sdk(w: gatherd.Worker, model: nn.Module, groups: list[dist.ProcessGroup]) -> Learn:
     # Its own scaler: PyTorch's imports the compiler, which takes longer than most drills.
     scale = 2.0**131 if PLAN["fault"] is None else 1.0
+
+    def learn(loss: torch.Tensor, step: int) -> None:
+        nonlocal scale
+        torch.autograd.backward(loss * scale)
+        if groups:
+            average_gradients(model, groups, step)
+        norm = gradient_norm(model, scale)
+        scale = update(model, norm, scale, step)
+        crash_if_planted(step, "after the update")
+        if PLAN["layout"] != "fsdp2":
+            w.log({"replicas_agree": gatherd.same(list(model.parameters()))}, step=step)
+        w.log({"loss": loss, "grad_norm": norm, "loss_scale": scale}, step=step)
+
+    return learn
+
+
+def with_pytorch_alone(model: nn.Module, groups: list[dist.ProcessGroup]) -> Learn:
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
+    scaler = torch.amp.GradScaler("cpu", 2.0**127, growth_interval=20, enabled=not PLAN["fault"])
+
+    def learn(loss: torch.Tensor, step: int) -> None:
+        torch.autograd.backward(scaler.scale(loss))
+        if groups:
+            average_gradients(model, groups, step)
+        scaler.unscale_(optimizer)
+        nn.utils.clip_grad_norm_(model.parameters(), 1)
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+        crash_if_planted(step, "after the update")
+
+    return learn
+
+
+def train(w: gatherd.Worker | None, is_over: Callable[[int], bool]) -> None:
+    model, groups = build()
+    learn = with_the_sdk(w, model, groups) if w else with_pytorch_alone(model, groups)
     for step in range(10**6):
         shorten_timeouts(groups, step)
         crash_if_planted(step, "before the forward")
@@ -230,16 +279,7 @@ def train(w: gatherd.Worker, is_over: Callable[[int], bool]) -> None:
         if is_planted("nan", step):
             loss = loss * float("nan")
         crash_if_planted(step, "before the backward")
-        torch.autograd.backward(loss * scale)
-        if groups:
-            average_gradients(model, groups, step)
-        norm = gradient_norm(model, scale)
-        scale = update(model, norm, scale, step)
-        crash_if_planted(step, "after the update")
-        metrics = {"loss": loss, "grad_norm": norm, "loss_scale": scale}
-        if PLAN["layout"] != "fsdp2":
-            w.log({"replicas_agree": gatherd.same(list(model.parameters()))}, step=step)
-        w.log(metrics, step=step)
+        learn(loss, step)
         if PLAN["fault"] is None:
             healthy_pause(step)
         if PLAN["backend"] == nccl_stand_in.NAME:
@@ -274,17 +314,19 @@ def save_and_exit(number: int, frame: object) -> None:
     sys.exit(128 + number)
 
 
-def join() -> gatherd.Worker:
-    if PLAN["fault"] == "before_init":
-        w = gatherd.connect(dir=SCRATCH / "run")
-        if is_planted("before_init", PLAN["step"]):
-            time.sleep(3600)
-        dist.init_process_group(PLAN["backend"], timeout=first_timeout())
-        return w
+def join() -> gatherd.Worker | None:
+    def connect() -> gatherd.Worker | None:
+        return None if IS_UNEDITED else gatherd.connect(dir=SCRATCH / "run")
+
+    w = connect() if PLAN["fault"] == "before_init" else None
+    if is_planted("before_init", PLAN["step"]):
+        time.sleep(3600)
+    if IS_UNEDITED and is_planted("before_connect", PLAN["step"]):
+        sys.exit(1)
     dist.init_process_group(PLAN["backend"], timeout=first_timeout())
     if is_planted("before_connect", PLAN["step"]):
         sys.exit(1)
-    return gatherd.connect(dir=SCRATCH / "run")
+    return w or connect()
 
 
 def main() -> None:
@@ -304,11 +346,12 @@ def main() -> None:
             return True
         return bool(time.monotonic() > began + PLAN["seconds"])
 
-    endings = {"with": w, "finally": contextlib.closing(w), "never": contextlib.nullcontext()}
-    with endings[PLAN["closes"]]:
+    endings: dict[str, Any] = {"with": w, "finally": contextlib.closing(w)} if w else {}
+    with endings.get(PLAN["closes"], contextlib.nullcontext()):
         (train_in_stages if PLAN["layout"] == "pipeline" else train)(w, is_over)
     if PLAN["fault"] == "after_close":
-        w.close()
+        if w:
+            w.close()
         if is_planted("after_close", PLAN["step"]):
             raise ValueError("the model cannot be saved")
         dist.barrier()

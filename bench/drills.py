@@ -3,6 +3,7 @@
     bench/run drills --drills 300 --healthy 100 --stopped 20
 
 A seed picks the launcher, backend, layout and number of ranks, and the fault's rank and moment.
+With --exec the job never imports gatherd, and runs under `gatherd exec -- torchrun`.
 """
 
 import argparse
@@ -93,6 +94,14 @@ def plan_for(seed: int, fault: str | None, most_ranks: int = 6) -> dict[str, Any
     }
 
 
+def unedited(plan: dict[str, Any]) -> dict[str, Any]:
+    plan = plan | {"under_exec": True, "launcher": "torchrun", "closes": "never"}
+    if plan["fault"] == "before_connect":
+        # Only a torchrun that has started below this `exec` tells it the exit codes.
+        plan["python"] = [sys.executable]
+    return plan
+
+
 @dataclass
 class Result:
     plan: dict[str, Any]
@@ -118,7 +127,9 @@ class Result:
     def _names_the_fault(self, finding: dict[str, Any]) -> bool:
         fault, rank = self.plan["fault"], self.plan["rank"]
         is_among = fault in UNCERTAIN and rank in finding["ranks"] and not finding["certain"]
-        is_alike = (finding["kind"], finding["cause"]) == FAULTS[fault]
+        # Under `exec`, a rank that hangs before init_process_group has not connected.
+        is_unseen = fault == "before_init" and self.plan.get("under_exec")
+        is_alike = (finding["kind"], finding["cause"]) == FAULTS["stop" if is_unseen else fault]
         return is_alike and (finding["ranks"] == [rank] or is_among)
 
     @property

@@ -56,6 +56,15 @@ Session::Session(const ConnectOptions& options, worker::LanguageHooks hooks)
   if (!options.config.empty()) add_config(options.config);
 }
 
+void Session::set_options(Seconds timeout, bool strict) {
+  worker::checked_timeout("timeout", timeout);
+  timeout_ = timeout;
+  if (!strict) return;
+  runtime_->forbid_dropping();
+  log_buffer_->make_strict();
+  strict_ = true;
+}
+
 bool Session::begin_log(std::int64_t step, const LogOptions& options) {
   proto::validate_step(step);
   proto::validate_name("the phase", options.phase);

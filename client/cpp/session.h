@@ -36,11 +36,7 @@ class Session {
   [[nodiscard]] bool strict() const { return strict_; }
   [[nodiscard]] Seconds timeout() const { return timeout_; }
   /// For a program whose own `connect` gets a session that was opened for it, with the defaults.
-  void set_options(Seconds timeout, bool strict) {
-    worker::checked_timeout("timeout", timeout);
-    timeout_ = timeout;
-    strict_ = strict;
-  }
+  void set_options(Seconds timeout, bool strict);
   LogBuffer& log_buffer() { return *log_buffer_; }
 
   /// Throws for arguments that no call could have. False if the values are not even to be read,

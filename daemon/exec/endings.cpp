@@ -1,5 +1,7 @@
 #include "daemon/exec/endings.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <ranges>
 
@@ -9,6 +11,19 @@
 #include "record/late_endings.h"
 
 namespace gatherd::cli {
+namespace {
+
+/// If no rank has connected, there has been no chief to do that.
+void begin_run_if_none(const std::string& dir) {
+  os::make_directories(dir);
+  if (os::open_if_present(record::run_file_path(dir))) return;
+  const os::Descriptor lock = os::try_chief_lock(dir);
+  if (!lock) return;
+  os::open_file(record::rows_path(dir), O_WRONLY | O_CREAT);
+  os::replace_file(record::run_file_path(dir), record::RunFile{}.text());
+}
+
+}  // namespace
 
 OwnAttempts::OwnAttempts(std::string dir, const Notes& notes, double began)
     : dir_(std::move(dir)),
@@ -29,13 +44,15 @@ OwnAttempts::OwnAttempts(std::string dir, const Notes& notes, double began)
 }
 
 void OwnAttempts::record(const std::vector<SeenExit>& exits) const {
-  bool has_cause = false;
+  std::set<core::AttemptNumber> explained;
   for (const SeenExit& exit : exits) {
-    if (record_if_connected(exit)) continue;
+    if (record_if_connected(exit) || !exit.rank ||
+        exit.goodbye.facts.origin == proto::ErrorFacts::Origin::stop)
+      continue;
+    const auto attempt = attempt_that_lacks(*exit.rank, exit);
     // Once a rank has failed, its launcher ends the others, and then itself.
-    const bool is_consequence =
-        exit.goodbye.facts.origin == proto::ErrorFacts::Origin::stop || (exit.status && has_cause);
-    if (!is_consequence && record_if_unseen(exit)) has_cause = true;
+    if (attempt && (explained.insert(attempt->number).second || !exit.status))
+      save(*attempt, *exit.rank, exit);
   }
 }
 
@@ -56,21 +73,14 @@ bool OwnAttempts::record_if_connected(const SeenExit& exit) const {
   return false;
 }
 
-bool OwnAttempts::record_if_unseen(const SeenExit& exit) const {
-  if (!exit.rank) return false;
-  const Rank rank = *exit.rank;
+std::optional<core::AttemptHeader> OwnAttempts::attempt_that_lacks(Rank rank,
+                                                                   const SeenExit& exit) const {
   if (attempts_.empty()) {
-    if (exit.world_size.value_or(1) < 2 || rank >= exit.world_size) return false;
-    os::make_directories(dir_);
-    if (!os::open_if_present(record::run_file_path(dir_))) {
-      const os::Descriptor lock = os::take_chief_lock(dir_);
-      if (lock) os::replace_file(record::run_file_path(dir_), record::RunFile{}.text());
-    }
+    const std::int32_t size = exit.world_size.value_or(1);
+    if (size < 2 || rank >= size) return std::nullopt;
     const auto& earlier = run_.history.attempts;
-    save({.number = earlier.empty() ? 0 : earlier.rbegin()->first + 1,
-          .world_size = exit.world_size.value_or(1)},
-         rank, exit);
-    return true;
+    return core::AttemptHeader{.number = earlier.empty() ? 0 : earlier.rbegin()->first + 1,
+                               .world_size = size};
   }
   // A launcher tells only of its last try, and does so after that has ended.
   const auto found = std::ranges::find_if(attempts_, [&](const core::AttemptHistory* attempt) {
@@ -81,12 +91,12 @@ bool OwnAttempts::record_if_unseen(const SeenExit& exit) const {
   const std::int32_t size = attempt.header.world_size;
   if (exit.world_size.value_or(size) != size || rank >= size ||
       attempt.seats[static_cast<std::size_t>(rank)].state != core::SeatState::never_seen)
-    return false;
-  save(attempt.header, rank, exit);
-  return true;
+    return std::nullopt;
+  return attempt.header;
 }
 
 void OwnAttempts::save(const core::AttemptHeader& attempt, Rank rank, const SeenExit& exit) const {
+  begin_run_if_none(dir_);
   record::save_late_ending(dir_, {.attempt = attempt.number,
                                   .job = attempt.job,
                                   .world_size = attempt.world_size,

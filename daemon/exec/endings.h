@@ -23,7 +23,9 @@ class OwnAttempts {
 
  private:
   [[nodiscard]] bool record_if_connected(const SeenExit& exit) const;
-  [[nodiscard]] bool record_if_unseen(const SeenExit& exit) const;
+  /// The one that this rank ended before it could join. It is a new one if no rank has connected.
+  [[nodiscard]] std::optional<core::AttemptHeader> attempt_that_lacks(Rank rank,
+                                                                      const SeenExit& exit) const;
   void save(const core::AttemptHeader& attempt, Rank rank, const SeenExit& exit) const;
 
   std::string dir_;

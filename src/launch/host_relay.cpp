@@ -57,11 +57,11 @@ bool HostRelay::is_wanted(const Search& chief) const {
          (use == RelayUse::automatic && spans_hosts_ && !is_on_this_host(chief.endpoint->address));
 }
 
-std::string HostRelay::home_for(const std::string& place) const {
+std::string HostRelay::home_for(const std::string& target) const {
   const proto::Process own = os::this_process();
   // A public key tells nothing of the token that went into it.
   const std::string key = transport::derive_keys(fmt::format("{} {} {} {} {}", secret_, geteuid(),
-                                                             own.host, own.pid_space, place),
+                                                             own.host, own.pid_space, target),
                                                  "relay")
                               .public_key;
   return os::absolute_path(fmt::format("{}/gatherd-relay-{:016x}-{}", temporary_dir_,
@@ -78,9 +78,9 @@ void HostRelay::give_up(const std::string& why) {
   os::warn(fmt::format("{}: goes to the chief with no relay: {}", title_, why));
 }
 
-std::optional<Search> HostRelay::running(const std::string& place) {
+std::optional<Search> HostRelay::running(const std::string& target) {
   for (;; ++generation_, starting_since_.reset()) {
-    const std::string home = home_for(place);
+    const std::string home = home_for(target);
     if (!is_private(home) || !os::has_chief(home)) break;
     Search relay = search_.in_directory(home);
     if (!relay.endpoint && !starting_since_) starting_since_ = os::now();
@@ -95,13 +95,13 @@ std::optional<Search> HostRelay::running(const std::string& place) {
   return std::nullopt;
 }
 
-void HostRelay::start(const std::string& flag, const std::string& place,
+void HostRelay::start(const std::string& flag, const std::string& target,
                       const transport::Endpoint& chief) {
   std::erase_if(starts_, [](core::Time start) { return os::now() - start > 60s; });
   if (starts_.size() == 5) throw Error("it has started 5 in a minute");
   starts_.push_back(os::now());
-  const std::string home = home_for(place);
-  std::vector<std::string> command = {"relay", flag, place, "--home", home};
+  const std::string home = home_for(target);
+  std::vector<std::string> command = {"relay", flag, target, "--home", home};
   // Other relays may be sent to it, but only in a job that has a token.
   if (const auto host =
           chief.token.empty() ? std::nullopt : transport::own_host_towards(chief.address))
@@ -109,18 +109,18 @@ void HostRelay::start(const std::string& flag, const std::string& place,
   starter_.start(std::move(command), home);
 }
 
-Search HostRelay::search(const std::string& flag, const std::string& place,
+Search HostRelay::search(const std::string& flag, const std::string& target,
                          const std::function<Search()>& find_chief) {
   found_.reset();
   if (use_ == RelayUse::off) return find_chief();
-  if (auto relay = is_chosen_ ? running(place) : std::nullopt) return *relay;
+  if (auto relay = is_chosen_ ? running(target) : std::nullopt) return *relay;
   Search chief = find_chief();
   if (!is_wanted(chief)) return chief;
   is_chosen_ = true;
   try {
-    if (auto relay = running(place)) return *relay;
-    start(flag, place, chief.endpoint.value_or(transport::Endpoint{}));
-    return running(place).value_or(Search{.awaited = "this host's relay to start"});
+    if (auto relay = running(target)) return *relay;
+    start(flag, target, chief.endpoint.value_or(transport::Endpoint{}));
+    return running(target).value_or(Search{.awaited = "this host's relay to start"});
   } catch (const Error& error) {
     give_up(error.what());
     return chief;

@@ -23,19 +23,19 @@ class HostRelay {
   [[nodiscard]] bool is_expected() const;
   /// The last relay that this has found does not answer, or is of no use.
   void note(const Setback& setback);
-  /// The way to the chief that `flag`, which is `--dir` or `--address`, and `place` lead to: by the
-  /// relay, or else as `find_chief` gives it.
-  Search search(const std::string& flag, const std::string& place,
+  /// The way to the chief that `flag`, which is `--dir` or `--address`, and `target` lead to: by
+  /// the relay, or else as `find_chief` gives it.
+  Search search(const std::string& flag, const std::string& target,
                 const std::function<Search()>& find_chief);
   /// Whether the last search has led to the relay.
   [[nodiscard]] bool is_in_use() const { return found_.has_value(); }
 
  private:
   [[nodiscard]] bool is_wanted(const Search& chief) const;
-  [[nodiscard]] std::string home_for(const std::string& place) const;
+  [[nodiscard]] std::string home_for(const std::string& target) const;
   /// Empty if none runs.
-  std::optional<Search> running(const std::string& place);
-  void start(const std::string& flag, const std::string& place, const transport::Endpoint& chief);
+  std::optional<Search> running(const std::string& target);
+  void start(const std::string& flag, const std::string& target, const transport::Endpoint& chief);
   void give_up(const std::string& why);
 
   std::optional<core::RelayUse> use_;

@@ -20,7 +20,7 @@ namespace gatherd::launch {
 /// this host.
 class Locator {
  public:
-  /// A `meeting_point` that is not empty takes the place of `MASTER_ADDR` and `GATHERD_PORT`.
+  /// A `meeting_point` that is not empty replaces `MASTER_ADDR` and `GATHERD_PORT`.
   Locator(const ConnectOptions& options, const Placement& placement,
           const std::string& installed_program, const std::string& meeting_point);
 

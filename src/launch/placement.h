@@ -8,7 +8,7 @@
 
 namespace gatherd::launch {
 
-/// A process's place in its job.
+/// Which rank of which job a process is.
 struct Placement {
   enum class Spread : std::uint8_t { unknown, one_host, several_hosts };
 

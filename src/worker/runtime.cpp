@@ -240,6 +240,11 @@ bool Runtime::flush() {
                         [&] { return queue.delivered_through() >= logged; });
 }
 
+void Runtime::forbid_dropping() {
+  const Lock lock = shared_.lock();
+  machine_.log_queue().forbid_dropping();
+}
+
 void Runtime::set_config(Dict config) {
   const Lock lock = shared_.lock();
   machine_.set_config(std::move(config));

@@ -85,6 +85,7 @@ class Runtime {
   /// False if calls are still unsent at the deadline.
   bool flush();
   void set_config(Dict config);
+  void forbid_dropping();
   Bytes latest(std::string_view phase);
 
   /// `goodbye.error` is empty for a clean close. Later calls return when the first has ended.

@@ -31,7 +31,7 @@ _hooks_threads = False
 _thread_error: tuple[int, float, dict[str, Any]] | None = None
 
 
-def framework_place() -> tuple[int, int] | None:
+def framework_placement() -> tuple[int, int] | None:
     """The rank and size of `torch.distributed`, if that is initialised."""
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():

@@ -286,7 +286,7 @@ def _holds_seat(worker: Worker, destination: str, rank: int | None, size: int | 
         is_there = not worker._destination and worker.world_size > 1 and size != 1
     if is_there and rank is None and size != 1:
         try:
-            rank = _native.placement(_host.framework_place())[0]
+            rank = _native.placement(_host.framework_placement())[0]
         except InvalidArgument:
             # The launcher gives a rank and no size, and it is the rank that it gave before.
             return True
@@ -314,7 +314,7 @@ def open_worker(
         timeout,
         connect_timeout,
         bool(strict),
-        _host.framework_place(),
+        _host.framework_placement(),
         os.fsencode(_host.PROGRAM),
         meeting_point,
         in_background,
@@ -328,22 +328,22 @@ def open_workers() -> list[Worker]:
     return [worker for worker in workers if worker and worker._session.usable]
 
 
-def job_place() -> tuple[int, int] | None:
+def job_placement() -> tuple[int, int] | None:
     """The rank and the world size, or None if this process is not part of a job."""
     for worker in reversed(open_workers()):
         if worker._session.placement[2]:
             return worker.rank, worker.world_size
-    rank, world_size, in_job = _native.placement(_host.framework_place())
+    rank, world_size, in_job = _native.placement(_host.framework_placement())
     return (rank, world_size) if in_job else None
 
 
 def job_worker() -> Worker | None:
     """The worker that an adapter should use, connected now if need be. None for a lone rank."""
-    place = job_place()
-    if place is None or place[1] == 1:
+    placement = job_placement()
+    if placement is None or placement[1] == 1:
         return None
     for worker in reversed(open_workers()):
-        if (worker.rank, worker.world_size) == place:
+        if (worker.rank, worker.world_size) == placement:
             return worker
     _made_for_adapters.append(open_worker())
     return _made_for_adapters[-1]

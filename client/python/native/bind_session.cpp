@@ -223,8 +223,9 @@ nb::class_<SessionHandle> bind_session(nb::module_& module) {
       .def(
           "set_options",
           [](const SessionHandle& self, nb::handle timeout, bool strict) {
-            self.session->set_options(
-                seconds_of(timeout, "timeout").value_or(ConnectOptions{}.timeout), strict);
+            const auto seconds = seconds_of(timeout, "timeout").value_or(ConnectOptions{}.timeout);
+            const Unlocked unlocked;
+            self.session->set_options(seconds, strict);
           },
           any, nb::arg())
       .def("log", log, any, any, any, any, any)

@@ -94,6 +94,7 @@ class WorkerMachine {
   void forget_relay() { relay_.reset(); }
   [[nodiscard]] Duration heartbeat_timeout() const;
   [[nodiscard]] const LogQueue& log_queue() const { return log_; }
+  [[nodiscard]] LogQueue& log_queue() { return log_; }
   [[nodiscard]] const RoundClient& rounds() const { return rounds_; }
   [[nodiscard]] std::uint64_t dropped_calls() const { return dropped_calls_; }
   /// An encoded dict, or nothing.

@@ -19,7 +19,7 @@ def on_init(
     **__: Any,
 ) -> Observation:
     # A fake group has no other ranks, and a second group is PyTorch's to refuse.
-    if backend == "fake" or _host.framework_place():
+    if backend == "fake" or _host.framework_placement():
         return
     url = urlparse(init_method or "env://")
     given = {name: values[0] for name, values in parse_qs(url.query).items()}
@@ -36,7 +36,7 @@ def on_init(
         own_rank.join_group((int(words[0]), int(words[1])), rendezvous)
     try:
         yield
-        if place := _host.framework_place():
-            own_rank.confirm_group(place, rendezvous)
+        if placement := _host.framework_placement():
+            own_rank.confirm_group(placement, rendezvous)
     finally:
         own_rank.await_admission()

@@ -20,7 +20,7 @@ from .._worker import Worker
 from . import handover, lineage
 from .early import notes
 
-Place = tuple[int, int]
+Placement = tuple[int, int]
 
 # In seconds: how long the job is held up at most, and how long the rank then goes on trying.
 _LONGEST_WAIT = 5
@@ -65,12 +65,12 @@ def worker() -> Worker | None:
     return current if current and current._session.usable else None
 
 
-def place() -> Place | None:
+def placement() -> Placement | None:
     """This process's rank and size as far as they are known now, without connecting."""
     if current := worker():
         return current.rank, current.world_size
     try:
-        return _native.placement(_host.framework_place())[:2]
+        return _native.placement(_host.framework_placement())[:2]
     except Error:
         # Lightning's own launcher sets a size and no rank.
         return None
@@ -81,7 +81,7 @@ def connect_alone(*, trains: bool) -> Worker | None:
     if (current := worker()) or not _state.may_connect_alone:
         return current
     with _state.lock:
-        own = place()
+        own = placement()
         if own is None or not _state.may_connect_alone:
             return worker()
         if lineage.is_helper(own[1]):
@@ -97,7 +97,7 @@ def _is_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
-def join_group(own: Place, rendezvous: dict[str, str]) -> None:
+def join_group(own: Placement, rendezvous: dict[str, str]) -> None:
     """`rendezvous` has the variables that would say what the call's `init_method` says."""
     if above := notes.rank_above():
         pid, provisional_size = above
@@ -105,14 +105,14 @@ def join_group(own: Place, rendezvous: dict[str, str]) -> None:
             return
         handover.ask(pid)
     with _state.lock, _variables(rendezvous):
-        is_connected = worker() and place() == own and _state.rendezvous == _rendezvous()
+        is_connected = worker() and placement() == own and _state.rendezvous == _rendezvous()
         if is_connected or _state.has_script_connected:
             _mark_children(None)
         else:
             _connect(own, is_provisional=False)
 
 
-def confirm_group(own: Place, rendezvous: dict[str, str]) -> None:
+def confirm_group(own: Placement, rendezvous: dict[str, str]) -> None:
     """All ranks have come by now, so none still holds the run under an earlier rank and size."""
     with _state.lock:
         if _state.pending and _state.worker:
@@ -143,7 +143,7 @@ def _variables(values: dict[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
-def _connect(own: Place, *, is_provisional: bool) -> None:
+def _connect(own: Placement, *, is_provisional: bool) -> None:
     _close()
     _state.may_connect_alone = False
     _state.rendezvous = _rendezvous()
@@ -250,7 +250,7 @@ def offer_to_script(
         return None, None if wanted == _state.replaced_dir else dir
     if given and wanted not in (None, os.path.realpath(given)) and not address:
         _state.replaced_dir, dir = wanted, None
-        if (place() or (0, 1))[0] == 0 and not rank:
+        if (placement() or (0, 1))[0] == 0 and not rank:
             _native.warn(f"the run is in exec's {given!a}, and not in the script's {wanted!a}")
     current = worker()
     if current is None:
@@ -271,8 +271,8 @@ def _is_this_rank(rank: int | None, size: int | None) -> bool:
     """A script may also make a job of its own, such as one of rank 0 alone."""
     if notes.rank_above():
         return False
-    own = place()
-    if own is None or (own[1] == 1 and not _host.framework_place()):
+    own = placement()
+    if own is None or (own[1] == 1 and not _host.framework_placement()):
         return True
     return rank in (None, own[0]) and size in (None, own[1])
 

@@ -51,7 +51,7 @@ def take() -> list[Accumulator]:
 
 
 def _world_size() -> int:
-    return (rank.place() or (0, 1))[1]
+    return (rank.placement() or (0, 1))[1]
 
 
 def _carry(watch: object, batches: list[Accumulator]) -> None:

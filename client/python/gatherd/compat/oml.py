@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import InvalidArgument, Mismatch, UnsupportedType, warn
-from .._worker import job_place, job_worker
+from .._worker import job_placement, job_worker
 
 
 class WarningDDP(UserWarning):
@@ -15,17 +15,17 @@ class WarningDDP(UserWarning):
 
 def is_ddp() -> bool:
     """Whether a launcher, `torch.distributed` or an open worker makes this process a rank."""
-    return job_place() is not None
+    return job_placement() is not None
 
 
 def get_world_size_safe() -> int:
     """The job's size, or 0 if there is no job."""
-    return (job_place() or (0, 0))[1]
+    return (job_placement() or (0, 0))[1]
 
 
 def is_main_process() -> bool:
     """True on rank 0, and if there is no job."""
-    return (job_place() or (0, 0))[0] == 0
+    return (job_placement() or (0, 0))[0] == 0
 
 
 def sync_dicts_ddp(

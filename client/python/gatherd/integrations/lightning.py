@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from .. import _native
 from .._config import as_dict
 from .._errors import Error
-from .._host import framework_place
+from .._host import framework_placement
 from .._worker import Worker
 from ._framework_log import FrameworkLog, callers, scripts_worker
 
@@ -67,7 +67,7 @@ def _default_dir() -> tuple[str | None, str]:
 
 def _is_under_a_launcher() -> bool:
     try:
-        return _native.placement(framework_place())[2]
+        return _native.placement(framework_placement())[2]
     except Error:
         # Lightning's own launcher sets a size and no rank. Rank 0 will tell its directory.
         return False
@@ -122,11 +122,11 @@ class GatherdLogger(Logger):
             self._dir, self._suffix = _default_dir()
         self._trainer: weakref.ref[Trainer] | None = None
         self._results: Results | None = None
-        self._place: dict[str, Any] = {}
+        self._placement: dict[str, Any] = {}
         self._config: dict[str, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_trainer": None, "_results": None, "_place": {}}
+        return self.__dict__ | {"_trainer": None, "_results": None, "_placement": {}}
 
     @property
     def name(self) -> str:
@@ -151,8 +151,8 @@ class GatherdLogger(Logger):
     def worker(self) -> Worker:
         """This rank's worker, for weights, other reducers and timers, once the trainer runs."""
         # With no trainer, as under Fabric, the ranks have not agreed on a directory of ours.
-        is_agreed = self._dir and (self._place or framework_place() is None)
-        return self._log.worker(**self._place | ({"dir": self._dir} if is_agreed else {}))
+        is_agreed = self._dir and (self._placement or framework_placement() is None)
+        return self._log.worker(**self._placement | ({"dir": self._dir} if is_agreed else {}))
 
     @property
     def experiment(self) -> Worker | None:
@@ -174,7 +174,7 @@ class GatherdLogger(Logger):
         if not any(isinstance(one, _Steps) and one.logger is self for one in callbacks):
             callbacks.append(_Steps(self))
         self._log.is_in_use = lambda: self._running_trainer() is not None
-        self._place = {"rank": trainer.global_rank, "world_size": trainer.world_size}
+        self._placement = {"rank": trainer.global_rank, "world_size": trainer.world_size}
         if "dir" not in self._log.options:
             # Lightning's own launcher gives the ranks nothing else to agree on a directory by.
             was_up_to_launcher = self._dir is None and not scripts_worker()
