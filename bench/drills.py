@@ -154,13 +154,14 @@ class Result:
 
 
 @contextmanager
-def preloaded_python(*more_modules: str) -> Iterator[list[str]]:
+def preloaded_python(*more_modules: str, with_hooks: bool = False) -> Iterator[list[str]]:
     """What to run in place of Python."""
     with tempfile.TemporaryDirectory() as folder:
         program = [sys.executable, str(Path(__file__).with_name("preloaded.py"))]
         address = f"{folder}/socket"
+        launcher = [str(PROGRAM), "exec", "--"] if with_hooks else []
         with subprocess.Popen(
-            [*program, "serve", address, *more_modules],
+            [*launcher, *program, "serve", address, *more_modules],
             stdout=subprocess.PIPE,
             env=os.environ | {"OMP_NUM_THREADS": "1"},
         ) as server:
@@ -169,7 +170,7 @@ def preloaded_python(*more_modules: str) -> Iterator[list[str]]:
                     raise RuntimeError("preloaded.py has not started")
                 yield [*program, address]
             finally:
-                server.kill()
+                server.terminate()
 
 
 def command_for(plan: dict[str, Any]) -> list[str]:
@@ -179,7 +180,9 @@ def command_for(plan: dict[str, Any]) -> list[str]:
     size = str(plan["size"])
     if plan["launcher"] == "torchrun":
         local = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-        return [*python, "-m", "torch.distributed.run", *local, "--nproc-per-node", size, *job]
+        torchrun = [*python, "-m", "torch.distributed.run", *local, "--nproc-per-node", size, *job]
+        under_exec = [str(PROGRAM), "exec", "--dir", f"{plan['scratch']}/run", "--"]
+        return [*under_exec, *torchrun] if plan.get("under_exec") else torchrun
     run = [str(PROGRAM), "run", "-n", size, "--dir", f"{plan['scratch']}/run", "--"]
     return [*run, sys.executable, *job]
 
@@ -224,7 +227,8 @@ def run_drill(plan: dict[str, Any], scratch: Path) -> Result:
         launcher.kill()
     output = (scratch / "output").read_text(errors="replace")
     log, deadline = scratch / "run" / "chief.log", time.monotonic() + 90
-    while not (log.exists() and "stopped: " in log.read_text()):
+    # `exec` waits for its chief, and has none if no rank has connected.
+    while not (plan.get("under_exec") or (log.exists() and "stopped: " in log.read_text())):
         if time.monotonic() > deadline:
             raise RuntimeError(f"the chief has not stopped:\n{plan}\n{output}")
         time.sleep(0.05)
@@ -298,7 +302,11 @@ def main() -> int:
     parser.add_argument("--faults", nargs="+", choices=FAULTS, default=list(FAULTS))
     parser.add_argument("--at-once", type=int, default=1, help="how many jobs run side by side")
     parser.add_argument("--preload", action="store_true", help="import PyTorch once, and fork")
+    parser.add_argument("--exec", action="store_true", help="with a job that is not edited")
     options = parser.parse_args()
+    if options.exec:
+        # It takes the SDK's `same` to see a flipped bit.
+        options.faults = [fault for fault in options.faults if fault != "bit"]
     seeds = itertools.count(options.first_seed)
     plans = [
         plan_for(seed, options.faults[seed % len(options.faults)])
@@ -310,10 +318,13 @@ def main() -> int:
         for seed in itertools.islice(seeds, options.stopped)
     ]
     with (
-        preloaded_python() if options.preload else nullcontext([sys.executable]) as python,
+        preloaded_python(with_hooks=options.exec)
+        if options.preload
+        else nullcontext([sys.executable]) as python,
         ThreadPoolExecutor(options.at_once) as pool,
     ):
-        results = list(pool.map(run_and_tell, (plan | {"python": python} for plan in plans)))
+        plans = [plan | {"python": python} for plan in plans]
+        results = list(pool.map(run_and_tell, map(unedited, plans) if options.exec else plans))
     report(results)
     print("findings among 10,000 simulated ranks: ", end="", flush=True)
     subprocess.run([PROGRAM.resolve().with_name("verdict_time")], check=True)

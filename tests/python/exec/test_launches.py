@@ -117,7 +117,7 @@ def main(rank):
 log(before=1)
 torch.multiprocessing.start_processes(main, nprocs=3, start_method="fork")
 """)
-    command = ("exec", "--dir", job.dir, "--stall-after", 0.3, "--", sys.executable, train)
+    command = ("exec", "--dir", job.dir, "--stall-after", 1, "--", sys.executable, train)
     launch = job.spawn(PROGRAM, *command, start_new_session=True)
     try:
         wait_for(lambda: "rank 0 never connected" in launch.output)
@@ -149,5 +149,7 @@ def test_a_host_that_cannot_reach_the_chief_trains_on_and_says_so_once(job, host
     command = (PROGRAM, "exec", "--dir", "/mnt/run", "--", sys.executable, train)
     task = hosts[1].spawn(*command, env=as_srun_task(1))
     task.succeed()
-    assert task.output.count("gatherd:") == task.output.count("runs without gatherd") == 1
-    assert "done" in task.output
+    assert [line.partition(": rank 1")[0] for line in sorted(task.output.splitlines())] == [
+        "done",
+        "gatherd: this process runs without gatherd",
+    ]

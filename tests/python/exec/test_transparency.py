@@ -124,7 +124,7 @@ def test_a_gatherd_that_was_built_for_another_python_costs_one_line(bare_python,
     (site / "wandb.py").unlink()
     (site / "libraries.pth").write_text(sysconfig.get_path("purelib"))
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "client/python"))
-    result = under_exec(python, "-c", LOGS)
+    result = under_exec(python, "-B", "-c", LOGS)
     assert (result.returncode, result.stdout) == (0, "done\n")
     [line] = result.stderr.splitlines()
     assert "runs without gatherd" in line and "_native" in line
