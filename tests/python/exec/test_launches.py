@@ -105,7 +105,7 @@ with gatherd.connect(dir="run"):
     assert not list(job.scratch.glob("gatherd-runs/*"))
 
 
-def test_a_launcher_gives_way_to_its_ranks_and_a_hang_of_rank_0_in_start_up_is_named(job):
+def test_a_group_supersedes_a_lone_rank_and_a_hang_of_rank_0_in_start_up_is_named(job):
     train = script("""
 import torch, torch.distributed as dist
 
@@ -115,7 +115,9 @@ def main(rank):
     dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=3)
 
 log(before=1)
-torch.multiprocessing.start_processes(main, nprocs=3, start_method="fork")
+for child in (0, 2):
+    torch.multiprocessing.get_context("fork").Process(target=main, args=(child,)).start()
+main(1)
 """)
     command = ("exec", "--dir", job.dir, "--stall-after", 1, "--", sys.executable, train)
     launch = job.spawn(PROGRAM, *command, start_new_session=True)
