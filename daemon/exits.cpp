@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "chief/finding_command.h"
+#include "core/clock.h"
 #include "os/process.h"
 #include "record/late_endings.h"
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "core/clock.h"
 #include "daemon/exits.h"
 #include "os/chief_lock.h"
 #include "os/process.h"
