@@ -99,18 +99,21 @@ def transformers() -> None:
 
 
 def trl() -> None:
+    import pyarrow
     import tokenizers
     import transformers as hf
     from datasets import Dataset
     from trl import SFTConfig, SFTTrainer
 
     model, texts, rest = language_model()
+    texts = [text | {"labels": text["input_ids"]} for text in texts]
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(i): i for i in range(32)}, "0"))
     tokenizer: Any = hf.PreTrainedTokenizerFast
     SFTTrainer(
         model,
-        SFTConfig(**rest.pop("arguments")),
-        train_dataset=Dataset.from_list(texts),
+        SFTConfig(**rest.pop("arguments"), dataset_kwargs={"skip_prepare_dataset": True}),
+        # Computing a fingerprint fails with some releases of dill.
+        train_dataset=Dataset(pyarrow.Table.from_pylist(texts), fingerprint="texts"),
         processing_class=tokenizer(tokenizer_object=words, eos_token="0", pad_token="0"),
         **rest,
     ).train()

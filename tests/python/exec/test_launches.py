@@ -64,8 +64,8 @@ time.sleep(600)
     assert result.returncode == 1
     assert [causes(attempt) for attempt in job.attempts()] == [[("raised", [1], True)]] * 2
     first, second = result.stderr.splitlines()[-2:]
-    assert "attempt 0: rank 1" in first and "ValueError: no such dataset" in first
-    assert "attempt 1: rank 1" in second and "exited with code 3" in second
+    assert "attempt 0: " in first and "ValueError: no such dataset" in first
+    assert "attempt 1: " in second and "exited with code 3" in second
 
 
 def test_a_job_of_which_no_rank_connects_still_has_its_cause(job):

@@ -26,6 +26,8 @@ def test_it_runs_as_printed(job, preloaded):
         command = command.replace("-- python", f"-- {shlex.join(preloaded)}")
         shell = job.spawn("bash", "-c", f"exec {command}", env=path)
         if "--hang" in command:
+            wait_for(Path("runs/bad/run.json").exists, "the ranks")
+            wait_for(lambda: Path("runs/bad/metrics.jsonl").stat().st_size, "a row")
             wait_for(lambda shell=shell: "has not entered" in shell.output, "the finding")
             shell.send_signal(signal.SIGINT)
         outputs.append((shell.wait(), shell.output))
