@@ -3,7 +3,7 @@
 import numbers
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from ... import _native
@@ -30,7 +30,8 @@ def numbers_in(values: Mapping[Any, Any], prefix: str = "", depth: int = 0) -> d
 def _as_number(value: Any) -> Any:
     """A tensor stays one, since to read it would wait for the GPU."""
     if isinstance(value, numbers.Real):
-        return float(value) if abs(value) < 1e308 or isinstance(value, float) else None
+        with suppress(OverflowError):
+            return float(value)
     shape, dtype = getattr(value, "shape", None), str(getattr(value, "dtype", ""))
     is_single = isinstance(shape, tuple) and all(size == 1 for size in shape)
     is_real = dtype.removeprefix("torch.").startswith(("float", "bfloat", "int", "uint", "bool"))
