@@ -69,8 +69,9 @@ def load_batch(step: int) -> tuple[torch.Tensor, torch.Tensor]:
         batches.get()
     if is_planted("loader_worker", step):
         reads: Any = [3600]
+        read: Any = time.sleep
         loader = DataLoader(
-            reads, None, num_workers=1, collate_fn=time.sleep, multiprocessing_context="fork"
+            reads, None, num_workers=1, collate_fn=read, multiprocessing_context="fork"
         )
         next(iter(loader))
     if PLAN["stopped_by"] and (RANK, step) == (0, PLAN["step"]):
