@@ -91,6 +91,23 @@ def test_the_code_of_a_rank_with_no_last_words_is_added_and_a_default_directory_
     assert job.curve("x") == {0: 1}
 
 
+def test_a_script_that_connects_first_has_one_rank_and_one_run(job):
+    train = script("""
+import gatherd
+with gatherd.connect(dir="mine") as w:
+    w.log({"count": gatherd.sum(1)}, 0)
+    log(x=rank)
+    w.barrier()
+log(x=7)
+""")
+    ranks = 'for r in 0 1; do RANK=$r WORLD_SIZE=2 "$@" & done; wait'
+    result = cli("exec", "--dir", job.dir, "--", "sh", "-c", ranks, "sh", sys.executable, train)
+    [line] = result.stderr.splitlines()
+    assert "mine" in line and not Path("mine").exists()
+    assert (job.curve("count"), job.curve("x")) == ({0: 2}, {0: 0.5})
+    assert [attempt["outcome"] for attempt in job.attempts()] == ["completed"]
+
+
 def test_with_no_dir_the_run_is_in_the_scripts_own(job):
     train = script("""
 import torch, torch.distributed as dist, gatherd
