@@ -56,6 +56,15 @@ Session::Session(const ConnectOptions& options, worker::LanguageHooks hooks)
   if (!options.config.empty()) add_config(options.config);
 }
 
+void Session::set_options(Seconds timeout, bool strict) {
+  worker::checked_timeout("timeout", timeout);
+  timeout_ = timeout;
+  if (!strict) return;
+  runtime_->forbid_dropping();
+  log_buffer_->make_strict();
+  strict_ = true;
+}
+
 bool Session::begin_log(std::int64_t step, const LogOptions& options) {
   proto::validate_step(step);
   proto::validate_name("the phase", options.phase);
@@ -234,12 +243,12 @@ std::shared_ptr<const Members> Session::local_group(std::optional<Seconds> timeo
   if (const std::lock_guard lock(mutex_); local_group_) return local_group_;
   // A gather of this rank alone, which the chief answers once it knows every rank's host.
   const proto::GroupSpec alone{"local_group", {rank()}};
-  const auto round =
-      runtime_->start({.id = {.group = alone.id()},
-                       .group = alone,
-                       .call = {.kind = proto::CallKind::local_group},
-                       .timeout = worker::checked_timeout("timeout", timeout.value_or(timeout_)),
-                       .site = site_text(site)});
+  const auto round = runtime_->start(
+      {.id = {.group = alone.id()},
+       .group = alone,
+       .call = {.kind = proto::CallKind::local_group},
+       .timeout = worker::checked_timeout("timeout", timeout.value_or(this->timeout())),
+       .site = site_text(site)});
   const Value neighbours = proto::decode_value(runtime_->wait(*round));
   Ranks ranks;
   for (const Value& neighbour : neighbours.as<List>()) {

@@ -35,6 +35,8 @@ class Session {
   [[nodiscard]] std::int32_t world_size() const { return runtime_->placement().world_size; }
   [[nodiscard]] bool strict() const { return strict_; }
   [[nodiscard]] Seconds timeout() const { return timeout_; }
+  /// For a program whose own `connect` gets a session that was opened for it, with the defaults.
+  void set_options(Seconds timeout, bool strict);
   LogBuffer& log_buffer() { return *log_buffer_; }
 
   /// Throws for arguments that no call could have. False if the values are not even to be read,
@@ -82,8 +84,8 @@ class Session {
   void wait_for_room(const core::CapturedCall& head, CapturedValues& values, CallSite site);
   void act_on_receipt(LogBuffer::Receipt receipt, const core::CapturedCall& head);
 
-  const bool strict_;
-  const Seconds timeout_;
+  std::atomic<bool> strict_;
+  std::atomic<Seconds> timeout_;
   const std::shared_ptr<LogBuffer> log_buffer_;
   const std::shared_ptr<worker::Runtime> runtime_;
   const std::shared_ptr<const Members> everyone_;

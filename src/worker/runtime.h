@@ -38,6 +38,8 @@ struct LanguageHooks {
   void (*note_close)(const Departure&) = nullptr;
   /// For `proto::Hello::program`.
   Dict program{};
+  /// `open` then returns at once, and the rank is admitted while the program goes on.
+  bool connects_in_background = false;
 };
 
 /// For a signal that is about to end the process. It takes a quarter of a second at most.
@@ -56,7 +58,12 @@ class Runtime {
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
 
+  /// Throws `Timeout`, after which the rank may yet be admitted, or what keeps it out for good.
+  /// Unless it `is_quiet`, it warns while it waits.
+  proto::Welcome await_admission(core::Duration timeout, bool is_quiet);
+
   [[nodiscard]] const launch::Placement& placement() const { return placement_; }
+  /// If only the chief knows it, it is empty until `await_admission` has returned.
   [[nodiscard]] const std::string& dir() const { return dir_; }
   [[nodiscard]] bool in_forked_child() const;
   [[nodiscard]] bool closed() const { return closing_; }
@@ -78,6 +85,7 @@ class Runtime {
   /// False if calls are still unsent at the deadline.
   bool flush();
   void set_config(Dict config);
+  void forbid_dropping();
   Bytes latest(std::string_view phase);
 
   /// `goodbye.error` is empty for a clean close. Later calls return when the first has ended.
@@ -89,7 +97,7 @@ class Runtime {
   void begin_exit();
   /// Null for a guest.
   [[nodiscard]] VitalsKeeper* vitals() const { return vitals_.get(); }
-  /// What the chief said of itself, if this process started it.
+  /// What the chief said of itself, if this process started it and must outlive it.
   std::optional<proto::Welcome> own_chief();
 
  private:
@@ -98,7 +106,6 @@ class Runtime {
 
   using Lock = SharedLink::Lock;
 
-  void await_admission(core::Duration timeout);
   /// Gives up after `heartbeat_timeout`, or sooner if the chief is known to be gone.
   template <class Condition>
   bool wait_for_chief(Lock& lock, core::Stopwatch waited, Condition condition);
@@ -114,7 +121,7 @@ class Runtime {
   const launch::Placement placement_;
   const std::uint64_t fork_generation_;
   launch::Locator locator_;
-  std::string dir_;
+  std::string dir_ = locator_.dir();
   const std::shared_ptr<VitalsKeeper> vitals_;
   SharedLink shared_;
   /// This and `stopped_` need the link's lock.

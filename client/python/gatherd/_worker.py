@@ -165,6 +165,7 @@ class Worker(Collectives):
             self._close(_host.goodbye(error))
 
     def _close(self, failure: bytes) -> None:
+        _host.prepare_close(failure)
         for watch in list(self._watches):
             watch.remove()
         self._session.close(failure)
@@ -215,11 +216,41 @@ def connect(
 
     If this process still holds that rank of that run, as when a notebook's cell is run again, the
     earlier worker is closed and a new attempt begins. One inside its `with` block is left alone.
+
+    Under `gatherd exec`, this returns the worker that `exec` has connected, if there is one.
     """
     if config is not None:
         from ._config import as_dict
 
         config = as_dict(config)
+    if "GATHERD_EXEC" not in os.environ:
+        worker = _connect_anew(dir, address, rank, world_size, timeout, connect_timeout, strict)
+    else:
+        from ._exec import rank as under_exec
+
+        offered, dir = under_exec.offer_to_script(dir, address, rank, world_size)
+        if offered:
+            offered._session.set_options(timeout, bool(strict))
+            offered._session.await_admission(connect_timeout)
+        worker = offered or _connect_anew(
+            dir, address, rank, world_size, timeout, connect_timeout, strict
+        )
+        under_exec.adopt(worker)
+    worker._destination, worker._is_strict = _destination_of(dir, address), bool(strict)
+    if config is not None:
+        worker._session.add_config(config)
+    return worker
+
+
+def _connect_anew(
+    dir: str | os.PathLike[str] | None,
+    address: str | None,
+    rank: int | None,
+    world_size: int | None,
+    timeout: float,
+    connect_timeout: float,
+    strict: bool,
+) -> Worker:
     # It holds the rank that this call asks for.
     while _made_for_adapters:
         _made_for_adapters.pop().close()
@@ -228,10 +259,14 @@ def connect(
         if not earlier._is_in_with_block and _holds_seat(earlier, destination, rank, world_size):
             earlier.close()
     worker = open_worker(dir, address, rank, world_size, timeout, connect_timeout, strict)
-    worker._destination, worker._is_strict = destination, bool(strict)
     _connected.append(weakref.ref(worker, _connected.remove))
-    if config is not None:
-        worker._session.add_config(config)
+    return worker
+
+
+def open_in_background(rank: int, world_size: int) -> Worker:
+    """For `gatherd exec`. Adapters take this worker as they would the script's."""
+    worker = open_worker(rank=rank, world_size=world_size, in_background=True)
+    _connected.append(weakref.ref(worker, _connected.remove))
     return worker
 
 
@@ -251,7 +286,7 @@ def _holds_seat(worker: Worker, destination: str, rank: int | None, size: int | 
         is_there = not worker._destination and worker.world_size > 1 and size != 1
     if is_there and rank is None and size != 1:
         try:
-            rank = _native.placement(_host.framework_place())[0]
+            rank = _native.placement(_host.framework_placement())[0]
         except InvalidArgument:
             # The launcher gives a rank and no size, and it is the rank that it gave before.
             return True
@@ -267,6 +302,7 @@ def open_worker(
     connect_timeout: float = 300,
     strict: bool = False,
     meeting_point: str = "",
+    in_background: bool = False,
 ) -> Worker:
     _host.close_with_forked_process()
     _host.notice_errors_of_threads()
@@ -278,9 +314,10 @@ def open_worker(
         timeout,
         connect_timeout,
         bool(strict),
-        _host.framework_place(),
+        _host.framework_placement(),
         os.fsencode(_host.PROGRAM),
         meeting_point,
+        in_background,
     )
     return Worker(session)
 
@@ -291,22 +328,22 @@ def open_workers() -> list[Worker]:
     return [worker for worker in workers if worker and worker._session.usable]
 
 
-def job_place() -> tuple[int, int] | None:
+def job_placement() -> tuple[int, int] | None:
     """The rank and the world size, or None if this process is not part of a job."""
     for worker in reversed(open_workers()):
         if worker._session.placement[2]:
             return worker.rank, worker.world_size
-    rank, world_size, in_job = _native.placement(_host.framework_place())
+    rank, world_size, in_job = _native.placement(_host.framework_placement())
     return (rank, world_size) if in_job else None
 
 
 def job_worker() -> Worker | None:
     """The worker that an adapter should use, connected now if need be. None for a lone rank."""
-    place = job_place()
-    if place is None or place[1] == 1:
+    placement = job_placement()
+    if placement is None or placement[1] == 1:
         return None
     for worker in reversed(open_workers()):
-        if (worker.rank, worker.world_size) == place:
+        if (worker.rank, worker.world_size) == placement:
             return worker
     _made_for_adapters.append(open_worker())
     return _made_for_adapters[-1]
