@@ -5,7 +5,7 @@
 #include "daemon/commands.h"
 #include "daemon/view/csv_table.h"
 #include "daemon/view/terminal.h"
-#include "gatherd/run_reader.h"
+#include "record/launches.h"
 #include "record/reading/joined_rows.h"
 #include "record/reading/line_reader.h"
 
@@ -23,39 +23,57 @@ class Export {
     record::JoinedRows rows(
         dir_, {.narrow = [&](Row& row) { return keys_.narrow(row); },
                .inspect = [&](const Row& row, std::uint64_t /*offset*/) { add_columns(row); }});
+    if (rows.timeline().has_laps()) table_.add_lap_column();
     if (any_row_lacks_a_rank_ && does_a_current_row_lack_a_rank(rows.lines()))
       table_.add_missing_column();
     print_header();
     while (const auto row = rows.next()) print(*row);
     output_.flush();
     tell(rows.replaced(), "that a rewind or a later attempt replaced");
+    tell(rows.outvoted(), "that half of the ranks or fewer logged again");
     tell(rows.too_late(), "that came too late to amend a row");
   }
 
   void print_every_row() {
+    record::Timeline timeline;
+    record::note_launches(dir_, timeline);
     // The run may grow meanwhile, and a later row may have a key with no column.
-    std::uint64_t rows = as_csv_ ? 0 : UINT64_MAX;
-    for (RunReader reader(dir_); auto row = as_csv_ ? reader.next() : std::nullopt; ++rows) {
-      if (keys_.narrow(*row) && !row->missing.empty()) table_.add_missing_column();
-      add_columns(*row);
-    }
+    const std::int64_t rows = for_each_row(INT64_MAX, [&](Row& row, std::int64_t order) {
+      timeline.add(row, order);
+      if (keys_.narrow(row) && !row.missing.empty()) table_.add_missing_column();
+      add_columns(row);
+    });
+    timeline.settle();
+    if (timeline.has_laps()) table_.add_lap_column();
     print_header();
-    record::LineReader reader(dir_);
-    if (as_csv_) reader.keep_quiet();
-    while (const auto line = rows > 0 ? reader.next() : std::nullopt) {
-      auto row = reader.row_of(*line);
-      if (!row) continue;
-      --rows;
-      if (keys_.narrow(*row)) print(*row);
-    }
+    for_each_row(rows, [&](Row& row, std::int64_t order) {
+      if (!keys_.narrow(row)) return;
+      if (timeline.has_laps()) {
+        std::uint32_t lap = 0;
+        for (const auto& value : timeline.find(row, order)) lap = std::max(lap, value.origin.lap());
+        row.lap = lap;
+      }
+      print(row);
+    });
     output_.flush();
   }
 
  private:
+  /// Returns how many there were. Unreadable lines are told of only if there is no limit.
+  std::int64_t for_each_row(std::int64_t most, const auto& visit) {
+    record::LineReader reader(dir_);
+    if (most != INT64_MAX) reader.keep_quiet();
+    std::int64_t rows = 0;
+    while (const auto line = rows < most ? reader.next() : std::nullopt) {
+      if (auto row = reader.row_of(*line)) visit(*row, rows++);
+    }
+    return rows;
+  }
+
   void add_columns(const Row& row) {
     if (!as_csv_) return;
     table_.add_columns(row);
-    any_row_lacks_a_rank_ = any_row_lacks_a_rank_ || !row.missing.empty();
+    any_row_lacks_a_rank_ = any_row_lacks_a_rank_ || !row.missing.empty() || row.late;
   }
 
   /// The header comes first, and a later row may have amended each one that did.

@@ -16,7 +16,7 @@ int verdict_on(const Value& status) {
 }
 
 /// On a terminal it replaces the last frame, without clearing the screen, which would flicker.
-std::string frame_of(const Value& status, const Sparklines& curves) {
+std::string frame_of(const Value& status, Sparklines& curves) {
   constexpr std::size_t fewest_curves = 4;
   const Terminal terminal = Terminal::of_output();
   const std::string head = status_text(status, terminal);

@@ -11,8 +11,9 @@ namespace gatherd::proto {
 namespace {
 
 constexpr std::uint8_t commits = 1;
-constexpr std::uint8_t has_pass = 2;
+constexpr std::uint8_t has_plain_pass = 2;
 constexpr std::uint8_t has_dropped = 4;
+constexpr std::uint8_t has_pass = 8;
 
 std::uint32_t read_name_index(Reader& in, std::size_t names) {
   const auto index = in.get<std::uint32_t>();
@@ -29,17 +30,39 @@ std::int64_t read_later_step(Reader& in, const LoggedCall& call) {
   return step;
 }
 
+/// All that it says is how often the rank has gone back, and up to which step.
+Pass read_plain_pass(Reader& in, const LoggedCall& call) {
+  const auto number = in.get<std::uint32_t>();
+  const std::int64_t until = read_later_step(in, call);
+  read_later_step(in, call);
+  if (number == 0) return {};
+  return {.since = 0,
+          .number = number,
+          .left = std::max<std::int64_t>(until, 0),
+          .repeats_from = until >= 0 ? call.step : -1};
+}
+
+Pass read_pass(Reader& in) {
+  const auto pass = in.get<Pass>();
+  if (pass.since < 0 || pass.number == 0 || pass.left < pass.since || pass.repeats_from < -1 ||
+      pass.below < -1)
+    throw Malformed(
+        fmt::format("pass {} is from step {} back to step {}", pass.number, pass.left, pass.since));
+  return pass;
+}
+
 }  // namespace
 
 LoggedCall read_logged_call(Reader& in, std::size_t names) {
   LoggedCall call{read_name_index(in, names), in.get<std::int64_t>(), in.get<double>()};
   if (call.step < 0) throw Malformed(fmt::format("a step is {}", call.step));
   if (!std::isfinite(call.time)) throw Malformed(fmt::format("a time is {}", call.time));
-  const auto flags = in.choice<std::uint8_t>(commits | has_pass | has_dropped, "flag");
+  const auto flags =
+      in.choice<std::uint8_t>(commits | has_plain_pass | has_dropped | has_pass, "flag");
   call.commit = (flags & commits) != 0;
-  if ((flags & has_pass) != 0)
-    call.pass = {in.get<std::uint32_t>(), read_later_step(in, call), read_later_step(in, call)};
+  if ((flags & has_plain_pass) != 0) call.pass = read_plain_pass(in, call);
   if ((flags & has_dropped) != 0) call.dropped_through = read_later_step(in, call);
+  if ((flags & has_pass) != 0) call.pass = read_pass(in);
   call.values = in.blob();
   return call;
 }
@@ -50,12 +73,8 @@ std::size_t begin_logged_call(Writer& out, const LoggedCall& call) {
   out.put<double>(call.time);
   out.put<std::uint8_t>((call.commit ? commits : 0) | (call.pass != Pass{} ? has_pass : 0) |
                         (call.dropped_through >= 0 ? has_dropped : 0));
-  if (call.pass != Pass{}) {
-    out.put<std::uint32_t>(call.pass.number);
-    out.put<std::int64_t>(call.pass.until);
-    out.put<std::int64_t>(call.pass.rewinds_through);
-  }
   if (call.dropped_through >= 0) out.put<std::int64_t>(call.dropped_through);
+  if (call.pass != Pass{}) out.put<Pass>(call.pass);
   out.put<std::uint64_t>(0);
   return out.size();
 }

@@ -10,16 +10,27 @@
 
 namespace gatherd::proto {
 
-/// Where a call's keys stand on a rank that has gone back with them.
+/// Tells a rank's calls for a step from those that it made for the same step before it stepped
+/// back. Ranks that step back together have the same `since` and `number`, however far one lags.
 struct Pass {
-  /// How often the rank has gone back with these keys.
+  /// The step that the rank went back to, or -1 if it never has.
+  std::int64_t since = -1;
+  /// 0 if it never has. Else one more than the times that it went back there and went on.
   std::uint32_t number = 0;
-  /// If not -1, the rank is going over the steps from this call's to this one again.
-  std::int64_t until = -1;
-  /// If not -1, this call rewinds its keys, whose older values reach to this step.
-  std::int64_t rewinds_through = -1;
+  /// At the step `since`, this differs for each time that the rank comes there. Else it is 0.
+  std::uint32_t first_step_try = 0;
+  /// The step that it came from.
+  std::int64_t left = -1;
+  /// The first step of the pass at which it logged a key that it had logged there before, or -1.
+  std::int64_t repeats_from = -1;
+  /// Its last step below `since`, or -1. The job may have gone back to any step after that.
+  std::int64_t below = -1;
 
-  friend bool operator==(const Pass&, const Pass&) = default;
+  [[nodiscard]] bool is_first_step() const { return first_step_try != 0; }
+  [[nodiscard]] bool goes_over_steps_again() const { return !is_first_step() && repeats_from >= 0; }
+
+  // NOLINTNEXTLINE(modernize-use-nullptr): it takes the 0 of the comparison for a pointer.
+  friend auto operator<=>(const Pass&, const Pass&) = default;
 };
 
 /// One call of `log` within a batch.

@@ -54,9 +54,11 @@ void CsvTable::add_columns(const Row& row) {
 
 std::string CsvTable::header() const {
   std::string line = has_groups_ ? "time,attempt,phase,step,group" : "time,attempt,phase,step";
+  if (has_laps_) line += ",lap";
   if (has_missing_) line += ",missing";
   const auto& keys = keys_.names();
-  for (const auto& name : record::column_names({keys.begin(), keys.end()}, has_missing_, inert))
+  for (const auto& name :
+       record::column_names({keys.begin(), keys.end()}, has_missing_, has_laps_, inert))
     line += "," + quoted_cell(name);
   return line + "\n";
 }
@@ -65,6 +67,7 @@ std::string CsvTable::line_of(const Row& row) {
   std::string line = fmt::format("{},{},{},{}", cell_of(row.time), cell_of(row.attempt),
                                  quoted_cell(inert(row.phase)), cell_of(row.step));
   if (has_groups_) line += "," + quoted_cell(inert(record::group_label(row)));
+  if (has_laps_) line += "," + cell_of(row.lap.value_or(0));
   if (has_missing_)
     line +=
         "," + (row.missing.empty() ? "" : cell_of(List(row.missing.begin(), row.missing.end())));

@@ -14,6 +14,7 @@ class CsvTable {
   void add_columns(const Row& row);
   /// For the ranks that a row lacks.
   void add_missing_column() { has_missing_ = true; }
+  void add_lap_column() { has_laps_ = true; }
 
   [[nodiscard]] std::string header() const;
   std::string line_of(const Row& row);
@@ -22,6 +23,7 @@ class CsvTable {
   core::NameIndex keys_;
   bool has_groups_ = false;
   bool has_missing_ = false;
+  bool has_laps_ = false;
 };
 
 }  // namespace gatherd::cli

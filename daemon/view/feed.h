@@ -15,6 +15,8 @@ struct FeedItem {
   std::string level{};
   /// May have several lines.
   std::string message{};
+  /// For a row, what it does to the curves, such as "  (rewinds)".
+  std::string remark{};
 };
 
 /// A run's rows and log entries, merged in the order of their times.

@@ -23,12 +23,10 @@ std::string clock_of(double time) {
 }
 
 /// What sets a row apart, such as "(late)", each after two spaces.
-std::string remarks_on(const Row& row) {
-  std::string text;
+std::string remarks_on(const Row& row, std::string text) {
   if (row.attempt > 0) text += fmt::format("  (attempt {})", row.attempt);
   if (row.late) text += "  (late)";
   if (row.amends) text += "  (amends)";
-  if (!row.rewinds.empty() && !row.amends) text += "  (rewinds)";
   if (row.guests > 0) text += fmt::format("  (guests: {})", row.guests);
   if (!row.dropped.empty()) text += "  (calls were dropped)";
   if (row.group) text += fmt::format("  (group: {})", printable(record::group_label(row)));
@@ -48,7 +46,7 @@ std::string plain_row(const Row& row, const Headlines& headlines) {
     text += fmt::format("  {}={}", brief(item->first), brief(item->second));
   for (const auto& [key, value] : row.text)
     text += fmt::format("  {}={}", brief(key), to_json(value));
-  return text + remarks_on(row);
+  return text;
 }
 
 /// A line for each, as far as it fits.
@@ -98,7 +96,8 @@ std::size_t FeedText::column_width(const std::string& name, std::size_t needed) 
   return width = std::max(width, needed);
 }
 
-std::string FeedText::aligned_row(const Row& row, const Terminal& terminal) {
+std::string FeedText::aligned_row(const Row& row, const std::string& remarks,
+                                  const Terminal& terminal) {
   constexpr std::size_t room_for_count = 5;
   const std::string phase = cut_to(brief(row.phase), 12);
   const std::string step = brief(row.step);
@@ -131,7 +130,6 @@ std::string FeedText::aligned_row(const Row& row, const Terminal& terminal) {
     --left;
   }
   const std::string count = left > 0 ? fmt::format(" +{}", left) : "";
-  const std::string remarks = remarks_on(row);
   text += terminal.paint(Colour::faint, count);
   if (used + count.size() + width_of(remarks) <= terminal.columns)
     return text + terminal.paint(Colour::yellow, remarks);
@@ -143,10 +141,11 @@ std::string FeedText::aligned_row(const Row& row, const Terminal& terminal) {
 std::string FeedText::line_of(const FeedItem& item, const Terminal& terminal) {
   if (!item.row) return entry_text(item, terminal);
   headlines_.learn_from(*item.row);
+  const std::string remarks = remarks_on(*item.row, item.remark);
   return terminal.paint(Colour::faint, clock_of(item.time)) +
          (terminal.is_interactive
-              ? aligned_row(*item.row, terminal) + "\n" + text_lines(*item.row, terminal)
-              : plain_row(*item.row, headlines_) + "\n");
+              ? aligned_row(*item.row, remarks, terminal) + "\n" + text_lines(*item.row, terminal)
+              : plain_row(*item.row, headlines_) + remarks + "\n");
 }
 
 }  // namespace gatherd::cli

@@ -18,7 +18,7 @@ class FeedText {
   std::string line_of(const FeedItem& item, const Terminal& terminal);
 
  private:
-  std::string aligned_row(const Row& row, const Terminal& terminal);
+  std::string aligned_row(const Row& row, const std::string& remarks, const Terminal& terminal);
   /// The widest that has been needed under that name.
   std::size_t column_width(const std::string& name, std::size_t needed);
 

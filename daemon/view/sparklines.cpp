@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "daemon/view/labels.h"
 #include "record/curves.h"
+#include "record/recent_points.h"
 
 namespace gatherd::cli {
 namespace {
@@ -37,30 +38,28 @@ void Sparklines::add(const Row& row) {
   constexpr std::size_t most_lines = 500;
   headlines_.learn_from(row);
   const std::string prefix = record::series_prefix(row);
-  const record::RowOrigins origins(row, ++rows_);
-  for (const auto& [label, metric] : row.metrics) {
-    const auto& key = label.as<std::string>();
-    const auto value = record::scalar_of(metric);
-    const std::string name = prefix + key;
-    const bool is_headline = headlines_.has(key);
-    if (!value || (lines_.size() >= (is_headline ? 2 : 1) * most_lines && !places_.contains(name)))
+  for (const record::RowValue& own : timeline_.add(row, ++rows_)) {
+    const auto value = record::scalar_of(own.item->second);
+    const std::string name = prefix + own.key();
+    const bool is_headline = headlines_.has(own.key());
+    if (!value || (lines_.size() >= (is_headline ? 2 : 1) * most_lines && !names_.contains(name)))
       continue;
-    const std::size_t place = places_.intern(name);
-    if (place == lines_.size()) lines_.push_back({printable(name), is_headline});
-    record::Curve<double>& curve = lines_[place].curve;
-    curve.add({row.step, origins.of(key, true), *value}, origins.rewinds_through(key),
-              row.attempt > 0 ? INT64_MAX : -1);
-    if (const auto& kept = curve.points(); kept.size() > 8 * points)
-      curve.forget_before(kept[4 * points].step);
+    const std::size_t number = names_.intern(name);
+    if (number == lines_.size()) lines_.push_back({printable(name), is_headline});
+    std::vector<Point>& recent = lines_[number].recent;
+    recent.push_back({own.origin, *value});
+    if (recent.size() > 8 * points) recent.erase(recent.begin(), recent.begin() + (4 * points));
   }
 }
 
-std::string Sparklines::text(const Terminal& terminal, std::size_t most_lines) const {
+std::string Sparklines::text(const Terminal& terminal, std::size_t most_lines) {
+  timeline_.settle();
   constexpr std::size_t value_width = 12;
   const std::size_t columns = terminal.is_interactive ? terminal.columns : 100;
-  std::vector<const Line*> shown;
-  for (const Line& line : lines_) {
-    if (!line.curve.points().empty()) shown.push_back(&line);
+  std::vector<Line*> shown;
+  for (Line& line : lines_) {
+    if (!std::ranges::all_of(line.recent, &record::Origin::is_replaced, &Point::origin))
+      shown.push_back(&line);
   }
   std::ranges::stable_partition(shown, &Line::is_headline);
   std::vector<std::string> labels(std::min(shown.size(), std::max<std::size_t>(most_lines, 1)));
@@ -79,11 +78,12 @@ std::string Sparklines::text(const Terminal& terminal, std::size_t most_lines) c
              terminal.paint(Colour::faint,
                             fmt::format("and {} more; choose with --keys", shown.size() - i)) +
              "\n";
-    const std::span all(shown[i]->curve.points());
+    const auto current = record::current_among(std::span(shown[i]->recent));
+    const std::span all(current);
     std::vector<double> values;
-    for (const auto& point : all.last(std::min(room, all.size()))) values.push_back(point.payload);
+    for (const Point* point : all.last(std::min(room, all.size()))) values.push_back(point->value);
     text += fmt::format("{} {:>{}.6g}  {}\n", padded(cut_to(labels[i], name_width), name_width),
-                        all.back().payload, value_width,
+                        all.back()->value, value_width,
                         terminal.paint(Colour::cyan, sparkline_of(values)));
   }
   return text;

@@ -4,7 +4,7 @@
 #include "daemon/view/headlines.h"
 #include "daemon/view/terminal.h"
 #include "gatherd/row.h"
-#include "record/current_values.h"
+#include "record/timeline.h"
 
 namespace gatherd::cli {
 
@@ -15,17 +15,24 @@ class Sparklines {
 
   void add(const Row& row);
   /// A line per metric, or as many of them as fit in `most_lines`.
-  [[nodiscard]] std::string text(const Terminal& terminal, std::size_t most_lines) const;
+  [[nodiscard]] std::string text(const Terminal& terminal, std::size_t most_lines);
 
  private:
+  struct Point {
+    record::Origin origin;
+    double value;
+  };
+
   struct Line {
     std::string name;
     bool is_headline;
-    record::Curve<double> curve{};
+    /// The newest, in the order they came.
+    std::vector<Point> recent{};
   };
 
+  record::Timeline timeline_;
   std::vector<Line> lines_;
-  core::NameIndex places_;
+  core::NameIndex names_;
   Headlines headlines_;
   std::int64_t rows_ = 0;
 };

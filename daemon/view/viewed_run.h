@@ -34,6 +34,8 @@ class ViewedRun {
   /// As `gatherd status --json` prints it: from the chief if one answers, else from the record.
   Value status(bool with_stacks);
   bool has_ended();
+  /// Empty for a remote run.
+  [[nodiscard]] const std::string& dir() const { return dir_; }
 
  private:
   static void wait_for_beginning(const RunChoice& choice);

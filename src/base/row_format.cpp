@@ -21,6 +21,7 @@ void for_each_field(const Row& row, Visitor visit) {
   visit("attempt", Value(row.attempt));
   if (!row.source.empty()) visit("source", Value(row.source));
   visit("phase", Value(row.phase));
+  if (row.lap) visit("lap", Value(*row.lap));
   visit("step", Value(row.step));
   if (row.other.find("ranks") == nullptr) visit("ranks", Value(row.ranks));
   if (row.guests != 0) visit("guests", Value(row.guests));
@@ -38,8 +39,12 @@ void for_each_field(const Row& row, Visitor visit) {
     visit("group", group);
   }
   if (row.late) visit("late", Value(true));
+  if (!row.senders.empty()) visit("senders", Value(list_of(row.senders)));
   if (row.amends) visit("amends", Value(true));
   if (row.pass != 0) visit("pass", Value(row.pass));
+  if (row.since >= 0) visit("since", Value(row.since));
+  if (row.visit != 0) visit("visit", Value(row.visit));
+  unless_empty("of_guests", row.of_guests);
   unless_empty("passes", row.passes);
   unless_empty("rewinds", row.rewinds);
   unless_empty("per_rank", row.per_rank);
@@ -105,11 +110,15 @@ bool read_named_field(std::string_view name, const Value& value, Row& row) {
   if (name == "guests") return read_field(value, row.guests);
   if (name == "amends") return read_field(value, row.amends);
   if (name == "pass") return read_field(value, row.pass);
+  if (name == "since") return read_field(value, row.since);
+  if (name == "visit") return read_field(value, row.visit);
+  if (name == "senders") return read_field(value, row.senders, -1);
+  if (name == "lap" && value.is<std::int64_t>()) return read_field(value, row.lap.emplace());
   if (name == "dropped") return read_field(value, row.dropped, -1);
   for (const auto& [keyed_name, field] : keyed_fields) {
     if (name != keyed_name || !value.is<Dict>()) continue;
-    const bool holds_numbers =
-        field == &Row::metrics || field == &Row::per_rank || field == &Row::extremes;
+    const bool holds_numbers = field == &Row::metrics || field == &Row::per_rank ||
+                               field == &Row::extremes || field == &Row::of_guests;
     row.*field = holds_numbers ? with_nonfinite_numbers(value.as<Dict>()) : value.as<Dict>();
     return true;
   }

@@ -11,7 +11,7 @@
 namespace gatherd {
 
 /// The fields that say something about each key, with `metrics` first.
-inline constexpr std::array<std::pair<std::string_view, Dict Row::*>, 10> keyed_fields = {
+inline constexpr std::array<std::pair<std::string_view, Dict Row::*>, 11> keyed_fields = {
     {{"metrics", &Row::metrics},
      {"text", &Row::text},
      {"differs", &Row::differs},
@@ -20,6 +20,7 @@ inline constexpr std::array<std::pair<std::string_view, Dict Row::*>, 10> keyed_
      {"contributors", &Row::contributors},
      {"per_rank", &Row::per_rank},
      {"extremes", &Row::extremes},
+     {"of_guests", &Row::of_guests},
      {"passes", &Row::passes},
      {"rewinds", &Row::rewinds}}};
 

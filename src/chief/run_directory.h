@@ -19,12 +19,20 @@ class RunDirectory final : public Recorder {
   RunDirectory(const std::string& dir, const Options& options, bool log_to_terminal,
                Exporter* exporter)
       : log_(dir, log_to_terminal ? std::optional(options.log_level) : std::nullopt),
-        writer_(dir, {.tensorboard = options.tensorboard,
-                      .complain = [this](const std::string& text) { complain(text); },
-                      .on_row =
-                          [exporter](const Row& row) {
-                            if (exporter != nullptr) exporter->publish(row);
-                          }}),
+        writer_(
+            dir,
+            {.curves = {
+                 .tensorboard = options.tensorboard,
+                 .complain =
+                     [this](const std::string& text) { complain(core::Severity::error, text); },
+                 .inform =
+                     [this](const std::string& text) { log_.say(core::Severity::info, text); },
+                 .warn =
+                     [this](const std::string& text) { complain(core::Severity::warning, text); }},
+             .on_row =
+                 [exporter](const Row& row) {
+                   if (exporter != nullptr) exporter->publish(row);
+                 }}),
         excerpts_(dir, writer_.doorbell()) {
     if (options.on_finding.empty()) return;
     command_.emplace(options.on_finding,
@@ -58,8 +66,8 @@ class RunDirectory final : public Recorder {
   }
 
  private:
-  void complain(const std::string& text) {
-    log_.say(core::Severity::error, text);
+  void complain(core::Severity severity, const std::string& text) {
+    log_.say(severity, text);
     const std::lock_guard lock(mutex_);
     complaints_.push_back(text);
   }

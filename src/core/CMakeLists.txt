@@ -14,15 +14,15 @@ gatherd_library(gatherd_core
   chief/rounds/open_round.cpp chief/rounds/rounds.cpp
   chief/shared/fill_row.cpp chief/shared/history.cpp chief/shared/log_stream.cpp
   chief/shared/advice.cpp chief/shared/finding.cpp chief/shared/marks.cpp
-  chief/steps/logged_steps.cpp chief/steps/pass_calls.cpp chief/steps/phase_steps.cpp
-  chief/steps/rank_progress.cpp chief/steps/step_calls.cpp chief/steps/step_warnings.cpp
+  chief/steps/job_passes.cpp chief/steps/logged_steps.cpp chief/steps/pass_calls.cpp chief/steps/phase_steps.cpp
+  chief/steps/rank_progress.cpp chief/steps/step_drafts.cpp chief/steps/step_warnings.cpp
   reduce/array_fold.cpp reduce/census.cpp reduce/element.cpp reduce/finish.cpp reduce/fold.cpp
   reduce/key_rules.cpp reduce/long_sum.cpp reduce/shard_totals.cpp reduce/sketch.cpp
   reduce/folded_calls.cpp reduce/form.cpp reduce/tally.cpp reduce/tally_codec.cpp reduce/tally_finish.cpp
   reduce/content_totals.cpp reduce/owners.cpp reduce/totals.cpp reduce/totals_codec.cpp
   relay/death_watch.cpp relay/held_batches.cpp relay/held_rounds.cpp relay/relay_machine.cpp
   relay/routes.cpp
-  calls/batch_encoder.cpp calls/passes.cpp calls/passes_state.cpp calls/rate_clock.cpp
+  calls/batch_encoder.cpp calls/passes.cpp calls/rate_clock.cpp
   calls/spool_records.cpp
   worker/log_queue.cpp worker/round_client.cpp worker/sent_key_sets.cpp worker/worker_machine.cpp)
 target_link_libraries(gatherd_core PUBLIC gatherd_proto)

@@ -19,6 +19,39 @@ bool StepSet::contains(std::int64_t step) const {
   return step >= stretch->first && (step - stretch->first) % stretch->stride == 0;
 }
 
+std::optional<std::int64_t> StepSet::first_from(std::int64_t step) const {
+  const auto stretch = std::ranges::lower_bound(stretches_, step, {}, &Stretch::last);
+  if (stretch == stretches_.end()) return std::nullopt;
+  return step <= stretch->first ? stretch->first : last_below(*stretch, step) + stretch->stride;
+}
+
+std::int64_t StepSet::last_before(std::int64_t step) const {
+  const auto next = std::ranges::lower_bound(stretches_, step, {}, &Stretch::first);
+  if (next == stretches_.begin()) return -1;
+  return std::min((next - 1)->last, last_below(*(next - 1), step));
+}
+
+void StepSet::insert_all(const StepSet& others, std::size_t most_stretches, int most_below) {
+  if (others.highest() < 0) return;
+  // A stray step far ahead must not make all the steps below it go in one by one.
+  if (const std::int64_t stray = highest();
+      stray > others.lowest() && first_from(others.lowest()) == stray) {
+    erase_from(stray);
+    insert_all(others, most_stretches, most_below);
+    return insert(stray, most_stretches);
+  }
+  const std::int64_t end = highest();
+  for (auto step = others.first_from(0); step && *step <= end && most_below-- > 0;
+       step = others.first_after(*step))
+    insert(*step, most_stretches);
+  for (Stretch stretch : others.stretches_) {
+    if (stretch.last <= end) continue;
+    if (stretch.first <= end) stretch.first = last_below(stretch, end + 1) + stretch.stride;
+    stretches_.push_back(stretch);
+  }
+  while (stretches_.size() > most_stretches) coarsen();
+}
+
 void StepSet::insert_anywhere(std::int64_t step) {
   if (contains(step)) return;
   auto next = std::ranges::lower_bound(stretches_, step, {}, &Stretch::last);
@@ -41,6 +74,23 @@ void StepSet::insert_anywhere(std::int64_t step) {
 void StepSet::erase_from(std::int64_t step) {
   while (!stretches_.empty() && stretches_.back().first >= step) stretches_.pop_back();
   if (highest() >= step) stretches_.back().last = last_below(stretches_.back(), step);
+}
+
+void StepSet::write(proto::Writer& out) const {
+  out.count(stretches_.size());
+  for (const Stretch& stretch : stretches_) out.put<Stretch>(stretch);
+}
+
+StepSet StepSet::read(proto::Reader& in) {
+  std::vector<Stretch> stretches(in.count(sizeof(Stretch)));
+  std::int64_t previous = -1;
+  for (Stretch& stretch : stretches) {
+    stretch = in.get<Stretch>();
+    if (stretch.first <= std::exchange(previous, stretch.last) || stretch.last < stretch.first ||
+        stretch.stride < 1 || (stretch.last - stretch.first) % stretch.stride != 0)
+      throw Malformed("the steps are out of order");
+  }
+  return StepSet(std::move(stretches));
 }
 
 void StepSet::coarsen() {

@@ -2,7 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
+
+#include "proto/reader.h"
+#include "proto/writer.h"
 
 namespace gatherd::core {
 
@@ -28,14 +32,28 @@ class StepSet {
       if (stretches_.size() > most_stretches) coarsen();
     }
   }
+  /// Of the steps of `others` that are not above all of its own, it takes only `most_below`.
+  void insert_all(const StepSet& others, std::size_t most_stretches, int most_below);
   void erase_from(std::int64_t step);
 
   [[nodiscard]] bool contains(std::int64_t step) const;
-  /// -1 if there is none.
+  [[nodiscard]] std::optional<std::int64_t> first_from(std::int64_t step) const;
+  [[nodiscard]] std::optional<std::int64_t> first_after(std::int64_t step) const {
+    return step < highest() ? first_from(step + 1) : std::nullopt;
+  }
+  /// These are -1 if there is none.
+  [[nodiscard]] std::int64_t last_before(std::int64_t step) const;
+  [[nodiscard]] std::int64_t lowest() const {
+    return stretches_.empty() ? -1 : stretches_.front().first;
+  }
   [[nodiscard]] std::int64_t highest() const {
     return stretches_.empty() ? -1 : stretches_.back().last;
   }
   [[nodiscard]] const std::vector<Stretch>& stretches() const { return stretches_; }
+
+  void write(proto::Writer& out) const;
+  /// Throws `Malformed`.
+  static StepSet read(proto::Reader& in);
 
  private:
   void insert_anywhere(std::int64_t step);

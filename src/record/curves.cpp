@@ -25,10 +25,11 @@ std::string series_prefix(const Row& row) {
 }
 
 std::vector<std::string> column_names(const std::vector<std::string_view>& keys, bool has_missing,
-                                      std::string (*spelled)(std::string_view key)) {
+                                      bool has_laps, std::string (*spelled)(std::string_view key)) {
   const std::set<std::string_view> all_keys(keys.begin(), keys.end());
   std::set<std::string> used = {"", "time", "attempt", "phase", "step", "group"};
   if (has_missing) used.insert("missing");
+  if (has_laps) used.insert("lap");
   std::vector<std::string> names;
   for (const std::string_view key : keys) {
     std::string& name = names.emplace_back(spelled(key));

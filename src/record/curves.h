@@ -21,6 +21,6 @@ std::string series_prefix(const Row& row);
 /// What a table calls the columns of these keys. `spelled` gives a key as the table may show it.
 /// A name that is empty, or is another column's, gets "metrics/" before it.
 std::vector<std::string> column_names(const std::vector<std::string_view>& keys, bool has_missing,
-                                      std::string (*spelled)(std::string_view key));
+                                      bool has_laps, std::string (*spelled)(std::string_view key));
 
 }  // namespace gatherd::record

@@ -163,6 +163,10 @@ void read_attempt(const JsonFields& fields, Dict config, RunFile& into) {
 
 }  // namespace
 
+std::string config_file_name(const std::string& json) {
+  return fmt::format("config-{:016x}.json", std::hash<std::string>()(json));
+}
+
 std::optional<RunFile> RunFile::read(const std::string& dir, Disk& disk) {
   const auto text = disk.read(run_file_path(dir));
   if (!text) return std::nullopt;
@@ -252,7 +256,7 @@ void RunFile::move_out_earlier_configs(
     if (!head.empty() && head.size() <= largest_kept) continue;
     const std::string json = to_json(header.config) + "\n";
     if (json.size() <= largest_kept) continue;
-    const std::string name = fmt::format("config-{:016x}.json", std::hash<std::string>()(json));
+    const std::string name = config_file_name(json);
     save(name, json);
     config_files[number] = name;
     header.config = {};

@@ -13,7 +13,10 @@
 namespace gatherd::record {
 
 /// The version of the run directory's layout and files.
-inline constexpr std::int64_t format_version = 2;
+inline constexpr std::int64_t format_version = 3;
+
+/// Equal configs get the same name.
+std::string config_file_name(const std::string& json);
 
 /// `run.json`: the attempts, and how each ended.
 struct RunFile {

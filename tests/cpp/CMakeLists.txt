@@ -23,7 +23,7 @@ gatherd_test(core_tests
   simulation/simulated_relays.cpp
   simulation/planted_bugs.cpp simulation/random_faults_test.cpp simulation/reducer_samples.cpp
   simulation/scenario_test.cpp simulation/simulated_disk.cpp simulation/simulated_network.cpp
-  simulation/simulation.cpp simulation/steps_test.cpp)
+  simulation/simulation.cpp simulation/going_back_test.cpp step_set_test.cpp)
 set_target_properties(core_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 10)
 target_compile_definitions(core_tests PRIVATE GATHERD_SOURCE_DIR="${gatherd_SOURCE_DIR}")
 target_link_libraries(core_tests PRIVATE fuzz_targets gatherd_relay)

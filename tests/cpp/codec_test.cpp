@@ -49,8 +49,8 @@ Bytes rewinding_batch() {
   Writer batch;
   batch.put<std::uint64_t>(0);
   write_log_names(batch, {"train"});
-  end_logged_call(batch,
-                  begin_logged_call(batch, {.step = 5, .pass = {1, 9, 12}, .dropped_through = 6}));
+  end_logged_call(batch, begin_logged_call(
+                             batch, {.step = 5, .pass = {4, 1, 0, 9, 5, 3}, .dropped_through = 6}));
   return std::move(batch).finish();
 }
 

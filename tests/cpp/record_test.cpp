@@ -78,8 +78,9 @@ TEST_CASE("the row index sorts more entries than it keeps in memory") {
     std::mt19937_64 random(count);
     std::vector<RowIndex::Entry> expected;
     for (std::size_t i = 0; i < count; ++i)
-      index.add(expected.emplace_back(
-          RowIndex::Entry{random() % 3, static_cast<std::int64_t>(random() % 99), i, 1}));
+      index.add(
+          expected.emplace_back(RowIndex::Entry{static_cast<std::uint32_t>(random() % 3), 0,
+                                                static_cast<std::int64_t>(random() % 99), i, 1}));
     std::ranges::sort(expected);
     std::vector<RowIndex::Entry> sorted;
     while (const auto entry = index.next()) sorted.push_back(*entry);

@@ -22,7 +22,7 @@ def read(dir: str | os.PathLike[str], *, follow: bool = False) -> Iterator[dict[
 
 
 def table(dir: str | os.PathLike[str], *, all: bool = False) -> "pandas.DataFrame":
-    """What `gatherd export` gives: a row for each phase and step, and a column for each key.
+    """What `gatherd export` gives: a row for each phase, lap and step, and a column for each key.
 
     Values that a rollback or a later attempt has replaced are left out, unless `all` asks for
     every row of the record. Elementwise values and histograms are NumPy arrays.

@@ -22,6 +22,8 @@ def data_frame(dir: str | os.PathLike[str], every_row: bool) -> pd.DataFrame:
     }
     if any(groups):
         frame["group"] = groups[run.series[rows]]
+    if run.has_laps:
+        frame["lap"] = run.lap[rows]
     positions = run.positions(rows)
     by_key: dict[str, list[Column]] = {}
     for column in run.columns:
@@ -31,7 +33,8 @@ def data_frame(dir: str | os.PathLike[str], every_row: bool) -> pd.DataFrame:
             frame["missing"] = _lists_of_ranks(column.part(is_shown), positions, len(rows))
     run.columns.clear()
     keys = list(by_key)
-    for key, name in zip(keys, _native.column_names(keys, "missing" in frame), strict=True):
+    names = _native.column_names(keys, "missing" in frame, run.has_laps)
+    for key, name in zip(keys, names, strict=True):
         parts = [column.part(positions[column.rows] >= 0) for column in by_key.pop(key)]
         frame[name] = _cells(parts, positions, len(rows))
     return pd.DataFrame(frame)

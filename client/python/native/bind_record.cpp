@@ -18,10 +18,11 @@ nb::object next_of(record::ValueFeed& feed) {
   const auto item = feed.next();
   if (!item) return nb::none();
   const Row& row = item->row;
-  // Ranks may have gone back even if they give a step the same values again.
-  const bool stays_at_its_step = (row.amends || row.ranks == 0) && row.rewinds.empty();
-  return to_python(Tuple{{row.time, row.step, record::series_prefix(row), row.metrics, row.text,
-                          item->displaces, stays_at_its_step}});
+  const std::int64_t lap = row.lap.value_or(0);
+  const std::string prefix =
+      record::series_prefix(row) + (lap > 0 ? "lap-" + std::to_string(lap) + "/" : "");
+  return to_python(
+      Tuple{{row.time, row.step, prefix, row.metrics, row.text, item->displaces, item->revises}});
 }
 
 nb::object status_of(const nb::bytes& dir) {
@@ -35,11 +36,11 @@ nb::object status_of(const nb::bytes& dir) {
   return to_python(status);
 }
 
-nb::object column_names_of(const nb::list& keys, bool has_missing) {
+nb::object column_names_of(const nb::list& keys, bool has_missing, bool has_laps) {
   std::vector<std::string_view> texts;
   for (const nb::handle key : keys) texts.push_back(text_of(key, "a key"));
   const auto names =
-      record::column_names(texts, has_missing, [](auto key) { return std::string(key); });
+      record::column_names(texts, has_missing, has_laps, [](auto key) { return std::string(key); });
   return to_python(List(names.begin(), names.end()));
 }
 

@@ -13,26 +13,27 @@ void BatchEncoder::begin(const StepRanges& gaps) {
   }
 }
 
-// Keys that are in different passes go as separate calls.
-void BatchEncoder::add(const CapturedCall& call) {
-  proto::LoggedCall head{names_->intern(call.phase), call.step, call.time, call.commit};
-  std::optional<std::size_t> values_start;
-  const auto begin_call = [&] {
-    if (values_start) proto::end_logged_call(calls_, *values_start);
-    values_start = proto::begin_logged_call(calls_, head);
-  };
-  if (tells_passes) passes_.begin_call(call.phase, call.step);
+proto::Pass BatchEncoder::read_values(const CapturedCall& call) {
+  values_.clear();
   for (proto::Reader pairs(call.values); !pairs.done();) {
     const std::string_view name = pairs.trusted_text();
-    const proto::Pass pass = tells_passes ? passes_.note(name) : proto::Pass{};
-    if (std::exchange(head.pass, pass) != pass || !values_start) begin_call();
-    calls_.put<std::uint32_t>(names_->intern(name));
-    rates_.copy_timed(calls_, proto::skip_partial(pairs), call.phase, name, call.step, call.when,
-                      call.time);
+    values_.emplace_back(name, proto::skip_partial(pairs));
   }
-  if (!values_start) begin_call();
-  proto::end_logged_call(calls_, values_start.value_or(0));
-  if (tells_passes) passes_.end_call(call.commit);
+  if (!tells_passes) return {};
+  passes_.begin_call(call.phase, call.step);
+  for (const auto& [name, partial] : values_) passes_.add_key(name);
+  return passes_.end_call(call.commit);
+}
+
+void BatchEncoder::add(const CapturedCall& call) {
+  const std::size_t values_start = proto::begin_logged_call(
+      calls_,
+      {names_->intern(call.phase), call.step, call.time, call.commit, {}, read_values(call)});
+  for (const auto& [name, partial] : values_) {
+    calls_.put<std::uint32_t>(names_->intern(name));
+    rates_.copy_timed(calls_, partial, call.phase, name, call.step, call.when, call.time);
+  }
+  proto::end_logged_call(calls_, values_start);
 }
 
 BatchEncoder::Body BatchEncoder::finish() {

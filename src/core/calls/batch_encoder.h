@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "core/calls/captured_call.h"
 #include "core/calls/passes.h"
 #include "core/calls/rate_clock.h"
@@ -29,6 +27,8 @@ class BatchEncoder {
   void begin(const StepRanges& gaps);
   void add(const CapturedCall& call);
   Body finish();
+  /// A call that is dropped still counts for the passes, or the rank would fall a lap behind.
+  void skip(const CapturedCall& call) { read_values(call); }
   void note_dropped_calls() { rates_.reset(); }
 
   /// What it knows of earlier calls.
@@ -37,10 +37,13 @@ class BatchEncoder {
   void read_state(proto::Reader& in);
 
  private:
+  proto::Pass read_values(const CapturedCall& call);
+
   Passes passes_;
   RateClock rates_;
   std::unique_ptr<NameIndex> names_;
   // These keep their memory.
+  std::vector<std::pair<std::string_view, std::string_view>> values_;
   proto::Writer table_;
   proto::Writer calls_;
 };

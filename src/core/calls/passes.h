@@ -10,54 +10,58 @@
 
 namespace gatherd::core {
 
-/// Notices when a rank goes back, and numbers its passes over the steps, key by key.
+/// Gives each of a rank's calls its `proto::Pass`, so that the chief can tell the second time that
+/// the rank logs a step from the first. It only counts: what the record's readers make of a pass
+/// is decided in src/record/going_back.cpp. The rank must count, as it alone has seen all its
+/// calls.
 ///
-/// A *visit* is the calls for one step, until the rank commits it or logs a later one. A key's
-/// *pass* rises when it goes back, and it is *rewound* when it comes to a step that it had in an
-/// earlier visit. Only the rank can tell, since it has seen all its calls, under every chief. Ranks
-/// that go back together get the same numbers, however far one lags.
+/// A *visit* is the calls for one step, until the rank commits it or logs a later one. A new pass
+/// begins when a key's step does not rise from one visit to the next. Keys that are logged along
+/// with it join that pass. If the next step lies beyond where they came from, they only made a
+/// detour, and are in the pass before again.
 class Passes {
  public:
   void begin_call(std::string_view phase, std::int64_t step);
-  proto::Pass note(std::string_view name);
-  void end_call(bool commit);
+  void add_key(std::string_view name);
+  proto::Pass end_call(bool commit);
 
   /// Between calls. What `read` makes of it goes on exactly as this would. It throws `Malformed`.
   void write(proto::Writer& out) const;
   static Passes read(proto::Reader& in);
 
  private:
-  static constexpr std::size_t most_open_visits = 8;
+  /// Counts visits and passes, to tell which came first.
+  using Moment = std::uint64_t;
+
+  struct Begun {
+    proto::Pass pass{};
+    Moment at = 0;
+  };
+
+  /// A pass, and the one to return to if it is only a detour.
+  struct Course {
+    Begun own{};
+    Begun before{};
+  };
 
   struct Key {
     StepSet steps{};
-    std::int64_t last = -1;
-    std::int64_t before_last = -1;
-    std::uint64_t visit = 0;
-    std::uint32_t pass = 0;
-    /// Where it last went back from, and whether `pass` has risen for that.
-    std::int64_t came_from = -1;
-    bool counted = true;
-    /// The steps that it is going over again.
-    std::int64_t again_from = 0;
-    std::int64_t again_until = -1;
-    /// The latest in which it was rewound.
-    std::uint64_t rollback = 0;
-  };
-
-  /// The rank's latest rewind. A rare key, which may not notice it, takes its pass from this.
-  struct Rollback {
-    std::uint64_t id = 0;
-    std::int64_t from = 0;
-    /// How far the keys that went back have come since.
-    std::int64_t at = 0;
-    std::int64_t until = -1;
-    std::uint32_t pass = 0;
+    std::int64_t last_step = -1;
+    Moment logged_at = 0;
+    Course course{};
   };
 
   struct Visit {
-    std::int64_t step;
-    std::uint64_t id;
+    std::int64_t step = 0;
+    Moment began = 0;
+    Course course{};
+  };
+
+  /// The course of the latest call that was in a later pass than the first, for rare keys to join.
+  struct Lead {
+    Course course{};
+    std::int64_t step = 0;
+    std::int64_t stride = 0;
   };
 
   struct Phase {
@@ -65,25 +69,28 @@ class Passes {
     std::vector<Key> keys;
     /// Those that are open, the highest step first.
     std::vector<Visit> visits;
-    Rollback rollback;
+    Lead lead;
+    /// For a step, the number of the last pass that went on from it.
+    std::map<std::int64_t, std::uint32_t> numbers;
+    /// What a step that is not in `numbers` counts as.
+    std::uint32_t least_number = 0;
+    /// How often the rank has gone to the first step from the second, since a pass went on there.
+    std::map<std::pair<std::int64_t, std::int64_t>, std::uint32_t> tries;
+    /// How often `tries` was full, and was emptied.
+    std::uint32_t era = 0;
   };
 
-  static void write_key(proto::Writer& out, const Key& key);
-  static Key read_key(proto::Reader& in);
-
-  /// Null for a key too many.
-  Key* key_named(std::string_view name);
+  [[nodiscard]] Course course_that_goes_on(std::int64_t step) const;
+  Begun begin_pass(std::int64_t step, std::int64_t left, std::int64_t below);
+  void count(const proto::Pass& pass);
   void forget_keys_of_one_step();
-  /// Returns the last step that this rewinds, or -1.
-  std::int64_t go_back(Key& key);
-  void follow_rollback(Key& key);
 
   std::map<std::string, Phase, std::less<>> phases_;
   Phase* phase_ = nullptr;
-  Visit visit_{};
-  std::uint64_t ids_ = 0;
+  /// Those of the present call that are new to its visit.
+  std::vector<std::uint32_t> keys_;
+  Moment now_ = 0;
   std::size_t key_count_ = 0;
-  std::size_t most_stretches_ = 0;
   /// How many new keys must still come before it is worth making room again.
   std::size_t keys_until_cleaning_ = 0;
 };

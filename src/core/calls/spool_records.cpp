@@ -86,8 +86,9 @@ class Replay {
       const BatchMark mark = read_mark(record);
       if (mark.round < next_round_ || mark.first_call < next_call_)
         throw Malformed("batches are out of order");
-      if (std::exchange(next_call_, mark.first_call) != mark.first_call)
-        encoder_.note_dropped_calls();
+      if (next_call_ != mark.first_call) encoder_.note_dropped_calls();
+      while (next_call_ < mark.first_call && has_next_call()) encoder_.skip(next_call());
+      next_call_ = mark.first_call;
       encoder_.begin(mark.gaps);
       for (std::uint64_t left = mark.count; left > 0; --left) add_next_call();
       finish(mark.round);
@@ -105,16 +106,19 @@ class Replay {
     return next_call_ - content_.first_call < content_.calls.size();
   }
 
-  std::size_t add_next_call() {
+  CapturedCall next_call() {
     if (!has_next_call()) throw Malformed("a batch lacks a call");
-    const std::string_view encoded = content_.calls[next_call_++ - content_.first_call];
-    proto::Reader in(encoded);
+    proto::Reader in(content_.calls[next_call_++ - content_.first_call]);
     const CapturedCall call = read_captured_call(in);
     phases_.insert(call.phase);
     if (call.step < 0 || call.when < Time() || phases_.size() > limits::phases)
       throw Malformed("no worker logs such a call");
-    encoder_.add(call);
-    return encoded.size();
+    return call;
+  }
+
+  std::size_t add_next_call() {
+    encoder_.add(next_call());
+    return content_.calls[next_call_ - 1 - content_.first_call].size();
   }
 
   SpoolContent content_;

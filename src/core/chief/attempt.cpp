@@ -41,6 +41,7 @@ Attempt::Attempt(Time now, ChiefContext& chief, const AttemptHistory& history, b
   streams_.reserve(roster_.all().size());
   for (const Rank rank : roster_.all())
     streams_.emplace_back(SenderName{header_.number, rank}, chief.inherited, chief.changed_tracks);
+  steps_.restore(now);
   if (header_.outcome == AttemptOutcome::interrupted && !header_.was_stopped())
     header_.outcome = AttemptOutcome::running;
   roster_.sealed = header_.failed_rank.has_value() || !running();
@@ -339,6 +340,7 @@ void Attempt::vacate(Time now, Rank rank, SeatState state, std::string failure) 
   roster_.set_state(rank, state);
   update_seat(rank);
   inquiry().note_departure(now, rank);
+  steps_.note_departure(rank);
   if (!failure.empty()) {
     seat.failure = std::move(failure);
     if (!std::exchange(roster_.sealed, true) && seat.ending && roster_.any(SeatState::never_seen))

@@ -327,7 +327,7 @@ void ChiefMachine::decide(const GatheredRound& round, Outcome&& outcome) {
 
 std::optional<RecordUpdate> ChiefMachine::take_update() {
   RecordUpdate& update = context_.update;
-  if (!context_.changed_tracks.empty()) {
+  if (!context_.changed_tracks.empty() || !update.rows.empty()) {
     for (const auto& track : context_.changed_tracks)
       track->collect_marks(update, context_.on_disk);
     context_.changed_tracks.clear();

@@ -28,13 +28,10 @@ struct Combined {
   Dict contributors;
   Dict per_rank;
   Dict extremes;
-  Dict passes;
-  Dict rewinds;
   std::vector<KeyError> errors;
   std::vector<SectionTimes> timers;
   std::int64_t ranks = 0;
   std::int64_t guests = 0;
-  std::uint32_t pass = 0;
 
   /// What a collective returns: the metrics, and then the texts.
   [[nodiscard]] Dict metrics_and_text() const {

@@ -110,7 +110,7 @@ Tally* FoldedBatchesWriter::add_call(proto::LoggedCall call, std::string_view ph
   call.phase = phases_.intern(phase);
   call.values = has_values ? FoldedBatches::in_earlier_call : "";
   batches_.back().calls.push_back(call);
-  return has_values ? &tallies_[{call.phase, call.step, call.pass.number}] : nullptr;
+  return has_values ? &tallies_[{call.phase, call.step, call.pass}] : nullptr;
 }
 
 void FoldedBatchesWriter::add(proto::Route route, proto::RoundId id, const proto::LogBatch& batch,
@@ -147,7 +147,7 @@ Bytes FoldedBatchesWriter::finish() && {
     out.count(batch.calls.size());
     for (const proto::LoggedCall& call : batch.calls) {
       const std::size_t values_start = proto::begin_logged_call(out, call);
-      const auto unsent = tallies_.find({call.phase, call.step, call.pass.number});
+      const auto unsent = tallies_.find({call.phase, call.step, call.pass});
       if (call.values.empty() || unsent == tallies_.end()) {
         out.raw(call.values);
       } else {

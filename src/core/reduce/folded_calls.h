@@ -91,7 +91,7 @@ class FoldedBatchesWriter {
   NameIndex phases_;
   std::vector<FoldedBatches::Batch> batches_;
   /// By phase, step and pass.
-  std::map<std::tuple<std::uint32_t, std::int64_t, std::uint32_t>, Tally> tallies_;
+  std::map<std::tuple<std::uint32_t, std::int64_t, proto::Pass>, Tally> tallies_;
 };
 
 }  // namespace gatherd::core

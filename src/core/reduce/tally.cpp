@@ -25,7 +25,7 @@ std::uint32_t Tally::key_named(std::string_view name) {
     constexpr std::size_t usual_keys = 32;
     if (keys_.capacity() == 0) {
       keys_.reserve(usual_keys);
-      open_outline_.entries.reserve(usual_keys);
+      open_outline_.reserve(usual_keys);
     }
     keys_.emplace_back();
     heap_bytes_ += bytes_per_node + std::ssize(name);
@@ -61,12 +61,12 @@ void Tally::add_number(std::uint32_t key, Reducer reducer, double number) {
   heap_bytes_ += keys_[key].totals.add_number(spec_of(reducer).fold, number);
   auto& form = plain_forms_[static_cast<std::size_t>(reducer)];
   if (!form) form = number_of(Form({.reducer = reducer, .state = Cell{.weight = 1}}));
-  open_outline_.entries.push_back({key, *form});
+  open_outline_.push_back({key, *form});
 }
 
 void Tally::note(std::uint32_t key, const Partial& value, std::string_view encoded,
                  KeyRules& rules) {
-  Entry& entry = open_outline_.entries.emplace_back(Entry{key});
+  Entry& entry = open_outline_.emplace_back(Entry{key});
   if (!is_summable(value) || keeps_all(key, rules) || has_nonfinite(value)) {
     open_call_.kept += encoded;
     return;
@@ -95,13 +95,11 @@ std::uint32_t Tally::position_of_shard(std::uint32_t shard) {
   return static_cast<std::uint32_t>(shards.size() - 1);
 }
 
-void Tally::end_call(Rank sender, const proto::Pass& pass) {
-  open_outline_.pass = pass.number;
-  open_outline_.rewinds_through = pass.rewinds_through;
+void Tally::end_call(Rank sender) {
   open_call_.sender = sender;
   open_call_.outline = stored(open_outline_);
   open_call_.kept.shrink_to_fit();
-  open_outline_.entries.clear();
+  open_outline_.clear();
   store_call(std::exchange(open_call_, {}));
 }
 
@@ -109,13 +107,13 @@ void Tally::add_call(Rank sender, const proto::LogBatch& batch, const proto::Log
                      KeyRules& rules) {
   batch.for_each_encoded(call,
                          [&](std::string_view name, proto::Reader& in) { add(name, in, rules); });
-  end_call(sender, call.pass);
+  end_call(sender);
 }
 
 Tally::Outlines::iterator Tally::stored(const Outline& outline) {
   if (!calls_.empty() && calls_.back().outline->first == outline) return calls_.back().outline;
   const auto [known, is_new] = outlines_.try_emplace(outline, 0);
-  if (is_new) heap_bytes_ += bytes_per_node + bytes_of(known->first.entries);
+  if (is_new) heap_bytes_ += bytes_per_node + bytes_of(known->first);
   return known;
 }
 
@@ -143,14 +141,9 @@ Partial Tally::value_of(const Entry& entry, const Call& call, proto::Reader& kep
 void Tally::compact(KeyRules& rules) {
   std::vector<Call> calls = std::exchange(calls_, {});
   std::ranges::stable_sort(calls, {}, &Call::sender);
-  // A call that rewinds stays apart, as it speaks only for its own keys.
-  const auto group_of = [](const Call& call) {
-    return std::tuple(call.sender, call.outline->first.pass, call.outline->first.rewinds_through);
-  };
   for (auto first = calls.begin(); first != calls.end();) {
-    const auto group = group_of(*first);
-    const auto end =
-        std::find_if(first, calls.end(), [&](const Call& call) { return group_of(call) != group; });
+    const Rank sender = first->sender;
+    const auto end = std::ranges::upper_bound(first, calls.end(), sender, {}, &Call::sender);
     if (end - first == 1) {
       calls_.push_back(std::move(*first++));
       continue;
@@ -167,14 +160,13 @@ void Tally::compact(KeyRules& rules) {
       write_partial(encoded, value);
       note(key_named(name), value, encoded.view(), rules);
     });
-    const auto [sender, pass, rewinds_through] = group;
-    end_call(sender, {.number = pass, .rewinds_through = rewinds_through});
+    end_call(sender);
   }
 }
 
 std::size_t Tally::bytes() const {
   const std::ptrdiff_t bytes =
-      heap_bytes_ + bytes_of(keys_) + bytes_of(calls_) + bytes_of(open_outline_.entries);
+      heap_bytes_ + bytes_of(keys_) + bytes_of(calls_) + bytes_of(open_outline_);
   return sizeof(Tally) + static_cast<std::size_t>(bytes);
 }
 

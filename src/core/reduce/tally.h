@@ -25,7 +25,7 @@ class Tally {
 
   /// Adds the next partial of `in` to the call that `end_call` ends. Throws `Malformed`.
   void add(std::string_view name, proto::Reader& in, KeyRules& rules);
-  void end_call(Rank sender, const proto::Pass& pass = {});
+  void end_call(Rank sender);
   /// Adds the values of a logged call, and ends it.
   void add_call(Rank sender, const proto::LogBatch& batch, const proto::LoggedCall& call,
                 KeyRules& rules);
@@ -47,12 +47,6 @@ class Tally {
   /// Saves memory by joining each sender's calls into one. That changes no result, as long as
   /// this tally has each sender's calls from the first on.
   void compact(KeyRules& rules);
-
-  template <class Visitor>
-  void for_each_first_key(Visitor&& visitor) const {
-    for (const Call& call : calls_)
-      visitor(call.sender, call.entries().empty() ? "" : names_.names()[call.entries()[0].key]);
-  }
 
   [[nodiscard]] std::size_t key_count() const { return keys_.size(); }
   [[nodiscard]] std::size_t call_count() const { return calls_.size(); }
@@ -81,15 +75,7 @@ class Tally {
     friend auto operator<=>(const Entry&, const Entry&) = default;
   };
 
-  struct Outline {
-    std::uint32_t pass = 0;
-    std::int64_t rewinds_through = -1;
-    std::vector<Entry> entries{};
-
-    // NOLINTNEXTLINE(modernize-use-nullptr)
-    friend auto operator<=>(const Outline&, const Outline&) = default;
-  };
-
+  using Outline = std::vector<Entry>;
   /// With the number of calls that have each.
   using Outlines = std::map<Outline, std::size_t>;
 
@@ -100,7 +86,7 @@ class Tally {
     /// The encoded values that are kept, in the order of the outline.
     std::string kept{};
 
-    [[nodiscard]] const std::vector<Entry>& entries() const { return outline->first.entries; }
+    [[nodiscard]] const Outline& entries() const { return outline->first; }
   };
 
   /// With no tally to merge it `into`, it only checks.

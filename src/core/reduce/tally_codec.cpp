@@ -18,10 +18,8 @@ void Tally::encode(proto::Writer& out) const {
   std::map<const Outline*, std::size_t> numbers;
   for (const auto& [outline, calls] : outlines_) {
     numbers.emplace(&outline, numbers.size());
-    out.put<std::uint32_t>(outline.pass);
-    out.put<std::int64_t>(outline.rewinds_through);
-    out.count(outline.entries.size());
-    for (const Entry& entry : outline.entries) out.put<Entry>(entry);
+    out.count(outline.size());
+    for (const Entry& entry : outline) out.put<Entry>(entry);
   }
   for (const Call& call : calls_) {
     out.put<Rank>(call.sender);
@@ -63,11 +61,10 @@ void Tally::decode(std::string_view encoded, const SenderOf& sender_of, Tally* i
     std::size_t shards = 0;
     std::size_t kept = 0;
   };
-  std::vector<Known> outlines(in.count(16));
+  std::vector<Known> outlines(in.count(4));
   for (Known& known : outlines) {
-    Outline outline{in.get<std::uint32_t>(), in.get<std::int64_t>()};
-    outline.entries.resize(in.count(sizeof(Entry)));
-    for (Entry& entry : outline.entries) {
+    Outline outline(in.count(sizeof(Entry)));
+    for (Entry& entry : outline) {
       entry = in.get<Entry>();
       entry.key = at(keys, entry.key);
       if (entry.form == no_number) ++known.kept;

@@ -36,9 +36,7 @@ class Tally::Finisher {
     for (std::size_t i = 0; i < order_.size(); ++i) {
       const Key& key = *order_[i];
       const std::string_view name = has_owners_ ? owned_names[i] : key.name;
-      const std::size_t first_metric = out_.metrics.size();
       key.census->finish(name, key.totals, scope, out_);
-      if (out_.pass > 0) add_pass(name, key, first_metric);
     }
     return std::move(out_);
   }
@@ -58,8 +56,6 @@ class Tally::Finisher {
     /// The last party whose ranks each had something of their own for it.
     const Rank* varies_in = nullptr;
     Rank first_rank = -1;
-    std::uint32_t pass = 0;
-    std::int64_t rewinds_through = -1;
   };
 
   /// All keys begin as one kind, and each outline splits those kinds that it treats unequally.
@@ -67,7 +63,7 @@ class Tally::Finisher {
     for (const auto& [outline, calls] : tally_.outlines_) {
       std::map<Entry, std::uint32_t> splits;
       auto split = splits.end();
-      for (const Entry& entry : outline.entries) {
+      for (const Entry& entry : outline) {
         std::uint32_t& kind = keys_[entry.key].kind;
         const Entry treatment{kind, entry.form, entry.shard};
         if (entry.form == no_number) {
@@ -108,9 +104,8 @@ class Tally::Finisher {
 
   void visit_party(std::span<const Rank> party, Calls calls) {
     // For each call of a rank. After the first rank, only what varies among the ranks is left.
-    std::vector<std::vector<Entry>> unseen;
+    std::vector<Outline> unseen;
     for (const auto& [rank, call] : calls.first(calls.size() / party.size())) {
-      out_.pass = std::max(out_.pass, call->outline->first.pass);
       for (const Entry& entry : unseen.emplace_back(call->entries())) {
         if (entry.form == no_number || entry.shard != no_number)
           keys_[entry.key].varies_in = party.data();
@@ -123,7 +118,7 @@ class Tally::Finisher {
     auto call = calls.begin();
     for (const Rank& rank : party) {
       open_owners_.clear();
-      for (std::vector<Entry>& entries : unseen) {
+      for (Outline& entries : unseen) {
         if (!entries.empty()) visit_call(*call->second, entries, {&rank, 1}, party);
         ++call;
         if (rank == party.front() && party.size() > 1) std::erase_if(entries, is_seen);
@@ -159,8 +154,6 @@ class Tally::Finisher {
   }
 
   void note_report(Key& key, const Call& call) {
-    key.pass = std::max(key.pass, call.outline->first.pass);
-    key.rewinds_through = std::max(key.rewinds_through, call.outline->first.rewinds_through);
     if (key.census != nullptr) return;
     const auto [census, is_new] = censuses_.try_emplace(key.kind);
     if (is_new) census->second.traits = rules_.of(key.name);
@@ -193,17 +186,6 @@ class Tally::Finisher {
                         quote(shown.back()))}});
     }
     return shown;
-  }
-
-  /// For the results of `key`, which are the metrics from `first_metric` on.
-  void add_pass(std::string_view name, const Key& key, std::size_t first_metric) {
-    const auto add = [&](const auto& result) {
-      if (key.pass != out_.pass) out_.passes.append(result, key.pass);
-      if (key.rewinds_through >= 0) out_.rewinds.append(result, key.rewinds_through);
-    };
-    if (first_metric == out_.metrics.size()) add(name);
-    for (const auto* item = out_.metrics.begin() + first_metric; item != out_.metrics.end(); ++item)
-      add(item->first);
   }
 
   const Tally& tally_;

@@ -49,6 +49,7 @@ void LogQueue::note_gaps_of(std::string_view calls) {
   for (proto::Reader in(calls); !in.done();) {
     const CapturedCall call = read_captured_call(in);
     gaps_.add(call.phase, {call.step, call.step});
+    encoder_.skip(call);
   }
 }
 

@@ -24,6 +24,8 @@ class LogQueue {
     encoder_.tells_passes = !is_guest;
   }
 
+  void forbid_dropping() { may_drop_ = false; }
+
   /// It may be null, and must else stay valid until it is replaced.
   void set_witness(BatchWitness* witness) {
     witness_ = witness;

@@ -99,7 +99,7 @@ class ColumnStore {
     time_.push_back(row.time);
     attempt_.push_back(row.attempt);
     step_.push_back(row.step);
-    rewinds_.push_back(row.rewinds.empty() || row.amends ? 0 : 1);
+    lap_.push_back(row.lap.value_or(0));
     const auto [series, is_new] = series_numbers_.try_emplace(
         {row.phase, group_label(row)}, static_cast<std::uint32_t>(series_names_.size()));
     if (is_new)
@@ -113,6 +113,8 @@ class ColumnStore {
     return number;
   }
 
+  void set_lap(std::size_t row, std::int64_t lap) { lap_[row] = lap; }
+
   Dict finish() && {
     List columns;
     for (auto& [name, field] : fields_) {
@@ -124,9 +126,9 @@ class ColumnStore {
         columns.emplace_back(Tuple{std::move(parts)});
       }
     }
-    Dict all{{"time", Array::of(time_)},       {"attempt", Array::of(attempt_)},
-             {"step", Array::of(step_)},       {"series", Array::of(series_)},
-             {"rewinds", Array::of(rewinds_)}, {"series_names", series_names_}};
+    Dict all{{"time", Array::of(time_)}, {"attempt", Array::of(attempt_)},
+             {"step", Array::of(step_)}, {"series", Array::of(series_)},
+             {"lap", Array::of(lap_)},   {"series_names", series_names_}};
     all.append("columns", std::move(columns));
     return all;
   }
@@ -155,7 +157,7 @@ class ColumnStore {
   std::vector<std::int64_t> attempt_;
   std::vector<std::int64_t> step_;
   std::vector<std::uint32_t> series_;
-  std::vector<std::uint8_t> rewinds_;
+  std::vector<std::int64_t> lap_;
   std::map<std::pair<std::string, std::string>, std::uint32_t> series_numbers_;
   List series_names_;
   std::map<std::string_view, Field> fields_;
@@ -179,10 +181,17 @@ Dict read_columns(const std::string& dir, bool with_ranks,
     }
     return store.add(row);
   };
-  JoinedRows joined(dir, {.inspect = [&](const Row& row, std::uint64_t offset) {
-                      offsets.push_back(offset);
-                      keep(row, 0.9 * static_cast<double>(offset) / size);
-                    }});
+  const auto row_at = [&](std::uint64_t offset) {
+    return static_cast<std::uint32_t>(std::ranges::lower_bound(offsets, offset) - offsets.begin());
+  };
+  JoinedRows joined(dir,
+                    {.inspect =
+                         [&](const Row& row, std::uint64_t offset) {
+                           offsets.push_back(offset);
+                           keep(row, 0.9 * static_cast<double>(offset) / size);
+                         },
+                     .note_lap = [&](std::uint64_t offset,
+                                     std::uint32_t lap) { store.set_lap(row_at(offset), lap); }});
   std::vector<std::uint32_t> current;
   while (const auto next = joined.next_unless_unchanged()) {
     if (const auto* row = std::get_if<Row>(&*next)) {
@@ -190,11 +199,17 @@ Dict read_columns(const std::string& dir, bool with_ranks,
           static_cast<double>(current.size()) / static_cast<double>(offsets.size());
       current.push_back(keep(*row, 0.9 + (0.1 * share)));
     } else {
-      const auto place = std::ranges::lower_bound(offsets, std::get<RowIndex::Entry>(*next).offset);
-      current.push_back(static_cast<std::uint32_t>(place - offsets.begin()));
+      current.push_back(row_at(std::get<RowIndex::Entry>(*next).offset));
     }
   }
   Dict all = std::move(store).finish();
+  List rewinds;
+  for (const GoingBack& news : joined.timeline().goings_back()) {
+    if (news.kind == GoingBack::rewind)
+      rewinds.emplace_back(Tuple{{joined.timeline().series(news.series).prefix, news.steps.first}});
+  }
+  all.append("rewinds", std::move(rewinds));
+  all.append("has_laps", joined.timeline().has_laps());
   all.append("recorded", offsets.size());
   all.append("current", Array::of(current));
   return all;

@@ -10,7 +10,8 @@ namespace gatherd::record {
 /// A whole run in memory, column by column, at 13 bytes a value. It keeps every row of the record,
 /// and after those the rows that were joined from several. The result has:
 ///
-/// - `time`, `attempt`, `step`, `series`, `rewinds`: arrays with an entry for each kept row.
+/// - `time`, `attempt`, `step`, `series`, `lap`: arrays with an entry for each kept row.
+/// - `has_laps`: whether the run has several. `rewinds`: tuples of a prefix and a step.
 /// - `recorded`: how many are the record's own. `current`: the rows of `export`, in its order.
 /// - `series_names`: tuples of a phase, a group's label, and the prefix of its curves' names.
 /// - `columns`: tuples of a field of the row, a key, and the arrays `rows`, `kinds` and `bits`, and

@@ -1,15 +1,14 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 #include <variant>
 
-#include "record/current_values.h"
 #include "record/reading/row_index.h"
+#include "record/timeline.h"
 
 namespace gatherd::record {
 
-/// A run's current values, as one row per phase, group and step, in that order.
+/// A run's current values, as one row per phase, group, lap and step, in that order.
 class JoinedRows {
  public:
   /// Values that are in the record, and not in these rows.
@@ -24,60 +23,45 @@ class JoinedRows {
     std::function<bool(Row&)> narrow = [](Row& /*row*/) { return true; };
     /// Is shown each row once, with its offset in the file, before the constructor returns.
     std::function<void(const Row&, std::uint64_t)> inspect{};
+    /// After that, if the run has several laps, it is told each row's offset and last lap.
+    std::function<void(std::uint64_t, std::uint32_t)> note_lap{};
     std::uint64_t most_lines = UINT64_MAX;
     /// It does not tell of lines that cannot be read.
     bool is_quiet = false;
   };
 
-  /// Reads the whole record once.
+  /// Reads the whole record once, or twice if it has several laps.
   JoinedRows(const std::string& dir, const Options& options);
 
   std::optional<Row> next();
-  /// Gives only the place of a row that is current just as `inspect` saw it.
+  /// Gives only the entry of a row that is current just as `inspect` saw it.
   std::optional<std::variant<RowIndex::Entry, Row>> next_unless_unchanged();
 
-  /// How many lines it has taken, up to the last that is a row.
+  /// How many lines it has read, up to the last that is a row.
   [[nodiscard]] std::uint64_t lines() const { return lines_; }
+  /// The order of a row in it is its offset in the file.
+  Timeline& timeline() { return timeline_; }
 
-  /// So far: by a rewind or a later attempt, and for coming late to a step that had their key.
+  /// So far: by a rewind or a repeated step, for being a minority's, and for coming late.
   [[nodiscard]] const LeftOut& replaced() const { return replaced_; }
+  [[nodiscard]] const LeftOut& outvoted() const { return outvoted_; }
   [[nodiscard]] const LeftOut& too_late() const { return too_late_; }
 
  private:
-  using SharedRow = std::shared_ptr<const Row>;
-
-  struct Key {
-    Curve<SharedRow> curve;
-    /// The last step at which it had a value, and at which one was counted as replaced.
-    std::int64_t seen_at = -1;
-    std::int64_t replaced_at = -1;
-  };
-
-  /// A phase and a group.
-  struct Series {
-    std::uint32_t newest_attempt = 0;
-    std::int64_t last_step = -1;
-    std::int64_t older_attempts_end = -1;
-
-    void note(const Row& row);
-  };
-
+  void index_by_lap(const std::string& dir, const Options& options);
   [[nodiscard]] Row read(const RowIndex::Entry& entry) const;
-  /// Empty if nothing at the upcoming step is current.
-  std::optional<std::variant<RowIndex::Entry, Row>> join_step();
-  void offer(const SharedRow& row, const RowIndex::Entry& entry);
-  [[nodiscard]] std::optional<Row> current_row() const;
+  [[nodiscard]] Row as_joined(Row row, const RowIndex::Entry& entry) const;
+  /// Empty if nothing in these rows of one step is current.
+  std::optional<Row> join(const std::vector<RowIndex::Entry>& entries);
 
   std::function<bool(Row&)> narrow_;
   os::Descriptor file_;
   std::uint64_t lines_ = 0;
+  Timeline timeline_;
   RowIndex index_;
-  std::vector<Series> series_;
   std::optional<RowIndex::Entry> upcoming_;
-  /// Of the present series: the keys of this step, and those that a rewind still concerns.
-  std::unordered_map<std::string, Key> keys_;
-  std::vector<std::pair<const std::string, Key>*> keys_of_step_;
   LeftOut replaced_;
+  LeftOut outvoted_;
   LeftOut too_late_;
 };
 

@@ -9,17 +9,18 @@
 
 namespace gatherd::record {
 
-/// Sorts the places of any number of rows in bounded memory, by way of a temporary file.
+/// Sorts the entries of any number of rows in bounded memory, by way of a temporary file.
 class RowIndex {
  public:
   struct Entry {
     /// Stands for a phase and a group.
-    std::uint64_t series;
+    std::uint32_t series;
+    std::uint32_t lap;
     std::int64_t step;
     std::uint64_t offset;
     std::uint32_t size;
-    /// 1 if the row rewinds a key. As wide as it is, an entry has no padding.
-    std::uint32_t rewinds = 0;
+    /// 1 if the row has values of other laps too. As wide as it is, an entry has no padding.
+    std::uint32_t spans_laps = 0;
 
     friend auto operator<=>(const Entry&, const Entry&) = default;
   };

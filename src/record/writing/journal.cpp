@@ -9,8 +9,9 @@
 namespace gatherd::record {
 namespace {
 
-/// Starts each entry. In format 1 an entry starts with a count of attempts, which is never this.
-constexpr std::uint32_t lead = UINT32_MAX;
+/// Start each entry. In format 1 an entry starts with a count of attempts, which is never these.
+constexpr std::uint32_t lead = UINT32_MAX - 1;
+constexpr std::uint32_t lead_of_format_2 = UINT32_MAX;
 /// Ends each entry, which a torn one therefore lacks.
 constexpr std::string_view trailer = "gatherd journal 1\n";
 
@@ -26,11 +27,11 @@ void write_marks(proto::Writer& out, const core::Marks& marks) {
   }
   out.count(marks.steps.size());
   for (const auto& [name, steps] : marks.steps) {
-    out.put<core::AttemptNumber>(name.first);
-    out.text(name.second);
-    out.count(steps.stretches().size());
-    for (const core::StepSet::Stretch& stretch : steps.stretches())
-      out.put<core::StepSet::Stretch>(stretch);
+    out.put<core::AttemptNumber>(name.attempt);
+    out.text(name.phase);
+    out.put<std::int64_t>(name.since);
+    out.put<std::uint32_t>(name.number);
+    steps.write(out);
   }
   out.count(marks.rounds.size());
   for (const auto& [name, round] : marks.rounds) {
@@ -38,24 +39,18 @@ void write_marks(proto::Writer& out, const core::Marks& marks) {
     out.put<proto::GroupId>(name.second);
     out.put<std::uint64_t>(round);
   }
+  out.count(marks.drafts.size());
+  for (const auto& [name, draft] : marks.drafts) {
+    out.put<core::AttemptNumber>(std::get<0>(name));
+    out.text(std::get<1>(name));
+    out.put<std::uint64_t>(std::get<2>(name));
+    out.blob(draft);
+  }
 }
 
 std::string read_name(proto::Reader& in) { return std::string(in.text(limits::name_bytes)); }
 
-core::StepSet read_steps(proto::Reader& in) {
-  std::vector<core::StepSet::Stretch> stretches(in.count(sizeof(core::StepSet::Stretch)));
-  std::int64_t previous = -1;
-  for (auto& stretch : stretches) {
-    stretch = in.get<core::StepSet::Stretch>();
-    if (stretch.first <= std::exchange(previous, stretch.last) || stretch.last < stretch.first ||
-        stretch.stride < 1 || (stretch.last - stretch.first) % stretch.stride != 0) {
-      throw Malformed("the steps are out of order");
-    }
-  }
-  return core::StepSet(std::move(stretches));
-}
-
-core::Marks read_marks(proto::Reader& in) {
+core::Marks read_marks(proto::Reader& in, bool is_of_format_2) {
   core::Marks marks;
   for (std::size_t left = in.count(20); left > 0; --left) {
     const core::SenderName sender{in.get<core::AttemptNumber>(), in.get<Rank>(), read_name(in)};
@@ -67,12 +62,20 @@ core::Marks read_marks(proto::Reader& in) {
     }
   }
   for (std::size_t left = in.count(12); left > 0; --left) {
-    const std::pair name{in.get<core::AttemptNumber>(), read_name(in)};
-    marks.steps[name] = read_steps(in);
+    core::PassName name{in.get<core::AttemptNumber>(), read_name(in)};
+    if (!is_of_format_2) {
+      name.since = in.get<std::int64_t>();
+      name.number = in.get<std::uint32_t>();
+    }
+    marks.steps[name] = core::StepSet::read(in);
   }
   for (std::size_t left = in.count(20); left > 0; --left) {
     const std::pair name{in.get<core::AttemptNumber>(), in.get<proto::GroupId>()};
     marks.rounds[name] = in.get<std::uint64_t>();
+  }
+  for (std::size_t left = is_of_format_2 ? 0 : in.count(24); left > 0; --left) {
+    const std::tuple name{in.get<core::AttemptNumber>(), read_name(in), in.get<std::uint64_t>()};
+    marks.drafts[name] = in.blob();
   }
   return marks;
 }
@@ -107,8 +110,9 @@ std::string encode(const Journal::Entry& entry) {
 
 Journal::Entry decode(proto::Reader& in) {
   const auto first = in.get<std::uint32_t>();
-  Journal::Entry entry{first == lead ? read_marks(in) : read_marks_of_format_1(in, first),
-                       in.get<std::uint64_t>(), std::string(in.blob())};
+  Journal::Entry entry{
+      first >= lead ? read_marks(in, first == lead_of_format_2) : read_marks_of_format_1(in, first),
+      in.get<std::uint64_t>(), std::string(in.blob())};
   // A loss of power may leave a page of zeros in the middle.
   if (in.raw(trailer.size()) != trailer || entry.rows.find('\0') != std::string::npos)
     throw Malformed("the entry is torn");

@@ -10,9 +10,9 @@ using namespace std::chrono_literals;
 RecordWriter::RecordWriter(const std::string& dir, Options options)
     : dir_(dir),
       options_(std::move(options)),
-      store_(dir, options_.complain),
-      inherited_(store_.history()) {
-  if (options_.tensorboard) tensorboard_.emplace(dir, inherited_, options_.complain);
+      store_(dir, options_.curves.complain),
+      inherited_(store_.history()),
+      curves_(dir, store_.run_file(), options_.curves) {
   thread_ = os::start_thread("gatherd-record", [this] { run(); });
 }
 
@@ -48,24 +48,26 @@ void RecordWriter::add(const core::RecordUpdate& update) {
   try {
     for (const auto& incident : update.incidents) save_incident(dir_, incident);
   } catch (const Error& error) {
-    options_.complain(error.what());
+    options_.curves.complain(error.what());
   }
+  curves_.add(update, store_.run_file());
   for (const core::SharedRow& row : update.rows) {
-    if (tensorboard_) tensorboard_->add(*row);
     if (options_.on_row) options_.on_row(*row);
   }
 }
 
 void RecordWriter::run() {
   using Clock = std::chrono::steady_clock;
-  auto next_sync = Clock::now() + 5s;
   Clock::time_point next_try;
   Clock::time_point next_chore;
   for (bool last_turn = false; !last_turn;) {
     std::vector<core::RecordUpdate> updates;
     {
       std::unique_lock lock(mutex_);
-      submitted_.wait_for(lock, 1s, [&] { return closing_ || !queue_.empty(); });
+      submitted_.wait_for(lock, std::min<core::Duration>(1s, store_.time_to_sync()), [&] {
+        return closing_ || !queue_.empty() ||
+               (curves_.is_catching_up() && Clock::now() >= next_try);
+      });
       updates.swap(queue_);
       last_turn = closing_;
     }
@@ -77,7 +79,7 @@ void RecordWriter::run() {
     }
     if (Clock::now() >= next_try) {
       // First, since after a crash a point that comes twice replaces itself, and a row never would.
-      if (tensorboard_) tensorboard_->write();
+      curves_.write();
       if (store_.write()) {
         written_ = ticket;
       } else {
@@ -94,13 +96,10 @@ void RecordWriter::run() {
       if (chore_) chore_();
       next_chore = Clock::now() + 1s;
     }
-    if (Clock::now() >= next_sync) {
-      store_.sync();
-      next_sync = Clock::now() + 5s;
-    }
+    store_.sync_if_due();
   }
   store_.close();
-  if (tensorboard_) tensorboard_->write(true);
+  curves_.write(true);
 }
 
 }  // namespace gatherd::record

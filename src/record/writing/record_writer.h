@@ -6,7 +6,7 @@
 #include <thread>
 #include <vector>
 
-#include "record/writing/tensorboard.h"
+#include "record/writing/live_curves.h"
 
 namespace gatherd::record {
 
@@ -15,8 +15,7 @@ class RecordWriter {
  public:
   /// The functions are also called from that thread.
   struct Options {
-    bool tensorboard = true;
-    Complain complain;
+    LiveCurves::Options curves;
     /// May be empty.
     std::function<void(const Row&)> on_row;
   };
@@ -53,7 +52,7 @@ class RecordWriter {
   Options options_;
   RunStore store_;
   core::RunHistory inherited_;
-  std::optional<TensorBoard> tensorboard_;
+  LiveCurves curves_;
   os::Doorbell doorbell_;
   std::atomic<core::Ticket> handled_ = 0;
   std::atomic<core::Ticket> written_ = 0;

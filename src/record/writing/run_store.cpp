@@ -70,6 +70,8 @@ bool RunStore::read_run_file() {
 void RunStore::recover_rows() {
   Journal::Content content = journal_.read();
   run_file_.history.marks = std::move(content.marks);
+  std::erase_if(run_file_.history.marks.drafts,
+                [](const auto& entry) { return entry.second.empty(); });
   const std::uint64_t size = rows_file_->size();
   for (const auto& [offset, rows] : content.appends) {
     const std::uint64_t end = size + pending_.rows.size();
@@ -116,8 +118,11 @@ void RunStore::add(const core::RecordUpdate& update) {
   if (history().attempts.size() > known_attempts) opening_ = run_file_.text();
   for (const core::AttemptHeader& header : update.attempts) open_on_disk_.insert(header.number);
   for (const auto& change : update.seats) open_on_disk_.insert(change.attempt);
-  marks_changed_ = marks_changed_ || !update.marks.calls.empty();
+  marks_changed_ = marks_changed_ || !update.marks.calls.empty() || !update.marks.drafts.empty();
   pending_.marks.update(update.marks);
+  // The journal does not wait for the disk with a row of `reduce`, and no rank sends one again.
+  if (!update.marks.rounds.empty())
+    next_sync_ = std::min(next_sync_, system_.now() + std::chrono::milliseconds(500));
   for (const core::SharedRow& row : update.rows) {
     if (!shortfall_.cause.empty() && pending_.rows.size() > most_unwritten_bytes) {
       if (newly_dropped_rows_++ == 0)
@@ -210,7 +215,12 @@ void RunStore::forget_spent_marks() {
     const core::SenderName& sender = entry.first.first;
     return sender.guest.empty() ? is_over(sender.attempt) : entry.second.spans().empty();
   });
-  std::erase_if(marks.steps, [&](const auto& entry) { return is_over(entry.first.first); });
+  std::erase_if(marks.steps, [&](const auto& entry) {
+    return is_over(entry.first.attempt) || entry.second.highest() < 0;
+  });
+  std::erase_if(marks.drafts, [&](const auto& entry) {
+    return is_over(std::get<0>(entry.first)) || entry.second.empty();
+  });
   std::erase_if(marks.rounds, [&](const auto& entry) { return is_over(entry.first.first); });
 }
 
@@ -242,6 +252,12 @@ void RunStore::append_rows() {
 void RunStore::sync_rows() {
   if (unsynced_ && rows_file_->size() > 0) rows_file_->sync();
   unsynced_ = false;
+}
+
+void RunStore::sync_if_due() {
+  if (system_.now() < next_sync_) return;
+  next_sync_ = system_.now() + std::chrono::seconds(5);
+  sync();
 }
 
 void RunStore::sync() {

@@ -22,6 +22,7 @@ class RunStore {
   RunStore(std::string dir, Complain complain, Disk& disk = Disk::real(), os::System system = {});
 
   [[nodiscard]] const core::RunHistory& history() const { return run_file_.history; }
+  [[nodiscard]] const RunFile& run_file() const { return run_file_; }
 
   void add(const core::RecordUpdate& update);
 
@@ -31,8 +32,9 @@ class RunStore {
 
   [[nodiscard]] const core::Shortfall& shortfall() const { return shortfall_; }
 
-  /// Asks the disk to make the rows permanent, if there are new ones.
-  void sync();
+  /// Asks the disk to make the rows permanent, every 5 s and half a second after a row of `reduce`.
+  void sync_if_due();
+  [[nodiscard]] core::Duration time_to_sync() const { return next_sync_ - system_.now(); }
 
   /// Writes for the last time. Even on a full disk, `run.json` then says what is lost.
   void close();
@@ -50,6 +52,7 @@ class RunStore {
   void forget_spent_marks();
   void append_rows();
   void sync_rows();
+  void sync();
 
   std::string dir_;
   Complain complain_;
@@ -73,6 +76,7 @@ class RunStore {
   core::Time next_renewal_{};
   /// An earlier chief may have left rows unsynced too.
   bool unsynced_ = true;
+  core::Time next_sync_ = system_.now() + std::chrono::seconds(5);
   bool sync_fails_ = false;
   core::Shortfall shortfall_;
   /// Since the disk last took rows.

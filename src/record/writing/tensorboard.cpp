@@ -9,6 +9,7 @@
 #include "os/process.h"
 #include "proto/wire_limits.h"
 #include "record/curves.h"
+#include "record/recent_points.h"
 #include "record/writing/event_format.h"
 
 namespace gatherd::record {
@@ -52,12 +53,7 @@ std::optional<std::string> histogram_key(const Dict::Item& edges, const Dict::It
 
 }  // namespace
 
-TensorBoard::TensorBoard(const std::string& dir, const core::RunHistory& history, Complain complain)
-    : dir_(dir + "/tensorboard"), complain_(std::move(complain)) {
-  for (const auto& [phase, steps] : history.marks.steps) inherited_[phase] = steps.highest();
-}
-
-TensorBoard::Tag* TensorBoard::tag_named(Tags& tags, std::string_view key, const Row& row) {
+TensorBoard::Tag* TensorBoard::tag_named(Tags& tags, std::string_view key) {
   if (tag_count_ == limits::keys && !tags.keys.contains(key)) {
     report(fmt::format("there are over {} tags", limits::keys));
     return nullptr;
@@ -65,135 +61,224 @@ TensorBoard::Tag* TensorBoard::tag_named(Tags& tags, std::string_view key, const
   const std::uint32_t number = tags.keys.intern(key);
   if (number < tags.tags.size()) return &tags.tags[number];
   ++tag_count_;
-  Curve<Scalar>& curve = tags.tags.emplace_back().curve;
-  if (const auto last = inherited_.find({row.attempt, row.phase}); last != inherited_.end()) {
-    // The attempt has resumed already, and its points up to there must stay.
-    curve.add({0, {.attempt = row.attempt}, {}}, -1, INT64_MAX);
-    curve.forget_before(std::min(last->second, INT64_MAX - 1) + 1);
-  }
-  return &tags.tags.back();
+  return &tags.tags.emplace_back();
 }
 
-bool TensorBoard::takes(Tags& tags, const Row& row, const RowOrigins& origins, const Offer& offer) {
-  Tag* tag = tag_named(tags, offer.tag, row);
-  if (tag == nullptr) return false;
-  Curve<Scalar>& curve = tag->curve;
-  const bool has_value = offer.scalar || !offer.is_scalar;
-  const auto change =
-      curve.add({row.step, origins.of(offer.key, has_value), {offer.scalar.value_or(0), row.time}},
-                origins.rewinds_through(offer.key), row.attempt > 0 ? INT64_MAX : -1);
-  const auto& points = curve.points();
-  const bool is_appended = change.is_current && has_value && points.back().step == row.step;
-  if (is_appended) {
-    const bool is_first = !std::exchange(tag->has_points, true);
-    may_replace_ |=
-        change.displaces ||
-        (is_first && (row.attempt > 0 || !inherited_.empty() || row.source == "reduce"));
-  } else if (offer.is_scalar && (change.displaces || (change.is_current && has_value))) {
-    tag->outdated_from = std::min(tag->outdated_from.value_or(row.step), row.step);
-    is_outdated_ = true;
-  }
-  constexpr std::size_t all_points = 1U << 16U;
-  const std::size_t kept = std::clamp<std::size_t>(all_points / tag_count_, 2, 1024);
-  if (points.size() >= 2 * kept) {
-    if (tag->outdated_from) {
-      std::string values_of_row = std::exchange(values_, {});
-      write_again(series_prefix(row), offer.tag, *tag);
-      values_ = std::move(values_of_row);
-      may_replace_ = true;
-    }
-    curve.forget_before(points[points.size() - kept].step);
-  }
-  return is_appended;
-}
-
-void TensorBoard::add(const Row& row) {
+void TensorBoard::add(const Row& row, std::span<const RowValue> values) {
   constexpr std::size_t most_unwritten = 64 * limits::mib;
-  if (unwritten_.size() > most_unwritten) return;
+  if (unwritten_bytes_ > most_unwritten) return;
   const std::string prefix = series_prefix(row);
   if (tags_.size() == limits::phases_per_attempt && !tags_.contains(prefix))
     return report(fmt::format("there are over {} phases and groups", tags_.size()));
   Tags& tags = tags_[prefix];
-  const RowOrigins origins(row, ++rows_);
-  may_replace_ = false;
-  values_.clear();
-  const auto& metrics = row.metrics;
-  for (const Dict::Item& item : metrics) {
-    const auto& key = item.first.as<std::string>();
-    if (const auto value = scalar_of(item.second); value || item.second.is<None>()) {
-      if (takes(tags, row, origins, {key, key, value, true}))
-        events::append_scalar(values_, prefix, key, value.value_or(0));
-      continue;
-    }
-    const Dict::Item* next = &item + 1;
-    const auto histogram = next != metrics.end() ? histogram_key(item, *next) : std::nullopt;
-    if (!histogram) continue;
-    const std::vector<double> edges = numbers_in(item.second);
-    const std::vector<double> counts = numbers_in(next->second);
-    if (!counts.empty() && edges.size() == counts.size() + 1 &&
-        takes(tags, row, origins, {*histogram, key})) {
-      events::append_histogram(values_, prefix + *histogram, edges, counts);
+  for (const auto& [field, item, origin, comes_again] : values) {
+    const auto& key = item->first.as<std::string>();
+    Point point{origin, row.time};
+    if (field == &Row::text) {
+      point.encoded = std::make_unique<std::string>();
+      events::append_text(*point.encoded, prefix + key, item->second.as<std::string>());
+      add(prefix, tags, key, std::move(point));
+    } else if (const auto number = scalar_of(item->second); number || !origin.has_value) {
+      point.number = number.value_or(0);
+      add(prefix, tags, key, std::move(point));
+    } else if (field == &Row::metrics && item + 1 != row.metrics.end()) {
+      const auto histogram = histogram_key(*item, item[1]);
+      if (!histogram) continue;
+      const std::vector<double> edges = numbers_in(item->second);
+      const std::vector<double> counts = numbers_in(item[1].second);
+      if (counts.empty() || edges.size() != counts.size() + 1) continue;
+      point.encoded = std::make_unique<std::string>();
+      events::append_histogram(*point.encoded, prefix + *histogram, edges, counts);
+      add(prefix, tags, *histogram, std::move(point));
     }
   }
-  for (const auto& [label, text] : row.text) {
-    const auto& key = label.as<std::string>();
-    if (takes(tags, row, origins, {key, key}))
-      events::append_text(values_, prefix + key, text.as<std::string>());
+  for (const auto& [lap, encoded] : std::exchange(appended_, {}))
+    append_event(lap, row.time, row.step, encoded, false);
+}
+
+void TensorBoard::add(const std::string& prefix, Tags& tags, std::string_view key, Point point) {
+  Tag* tag = tag_named(tags, key);
+  if (tag == nullptr) return;
+  const Origin& origin = point.origin;
+  if (!tag->points.empty() && tag->points.back().origin.leg != origin.leg)
+    tag->has_several_legs = true;
+  const Position position(origin.lap(), origin.step);
+  if (tag->is_outdated || position <= tag->end || origin.is_replaced() ||
+      origin.leg->is_undecided_at(origin.step)) {
+    tag->is_outdated = is_outdated_ = true;
+  } else if (origin.has_value) {
+    tag->end = position;
+    point.shown_in = origin.lap();
+    if (point.encoded) {
+      appended_[origin.lap()] += *point.encoded;
+    } else {
+      events::append_scalar(appended_[origin.lap()], prefix, key, point.number);
+    }
   }
-  if (!values_.empty()) append_event(row.time, row.step, may_replace_);
+  constexpr std::size_t all_points = 1U << 16U;
+  const std::size_t kept =
+      point.encoded ? 2 : std::clamp<std::size_t>(all_points / tag_count_, 2, 1024);
+  tag->points.push_back(std::move(point));
+  if (tag->points.size() < 2 * kept) return;
+  if (tag->is_outdated) bring_up_to_date(prefix, key, *tag);
+  forget_oldest(*tag, tag->points.size() - kept);
 }
 
-void TensorBoard::append_event(double time, std::int64_t step, bool may_replace) {
-  if (!std::exchange(has_version_, true)) events::append_version(unwritten_, time);
-  // The Python loader replaces a point only if the step has gone down.
-  if (may_replace && step < INT64_MAX) events::append_summary(unwritten_, time, step + 1, {});
-  events::append_summary(unwritten_, time, step, values_);
+void TensorBoard::forget_oldest(Tag& tag, std::size_t count) {
+  constexpr std::uint32_t laps_known = 16;
+  for (const Point& point : std::span(tag.points).first(count)) {
+    if (!point.shown_in) continue;
+    const Origin& origin = point.origin;
+    if (tag.forgotten.empty() || tag.forgotten.back().first != origin.leg)
+      tag.forgotten.emplace_back(origin.leg, origin.step);
+    tag.forgotten.back().second = std::max(tag.forgotten.back().second, origin.step);
+  }
+  tag.points.erase(tag.points.begin(), tag.points.begin() + static_cast<std::ptrdiff_t>(count));
+  tag.first_known_lap = std::max(tag.end.first, laps_known) - laps_known;
+  // One entry for each leg, with its highest step.
+  std::ranges::sort(tag.forgotten, std::greater());
+  tag.forgotten.erase(
+      std::ranges::unique(tag.forgotten, {}, [](const auto& entry) { return entry.first; }).begin(),
+      tag.forgotten.end());
+  std::erase_if(tag.forgotten, [&](const auto& entry) {
+    const auto& [leg, step] = entry;
+    return leg->verdict.lap < tag.first_known_lap ||
+           (leg->steps.lowest() == step && leg->is_replaced_at(step));
+  });
 }
 
-std::size_t TensorBoard::write_again(const std::string& prefix, std::string_view key, Tag& tag) {
-  const auto& points = tag.curve.points();
-  // Only a point can erase, so where that step has none, it takes the one before.
-  const std::int64_t from = std::exchange(tag.outdated_from, {}).value_or(0);
-  auto point = std::ranges::upper_bound(points, from, {}, &Curve<Scalar>::Point::step);
-  while (point != points.begin()) {
-    --point;
-    if (point->origin.has_value) break;
+std::int64_t TensorBoard::fixed_through(const Tag& tag, std::uint32_t lap) {
+  std::int64_t fixed = lap < tag.first_known_lap ? no_step : -1;
+  for (auto [leg, step] : tag.forgotten) {
+    for (const StepRange& range : leg->verdict.replaced) {
+      if (step <= range.last) step = std::min(step, range.first - 1);
+    }
+    if (leg->verdict.lap == lap && step >= leg->steps.lowest()) fixed = std::max(fixed, step);
+  }
+  return fixed;
+}
+
+std::size_t TensorBoard::bring_up_to_date(const std::string& prefix, std::string_view key,
+                                          Tag& tag) {
+  // By lap, the points that its file should show, and the first step at which it is wrong.
+  std::map<std::uint32_t, std::vector<Point*>> current;
+  std::map<std::uint32_t, std::int64_t> fixed;
+  std::map<std::uint32_t, std::int64_t> wrong_from;
+  const auto note_wrong = [&](std::uint32_t lap, std::int64_t step) {
+    if (!fixed.contains(lap)) fixed[lap] = fixed_through(tag, lap);
+    if (step > fixed[lap])
+      wrong_from[lap] = std::min(wrong_from.try_emplace(lap, step).first->second, step);
+  };
+  const auto undecided = std::ranges::stable_partition(tag.points, [](const Point& point) {
+    return point.shown_in || !point.origin.leg->is_undecided_at(point.origin.step);
+  });
+  tag.is_outdated = !undecided.empty();
+  std::vector<bool> stays(tag.points.size());
+  for (Point* point : current_among(std::span(tag.points.begin(), undecided.begin()))) {
+    const std::uint32_t lap = point->origin.lap();
+    if (!point->origin.has_value) continue;
+    current[lap].push_back(point);
+    stays[static_cast<std::size_t>(point - tag.points.data())] = point->shown_in == lap;
+    if (point->shown_in != lap) note_wrong(lap, point->origin.step);
+  }
+  for (std::size_t i = 0; i < stays.size(); ++i) {
+    Point& point = tag.points[i];
+    if (const auto lap = stays[i] ? std::nullopt : std::exchange(point.shown_in, {}))
+      note_wrong(*lap, point.origin.step);
   }
   std::size_t written = 0;
-  for (; point != points.end(); ++point) {
-    if (!point->origin.has_value) continue;
-    values_.clear();
-    events::append_scalar(values_, prefix, key, point->payload.value);
-    append_event(point->payload.time, point->step, written++ == 0);
+  for (const auto& [lap, from] : wrong_from) {
+    const std::vector<Point*>& points = current[lap];
+    // Only a point can erase, so where that step has none, it starts with the one before.
+    auto next = std::ranges::upper_bound(points, from, {},
+                                         [](const Point* point) { return point->origin.step; });
+    if (next != points.begin() && (*(next - 1))->origin.step >= fixed[lap]) --next;
+    for (const auto first = next; next != points.end(); ++next, ++written) {
+      Point& point = **next;
+      std::string encoded = point.encoded ? *point.encoded : "";
+      if (!point.encoded) events::append_scalar(encoded, prefix, key, point.number);
+      append_event(lap, point.time, point.origin.step, encoded, next == first);
+      point.shown_in = lap;
+    }
+  }
+  if (!current.empty() && !current.rbegin()->second.empty()) {
+    const auto& [lap, points] = *current.rbegin();
+    tag.end = {lap, std::max(points.back()->origin.step, fixed_through(tag, lap))};
   }
   return written;
 }
 
-void TensorBoard::bring_up_to_date() {
-  // Guests may amend all the time, and the file must not grow by many points for each.
-  constexpr std::chrono::milliseconds rest_per_point{10};
-  std::size_t written = 0;
+void TensorBoard::reconsider() {
   for (auto& [prefix, tags] : tags_) {
-    for (std::size_t i = 0; i < tags.tags.size(); ++i) {
-      if (tags.tags[i].outdated_from)
-        written += write_again(prefix, tags.keys.names()[i], tags.tags[i]);
-    }
+    for (Tag& tag : tags.tags) tag.is_outdated = tag.is_outdated || tag.has_several_legs;
   }
-  is_outdated_ = false;
-  next_update_ =
-      os::now() + std::min<core::Duration>(rest_per_point * written, std::chrono::minutes(1));
+  is_outdated_ = true;
 }
 
-void TensorBoard::write(bool for_the_last_time) try {
-  if (is_outdated_ && (for_the_last_time || os::now() >= next_update_)) bring_up_to_date();
-  if (unwritten_.empty()) return;
-  if (!file_) {
-    os::make_directories(dir_);
-    file_ = os::open_file(next_event_file(dir_), O_WRONLY | O_CREAT | O_EXCL | O_APPEND);
+void TensorBoard::bring_all_up_to_date() {
+  // Guests may amend all the time, and the file must not grow by many points for each.
+  constexpr std::chrono::milliseconds rest_per_point{10};
+  constexpr int rest_for_work = 20;
+  const core::Time start = os::now();
+  std::size_t written = 0;
+  is_outdated_ = false;
+  for (auto& [prefix, tags] : tags_) {
+    std::size_t most = 0;
+    for (std::size_t i = 0; i < tags.tags.size(); ++i) {
+      Tag& tag = tags.tags[i];
+      if (tag.is_outdated)
+        most = std::max(most, bring_up_to_date(prefix, tags.keys.names()[i], tag));
+      is_outdated_ = is_outdated_ || tag.is_outdated;
+    }
+    written += most;
   }
-  const std::size_t written = os::write_fully(file_.get(), unwritten_);
-  if (written < unwritten_.size()) report(os::failure_text("write in", dir_));
-  unwritten_.erase(0, written);
+  const core::Duration rest = (rest_per_point * written) + (rest_for_work * (os::now() - start));
+  next_update_ = os::now() + std::min<core::Duration>(rest, std::chrono::minutes(1));
+}
+
+void TensorBoard::begin_writing() {
+  bring_all_up_to_date();
+  next_update_ = {};
+  is_writing_ = true;
+}
+
+void TensorBoard::append_event(std::uint32_t lap, double time, std::int64_t step,
+                               std::string_view values, bool may_replace) {
+  constexpr std::uint32_t most_laps = 4096;
+  if (!is_writing_) return;
+  if (lap >= most_laps) return report(fmt::format("there are over {} laps", most_laps));
+  File& file = files_[lap];
+  const std::size_t before = file.unwritten.size();
+  if (before == 0) laps_to_write_.push_back(lap);
+  if (!std::exchange(file.has_version, true)) events::append_version(file.unwritten, time);
+  // The Python loader replaces a point only if the step has gone down.
+  if (may_replace && step < INT64_MAX) events::append_summary(file.unwritten, time, step + 1, {});
+  events::append_summary(file.unwritten, time, step, values);
+  unwritten_bytes_ += file.unwritten.size() - before;
+}
+
+void TensorBoard::write(bool at_once) {
+  if (is_outdated_ && (at_once || os::now() >= next_update_)) bring_all_up_to_date();
+  std::erase_if(laps_to_write_, [&](std::uint32_t lap) {
+    write(lap, files_[lap]);
+    return files_[lap].unwritten.empty();
+  });
+}
+
+void TensorBoard::write(std::uint32_t lap, File& file) try {
+  const std::string dir = lap == 0 ? dir_ : fmt::format("{}/lap-{}", dir_, lap);
+  os::Descriptor of_later_lap;
+  os::Descriptor& open = lap == 0 ? first_file_ : of_later_lap;
+  if (!open) {
+    os::make_directories(dir);
+    if (file.path.empty()) file.path = next_event_file(dir);
+    open = os::open_file(file.path, O_WRONLY | O_CREAT | O_APPEND);
+  }
+  const std::size_t written = os::write_fully(open.get(), file.unwritten);
+  if (written < file.unwritten.size()) report(os::failure_text("write in", dir));
+  file.unwritten.erase(0, written);
+  if (lap > 0) file.unwritten.shrink_to_fit();
+  unwritten_bytes_ -= written;
 } catch (const Error& error) {
   report(error.what());
 }

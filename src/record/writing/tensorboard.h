@@ -1,37 +1,59 @@
 #pragma once
 
 #include <map>
+#include <span>
 
 #include "core/name_index.h"
 #include "os/file.h"
-#include "record/current_values.h"
+#include "record/timeline.h"
 #include "record/writing/run_store.h"
 
 namespace gatherd::record {
 
-/// Turns rows into the points of one new file in `tensorboard/`. TensorBoard erases a tag's points
-/// from a repeated step on. That suits a rewind. To amend a point or put one between others, the
-/// later ones are written again, so each tag's recent points are kept. Not thread-safe.
+/// Turns rows into the points of a new file in `tensorboard/`, and of one in `tensorboard/lap-N/`
+/// for each further lap. TensorBoard erases a tag's points from a repeated step on. That suits a
+/// rewind. To amend a point or put one between others, the later ones are written again, so each
+/// tag's recent points are kept. Not thread-safe.
 class TensorBoard {
  public:
-  /// `history` is what earlier chiefs left.
-  TensorBoard(const std::string& dir, const core::RunHistory& history, Complain complain);
+  TensorBoard(const std::string& dir, Complain complain)
+      : dir_(dir + "/tensorboard"), complain_(std::move(complain)) {}
 
-  void add(const Row& row);
-  /// What the disk does not take is kept, up to a limit, for the next try.
-  void write(bool for_the_last_time = false);
+  /// `values` are those of `row`, from a timeline that has been settled since.
+  void add(const Row& row, std::span<const RowValue> values);
+  /// The timeline was settled, so the verdicts on points that were added may have changed.
+  void reconsider();
+  /// The points so far are in the files of earlier chiefs. Those from now on are written.
+  void begin_writing();
+  /// What the disk does not accept is kept, up to a limit, for the next try.
+  void write(bool at_once);
 
  private:
-  struct Scalar {
-    double value;
-    double time;
+  /// A lap and a step.
+  using Position = std::pair<std::uint32_t, std::int64_t>;
+
+  struct Point {
+    Origin origin;
+    double time = 0;
+    double number = 0;
+    /// A histogram or a text, in place of the number.
+    std::unique_ptr<std::string> encoded{};
+    /// The lap whose file shows it.
+    std::optional<std::uint32_t> shown_in{};
   };
 
   struct Tag {
-    Curve<Scalar> curve;
-    bool has_points = false;
-    /// The first step from which the file is out of date.
-    std::optional<std::int64_t> outdated_from{};
+    /// In the order they came.
+    std::vector<Point> points;
+    /// The highest step of each leg that is shown, and no longer among `points`.
+    std::vector<std::pair<std::shared_ptr<const Leg>, std::int64_t>> forgotten;
+    /// Nothing is known of the laps before this.
+    std::uint32_t first_known_lap = 0;
+    /// Of the last point that is shown.
+    Position end{0, -1};
+    /// Whether ranks have gone back with it, or it is in several attempts.
+    bool has_several_legs = false;
+    bool is_outdated = false;
   };
 
   /// The tags of one phase and group.
@@ -40,40 +62,40 @@ class TensorBoard {
     std::vector<Tag> tags;
   };
 
-  /// One value of the row being added.
-  struct Offer {
-    std::string_view tag;
-    /// As the row names it.
-    std::string_view key;
-    /// Empty for `None`. A histogram or a text is not kept, and cannot be written again.
-    std::optional<double> scalar{};
-    bool is_scalar = false;
+  struct File {
+    std::string path;
+    std::string unwritten;
+    bool has_version = false;
   };
 
   /// Null for a tag too many.
-  Tag* tag_named(Tags& tags, std::string_view key, const Row& row);
-  /// Whether the value goes at the end of its tag's points now.
-  bool takes(Tags& tags, const Row& row, const RowOrigins& origins, const Offer& offer);
-  void append_event(double time, std::int64_t step, bool may_replace);
+  Tag* tag_named(Tags& tags, std::string_view key);
+  void add(const std::string& prefix, Tags& tags, std::string_view key, Point point);
+  static void forget_oldest(Tag& tag, std::size_t count);
+  /// The step up to which the lap's points cannot be written again, or -1.
+  static std::int64_t fixed_through(const Tag& tag, std::uint32_t lap);
   /// Returns how many points it wrote.
-  std::size_t write_again(const std::string& prefix, std::string_view key, Tag& tag);
-  void bring_up_to_date();
+  std::size_t bring_up_to_date(const std::string& prefix, std::string_view key, Tag& tag);
+  void bring_all_up_to_date();
+  void append_event(std::uint32_t lap, double time, std::int64_t step, std::string_view values,
+                    bool may_replace);
+  void write(std::uint32_t lap, File& file);
   void report(const std::string& failure);
 
   std::string dir_;
   Complain complain_;
-  os::Descriptor file_;
-  /// For the phases of attempts that an earlier file has points of, the last step there.
-  std::map<std::pair<core::AttemptNumber, std::string>, std::int64_t> inherited_;
-  std::int64_t rows_ = 0;
-  bool may_replace_ = false;
+  bool is_writing_ = false;
   bool is_outdated_ = false;
   core::Time next_update_{};
   std::map<std::string, Tags> tags_;
   std::size_t tag_count_ = 0;
-  std::string values_;
-  std::string unwritten_;
-  bool has_version_ = false;
+  /// By lap, the points of the row that is being added.
+  std::map<std::uint32_t, std::string> appended_;
+  std::map<std::uint32_t, File> files_;
+  std::vector<std::uint32_t> laps_to_write_;
+  std::size_t unwritten_bytes_ = 0;
+  /// Of lap 0.
+  os::Descriptor first_file_;
   bool has_complained_ = false;
 };
 

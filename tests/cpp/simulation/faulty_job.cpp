@@ -187,7 +187,7 @@ class FaultyJob {
             proto::Cell{.weight = 1, .integer = std::int64_t{1} << call}};
   }
 
-  std::int64_t wild_step() { return static_cast<std::int64_t>(job_.random() % 6); }
+  std::int64_t wild_step() { return 1000 + static_cast<std::int64_t>(job_.random() % 6); }
 
   void train() {
     if (guests_calls_ < Trainer::all_calls && guest_.machine.welcome() && chance(4))

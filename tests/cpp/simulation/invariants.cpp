@@ -60,7 +60,9 @@ void check_logged_row(const Row& row, std::vector<std::uint64_t>& recorded,
   for (Rank rank = 0; rank < std::ssize(recorded); ++rank) {
     const Value* bits = row.metrics.find(std::to_string(rank));
     auto calls = bits != nullptr ? static_cast<std::uint64_t>(bits->as<std::int64_t>()) : 0;
-    require((recorded[rank] & calls & ~(row.amends ? at_step[rank] : 0)) == 0,
+    // The last is the guest, whose values stay with a step that the ranks log again.
+    const bool may_have_them_again = row.amends || rank + 1 == std::ssize(recorded);
+    require((recorded[rank] & calls & ~(may_have_them_again ? at_step[rank] : 0)) == 0,
             "a call is recorded twice");
     at_step[rank] |= calls;
     for (recorded[rank] |= calls; calls != 0 && row.phase != wild_phase; calls &= calls - 1) {

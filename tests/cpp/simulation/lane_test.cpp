@@ -7,8 +7,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// By phase, key, pass and step, for a rank that logs at random, goes back, and is killed.
-std::map<std::string, Value> values_of_a_killed_rank(std::uint64_t seed, bool sends_everything) {
+/// All the values of a rank that logs at random, goes back, and is killed. Wrong passes would mix
+/// some.
+std::set<std::string> values_of_a_killed_rank(std::uint64_t seed, bool sends_everything) {
   Simulation job({.world_size = 1, .settings = {.patience = 1000s}, .has_lanes = true});
   std::mt19937_64 random(seed);
   SimulatedWorker& worker = job.worker(0);
@@ -29,12 +30,10 @@ std::map<std::string, Value> values_of_a_killed_rank(std::uint64_t seed, bool se
   }
   worker.dead = true;
   job.run_for(1s);
-  std::map<std::string, Value> values;
+  std::set<std::string> values;
   for (const Row& row : job.typed_rows()) {
-    for (const auto& [key, value] : row.metrics) {
-      const Value* pass = row.passes.find(key);
-      values[to_string(List{row.phase, key, pass != nullptr ? *pass : row.pass, row.step})] = value;
-    }
+    for (const auto& [key, value] : row.metrics)
+      values.insert(to_string(List{row.phase, key, row.step, value}));
   }
   return values;
 }

@@ -29,13 +29,13 @@ class SimulatedRecord final : public chief::Recorder {
     queue_.push_back(std::move(update));
   }
 
-  void work(bool with_sync) {
+  void work() {
     for (const core::RecordUpdate& update : std::exchange(queue_, {})) {
       store_.add(update);
       progress_.handled = update.ticket;
     }
     if (store_.write()) progress_.written = progress_.handled;
-    if (with_sync) store_.sync();
+    store_.sync_if_due();
   }
 
  private:

@@ -53,7 +53,10 @@ void SimulatedWorker::log(const NamedPartials& values, std::int64_t step, bool c
     return;
   client::CapturedValues captured;
   captured.bytes.raw(encoded(values).view());
-  buffer_->offer({step, 0, job_.now(), commit, phase, {}}, captured, {});
+  // Calls of one tick have times in their order.
+  const double time =
+      core::Seconds(job_.now().time_since_epoch()).count() + (1e-6 * static_cast<double>(++calls_));
+  buffer_->offer({step, time, job_.now(), commit, phase, {}}, captured, {});
 }
 
 std::shared_ptr<const core::Completion> SimulatedWorker::start(proto::Call call, Bytes payload,
@@ -226,7 +229,6 @@ void Simulation::take_turns() {
 }
 
 void Simulation::step() {
-  using namespace std::chrono_literals;
   now_ += core::tick;
   for (SimulatedWorker& worker : workers_) {
     if (worker.runs()) worker.tick();
@@ -240,7 +242,7 @@ void Simulation::step() {
   chief_->goes_on([] { return true; });
   take_turns();
   try {
-    if (!faults.disk_hangs) record_->work(now_.time_since_epoch() % 5s == 0s);
+    if (!faults.disk_hangs) record_->work();
   } catch (const Crash&) {
     crash();
   }

@@ -63,6 +63,7 @@ class SimulatedWorker {
 
   Simulation& job_;
   SimulatedRelays::Choice relay_;
+  std::int64_t calls_ = 0;
   std::shared_ptr<client::LogBuffer> buffer_ = std::make_shared<client::LogBuffer>(false);
   worker::Link link_;
 

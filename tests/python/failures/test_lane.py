@@ -82,11 +82,12 @@ def test_a_rollback_and_a_large_call_just_before_sigkill_are_recorded(job):
             w.log({"loss": 9}, step=step)
         w.flush()
         w.log({"loss": 1, "wide": gatherd.sum(np.ones(50_000), elementwise=True)}, step=5)
+        w.log({"loss": 2}, step=6)
         kill_self()
 
     job.start(0, 1, body).wait(60)
     stop(job)
-    assert job.curve("loss") == dict.fromkeys(range(5), 9) | {5: 1}
+    assert job.curve("loss") == dict.fromkeys(range(5), 9) | {5: 1, 6: 2}
     assert job.curve("wide") == {5: [1] * 50_000}
 
 

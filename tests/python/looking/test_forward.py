@@ -142,13 +142,14 @@ def test_one_right_curve_outlasts_a_kill_a_guest_and_rollbacks(job, tracker):
         [first] = tracker.runs()
         assert first.points("train/loss") == [(step, step) for step in range(600)]
 
-        # The first rollback repeats a value, and only shortens the curve.
+        # The first rollback repeats its values, and only shortens the curve.
         for number, (step, value) in enumerate([(590, 0), (580, 1000), (570, 2000)], 2):
-            log_steps(w, [step], value)
+            log_steps(w, [step, step + 1], value)
             wait_for(lambda number=number: forwarder.output.count("forwarding") == number)
         # The next run must wait, and meanwhile no step gets a second value.
         log_steps(w, range(560, 575), 3000)
         await_point(tracker, "train/loss", 574, 3574)
+        log_steps(w, range(3), 4000)
     forwarder.succeed()
     assert forwarder.output.count("Tried to log") <= 1
 
@@ -162,7 +163,10 @@ def test_one_right_curve_outlasts_a_kill_a_guest_and_rollbacks(job, tracker):
     ]
     for run in chain:
         assert len(dict(run.points("train/loss"))) == len(run.points("train/loss"))
-    assert chain[-1].points("train/loss") == list(job.curve("loss").items())
+    assert chain[-1].points("train/loss") == [
+        (step, step + 3000 * (step >= 560)) for step in range(575)
+    ]
+    assert chain[-1].points("train/lap-1/loss") == [(step, 4000 + step) for step in range(3)]
     assert chain[-1].points("train/score") == [(100, 7)]
 
 

@@ -87,6 +87,16 @@ def test_runs_overlay_and_their_configs_show_what_differs(job, page):
     )
 
 
+def test_each_lap_is_a_curve(job, page):
+    with job.connect() as w:
+        for epoch, step in np.ndindex(3, 2):
+            w.log({"loss": epoch}, step)
+    page.open(report(job.dir))
+    curves = [(trace["name"], trace["x"], trace["y"]) for trace in page.drawn("#headlines")]
+    assert curves == [(f"lap {lap}", [0, 1], [lap, lap]) for lap in range(3)]
+    assert page.errors() == []
+
+
 def test_a_long_curve_is_thinned_and_keeps_its_spike(job, page):
     job.write_rows(
         {"step": step, "metrics": {"x": 50 if step == 12_345 else step % 7}}

@@ -122,6 +122,7 @@ def test_follow_waits_for_the_run_and_ends_with_it(job):
     [
         ("format-1", "{0: 1.5, 1: 'NaN', 2: 0.25}"),
         ("format-2", "{0: 1.5, 1: 'NaN', 2: 2.0, 3: 0.25}"),
+        ("format-3", "{0: 5.0, 1: 4.0, 2: 2.0, 3: 7.0}"),
     ],
 )
 def test_each_released_format_exports_its_current_values(job, sample, losses):

@@ -15,8 +15,8 @@ import gatherd
 from harness import wait_for
 
 
-def python_curves(job):
-    events = EventAccumulator(str(job.dir / "tensorboard"), {"scalars": 0}).Reload()
+def python_curves(job, lap=""):
+    events = EventAccumulator(str(job.dir / "tensorboard" / lap), {"scalars": 0}).Reload()
     return {
         tag: [(point.step, point.value) for point in events.Scalars(tag)]
         for tag in events.Tags()["scalars"]
@@ -130,6 +130,22 @@ def test_rewinds_amendments_and_steps_out_of_order_look_as_in_export(job, expect
     assert curves["loss"] == {step: 100 if step < 5 else 2 for step in range(7)}
     assert (curves["acc"], curves["reward"]) == ({100: 100, 200: 200}, {1: 2, 3: 1, 4: 1})
     expect_curves({f"train/{key}": list(curve.items()) for key, curve in curves.items()})
+
+
+def test_each_lap_is_a_run_and_a_stray_step_of_a_later_chief_erases_nothing(job):
+    def attempt(calls):
+        with job.connect() as w:
+            for step, value in calls:
+                w.log({"x": value, "note": gatherd.text(f"{value}")}, step=step, commit=True)
+                w.flush()
+        wait_for(lambda: not job.chief_file())
+
+    attempt((step, epoch) for epoch in range(3) for step in range(1, 6))
+    attempt([(6, 2), (2, 7)])
+    attempt([(0, 8)])
+    for lap, name in enumerate(["", "lap-1"]):
+        assert python_curves(job, name) == {"train/x": [(step, lap) for step in range(1, 6)]}
+    assert python_curves(job, "lap-2") == {"train/x": list(enumerate([8, 2, 7, 2, 2, 2, 2]))}
 
 
 def test_it_can_be_turned_off_and_its_failure_costs_no_row(job):

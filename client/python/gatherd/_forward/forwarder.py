@@ -83,10 +83,10 @@ def _entries(feed: ValueFeed, sent: SentPoints) -> Iterator[Entry | None]:
         if (item := feed.next()) is None:
             yield None
             continue
-        seconds, step, prefix, metrics, texts, displaces, only_amends = item
+        seconds, step, prefix, metrics, texts, displaces, revises = item
         values = {prefix + key: value for key, value in metrics.items() if value is not None}
         values |= {prefix + key: str(text) for key, text in texts.items()}
-        values = sent.take(prefix, step, values, displaces, only_amends)
+        values = sent.add(prefix, step, values, displaces, revises)
         yield Entry(
             number,
             int(min(seconds, 1e11) * 1000),

@@ -15,8 +15,8 @@ class SentPoints:
         self._rows: OrderedDict[tuple[str, int], list[tuple[tuple[str, ...], int]]] = OrderedDict()
         self._last_names: tuple[str, ...] = ()
 
-    def take(
-        self, prefix: str, step: int, values: dict[str, Any], displaces: bool, only_amends: bool
+    def add(
+        self, prefix: str, step: int, values: dict[str, Any], displaces: bool, revises: bool
     ) -> dict[str, Any]:
         """Returns those of a row's values that can be added. The flags are `ValueFeed`'s."""
         earlier = self._rows.setdefault((prefix, step), [])
@@ -29,7 +29,7 @@ class SentPoints:
                 for name in names
             }
             new = {name: v for name, v in values.items() if step > self._last_steps.get(name, -1)}
-            if not only_amends or values.keys() - accounted_for - new.keys():
+            if revises or values.keys() - accounted_for - new.keys():
                 self.is_outdated = True
             values = new
         for name in values:

@@ -52,11 +52,11 @@ function addGaps(curve, layout) {
   }];
 }
 
-function addMarks(marks, colour, withLabels, layout) {
-  for (const mark of marks) {
-    const color = mark.kind === "finding" ? red : colour;
-    const dash = { finding: "solid", attempt: "dash", rewind: "dot" }[mark.kind];
-    const x = mark.step;
+function addEvents(events, colour, withLabels, layout) {
+  for (const event of events) {
+    const color = event.kind === "finding" ? red : colour;
+    const dash = { finding: "solid", attempt: "dash", rewind: "dot" }[event.kind];
+    const x = event.step;
     layout.shapes.push({ type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { color, dash, width: 1 } });
     if (!withLabels) continue;
     layout.annotations.push({
@@ -68,8 +68,8 @@ function addMarks(marks, colour, withLabels, layout) {
       showarrow: false,
       bgcolor: "#ffffffcc",
       font: { color },
-      text: inert(mark.text),
-      hovertext: wrapped(mark.detail || `${mark.text} at step ${x}`),
+      text: inert(event.text),
+      hovertext: wrapped(event.detail || `${event.text} at step ${x}`),
     });
   }
 }
@@ -81,17 +81,21 @@ function curvePlot(entries, { isHeadline, hasLegend, isLog }) {
   layout.yaxis.type = isLog ? "log" : "linear";
   const traces = entries.flatMap(({ run, index, item: curve }) => {
     const color = colourOf(index);
-    const marks = run.marks.filter((mark) => mark.prefix === curve.prefix);
-    addMarks(marks, color, isHeadline, layout);
-    const line = {
-      x: curve.x,
-      y: curve.y,
-      name: inert(run.name),
-      mode: curve.x.length < 30 ? "lines+markers" : "lines",
+    const events = run.events.filter((event) => event.prefix === curve.prefix);
+    addEvents(events, color, isHeadline, layout);
+    // Earlier laps are fainter.
+    const laps = [...curve.earlierLaps, curve];
+    const lines = laps.map(({ lap, x, y }, position) => ({
+      x,
+      y,
+      name: laps.length > 1 ? `${hasLegend ? `${inert(run.name)}, ` : ""}lap ${lap}` : inert(run.name),
+      mode: x.length < 30 ? "lines+markers" : "lines",
       line: { color, width: 1.5 },
-      hoverinfo: hasLegend ? "x+y+name" : "x+y",
-    };
-    return [...(run.ranks > 1 ? extremeTraces(curve, color) : []), line, ...addGaps(curve, layout)];
+      opacity: position + 1 === laps.length ? 1 : 0.2 + (0.5 * position) / laps.length,
+      showlegend: position + 1 === laps.length,
+      hoverinfo: hasLegend || laps.length > 1 ? "x+y+name" : "x+y",
+    }));
+    return [...(run.ranks > 1 ? extremeTraces(curve, color) : []), ...lines, ...laps.flatMap((lap) => addGaps(lap, layout))];
   });
   return [traces, layout];
 }

@@ -22,7 +22,8 @@ _LETTERS = 500_000
 
 _MOST_POINTS = 2000
 _MOST_HEADLINES = 12
-_MOST_MARKS = 100
+_MOST_LAPS = 100
+_MOST_EVENTS = 100
 _MOST_LIFELINES = 64
 
 
@@ -50,7 +51,7 @@ def view_of(dir: Path, runs: int) -> dict[str, Any]:
             or [attempt["outcome"]]
         ],
         "curves": _curves(numbers, tracks, _POINTS // runs),
-        "marks": _marks(run, attempts),
+        "events": _events(run, attempts),
         "arrays": _arrays([track for track in metrics if track.holds_objects], _BARS // runs),
         "texts": _texts(tracks.get("text", []), _LETTERS // runs),
         "layers": layer_maps(numbers, _CELLS // runs),
@@ -73,14 +74,13 @@ def _curves(numbers: list[Track], tracks: dict[str, list[Track]], budget: int) -
     curves = []
     for track in numbers:
         is_headline = track.name in headlines
-        steps, values = track.points()
-        kept = thinned(values, _MOST_POINTS if is_headline else most)
+        laps = _laps(track, _MOST_POINTS if is_headline else most)
         curve = {
             "name": track.name,
             "prefix": track.prefix,
             "headline": is_headline,
-            "x": steps[kept].tolist(),
-            "y": for_json(values[kept]),
+            **laps[-1],
+            "earlierLaps": laps[:-1],
         }
         for side in ("min", "max") if is_headline else ():
             own, ranks = (extremes.get((name, track.name)) for name in (side, f"{side}_rank"))
@@ -96,8 +96,21 @@ def _curves(numbers: list[Track], tracks: dict[str, list[Track]], budget: int) -
     return curves
 
 
-def _marks(run: Columns, attempts: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A mark has the `prefix` of the curves that it is for."""
+def _laps(track: Track, most_points: int) -> list[dict[str, Any]]:
+    """They share the points, so of very many laps only some are shown."""
+    columns = list(track.laps().items())
+    shown = spread_out(len(columns), max(2, min(_MOST_LAPS, most_points // 8)))
+    laps = []
+    for lap, column in (columns[index] for index in shown):
+        values = column.numbers()
+        kept = thinned(values, max(8, most_points // len(shown)))
+        steps = track.run.step[column.rows[kept]]
+        laps.append({"lap": lap, "x": steps.tolist(), "y": for_json(values[kept])})
+    return laps
+
+
+def _events(run: Columns, attempts: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """An event has the `prefix` of the curves that it is for."""
     prefixes = run.prefixes
 
     def at(row: int, kind: str, text: str) -> dict[str, Any]:
@@ -107,18 +120,20 @@ def _marks(run: Columns, attempts: list[dict[str, Any]]) -> list[dict[str, Any]]
     of_record = slice(run.recorded)
     pairs = run.attempt[of_record] * len(prefixes) + run.series[of_record]
     firsts = np.unique(pairs, return_index=True)[1]
-    firsts = firsts[run.attempt[firsts] > 0][-_MOST_MARKS:]
-    marks = [at(row, "attempt", f"attempt {run.attempt[row]}") for row in firsts]
-    rewinds = np.flatnonzero(run.rewinds[of_record])[-_MOST_MARKS:]
-    marks += [at(row, "rewind", "rewind") for row in rewinds]
+    firsts = firsts[run.attempt[firsts] > 0][-_MOST_EVENTS:]
+    events = [at(row, "attempt", f"attempt {run.attempt[row]}") for row in firsts]
+    events += [
+        {"kind": "rewind", "step": step, "prefix": prefix, "text": "rewind"}
+        for prefix, step in run.rewinds[-_MOST_EVENTS:]
+    ]
     findings = [finding for attempt in attempts for finding in attempt.get("findings", [])]
     # A finding's step is that of the phase that has come furthest.
     furthest = prefixes[run.series[run.step.argmax()]] if run.recorded else ""
-    for finding in findings[-_MOST_MARKS:]:
+    for finding in findings[-_MOST_EVENTS:]:
         if finding.get("step") is not None:
             ranks = finding["ranks"]
             who = f"rank {ranks[0]}" if len(ranks) == 1 else f"{len(ranks)} ranks"
-            marks.append(
+            events.append(
                 {
                     "kind": "finding",
                     "step": finding["step"],
@@ -127,7 +142,7 @@ def _marks(run: Columns, attempts: list[dict[str, Any]]) -> list[dict[str, Any]]
                     "detail": finding["text"],
                 }
             )
-    return marks
+    return events
 
 
 def _arrays(tracks: list[Track], budget: int) -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""A run's current values, key by key and in the order of their steps."""
+"""A run's current values, key by key and in the order of their laps and steps."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -38,12 +38,19 @@ class Track:
         chosen = np.flatnonzero(is_own & ((self.whole.kinds == OBJECT) == self.holds_objects))
         return self.whole.part(chosen[np.argsort(self.positions[rows[chosen]], kind="stable")])
 
-    def points(self) -> tuple[NDArray[np.int64], Any]:
-        """The steps, and an array of numbers or a list of objects."""
+    def laps(self) -> dict[int, Column]:
         column = self.column()
-        return self.run.step[
-            column.rows
-        ], column.values() if self.holds_objects else column.numbers()
+        numbers, starts = np.unique(self.run.lap[column.rows], return_index=True)
+        parts = np.split(np.arange(len(column.rows)), starts[1:])
+        return {lap: column.part(part) for lap, part in zip(numbers.tolist(), parts, strict=True)}
+
+    def points(self) -> tuple[NDArray[np.int64], Any]:
+        """The steps of its last lap, and an array of numbers or a list of objects."""
+        column = self.column()
+        laps = self.run.lap[column.rows]
+        column = column.part(laps == laps[-1])
+        values = column.values() if self.holds_objects else column.numbers()
+        return self.run.step[column.rows], values
 
 
 def tracks_of(run: Columns) -> dict[str, list[Track]]:

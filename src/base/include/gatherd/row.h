@@ -49,11 +49,21 @@ struct Row {
   /// The ranks that have dropped calls around this step.
   Ranks dropped{};
   Dict extremes{};
-  /// How often the ranks had gone back, and the keys for which that is another number.
+  /// 0 unless the ranks have stepped back. Then this is their nth pass from the step `since`.
   std::int64_t pass = 0;
+  /// Only in runs of format 2: the keys that are in another pass.
   Dict passes{};
-  /// For a key, the last step whose older values this row replaces.
+  /// For a key that few of the job's ranks go back with, the step that they came from.
   Dict rewinds{};
+  std::int64_t since = -1;
+  /// At the step `since`, it tells the times apart that the ranks came there. Else 0.
+  std::int64_t visit = 0;
+  /// In a row of ranks and guests, what the guests' values come to by themselves.
+  Dict of_guests{};
+  /// In a late row, who contributed.
+  Ranks senders{};
+  /// Only in the rows of `gatherd export`, and only if the run has several laps.
+  std::optional<std::int64_t> lap{};
 
   /// With the fields that the line has.
   [[nodiscard]] Dict to_dict() const;

@@ -51,9 +51,6 @@ void fill_row(Row& row, Combined& combined) {
   row.time = std::round(row.time * 1e6) / 1e6;
   row.ranks = combined.ranks;
   row.guests = combined.guests;
-  row.pass = combined.pass;
-  row.passes = std::move(combined.passes);
-  row.rewinds = std::move(combined.rewinds);
   row.extremes = std::move(combined.extremes);
   row.metrics = values_without_arrays(std::move(combined.metrics));
   // The texts of a `reduce` come as they are, since they go back to the ranks too.

@@ -24,7 +24,7 @@ void Track::collect_marks(RecordUpdate& update, Ticket on_disk) {
 
 void Track::settle(Ticket on_disk) {
   for (const Marked& marked : {oldest_, newest_}) {
-    if (marked.ticket <= on_disk) safe_ = std::max(safe_, marked.place);
+    if (marked.ticket <= on_disk) safe_ = std::max(safe_, marked.position);
   }
 }
 

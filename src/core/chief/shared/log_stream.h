@@ -15,9 +15,14 @@ class Track : public std::enable_shared_from_this<Track> {
   Track(std::pair<SenderName, std::string> name, CallSet inherited, Changed& changed)
       : name_(std::move(name)), recorded_(std::move(inherited)), changed_(changed) {}
 
-  /// The call at `place` has come. Returns the places that it stands for: all since the last call.
-  CallSet::Span take(std::uint64_t place) { return {std::exchange(taken_, place + 1), place + 1}; }
-  [[nodiscard]] bool is_recorded(std::uint64_t place) const { return recorded_.contains(place); }
+  /// The call at `position` has come. Returns the positions that it stands for: all since the last
+  /// call.
+  CallSet::Span take(std::uint64_t position) {
+    return {std::exchange(taken_, position + 1), position + 1};
+  }
+  [[nodiscard]] bool is_recorded(std::uint64_t position) const {
+    return recorded_.contains(position);
+  }
   void record(CallSet::Span span);
 
   /// The updates up to `on_disk` would outlast a loss of power.
@@ -31,7 +36,7 @@ class Track : public std::enable_shared_from_this<Track> {
   /// A `first_absent`, and the update that has it.
   struct Marked {
     Ticket ticket = 0;
-    std::uint64_t place = 0;
+    std::uint64_t position = 0;
   };
 
   std::pair<SenderName, std::string> name_;

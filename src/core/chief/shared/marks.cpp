@@ -15,15 +15,16 @@ void CallSet::add(Span span) {
   spans_.erase(first + 1, end);
 }
 
-bool CallSet::contains(std::uint64_t place) const {
-  const auto span = std::ranges::upper_bound(spans_, place, {}, &Span::end);
-  return span != spans_.end() && span->begin <= place;
+bool CallSet::contains(std::uint64_t position) const {
+  const auto span = std::ranges::upper_bound(spans_, position, {}, &Span::end);
+  return span != spans_.end() && span->begin <= position;
 }
 
 void Marks::update(const Marks& newer) {
   for (const auto& [name, set] : newer.calls) calls[name] = set;
   for (const auto& [name, set] : newer.steps) steps[name] = set;
   for (const auto& [name, round] : newer.rounds) rounds[name] = round;
+  for (const auto& [name, draft] : newer.drafts) drafts[name] = draft;
 }
 
 }  // namespace gatherd::core

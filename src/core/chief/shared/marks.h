@@ -3,6 +3,7 @@
 #include <compare>
 #include <map>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "core/step_set.h"
@@ -12,10 +13,10 @@ namespace gatherd::core {
 
 using AttemptNumber = std::uint32_t;
 
-/// A logged call's *place* is its batch's round, and then its index in the batch.
+/// A logged call's *position* is its batch's round, and then its index in the batch.
 inline constexpr unsigned index_bits = 32;
 
-/// A set of places. Calls are mostly recorded in order, so it is mostly one span.
+/// A set of positions. Calls are mostly recorded in order, so it is mostly one span.
 class CallSet {
  public:
   struct Span {
@@ -24,8 +25,8 @@ class CallSet {
   };
 
   void add(Span span);
-  [[nodiscard]] bool contains(std::uint64_t place) const;
-  /// All places below this are in the set.
+  [[nodiscard]] bool contains(std::uint64_t position) const;
+  /// All positions below this are in the set.
   [[nodiscard]] std::uint64_t first_absent() const {
     return spans_.empty() || spans_.front().begin > 0 ? 0 : spans_.front().end;
   }
@@ -46,14 +47,28 @@ struct SenderName {
   friend auto operator<=>(const SenderName&, const SenderName&) = default;
 };
 
+/// A phase of an attempt, and the `since` and `number` of a `proto::Pass` in it.
+struct PassName {
+  AttemptNumber attempt = 0;
+  std::string phase{};
+  std::int64_t since = -1;
+  std::uint32_t number = 0;
+
+  // NOLINTNEXTLINE(modernize-use-nullptr): it takes the 0 of the comparison for a pointer.
+  friend auto operator<=>(const PassName&, const PassName&) = default;
+};
+
 /// What is in the record, so that a restarted chief writes nothing twice.
 struct Marks {
   /// For each sender and phase. An empty set says that the sender is forgotten.
   std::map<std::pair<SenderName, std::string>, CallSet> calls{};
-  /// For each phase, the steps that have a row of `log`.
-  std::map<std::pair<AttemptNumber, std::string>, StepSet> steps{};
+  /// For each pass, the steps that have a row of `log`. An empty set says that it is forgotten.
+  std::map<PassName, StepSet> steps{};
   /// For each group, the last round that wrote a row.
   std::map<std::pair<AttemptNumber, proto::GroupId>, std::uint64_t> rounds{};
+  /// By attempt, phase and id, unwritten rows with calls of ranks that have left. Those calls count
+  /// as recorded. An empty text says that the row was written.
+  std::map<std::tuple<AttemptNumber, std::string, std::uint64_t>, std::string> drafts{};
 
   void update(const Marks& newer);
 };

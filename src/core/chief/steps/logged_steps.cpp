@@ -4,6 +4,17 @@
 
 namespace gatherd::core {
 
+LoggedSteps::LoggedSteps(const AttemptView& attempt, const Marks& inherited)
+    : attempt_(attempt),
+      inherited_(inherited),
+      kept_(std::max(attempt.settings.max_log_bytes, attempt.memory.limit())) {}
+
+void LoggedSteps::restore(Time now) {
+  for (const auto& [name, saved] : inherited_.drafts) {
+    if (std::get<0>(name) == attempt_.number) phase_named(now, std::get<1>(name));
+  }
+}
+
 void LoggedSteps::receive(Time now, Rank from, LogStream& stream,
                           const proto::Contribution& contribution) {
   const std::uint64_t round = contribution.id.round;
@@ -31,11 +42,11 @@ bool LoggedSteps::is_all_new(Time now, Rank from, LogStream& stream, const Folde
   if (batch.id.attempt != attempt_.number || !stream.is_next(batch.id.round, batch.follows) ||
       withheld_acks_.contains(from) || !attempt_.roster[from].tells_passes)
     return false;
-  std::uint64_t place = batch.id.round << index_bits;
+  std::uint64_t position = batch.id.round << index_bits;
   return std::ranges::all_of(batch.calls, [&](const proto::LoggedCall& call) {
     const std::string_view phase = folded.phases[call.phase];
     const auto track = stream.track(phase);
-    return track && !track->is_recorded(place++) && phase_named(now, phase) != nullptr;
+    return track && !track->is_recorded(position++) && phase_named(now, phase) != nullptr;
   });
 }
 
@@ -53,12 +64,12 @@ bool LoggedSteps::receive(Time now, const Ranks& senders, std::span<LogStream> s
   for (std::size_t i = 0; i < senders.size(); ++i) {
     const FoldedBatches::Batch& batch = folded.batches[i];
     stream_of(i).take(batch.id.round, batch.follows);
-    std::uint64_t place = batch.id.round << index_bits;
+    std::uint64_t position = batch.id.round << index_bits;
     for (const proto::LoggedCall& call : batch.calls) {
       const auto track = stream_of(i).track(folded.phases[call.phase]);
       PhaseSteps* phase = phase_named(now, folded.phases[call.phase]);
       touch(phase);
-      phase->add(now, {senders[i], nullptr, &call, track, track->take(place++), senders}, false);
+      phase->add(now, {senders[i], nullptr, &call, track, track->take(position++), senders}, false);
     }
     owe_ack(senders[i], stream_of(i), batch.id.round);
   }
@@ -82,11 +93,7 @@ PhaseSteps* LoggedSteps::phase_named(Time now, std::string_view name) {
   // Each rank keeps to its own limit, but they may all name different phases.
   if (phases_.size() == limits::phases_per_attempt) return nullptr;
   const std::string text(name);
-  const auto written = inherited_.steps.find({attempt_.number, text});
-  return &phases_
-              .try_emplace(text, now, attempt_, kept_, text,
-                           written != inherited_.steps.end() ? written->second : StepSet())
-              .first->second;
+  return &phases_.try_emplace(text, now, attempt_, kept_, text, inherited_).first->second;
 }
 
 void LoggedSteps::take(Time now, Rank from, LogStream& stream, std::uint64_t round,
@@ -98,7 +105,7 @@ void LoggedSteps::take(Time now, Rank from, LogStream& stream, std::uint64_t rou
   const auto held =
       std::make_shared<const HeldBatch>(HeldBatch{std::move(batch), std::move(lease)});
 
-  std::uint64_t place = round << index_bits;
+  std::uint64_t position = round << index_bits;
   std::uint64_t refused = 0;
   std::optional<std::uint32_t> name;
   PhaseSteps* phase = nullptr;
@@ -110,12 +117,13 @@ void LoggedSteps::take(Time now, Rank from, LogStream& stream, std::uint64_t rou
       if (phase != nullptr) touch(phase);
     }
     if (phase != nullptr) {
-      phase->add(now, {from, held, &call, track, track->take(place)}, track->is_recorded(place));
+      phase->add(now, {from, held, &call, track, track->take(position)},
+                 track->is_recorded(position));
     } else {
       ++refused;
-      if (track) track->record(track->take(place));
+      if (track) track->record(track->take(position));
     }
-    ++place;
+    ++position;
   }
   if (refused == 0) return;
   attempt_.listener.note_dropped_calls(
@@ -139,6 +147,9 @@ void LoggedSteps::reconsider() {
 void LoggedSteps::combine(Time now) {
   std::erase_if(touched_, [&](PhaseSteps* phase) { return phase->write_ready(now); });
   has_backlog_ = !touched_.empty();
+  if (has_backlog_ || departed_.size() == 0) return;
+  const RankSet departed = std::exchange(departed_, {});
+  for (auto& [name, phase] : phases_) phase.save_calls_of(departed, room_to_save_);
 }
 
 bool LoggedSteps::combine_what_fits(Time now) {

@@ -11,10 +11,9 @@ namespace gatherd::core {
 class LoggedSteps {
  public:
   /// `inherited` says what earlier chiefs have put in the record, and must outlive this.
-  LoggedSteps(const AttemptView& attempt, const Marks& inherited)
-      : attempt_(attempt),
-        inherited_(inherited),
-        kept_(std::max(attempt.settings.max_log_bytes, attempt.memory.limit())) {}
+  LoggedSteps(const AttemptView& attempt, const Marks& inherited);
+  /// Opens the steps that an earlier chief has saved. The roster must be complete.
+  void restore(Time now);
 
   /// Gathers a rank's or a guest's batch. Throws `Malformed` before it changes anything.
   void receive(Time now, Rank from, LogStream& stream, const proto::Contribution& contribution);
@@ -24,6 +23,8 @@ class LoggedSteps {
   /// their calls are new. `streams` are those of all ranks.
   bool receive(Time now, const Ranks& senders, std::span<LogStream> streams, FoldedBatches& folded);
   void finish_rank(Time now, Rank rank);
+  /// It will send nothing again, so the next `combine` saves its unwritten calls.
+  void note_departure(Rank rank) { departed_.add(rank); }
   /// A guest leaves, and must not wait for its values to be written.
   void finish_guests();
   /// Time has passed or a rank has gone, so that any step may be ready.
@@ -66,6 +67,8 @@ class LoggedSteps {
   /// The phases in which a step may have become ready.
   std::vector<PhaseSteps*> touched_;
   std::vector<std::pair<Rank, std::uint64_t>> owed_acks_;
+  RankSet departed_;
+  std::int64_t room_to_save_ = 64 * limits::mib;
   bool has_backlog_ = false;
   bool record_lagging_ = false;
   std::map<Rank, std::uint64_t> withheld_acks_;

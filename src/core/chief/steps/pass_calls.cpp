@@ -3,15 +3,13 @@
 #include <algorithm>
 
 #include "core/reduce/folded_calls.h"
-#include "core/senders.h"
 
 namespace gatherd::core {
 
 void PassCalls::add(LoggedArrival arrival, Budget& memory, KeyRules& rules) {
   const proto::LoggedCall& call = *arrival.call;
   time_ = std::max(time_, call.time);
-  has_ranks_ = has_ranks_ || !is_guest(arrival.sender);
-  unrecorded_.push_back({std::move(arrival.track), arrival.places});
+  unrecorded_.push_back({std::move(arrival.track), arrival.positions});
   const bool is_relayed = arrival.batch == nullptr;
   if (!is_relayed) {
     waiting_.push_back({arrival.sender, std::move(arrival.batch), &call});
@@ -22,7 +20,7 @@ void PassCalls::add(LoggedArrival arrival, Budget& memory, KeyRules& rules) {
   add_waiting_to(*tally_, rules);
   waiting_.clear();
   waiting_bytes_ = 0;
-  if (is_relayed && call.values.empty()) tally_->end_call(arrival.sender, call.pass);
+  if (is_relayed && call.values.empty()) tally_->end_call(arrival.sender);
   if (is_relayed && FoldedBatches::has_tally(call))
     tally_->merge(call.values, [&](Rank batch) { return arrival.relayed_senders[batch]; });
   if (is_due_for_compaction(memory)) compact(rules);
@@ -73,8 +71,6 @@ void PassCalls::compact(KeyRules& rules) {
 
 void PassCalls::record() {
   for (const auto& [track, calls] : std::exchange(unrecorded_, {})) track->record(calls);
-  was_recorded_ = true;
-  had_ranks_ = has_ranks_;
 }
 
 Combined PassCalls::combine(std::span<const PassCalls* const> parts, const Ranks& members,
@@ -101,15 +97,6 @@ void PassCalls::read(proto::Reader& in, std::size_t world_size, Budget& memory) 
   tally_ = std::make_unique<Tally>();
   tally_->merge(encoded);
   lease_ = memory.take(bytes());
-}
-
-void PassCalls::for_each_first_key(
-    const std::function<void(Rank, std::string_view)>& visitor) const {
-  if (tally_) return tally_->for_each_first_key(visitor);
-  for (const auto& [sender, held, call] : waiting_) {
-    proto::Reader values(call->values);
-    visitor(sender, values.done() ? "" : held->batch.names[values.get<std::uint32_t>()]);
-  }
 }
 
 std::size_t PassCalls::bytes() const {

@@ -24,7 +24,7 @@ struct LoggedArrival {
   std::shared_ptr<const HeldBatch> batch;
   const proto::LoggedCall* call = nullptr;
   std::shared_ptr<Track> track;
-  CallSet::Span places{};
+  CallSet::Span positions{};
   /// For a relay's call: who has sent each of those batches.
   std::span<const Rank> relayed_senders{};
 };
@@ -45,14 +45,8 @@ class PassCalls {
   /// Into an empty one, to which more may then be added. Throws `Malformed`.
   void read(proto::Reader& in, std::size_t world_size, Budget& memory);
 
-  /// `visitor` gets the sender and the first key of each call, in the order of a sender's calls.
-  void for_each_first_key(const std::function<void(Rank, std::string_view)>& visitor) const;
-
   /// Of its latest call, in seconds since the Unix epoch.
   [[nodiscard]] double time() const { return time_; }
-  /// Whether some calls are in the record, and some of those from ranks and not from guests.
-  [[nodiscard]] bool was_recorded() const { return was_recorded_; }
-  [[nodiscard]] bool had_ranks() const { return had_ranks_; }
   [[nodiscard]] std::size_t bytes() const;
 
  private:
@@ -81,9 +75,6 @@ class PassCalls {
   Budget::Lease lease_;
   std::vector<Unrecorded> unrecorded_;
   double time_ = 0;
-  bool has_ranks_ = false;
-  bool was_recorded_ = false;
-  bool had_ranks_ = false;
 };
 
 }  // namespace gatherd::core

@@ -1,13 +1,13 @@
 #include "core/chief/steps/phase_steps.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "core/chief/shared/fill_row.h"
 
 namespace gatherd::core {
 namespace {
 
-constexpr std::size_t most_stretches = 256;
 /// Long enough for the values of many guests to share a row.
 constexpr Duration guests_linger = std::chrono::seconds(1);
 
@@ -17,42 +17,88 @@ void add_ranks(Ranks& ranks, const Ranks& more) {
   ranks.erase(std::ranges::unique(ranks).begin(), ranks.end());
 }
 
+std::pair<std::int64_t, std::int64_t> hull(
+    std::optional<std::pair<std::int64_t, std::int64_t>> steps, std::int64_t first,
+    std::int64_t last) {
+  return steps ? std::pair(std::min(steps->first, first), std::max(steps->second, last))
+               : std::pair(first, last);
+}
+
 }  // namespace
 
 PhaseSteps::PhaseSteps(Time now, const AttemptView& attempt, KeptSteps& kept, std::string name,
-                       StepSet written)
+                       const Marks& inherited)
     : attempt_(attempt),
       kept_(kept),
       name_(std::move(name)),
-      progress_(now, attempt, name_),
-      written_(std::move(written)),
+      passes_(inherited, attempt.number, name_, attempt.roster.size()),
+      progress_(now, attempt, name_, passes_),
       now_(now),
-      warnings_(attempt) {}
+      warnings_(attempt) {
+  const auto& drafts = inherited.drafts;
+  const auto first = drafts.lower_bound({attempt.number, name_, 0});
+  const auto end = drafts.upper_bound({attempt.number, name_, UINT64_MAX});
+  if (first != end) next_id_ = std::get<2>(std::prev(end)->first) + 1;
+  for (const auto& [draft, saved] : std::ranges::subrange(first, end))
+    restore(std::get<2>(draft), saved);
+}
 
 void PhaseSteps::add(Time now, LoggedArrival arrival, bool recorded) {
   now_ = now;
   const proto::LoggedCall& call = *arrival.call;
   const Rank sender = arrival.sender;
-  const bool is_rank = !is_guest(sender);
-  const std::int64_t finished = is_rank ? progress_[sender].finished : -1;
   if (call.dropped_through >= 0) {
     if (!recorded) progress_.note_gap(sender, call.step, call.dropped_through);
-    return arrival.track->record(arrival.places);
+    return arrival.track->record(arrival.positions);
   }
-  if (is_rank) note_rewind(call);
-  if (recorded || (call.values.empty() && (!is_rank || call.step <= finished))) {
-    arrival.track->record(arrival.places);
-  } else if (is_rank && call.step <= finished && !attempt_.roster[sender].tells_passes) {
+  if (is_guest(sender)) {
+    if (recorded || call.values.empty()) return arrival.track->record(arrival.positions);
+    return add_of_guest(std::move(arrival));
+  }
+  first_step_ = std::min(first_step_, call.step);
+  const RankProgress::Position& own = progress_[sender];
+  const SharedPass pass = passes_.find_or_add(call.pass, own.newest_order);
+  if (passes_.note(sender, call.pass, pass))
+    to_split_ = hull(to_split_, pass->first_repeated, pass->last_repeated);
+  const bool enters = call.pass.goes_over_steps_again() && pass->order > own.pass_order;
+  if (enters || (call.pass.is_first_step() && call.pass.repeats_from >= 0)) {
+    const std::int64_t finished = own.finished;
+    progress_.note_return(sender, call.pass);
+    start_patience(finished, own.finished);
+    if (enters) progress_.enter(sender, pass->order, call.step);
+  }
+  const std::int64_t finished = own.finished;
+  if (recorded || (call.values.empty() && call.step <= finished)) {
+    arrival.track->record(arrival.positions);
+  } else if (call.step <= finished && !attempt_.roster[sender].tells_passes) {
     write_alone(std::move(arrival));
   } else {
-    Step& step = open_step(call.step);
-    RowWait& wait = wait_for(step, arrival);
-    if (is_rank) wait.came[static_cast<std::size_t>(sender)] = true;
-    step.calls.add(std::move(arrival), wait.id, attempt_.memory, attempt_.key_rules);
+    add_of_rank(std::move(arrival), pass);
   }
-  if (!is_rank) return;
-  progress_.note(sender, call);
-  start_patience(finished, progress_[sender].finished);
+  progress_.note(now, sender, call, pass->order);
+  start_patience(finished, own.finished);
+}
+
+void PhaseSteps::add_of_rank(LoggedArrival arrival, const SharedPass& pass) {
+  const Rank rank = arrival.sender;
+  const std::int64_t number = arrival.call->step;
+  Step& step = open_step(number);
+  Draft::Part& part =
+      step.calls.part_for(rank, arrival.call->pass, pass, number, passes_, next_id_);
+  part.calls.add(std::move(arrival), attempt_.memory, attempt_.key_rules);
+  wait_for(step, number, *part.draft, rank).came.add(rank);
+  if (part.draft->parts.size() > 1) mixed_.insert(number);
+  if (mixed_.contains(number)) to_split_ = hull(to_split_, number, number);
+}
+
+void PhaseSteps::add_of_guest(LoggedArrival arrival) {
+  const std::int64_t number = arrival.call->step;
+  Step& step = open_step(number);
+  StepDrafts::Guests& guests = step.calls.guests_now(number, passes_);
+  guests.calls.add(std::move(arrival), attempt_.memory, attempt_.key_rules);
+  guests.has_news = true;
+  // Any other wait of the step ends with a row for them too.
+  if (step.waits == 0) step.guests_wait = begin_wait(step, of_guests, {next_id_++, number}).id;
 }
 
 void PhaseSteps::finish_last_step(Time now, Rank rank) {
@@ -62,93 +108,50 @@ void PhaseSteps::finish_last_step(Time now, Rank rank) {
   start_patience(finished, progress_[rank].finished);
 }
 
-std::int64_t PhaseSteps::last_step(Rank rank) const {
-  const RankProgress::Place& place = progress_[rank];
-  return place.pass > 0 ? place.step : place.highest;
-}
-
-std::uint32_t PhaseSteps::depth_at(std::int64_t step) const {
-  std::uint32_t depth = 0;
-  for (const Rewind& rewind : rewinds_) {
-    if (rewind.first <= step && step <= rewind.last) depth = std::max(depth, rewind.pass);
-  }
-  return depth;
-}
-
-void PhaseSteps::note_rewind(const proto::LoggedCall& call) {
-  const auto [pass, until, through] = call.pass;
-  if (until >= 0) deepen({call.step, until, pass});
-  // A stray step is rewound too, but not all the way up to it: a rank may yet come that far.
-  for (auto step = steps_.upper_bound(until);
-       through > until && step != steps_.end() && step->first <= through; ++step)
-    deepen({step->first, step->first, pass});
-}
-
-void PhaseSteps::deepen(const Rewind& rewind) {
-  constexpr std::size_t most_rewinds = 64;
-  const auto covers = [](const Rewind& a, const Rewind& b) {
-    return a.first <= b.first && a.last >= b.last && a.pass >= b.pass;
-  };
-  if (std::ranges::any_of(rewinds_, [&](const Rewind& known) { return covers(known, rewind); }))
-    return;
-  for (auto it = steps_.lower_bound(rewind.first); it != steps_.end() && it->first <= rewind.last;
-       ++it) {
-    if (depth_at(it->first) >= rewind.pass ||
-        !it->second.calls.separate(rewind.pass, waits_begun_ + 1))
-      continue;
-    begin_wait(open_step(it->first), revisited,
-               {.id = ++waits_begun_,
-                .step = it->first,
-                .pass = rewind.pass,
-                .reach = rewind.last,
-                .came = std::vector<bool>(attempt_.roster.all().size())});
-  }
-  std::erase_if(rewinds_, [&](const Rewind& known) { return covers(rewind, known); });
-  rewinds_.push_back(rewind);
-  if (rewinds_.size() > most_rewinds) rewinds_.pop_front();
-}
-
-void PhaseSteps::renew_lease(Step& step) {
-  // The nodes of maps and sets, and what the allocator adds to each.
-  constexpr std::size_t bytes_per_step = 320;
+void PhaseSteps::renew_lease(Draft& draft) {
+  // The nodes of maps and lists, and what the allocator adds to each.
+  constexpr std::size_t bytes_per_draft = 512;
   constexpr std::size_t bytes_per_wait = 256;
-  constexpr std::size_t bytes_per_list = 96;
-  std::size_t bytes =
-      bytes_per_step + (step.waits.size() * (bytes_per_wait + (attempt_.roster.all().size() / 8)));
-  for (const auto& [lane, ranks] : step.missing_by_lane)
-    bytes += bytes_per_list + (ranks.size() * sizeof(Rank));
-  step.lease = attempt_.memory.take(bytes);
+  const std::size_t for_ranks = attempt_.roster.all().size() / 4;
+  draft.lease = attempt_.memory.take(bytes_per_draft + for_ranks +
+                                     (draft.wait != 0 ? bytes_per_wait + for_ranks : 0) +
+                                     (draft.missing ? draft.missing->size() * sizeof(Rank) : 0));
 }
 
 PhaseSteps::Step& PhaseSteps::open_step(std::int64_t number) {
-  const std::size_t known = steps_.size();
   Step& step = steps_.try_emplace(steps_.end(), number)->second;
-  if (steps_.size() > known && written_.contains(number))
-    step.late_lanes = rewritten_.contains(number) ? highest_lane_ + 1 : 1;
   if (const auto kept = std::exchange(step.kept, {})) kept_.remove(*kept);
   return step;
 }
 
-RowWait& PhaseSteps::wait_for(Step& step, const LoggedArrival& arrival) {
-  const proto::LoggedCall& call = *arrival.call;
-  const std::uint32_t depth = depth_at(call.step);
-  const bool is_rank = !is_guest(arrival.sender);
-  std::uint64_t id = 0;
-  for (const auto& [kind, key] : step.waits) {
-    RowWait& wait = lines_[kind].waits.at(key);
-    if (std::min(wait.pass, depth) != std::min(call.pass.number, depth)) continue;
-    if (kind != of_guests || !is_rank) return wait;
-    // From now on the guests' values wait for the ranks.
-    id = end_wait(step, kind, key).id;
-    break;
+RowWait& PhaseSteps::wait_for(Step& step, std::int64_t number, Draft& draft,
+                              std::optional<Rank> first) {
+  std::map<std::int64_t, RowWait>& new_steps = lines_[rising].waits;
+  if (draft.wait != 0) {
+    const auto wait = new_steps.find(number);
+    if (wait != new_steps.end() && wait->second.id == draft.wait) return wait->second;
+    return lines_[revisited].waits.at(static_cast<std::int64_t>(draft.wait));
   }
-  RowWait wait{.id = id != 0 ? id : ++waits_begun_, .step = call.step, .pass = call.pass.number};
-  if (!is_rank) return begin_wait(step, of_guests, std::move(wait));
-  wait.came.resize(attempt_.roster.all().size());
-  const RankProgress::Place& own = progress_[arrival.sender];
-  if (call.step <= own.finished || call.pass.until >= 0) wait.reach = own.highest;
-  const bool is_new = wait.reach < 0 && !step.has_row_of_ranks && step.late_lanes == 0 &&
-                      !lines_[rising].waits.contains(call.step);
+  // From now on the guests' values wait for the ranks.
+  if (step.guests_wait != 0) end_wait(step, of_guests, static_cast<std::int64_t>(step.guests_wait));
+  RowWait wait{.id = draft.wait = next_id_++, .step = number, .draft = &draft};
+  if (first) {
+    const RankProgress::Position& own = progress_[*first];
+    wait.pass_order = own.pass_order;
+    if (number <= own.finished) wait.reach = own.highest;
+  } else {
+    wait.pass_order = std::min(draft.parts.back().pass->order, passes_.jobs_order());
+    for (const Draft::Part& part : draft.parts) {
+      for (const Rank rank : part.senders.list()) wait.came.add(rank);
+    }
+  }
+  renew_lease(draft);
+  // Readers order passes by their first rows, so a later pass must not get ahead in that line.
+  const bool would_overtake =
+      draft.parts.back().pass->number > 0 && new_steps.upper_bound(number) != new_steps.end();
+  const bool is_new = first && !would_overtake && wait.reach < 0 && !draft.was_written &&
+                      !draft.is_late && !draft.parts.back().pass->repeats(number) &&
+                      !new_steps.contains(number);
   return begin_wait(step, is_new ? rising : revisited, std::move(wait));
 }
 
@@ -162,16 +165,36 @@ RowWait& PhaseSteps::begin_wait(Step& step, Kind kind, RowWait wait) {
     wait.due = due;
     line.due.emplace(due, key);
   }
-  step.waits.emplace_back(kind, key);
-  renew_lease(step);
+  ++step.waits;
   return line.waits.emplace_hint(line.waits.end(), key, std::move(wait))->second;
 }
 
 RowWait PhaseSteps::end_wait(Step& step, Kind kind, std::int64_t key) {
   RowWait wait = std::move(lines_[kind].waits.extract(key).mapped());
   if (wait.due) lines_[kind].due.erase({*wait.due, key});
-  std::erase(step.waits, std::pair(kind, key));
+  (wait.draft != nullptr ? wait.draft->wait : step.guests_wait) = 0;
+  --step.waits;
   return wait;
+}
+
+// A rank's call may show that calls which share a draft are from before and after a rollback.
+void PhaseSteps::split_drafts() {
+  if (!to_split_) return;
+  const auto [first, last] = *std::exchange(to_split_, {});
+  for (auto number = mixed_.lower_bound(first); number != mixed_.end() && *number <= last;) {
+    bool is_mixed = false;
+    for (Draft& draft : steps_.at(*number).calls.drafts()) {
+      while (Draft* moved = steps_.at(*number).calls.split(draft, *number, passes_, next_id_)) {
+        for (Draft* each : {&draft, moved}) {
+          wait_for(open_step(*number), *number, *each, std::nullopt);
+          // No rank sends again what a row has had, even if that row must now be two.
+          if (draft.is_saved || draft.was_written) save(*number, *each);
+        }
+      }
+      is_mixed = is_mixed || draft.parts.size() > 1;
+    }
+    number = is_mixed ? std::next(number) : mixed_.erase(number);
+  }
 }
 
 void PhaseSteps::start_patience(std::int64_t after, std::int64_t through) {
@@ -190,13 +213,12 @@ bool PhaseSteps::is_ready(Kind kind) {
   const Line& line = lines_[kind];
   if (line.waits.empty()) return false;
   if (!line.due.empty() && now_ >= line.due.begin()->first) return true;
-  const RowWait& first = line.waits.begin()->second;
-  return kind != of_guests &&
-         progress_.is_complete(now_, first, std::min(first.pass, depth_at(first.step)));
+  return kind != of_guests && progress_.is_complete(now_, line.waits.begin()->second);
 }
 
 bool PhaseSteps::write_ready(Time now) {
   now_ = now;
+  split_drafts();
   const auto first_id = [&](Kind kind) { return lines_[kind].waits.begin()->second.id; };
   while (true) {
     std::optional<Kind> next;
@@ -224,10 +246,12 @@ std::optional<Time> PhaseSteps::oldest_opened() const {
 }
 
 void PhaseSteps::write_oldest() {
+  split_drafts();
   if (const auto kind = oldest_line()) write_first(*kind);
 }
 
 void PhaseSteps::write_for_guests() {
+  split_drafts();
   while (!lines_[of_guests].waits.empty()) write_first(of_guests);
 }
 
@@ -235,90 +259,195 @@ void PhaseSteps::write_first(Kind kind) {
   const auto first = lines_[kind].waits.begin();
   Step& step = steps_.at(first->second.step);
   const RowWait wait = end_wait(step, kind, first->first);
-  const std::uint32_t depth = depth_at(wait.step);
-  for (const std::uint32_t lane : step.calls.unwritten_lanes(wait.id, depth))
-    write_lane(step, wait, lane);
-  renew_lease(step);
-  if (!step.waits.empty()) return;
-  step.calls.forget_old_passes(depth);
-  step.kept = kept_.add({this, wait.step, step.calls.bytes(),
-                         !step.missing_by_lane.empty() || attempt_.guests.has_had_any()});
+  if (wait.draft != nullptr) write_draft(step, wait.step, *wait.draft, &wait);
+  step.calls.forget_old_drafts();
+  if (step.waits > 0) return;
+  write_guests(step, wait.step);
+  const bool expects_more =
+      passes_.loggers().size() < attempt_.roster.size() || attempt_.guests.has_had_any() ||
+      std::ranges::any_of(
+          step.calls.drafts(), [](const Draft& draft) { return draft.missing != Ranks(); });
+  step.kept = kept_.add({this, wait.step, step.calls.bytes(), expects_more});
 }
 
-void PhaseSteps::write_lane(Step& step, const RowWait& wait, std::uint32_t lane) {
-  StepCalls::Lane result =
-      step.calls.write(lane, depth_at(wait.step), attempt_.roster.all(), attempt_.key_rules);
-  Combined& combined = result.combined;
-  if (combined.metrics.empty() && combined.text.empty() && combined.errors.empty()) return;
-  Row row = row_of(wait.step, result);
-  row.late = lane < step.late_lanes;
-  row.dropped = progress_.with_gap_at(wait.step);
-  Ranks missing;
-  if (auto before = step.missing_by_lane.extract(lane)) missing = std::move(before.mapped());
-  if (!wait.came.empty()) {
-    row.missing = progress_.missing(wait, lane);
-    // Who had finished the step for the last row may have gone back since.
-    if (result.had_ranks)
-      std::erase_if(row.missing,
-                    [&](Rank rank) { return !std::ranges::binary_search(missing, rank); });
-  } else if (row.ranks > 0) {
-    row.missing = missing;
+Combined PhaseSteps::combine(std::span<PassCalls* const> calls, Row& row) {
+  const std::vector<const PassCalls*> parts(calls.begin(), calls.end());
+  Combined combined = PassCalls::combine(parts, attempt_.roster.all(), attempt_.key_rules);
+  for (PassCalls* part : calls) {
+    row.time = std::max(row.time, part->time());
+    part->record();
   }
-  if (!row.dropped.empty()) add_ranks(row.missing, row.dropped);
-  if (lane > 0 && row.ranks < attempt_.roster.size())
-    add_ranks(row.missing, step.calls.left_behind(lane));
-  if (!row.missing.empty()) step.missing_by_lane[lane] = row.missing;
-  if (step.missing_by_lane.size() > StepCalls::kept_passes)
-    step.missing_by_lane.erase(step.missing_by_lane.begin());
-  step.has_row_of_ranks = step.has_row_of_ranks || row.ranks > 0;
+  row.attempt = attempt_.number;
+  row.source = "log";
+  row.phase = name_;
+  row.dropped = progress_.with_gap_at(row.step);
+  fill_row(row, combined);
+  return combined;
+}
 
-  written_.insert(wait.step, most_stretches);
-  written_changed_ = true;
-  if (lane > highest_lane_) rewritten_ = {};
-  highest_lane_ = std::max(highest_lane_, lane);
-  if (lane > 0 && lane == highest_lane_) rewritten_.insert(wait.step, most_stretches);
-
+void PhaseSteps::publish(Row row, const Combined& combined, bool with_timers) {
+  if (row.metrics.empty() && row.text.empty() && row.errors.empty()) return;
+  add_ranks(row.missing, row.dropped);
+  if (row.late && row.guests > 0) row.senders.insert(row.senders.begin(), as_shown(first_guest));
   warnings_.note(now_, row, combined.errors);
+  attempt_.listener.publish(now_, std::make_shared<const Row>(std::move(row)),
+                            with_timers ? combined.timers : std::vector<SectionTimes>());
+}
+
+void PhaseSteps::write_draft(Step& step, std::int64_t number, Draft& draft, const RowWait* wait) {
+  const Draft::Part& main = StepDrafts::main_part(draft, number, passes_);
+  StepDrafts::Guests* guests = step.calls.guests_of(draft, number, passes_, first_step_);
+  Row row{
+      .step = number,
+      .late = draft.is_late,
+      .amends = draft.was_written || (guests != nullptr && guests->was_written && !main.repeats),
+      .pass = main.pass->number,
+      .since = main.pass->since,
+      .visit = main.first_step_try != 0 && number == main.pass->since && !draft.is_late
+                   ? static_cast<std::int64_t>(draft.visit)
+                   : 0};
+  std::vector<PassCalls*> calls;
+  for (Draft::Part& part : draft.parts) {
+    calls.push_back(&part.calls);
+    passes_.note_written(part.pass, number, part.first_step_try);
+    if (!part.repeats && part.pass->number > 0) passes_.note_written(passes_.first(), number);
+    if (row.late) add_ranks(row.senders, part.senders.list());
+  }
+  if (guests != nullptr) {
+    Row alone{.step = number};
+    combine(std::array{&guests->calls}, alone);
+    row.of_guests = std::move(alone.metrics);
+    for (const auto& [key, text] : alone.text) row.of_guests.append(key, text);
+    calls.push_back(&guests->calls);
+    guests->was_written = true;
+    guests->has_news = false;
+  }
+  const Combined combined = combine(calls, row);
+  if (main.pass->repeats(number) && !passes_.is_the_jobs(*main.pass)) {
+    for (const auto& [key, value] : row.metrics) row.rewinds.append(key, main.pass->last_repeated);
+  }
+  const bool had_ranks = draft.was_written;
+  draft.filed_under = main.pass.get();
+  if (wait != nullptr) draft.missing = progress_.missing(*wait, main);
+  row.missing = draft.missing.value_or(Ranks());
+  // Ranks that came in time may have been in other passes, and their row may lose to this one.
+  if (row.late && row.pass > 0 && (!main.repeats || number > main.pass->last_repeated)) {
+    Ranks others = passes_.loggers().list();
+    std::erase_if(others, [&](Rank rank) { return draft.has(rank); });
+    add_ranks(row.missing, others);
+  }
+  draft.was_written = had_ranks || !row.metrics.empty() || !row.text.empty() || !row.errors.empty();
+  if (std::exchange(draft.is_saved, false)) saved_[draft.id].clear();
+  renew_lease(draft);
   // A key with steps of its own is far behind as a matter of course, and loses nothing by it.
-  if (row.late && wait.reach < 0 && !wait.came.empty())
-    warnings_.note_late(now_, row,
-                        static_cast<Rank>(std::ranges::find(wait.came, true) - wait.came.begin()));
-  if (result.had_ranks) combined.timers.clear();
-  attempt_.listener.publish(now_, std::make_shared<const Row>(std::move(row)), combined.timers);
+  if (row.late && wait != nullptr && wait->reach < 0)
+    warnings_.note_late(now_, row, row.senders[0]);
+  publish(std::move(row), combined, !had_ranks);
+}
+
+void PhaseSteps::write_guests(Step& step, std::int64_t number) {
+  for (StepDrafts::Guests& guests : step.calls.guests()) {
+    for (Draft& draft : step.calls.drafts() | std::views::reverse) {
+      if (guests.has_news && step.calls.guests_of(draft, number, passes_, first_step_) == &guests)
+        write_draft(step, number, draft, nullptr);
+    }
+    if (!std::exchange(guests.has_news, false)) continue;
+    Row row{.step = number,
+            .late = guests.is_late,
+            .amends = std::exchange(guests.was_written, true),
+            .pass = guests.pass->number,
+            .since = guests.pass->since};
+    const Combined combined = combine(std::array{&guests.calls}, row);
+    passes_.note_written(guests.pass, number);
+    publish(std::move(row), combined, true);
+  }
 }
 
 // A worker that does not tell its passes may have rolled back, so its values must not be combined.
 void PhaseSteps::write_alone(LoggedArrival arrival) {
-  const Rank rank = arrival.sender;
-  const std::int64_t step = arrival.call->step;
-  StepCalls alone;
-  alone.add(std::move(arrival), ++waits_begun_, attempt_.memory, attempt_.key_rules);
-  StepCalls::Lane result = alone.write(0, 0, attempt_.roster.all(), attempt_.key_rules);
-  Row row = row_of(step, result);
-  row.late = true;
-  warnings_.note_late(now_, row, rank);
-  attempt_.listener.publish(now_, std::make_shared<const Row>(std::move(row)),
-                            result.combined.timers);
-}
-
-Row PhaseSteps::row_of(std::int64_t step, StepCalls::Lane& lane) const {
-  Row row{.time = lane.time,
-          .attempt = attempt_.number,
-          .source = "log",
-          .phase = name_,
-          .step = step,
-          .amends = lane.amends};
-  fill_row(row, lane.combined);
-  return row;
+  Row row{.step = arrival.call->step, .late = true, .senders = {arrival.sender}};
+  PassCalls alone;
+  alone.add(std::move(arrival), attempt_.memory, attempt_.key_rules);
+  const Combined combined = combine(std::array{&alone}, row);
+  warnings_.note_late(now_, row, row.senders[0]);
+  publish(std::move(row), combined, true);
 }
 
 void PhaseSteps::forget(std::int64_t step) {
   const auto node = steps_.extract(step);
   if (const auto& kept = node.mapped().kept) kept_.remove(*kept);
+  mixed_.erase(step);
+}
+
+void PhaseSteps::save_calls_of(const RankSet& ranks, std::int64_t& room) {
+  // To look at a draft takes time too.
+  constexpr std::int64_t cost_of_a_look = 16;
+  const auto has_any = [&](const Draft::Part& part) { return part.senders.overlaps(ranks); };
+  for (const Kind kind : {rising, revisited}) {
+    for (auto& [key, wait] : lines_[kind].waits) {
+      if ((room -= cost_of_a_look) < 0) return;
+      if (std::ranges::any_of(wait.draft->parts, has_any))
+        room -= static_cast<std::int64_t>(save(wait.step, *wait.draft));
+    }
+  }
+}
+
+std::size_t PhaseSteps::save(std::int64_t step, Draft& draft) {
+  proto::Writer out;
+  out.put<std::int64_t>(step);
+  out.put<std::uint64_t>(draft.visit);
+  out.put<bool>(draft.is_late);
+  out.put<bool>(draft.was_written);
+  for (Draft::Part& part : draft.parts) {
+    out.put<proto::Pass>({.since = part.pass->since,
+                          .number = part.pass->number,
+                          .first_step_try = part.first_step_try,
+                          .below = part.pass->between.first});
+    out.put<bool>(part.repeats);
+    out.count(static_cast<std::size_t>(part.senders.size()));
+    for (const Rank rank : part.senders.list()) out.put<Rank>(rank);
+    part.calls.write(out, attempt_.key_rules);
+    part.calls.record();
+  }
+  draft.is_saved = true;
+  return (saved_[draft.id] = out.view()).size();
+}
+
+void PhaseSteps::restore(std::uint64_t id, std::string_view saved) {
+  proto::Reader in(saved);
+  std::int64_t number = 0;
+  Draft draft{.id = id, .is_saved = true};
+  try {
+    number = in.get<std::int64_t>();
+    draft.visit = in.get<std::uint64_t>();
+    draft.is_late = in.flag();
+    draft.was_written = in.flag();
+    while (!in.done()) {
+      const auto pass = in.get<proto::Pass>();
+      Draft::Part& part = draft.parts.emplace_back(
+          Draft::Part{passes_.find_or_add(pass, 0), pass.first_step_try, in.flag()});
+      for (std::size_t left = in.count(sizeof(Rank)); left > 0; --left) {
+        const auto rank = in.get<Rank>();
+        if (rank < 0 || rank >= attempt_.roster.size()) throw Malformed("there is no such rank");
+        part.senders.add(rank);
+      }
+      part.calls.read(in, attempt_.roster.all().size(), attempt_.memory);
+    }
+    if (number < 0 || draft.sender_count() == 0) throw Malformed("it is empty");
+  } catch (const Malformed& error) {
+    saved_[id].clear();
+    return attempt_.listener.note_refusal(now_,
+                                          std::string("a step in chief.journal: ") + error.what());
+  }
+  Step& step = open_step(number);
+  if (draft.parts.size() > 1) mixed_.insert(number);
+  wait_for(step, number, step.calls.adopt(std::move(draft)), std::nullopt);
 }
 
 void PhaseSteps::collect_marks(Marks& marks) {
-  if (std::exchange(written_changed_, false)) marks.steps[{attempt_.number, name_}] = written_;
+  passes_.collect_marks(marks);
+  for (auto& [id, saved] : std::exchange(saved_, {}))
+    marks.drafts[{attempt_.number, name_, id}] = std::move(saved);
 }
 
 }  // namespace gatherd::core

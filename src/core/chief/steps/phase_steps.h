@@ -6,19 +6,18 @@
 
 #include "core/chief/steps/kept_steps.h"
 #include "core/chief/steps/rank_progress.h"
-#include "core/chief/steps/step_calls.h"
 #include "core/chief/steps/step_warnings.h"
 
 namespace gatherd::core {
 
-/// Decides when the rows of one phase are written. Every call joins the calls of its step, and a
-/// *wait* for the other ranks ends with a row of all the calls in its lane. So a slow rank, a guest
-/// and a key with steps of its own all amend, and a rewind opens a new lane.
+/// Decides when the rows of one phase are written. Every call joins a draft of its step, and a
+/// *wait* for the other ranks ends with a row of all that the draft has. So a slow rank, a guest
+/// and a key with steps of its own all amend, and a step that is logged again gets another row.
 class PhaseSteps {
  public:
-  /// `written` has the steps that an earlier chief wrote. The references must outlive this.
+  /// `inherited` is what earlier chiefs left. The references must outlive this.
   PhaseSteps(Time now, const AttemptView& attempt, KeptSteps& kept, std::string name,
-             StepSet written);
+             const Marks& inherited);
 
   /// A call that an earlier chief has `recorded` only tells how far the rank has come.
   void add(Time now, LoggedArrival arrival, bool recorded);
@@ -31,10 +30,13 @@ class PhaseSteps {
   void write_for_guests();
   /// Lets go of a step that `KeptSteps` has.
   void forget(std::int64_t step);
+  /// Copies the unwritten drafts that have calls of these ranks to the journal, since nobody would
+  /// send those to the next chief. It stops once it has used up `room`, in bytes.
+  void save_calls_of(const RankSet& ranks, std::int64_t& room);
 
   /// Empty if no row is waited for.
   [[nodiscard]] std::optional<Time> oldest_opened() const;
-  [[nodiscard]] std::int64_t last_step(Rank rank) const;
+  [[nodiscard]] std::int64_t last_step(Rank rank) const { return progress_[rank].highest; }
   void collect_marks(Marks& marks);
 
  private:
@@ -49,56 +51,51 @@ class PhaseSteps {
   enum Kind : std::uint8_t { rising, revisited, of_guests };
 
   struct Step {
-    StepCalls calls;
-    /// Each wait's line, and its key there.
-    std::vector<std::pair<Kind, std::int64_t>> waits;
+    StepDrafts calls;
+    std::size_t waits = 0;
+    /// The id of its wait in the line of guests, or 0.
+    std::uint64_t guests_wait = 0;
     std::optional<KeptSteps::Handle> kept;
-    /// Rows of the lanes below this may have been written from calls that are forgotten.
-    std::uint32_t late_lanes = 0;
-    bool has_row_of_ranks = false;
-    std::map<std::uint32_t, Ranks> missing_by_lane;
-    /// For all but its calls.
-    Budget::Lease lease;
   };
 
-  /// Some rank has gone over these steps again, in this pass.
-  struct Rewind {
-    std::int64_t first;
-    std::int64_t last;
-    std::uint32_t pass;
-  };
-
-  [[nodiscard]] std::uint32_t depth_at(std::int64_t step) const;
-  void deepen(const Rewind& rewind);
-  void note_rewind(const proto::LoggedCall& call);
-
-  void renew_lease(Step& step);
   Step& open_step(std::int64_t number);
-  RowWait& wait_for(Step& step, const LoggedArrival& arrival);
+  void add_of_rank(LoggedArrival arrival, const SharedPass& pass);
+  void add_of_guest(LoggedArrival arrival);
+  void renew_lease(Draft& draft);
+  /// The draft's wait, which is begun if it has none.
+  RowWait& wait_for(Step& step, std::int64_t number, Draft& draft, std::optional<Rank> first);
   RowWait& begin_wait(Step& step, Kind kind, RowWait wait);
   RowWait end_wait(Step& step, Kind kind, std::int64_t key);
   void start_patience(std::int64_t after, std::int64_t through);
+  void split_drafts();
+  std::size_t save(std::int64_t step, Draft& draft);
+  void restore(std::uint64_t id, std::string_view saved);
 
   [[nodiscard]] bool is_ready(Kind kind);
   [[nodiscard]] std::optional<Kind> oldest_line() const;
   void write_first(Kind kind);
-  void write_lane(Step& step, const RowWait& wait, std::uint32_t lane);
+  void write_draft(Step& step, std::int64_t number, Draft& draft, const RowWait* wait);
+  void write_guests(Step& step, std::int64_t number);
   void write_alone(LoggedArrival arrival);
-  Row row_of(std::int64_t step, StepCalls::Lane& lane) const;
+  /// Marks the calls as recorded.
+  Combined combine(std::span<PassCalls* const> calls, Row& row);
+  void publish(Row row, const Combined& combined, bool with_timers);
 
   const AttemptView& attempt_;
   KeptSteps& kept_;
   std::string name_;
+  JobPasses passes_;
   RankProgress progress_;
   std::map<std::int64_t, Step> steps_;
+  std::int64_t first_step_ = INT64_MAX;
   std::array<Line, 3> lines_;
-  std::uint64_t waits_begun_ = 0;
-  std::deque<Rewind> rewinds_;
-  StepSet written_;
-  bool written_changed_ = false;
-  /// The steps that were written in the highest lane so far.
-  std::uint32_t highest_lane_ = 0;
-  StepSet rewritten_;
+  /// For waits and for drafts.
+  std::uint64_t next_id_ = 1;
+  /// The steps with a draft of several passes, and those of them that may have to be split.
+  std::set<std::int64_t> mixed_;
+  std::optional<std::pair<std::int64_t, std::int64_t>> to_split_;
+  /// By a draft's id, what the journal is yet to get. Empty for one that it can drop.
+  std::map<std::uint64_t, std::string> saved_;
   Time now_;
   StepWarnings warnings_;
 };

@@ -7,34 +7,25 @@
 
 namespace gatherd::core {
 
-void StepWarnings::say(Time now, const Row& row, Severity severity, const std::string& text) {
-  (severity == Severity::info ? rewind_lines_ : lines_)
-      .say(now, severity, fmt::format("step {} of phase {} {}", row.step, quote(row.phase), text),
-           attempt_.out);
+void StepWarnings::warn(Time now, const Row& row, const std::string& text) {
+  lines_.say(now, Severity::warning,
+             fmt::format("step {} of phase {} {}", row.step, quote(row.phase), text), attempt_.out);
 }
 
 void StepWarnings::note(Time now, const Row& row, const std::vector<KeyError>& errors) {
   constexpr std::size_t most_keys_warned_of = 100;
   if (!row.amends && row.ranks > 0 && std::exchange(last_missing_, row.missing) != row.missing &&
       !row.missing.empty()) {
-    say(now, row, Severity::warning,
-        "is written without " + ranks_text(row.missing) + ":" +
-            attempt_.roster.whereabouts(row.missing, now));
-  }
-  if (!row.amends && !row.rewinds.empty()) {
-    const auto& [key, through] = *row.rewinds.begin();
-    const std::size_t others = row.rewinds.size() - 1;
-    say(now, row, Severity::info,
-        fmt::format("rewinds {}{}, replacing values up to step {}", quote(key.as<std::string>()),
-                    others > 0 ? " and " + counted(others, "more key") : "",
-                    through.as<std::int64_t>()));
+    warn(now, row,
+         "is written without " + ranks_text(row.missing) + ":" +
+             attempt_.roster.whereabouts(row.missing, now));
   }
   for (const auto& [key, failure] : errors) {
     if (keys_warned_of_.size() == most_keys_warned_of || !keys_warned_of_.insert(key).second)
       continue;
     const std::string text =
         fmt::format("has no value for {}: {}", quote(key), printable(failure.message));
-    say(now, row, Severity::warning, text);
+    warn(now, row, text);
     if (!failure.ranks.empty())
       attempt_.send(failure.ranks.front(),
                     proto::Notice{fmt::format("step {} {}", row.step, text)});

@@ -18,14 +18,13 @@ class StepWarnings {
   void note_late(Time now, const Row& row, Rank sender);
 
  private:
-  void say(Time now, const Row& row, Severity severity, const std::string& text);
+  void warn(Time now, const Row& row, const std::string& text);
 
   const AttemptView& attempt_;
   Ranks last_missing_;
   std::set<std::string, std::less<>> keys_warned_of_;
   std::set<Rank> warned_late_;
   Throttle lines_;
-  Throttle rewind_lines_;
 };
 
 }  // namespace gatherd::core
