@@ -295,11 +295,13 @@ void Runtime::tell_last_place(Lock& lock) {
   if (!vitals_ || std::exchange(has_told_last_place_, true)) return;
   lock.unlock();
   vitals_->ask_for_groups();
-  vitals_->await_groups(1s);
+  const bool has_answered = vitals_->await_groups(1s);
   // PyTorch's libraries may be torn down from now on.
   end_sampling(*vitals_);
   lock.lock();
-  machine_.tell_groups(vitals_->groups(now()));
+  // No answer must not pass for one that says that the rank is in no collective.
+  if (auto groups = vitals_->groups(now()); has_answered || !groups.empty())
+    machine_.tell_groups(std::move(groups));
 }
 
 proto::Goodbye goodbye_for_signal(int signal, const std::function<proto::Stack()>& describe_stack) {

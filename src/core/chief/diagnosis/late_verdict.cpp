@@ -87,9 +87,13 @@ class Amendment {
 
   /// Whether the chief has named a cause that these endings leave as it is.
   [[nodiscard]] bool stands(const Finding& finding) const {
+    const auto says_more = [&](Rank rank) {
+      const auto& ending = roster_[rank].ending;
+      return ending && (finding.kind != Finding::Kind::raised ||
+                        ending->facts.origin == proto::ErrorFacts::Origin::own);
+    };
     return finding.stops_the_job() && finding.is_fault && finding.is_certain && !came_first_ &&
-           std::ranges::none_of(finding.ranks,
-                                [&](Rank rank) { return roster_[rank].ending.has_value(); });
+           std::ranges::none_of(finding.ranks, says_more);
   }
 
   [[nodiscard]] std::optional<Finding> without_own_failure(const Endings& endings) const {

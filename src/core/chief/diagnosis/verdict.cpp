@@ -60,7 +60,7 @@ class Verdict {
         graph_(evidence_),
         endings_(roster_, graph_) {}
 
-  [[nodiscard]] Findings evident() const { return finished(with_earlier(endings_.own_failure())); }
+  [[nodiscard]] Findings evident() const { return finished(with_earlier(own_failure())); }
   [[nodiscard]] Findings whole() const { return finished(causes()); }
 
  private:
@@ -70,6 +70,13 @@ class Verdict {
       complete(finding, roster_);
     }
     return findings;
+  }
+
+  /// In a job that hangs, a bare abort may be a watchdog's, unless `early_abort` rules that out.
+  [[nodiscard]] std::optional<Finding> own_failure() const {
+    auto own = endings_.own_failure();
+    const bool is_abort = own && own->kind == Kind::died && endings_.gave_no_reason(own->ranks[0]);
+    return is_abort && !evidence_.earlier.empty() ? std::nullopt : own;
   }
 
   /// A hang outranks the failures that it leads to, which include the killing of the hung rank.
@@ -95,14 +102,14 @@ class Verdict {
   }
 
   [[nodiscard]] Findings causes() const {
-    auto own = endings_.own_failure();
+    auto own = own_failure();
     if (!own && !mismatch()) own = endings_.early_abort();
     if (Findings findings = with_earlier(own); !findings.empty()) return findings;
     if (auto absent = absent_from_rendezvous()) return {*absent};
     const std::vector<Root> roots = graph_.roots();
     if (auto stop = endings_.stop_from_outside()) {
       // Its exit has made the launcher stop the others.
-      if (auto early = closed_early(roots); early && error_behind(*early)) return {*early};
+      if (auto error = error_of_closed_ranks()) return {*error};
       if (stop->kind != Kind::stopped || evidence_.standstill != Standstill::unusual)
         return {*stop};
       return {
@@ -146,6 +153,12 @@ class Verdict {
                 true);
     raised.cause = error->cause;
     return raised;
+  }
+
+  [[nodiscard]] std::optional<Finding> error_of_closed_ranks() const {
+    if (graph_.waits().empty()) return std::nullopt;
+    return error_behind(
+        {.kind = Kind::mismatch, .ranks = roster_.ranks_that_are(SeatState::closed)});
   }
 
   /// Adds where the first of `ranks` is.

@@ -279,6 +279,11 @@ WaitGraph::WaitGraph(const Evidence& evidence)
       is_jammed_[rank] = false;
     }
   }
+  // It has gone on, whatever its recorder had not yet noticed.
+  for (const Rank rank : evidence.roster.ranks_that_are(SeatState::closed)) {
+    wait_of_[rank] = nullptr;
+    is_jammed_[rank] = false;
+  }
 }
 
 std::vector<WaitGraph::Root> WaitGraph::roots() const {
