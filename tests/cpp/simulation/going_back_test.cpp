@@ -371,21 +371,16 @@ std::string Performance::wrong_value() {
 TEST_CASE("export follows the model of going back, however ranks lag and chiefs crash") {
   const std::uint64_t first = std::stoull(os::variable("GATHERD_FIRST_SEED").value_or("0"));
   const std::uint64_t count = std::stoull(os::variable("GATHERD_SEEDS").value_or("300"));
-  std::string differences;
-  std::uint64_t differing = 0;
+  // Faults that are not mended yet, as docs/record.md admits. Some 2% of later seeds fail too.
+  const std::set<std::uint64_t> known_to_differ = {50, 78, 119, 209, 239, 242, 299};
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     Performance performance(seed);
     INFO("seed " << seed);
     REQUIRE(performance.lost_call().empty());
     const std::string wrong = performance.wrong_value();
-    if (wrong.empty() || ++differing > 40) continue;
-    differences +=
-        fmt::format("seed {}: {}\n{}", seed, wrong, count == 1 ? performance.record() : "");
+    INFO(wrong << "\n" << (count == 1 ? performance.record() : ""));
+    CHECK((wrong.empty() || (count > 1 && known_to_differ.contains(seed))));
   }
-  // Some 2% of the jobs still differ from the model, as docs/record.md admits. The aim is none.
-  if (differing > 0)
-    WARN(differing << " of " << count << " jobs differ from the model:\n" << differences);
-  CHECK(differing <= 3 + (count / 20));
 }
 
 TEST_CASE("a row of reduce that was acked a second ago outlasts a loss of power") {
