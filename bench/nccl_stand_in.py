@@ -147,7 +147,7 @@ class StandIn(c10d.Backend):
     def channel(self, elements: int | None) -> dist.ProcessGroupGloo:
         """All-reduces of different sizes never meet, and so hang. On Gloo they would abort."""
         if elements not in self.channels:
-            store = dist.PrefixStore(str(elements), self.store)
+            store = c10d.PrefixStore(str(elements), self.store)
             place = self.rank(), self.size()
             self.channels[elements] = dist.ProcessGroupGloo(store, *place, timedelta(hours=1))
         return self.channels[elements]

@@ -16,8 +16,10 @@ void GoingBackRemarks::add_to(std::span<FeedItem> items) {
   }
   if (newest_attempt_ > known_attempt && !dir_.empty()) record::note_launches(dir_, timeline_);
   if (timeline_.is_unsettled()) timeline_.settle();
-  for (const auto& [item, values] : rows)
-    item->remark = remark_on(timeline_.series_of(*item->row), values);
+  for (const auto& [item, values] : rows) {
+    const auto& row = item->row;
+    if (row) item->remark = remark_on(timeline_.series_of(*row), values);
+  }
 }
 
 std::string GoingBackRemarks::remark_on(std::uint32_t series,

@@ -245,7 +245,7 @@ class Sweep {
     for (const Part& part : parts) {
       if (part.goes_into_middle() && !is_lap)
         rewinds_.emplace(std::pair(order.first, part.leg->began), part.back_at);
-      if (goes_back) {
+      if (goes_back && news) {
         news->keys += part.goes_back() && &part != &*first ? 1 : 0;
         // A key that few ranks have at any one step goes along with the job.
         if (by_most) part.verdict->jobs_from = std::min(part.verdict->jobs_from, first->back_at);

@@ -102,7 +102,9 @@ std::uint32_t Timeline::series_of(const Row& row) {
 }
 
 void Timeline::note_launch(std::uint32_t attempt, Launch launch) {
-  if (std::exchange(launches_[attempt], launch) != launch) is_unsettled_ = true;
+  Launch& known = launches_[attempt];
+  if (known != launch) is_unsettled_ = true;
+  known = std::move(launch);
 }
 
 std::vector<RowValue> Timeline::add(const Row& row, std::int64_t order) {
@@ -248,7 +250,8 @@ std::vector<RowValue> Timeline::values_of(const Row& row, std::int64_t order, bo
     if (is_reduce && of_row) {
       pass = pass_of_reduce(curve, row, {row.attempt, order}, *of_row, adds);
     } else if (const std::int64_t own = passes.number_or(key, row.pass); own != row.pass) {
-      pass = pass_of(number, row, own, order, adds);
+      const std::uint32_t of_series = number;
+      pass = pass_of(of_series, row, own, order, adds);
     }
     auto leg = pass ? leg_of(series, curve, source, *pass, adds) : nullptr;
     if (!leg) return;
@@ -272,7 +275,7 @@ std::vector<RowValue> Timeline::values_of(const Row& row, std::int64_t order, bo
       }
       add_value(field, item, is_reduce ? Source::reduce : Source::log);
       if (guests_own == nullptr || field != &Row::metrics) continue;
-      const auto shared = std::ranges::find(row.of_guests, item.first, &Dict::Item::first);
+      const auto* const shared = std::ranges::find(row.of_guests, item.first, &Dict::Item::first);
       add_value(&Row::of_guests, *shared, Source::guests);
     }
   }
@@ -338,14 +341,14 @@ void Timeline::stop_waiting() {
   }
 }
 
-std::optional<Origin> Timeline::rival_of(std::uint32_t number, const RowValue& value) const {
-  const Series& series = series_[number];
+std::optional<Origin> Timeline::rival_of(std::uint32_t series, const RowValue& value) const {
+  const Series& all = series_[series];
   const Origin& own = value.origin;
   std::optional<Origin> best;
-  for (std::size_t source = 0; source < series.keys.size(); ++source) {
-    const auto key = series.keys.at(source).find(value.key());
+  for (std::size_t source = 0; source < all.keys.size(); ++source) {
+    const auto key = all.keys.at(source).find(value.key());
     if (!key) continue;
-    for (const auto& [pass, leg] : series.curves.at(source)[*key].legs | std::views::reverse) {
+    for (const auto& [pass, leg] : all.curves.at(source)[*key].legs | std::views::reverse) {
       if (leg->verdict.lap < own.lap()) break;
       const Origin other{leg, own.step};
       if (leg != own.leg && other.lap() == own.lap() && leg->steps.contains(own.step) &&

@@ -46,7 +46,7 @@ class HeldRounds {
 
   /// Null if the group is past this round.
   Group* group_for(Time now, const proto::Contribution& contribution);
-  FoldedRoundWriter& fold_for(Group& group, const proto::Contribution& contribution);
+  static FoldedRoundWriter& fold_for(Group& group, const proto::Contribution& contribution);
   void schedule(Time now, Group& group, const proto::Contribution& contribution);
   void release(Time now, proto::GroupId id, Group& group);
 

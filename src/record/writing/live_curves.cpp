@@ -48,11 +48,11 @@ void LiveCurves::add(const core::RecordUpdate& update, const RunFile& run) {
 
 void LiveCurves::catch_up(core::Duration most) {
   if (!earlier_rows_) return;
+  LineReader& lines = *earlier_rows_;
   try {
-    for (const core::Time end = os::now() + most; const auto line = earlier_rows_->next();) {
-      if (earlier_rows_->offset_of(*line) >= earlier_bytes_) break;
-      if (auto row = earlier_rows_->row_of(*line))
-        follow(std::make_shared<const Row>(std::move(*row)));
+    for (const core::Time end = os::now() + most; const auto line = lines.next();) {
+      if (lines.offset_of(*line) >= earlier_bytes_) break;
+      if (auto row = lines.row_of(*line)) follow(std::make_shared<const Row>(std::move(*row)));
       if (os::now() >= end) return;
     }
   } catch (const Error& error) {
@@ -131,7 +131,8 @@ void LiveCurves::warn_of_minorities(bool has_ended) {
 }
 
 void LiveCurves::write(bool for_the_last_time) {
-  catch_up(for_the_last_time ? 24h : has_attempt_ended_ ? 1s : core::Duration(2ms));
+  const core::Duration usual = has_attempt_ended_ ? core::Duration(1s) : core::Duration(2ms);
+  catch_up(for_the_last_time ? core::Duration(24h) : usual);
   const bool has_ended = std::exchange(has_attempt_ended_, false) || for_the_last_time;
   if (is_catching_up()) return;
   if (has_ended) timeline_.stop_waiting();

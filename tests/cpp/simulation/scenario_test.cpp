@@ -27,10 +27,10 @@ TEST_CASE("a step is written without a rank that stays silent") {
   CHECK(job.rows().at(1).at("missing") == Value(List{2}));
 }
 
-TEST_CASE("a rank that never logs is waited for only during the phase's first patience") {
+TEST_CASE("a rank that never logs is waited for only during the phase's first 5 s") {
   Simulation job({});
   job.worker(0).log({{"x", number(1)}}, 0, true);
-  job.run_for(59s);
+  job.run_for(4s);
   CHECK(job.rows().empty());
   job.run_for(2s);
   job.worker(0).log({{"x", number(1)}}, 1, true);
@@ -203,7 +203,7 @@ TEST_CASE("a newcomer waits for the rank's holder, and the survivors log under t
   CHECK(job.rows().at(0).at("attempt") == Value(0));
 }
 
-TEST_CASE("what a closed rank left in an open row is listed as missing if the chief dies too") {
+TEST_CASE("what a closed rank left in an open row counts if the chief dies too") {
   Simulation job({});
   job.worker(0).log({{"x", number(1)}}, 0);
   job.worker(1).log({{"x", number(3)}}, 0);
@@ -212,8 +212,8 @@ TEST_CASE("what a closed rank left in an open row is listed as missing if the ch
   job.kill_chief();
   job.start_chief();
   job.close_all();
-  CHECK(job.rows().at(0).at("metrics").at("x") == Value(1.0));
-  CHECK(job.rows().at(0).at("missing") == Value(List{1}));
+  CHECK(job.rows().at(0).at("metrics").at("x") == Value(2.0));
+  CHECK(job.rows().at(0).find("missing") == nullptr);
 }
 
 }  // namespace

@@ -149,7 +149,12 @@ void LoggedSteps::combine(Time now) {
   has_backlog_ = !touched_.empty();
   if (has_backlog_ || departed_.size() == 0) return;
   const RankSet departed = std::exchange(departed_, {});
-  for (auto& [name, phase] : phases_) phase.save_calls_of(departed, room_to_save_);
+  // What is saved is copied several times on its way to the disk, and must not break the limit.
+  const auto at_once = static_cast<std::int64_t>(attempt_.settings.max_log_bytes / 128);
+  std::int64_t room = std::min(room_to_save_, std::max<std::int64_t>(at_once, 64 * limits::kib));
+  room_to_save_ -= room;
+  for (auto& [name, phase] : phases_) phase.save_calls_of(departed, room);
+  room_to_save_ += room;
 }
 
 bool LoggedSteps::combine_what_fits(Time now) {

@@ -180,7 +180,8 @@ RowWait PhaseSteps::end_wait(Step& step, Kind kind, std::int64_t key) {
 // A rank's call may show that calls which share a draft are from before and after a rollback.
 void PhaseSteps::split_drafts() {
   if (!to_split_) return;
-  const auto [first, last] = *std::exchange(to_split_, {});
+  const auto [first, last] = *to_split_;
+  to_split_.reset();
   for (auto number = mixed_.lower_bound(first); number != mixed_.end() && *number <= last;) {
     bool is_mixed = false;
     for (Draft& draft : steps_.at(*number).calls.drafts()) {
@@ -385,7 +386,8 @@ void PhaseSteps::save_calls_of(const RankSet& ranks, std::int64_t& room) {
   const auto has_any = [&](const Draft::Part& part) { return part.senders.overlaps(ranks); };
   for (const Kind kind : {rising, revisited}) {
     for (auto& [key, wait] : lines_[kind].waits) {
-      if ((room -= cost_of_a_look) < 0) return;
+      room -= cost_of_a_look;
+      if (room < 0) return;
       if (std::ranges::any_of(wait.draft->parts, has_any))
         room -= static_cast<std::int64_t>(save(wait.step, *wait.draft));
     }
