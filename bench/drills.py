@@ -130,6 +130,8 @@ class Result:
         # Under `exec`, a rank that hangs before init_process_group has not connected.
         is_unseen = fault == "before_init" and self.plan.get("under_exec")
         is_alike = (finding["kind"], finding["cause"]) == FAULTS["stop" if is_unseen else fault]
+        # The watchdog may come upon the device's error before the host does.
+        is_alike |= (fault, finding["kind"], finding["cause"]) == ("sticky_error", "died", "gpu")
         return is_alike and (finding["ranks"] == [rank] or is_among)
 
     @property

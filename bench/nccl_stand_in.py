@@ -6,9 +6,11 @@
 A call only enqueues. One thread per process, the *device*, works through the queue in order, and
 moves the data with Gloo. `wait` blocks the host, as reading a result does on a GPU, so a job runs
 ahead by `async_op=True`. A watchdog tells the recorder once a second what has finished. After a
-timeout or an error of the device it writes a dump and ends the process by SIGABRT.
+timeout or an error of the device it writes a dump, and throws a C++ exception that nobody catches.
 """
 
+import atexit
+import ctypes
 import functools
 import os
 import queue
@@ -67,12 +69,23 @@ class Work(dist.Work):
 
 class Device:
     def __init__(self) -> None:
-        self.stream: queue.SimpleQueue[Work | str] = queue.SimpleQueue()
+        self.stream: queue.SimpleQueue[Work | str | None] = queue.SimpleQueue()
         self.unnoticed: deque[Work] = deque()
         self.error: Exception | None = None
         self.is_broken = False
-        for task in (self.run, self.watch):
-            threading.Thread(target=task, daemon=True).start()
+        self.has_ended = threading.Event()
+        self.threads = [threading.Thread(target=one, daemon=True) for one in (self.run, self.watch)]
+        for thread in self.threads:
+            thread.start()
+        atexit.register(self.end)
+
+    def end(self) -> None:
+        """A thread that comes back from PyTorch while Python shuts down aborts the process."""
+        if all(work.done.is_set() for work in list(self.unnoticed)):
+            self.has_ended.set()
+            self.stream.put(None)
+            for thread in self.threads:
+                thread.join()
 
     def enqueue(self, work: Work) -> Work:
         self.unnoticed.append(work)
@@ -85,8 +98,7 @@ class Device:
 
     def run(self) -> None:
         fault = None
-        while True:
-            work = self.stream.get()
+        while (work := self.stream.get()) is not None:
             if isinstance(work, str):
                 fault = work
                 continue
@@ -108,7 +120,8 @@ class Device:
 
     def watch(self) -> None:
         while not self.is_broken:
-            time.sleep(TICK_SECONDS)
+            if self.has_ended.wait(TICK_SECONDS):
+                return
             while self.unnoticed and self.unnoticed[0].done.is_set():
                 self.unnoticed.popleft().noticed.set_result(0)
             if self.unnoticed and time.monotonic() > self.unnoticed[0].deadline:
@@ -116,7 +129,9 @@ class Device:
         if "TORCH_FR_DUMP_TEMP_FILE" in os.environ:
             c10d._dump_fr_trace_file(dist.get_rank(), True, True, False, RECORDER)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        os.abort()
+        reason = ECC_ERROR if self.is_broken else "Watchdog caught collective operation timeout"
+        message = f"Process group watchdog thread terminated with exception: {reason}"
+        ctypes.CDLL("libstdc++.so.6")._ZSt21__throw_runtime_errorPKc(message.encode())
 
 
 @functools.cache
@@ -165,6 +180,7 @@ class StandIn(c10d.Backend):
     def shutdown(self) -> None:
         for work in list(device().unnoticed):
             work.wait()
+        self.channels.clear()
 
 
 def _enqueuing(name: str) -> Callable[..., Work]:

@@ -27,9 +27,9 @@ def report(step: int, loss: Any) -> None:
         file.write(json.dumps([step, float(loss)]) + "\n")
 
 
-def with_fault(layer: nn.Module) -> None:
+def with_fault(layer: nn.Module, steps_made: int = 0) -> None:
     """`kill` comes after the good steps. `hang` comes two steps later, after a NaN."""
-    passes = 0
+    passes = steps_made * ACCUMULATION
 
     def hook(layer: nn.Module, inputs: Any, output: torch.Tensor) -> torch.Tensor:
         nonlocal passes
@@ -216,6 +216,39 @@ def timm() -> None:
         if is_last:
             optimizer.zero_grad()
         report(index // ACCUMULATION, loss.item())
+
+
+def deepspeed() -> None:
+    """In float16, with a scale that overflows at first. ZeRO steps each group by itself."""
+    from deepspeed import get_accelerator, initialize
+
+    # It refuses CPUs on which PyTorch only emulates float16.
+    get_accelerator().is_fp16_supported = lambda: True
+    dist.init_process_group("gloo")
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(8, 16), nn.Tanh(), nn.Linear(16, 3))
+    optimizer = torch.optim.AdamW([{"params": model[layer].parameters()} for layer in (0, 2)])
+    config = {
+        "train_micro_batch_size_per_gpu": 4,
+        "gradient_accumulation_steps": ACCUMULATION,
+        "fp16": {"enabled": True, "initial_scale_power": 19, "hysteresis": 1},
+        "zero_optimization": {"stage": 2, "reduce_bucket_size": 1000},
+    }
+    engine = initialize(model=model, optimizer=optimizer, config=config)[0]
+    losses, step = [], 0
+    for inputs, labels in DataLoader(samples(8), 4 + dist.get_rank()):
+        losses.append(nn.functional.cross_entropy(engine(inputs.half()).float(), labels))
+        engine.backward(losses[-1])
+        engine.step()
+        if len(losses) < ACCUMULATION:
+            continue
+        if engine.was_step_applied():
+            report(step, torch.stack(losses).mean().item())
+            step += 1
+        losses.clear()
+        if step == GOOD_STEPS:
+            step += 1
+            with_fault(model[0], GOOD_STEPS)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <csignal>
+#include <exception>
 #include <mutex>
 
 #include "os/per_process.h"
@@ -23,6 +24,21 @@ struct Speaker {
 };
 
 constinit Speaker speaker;
+constinit std::atomic<const char*> uncaught_message = "";
+constinit std::atomic<std::terminate_handler> terminate_before = nullptr;
+
+/// It never returns, so the exception and its message live on.
+[[noreturn]] void on_terminate() {
+  try {
+    if (const auto error = std::current_exception()) std::rethrow_exception(error);
+  } catch (const std::exception& error) {
+    uncaught_message = error.what();
+  } catch (...) {
+    uncaught_message = "";
+  }
+  if (const auto next = terminate_before.load()) next();
+  std::abort();
+}
 
 bool asks_to_stop(int signal) { return signal == SIGTERM || signal == SIGHUP; }
 
@@ -76,7 +92,10 @@ void arrange_last_words(void (*speak)(int signal)) {
     // A forked child has its parent's, and taking SIGABRT twice could chain them in a ring.
     if (has_handlers) return;
     for (const int signal : {SIGABRT, SIGBUS, SIGHUP, SIGSEGV, SIGTERM}) take(signal);
+    terminate_before = std::set_terminate(on_terminate);
   });
 }
+
+std::string_view uncaught_error() { return uncaught_message.load(); }
 
 }  // namespace gatherd::client

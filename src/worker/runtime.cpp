@@ -311,6 +311,12 @@ proto::Goodbye goodbye_for_signal(int signal, const std::function<proto::Stack()
   // After a bad access, the interpreter is not fit to run.
   if (signal != SIGSEGV && signal != SIGBUS)
     goodbye.place = StackFetcher(describe_stack).await_place(250ms);
+  const bool is_for_an_error = signal == SIGABRT && goodbye.place && goodbye.place->of_thread &&
+                               goodbye.place->of_thread->age == 0ms;
+  if (is_for_an_error) {
+    goodbye.error = goodbye.place->of_thread->text;
+    goodbye.facts = {proto::ErrorFacts::Origin::own, goodbye.place->of_thread->cause};
+  }
   goodbye.age = since(began);
   return goodbye;
 }

@@ -5,12 +5,13 @@ here. Those count only in the classes that these libraries raise.
 """
 
 import errno
+import re
 import signal
 import traceback
 from typing import Any, Literal
 
 from ._errors import Error, Mismatch, RankLost
-from ._secrets import redacted
+from ._secrets import as_utf8, redacted
 from ._stacks import activity_of, code_place
 
 Origin = Literal["unsaid", "own", "peer", "stop"]
@@ -19,6 +20,10 @@ _LONGEST_MESSAGE = 440
 _LONGEST_CHAIN = 8
 
 _STOP_STATUSES = (128 + signal.SIGHUP, 128 + signal.SIGINT, 128 + signal.SIGTERM)
+# PyTorch wraps what a signal handler raises inside one of its callbacks in a RuntimeError.
+_WRAPPED_STOP = re.compile(
+    rf"(?:^|: )(?:keyboardinterrupt|systemexit: (?:{'|'.join(map(str, _STOP_STATUSES))}))\b"
+)
 _CAUSE_BY_ERRNO = {
     errno.ENOMEM: "host_memory",
     **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.ESTALE), "disk"),
@@ -67,6 +72,8 @@ def _fitting(message: str, words_by_cause: dict[str, tuple[str, ...]]) -> str | 
 
 def _judge_runtime_error(error: RuntimeError, classes: set[str]) -> tuple[Origin, str] | None:
     message = _message(error).lower()
+    if _WRAPPED_STOP.search(message):
+        return "stop", "unknown"
     is_of_gpu = "AcceleratorError" in classes or _says(message, _GPU_LIBRARIES)
     if is_of_gpu and (cause := _fitting(message, _CAUSE_BY_GPU_WORDS)):
         return "own", cause
@@ -147,7 +154,7 @@ def _text(chain: list[BaseException]) -> str:
     place = _place(chain[1] if len(chain) > 1 and isinstance(chain[0], SystemExit) else chain[0])
     if "file" in place:
         text += f" (in {place['function']} at {place['file']}:{place['line']})"
-    return text.encode(errors="backslashreplace").decode()
+    return as_utf8(text)
 
 
 def _cause(judged: list[tuple[Origin, str]], origin: Origin) -> str:
@@ -171,6 +178,15 @@ def own_error(error: BaseException | None) -> dict[str, Any] | None:
     return {"text": _text(chain), "cause": _cause(judged, judged[-1][0]), "age_ms": 0}
 
 
+def own_native_error(message: str) -> dict[str, Any] | None:
+    """For a C++ exception that ends the process. Victims have such too, so it must name a cause."""
+    error = RuntimeError(message)
+    origin, cause = _judge_runtime_error(error, set()) or ("unsaid", "unknown")
+    if origin != "own" or cause == "unknown":
+        return None
+    return {"text": _one_error(error), "cause": cause, "age_ms": 0}
+
+
 def goodbye_for(error: BaseException) -> dict[str, Any]:
     """The members of the `Goodbye` of a rank that this error ends."""
     chain = _chain(error)
@@ -188,6 +204,7 @@ def goodbye_for(error: BaseException) -> dict[str, Any]:
 
 def goodbye_while_handling(error: BaseException) -> dict[str, Any]:
     """A stop or a peer's failure ends the job, but a program may get over an error of its own."""
-    if any(_judge(link)[0] in ("stop", "peer") for link in _chain(error)):
-        return goodbye_for(error)
+    goodbye = goodbye_for(error)
+    if goodbye["facts"]["origin"] in ("stop", "peer"):
+        return goodbye
     return {"error": "", "place": _place(error) | {"handled": own_error(error)}}

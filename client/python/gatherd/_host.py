@@ -13,7 +13,7 @@ from typing import Any
 
 from . import _native
 from ._errors import PACKAGE_DIRECTORY
-from ._secrets import redacted
+from ._secrets import as_utf8, redacted
 
 PROGRAM = os.path.join(os.path.abspath(PACKAGE_DIRECTORY), "bin", "gatherd")
 
@@ -49,11 +49,8 @@ def program() -> dict[str, Any]:
     is_spawned = "--multiprocessing-fork" in sys.orig_argv
     command = [sys.orig_argv[0], *sys.argv] if is_spawned else sys.orig_argv
     script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
-
-    def as_utf8(text: object) -> str:
-        return str(text).encode(errors="backslashreplace").decode()
-
-    return {"command": list(map(as_utf8, command)), "script": as_utf8(script), "versions": versions}
+    words = [as_utf8(str(word)) for word in command]
+    return {"command": words, "script": as_utf8(str(script)), "versions": versions}
 
 
 def _note_backends() -> None:
@@ -71,8 +68,7 @@ def goodbye(error: BaseException | str | None) -> bytes:
     if isinstance(error, SystemExit) and error.code in (None, 0):
         return b""
     if not isinstance(error, BaseException):
-        text = redacted(str(error))[:_LONGEST_TEXT].encode(errors="backslashreplace").decode()
-        return json.dumps({"error": text}).encode()
+        return json.dumps({"error": redacted(str(error))[:_LONGEST_TEXT]}).encode()
     try:
         from ._failures import goodbye_for
 
@@ -113,7 +109,7 @@ def notice_errors_of_threads() -> None:
 
 def describe(connecting_thread: int) -> bytes:
     """This process's answer to a survey, as JSON."""
-    from ._failures import own_error
+    from ._failures import own_error, own_native_error
     from ._stacks import code_place, frames_of, stacks_text
 
     _note_backends()
@@ -121,7 +117,9 @@ def describe(connecting_thread: int) -> bytes:
     handled: Any = sys._current_exceptions().get(connecting_thread)
     # It is a tuple like that of `sys.exc_info` before Python 3.12.
     place["handled"] = own_error(handled[1] if isinstance(handled, tuple) else handled)
-    if _thread_error and _thread_error[0] == os.getpid():
+    if fatal := own_native_error(_native.uncaught_error().decode(errors="replace")):
+        place["of_thread"] = fatal
+    elif _thread_error and _thread_error[0] == os.getpid():
         _, when, error = _thread_error
         place["of_thread"] = error | {"age_ms": int(1000 * (time.monotonic() - when))}
     return json.dumps({"stack": stacks_text(connecting_thread), "place": place}).encode()
@@ -156,13 +154,15 @@ def _end_of_child_process() -> bytes:
     return goodbye(SystemExit(code))
 
 
-def prepare_close(failure: bytes, *, is_exit: bool = False) -> None:
+def prepare_close(goodbye: bytes, *, is_exit: bool = False) -> None:
+    # A close in an `except` block tells of the exception, and is no failure.
+    has_failed = bool(goodbye and json.loads(goodbye)["error"])
     for prepare in before_exit if is_exit else ():
         with contextlib.suppress(Exception):
             prepare()
     for finish in before_close:
         with contextlib.suppress(Exception):
-            finish(bool(failure))
+            finish(has_failed)
 
 
 @atexit.register

@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any
 
 from ._errors import PACKAGE_DIRECTORY
-from ._secrets import redacted
+from ._secrets import as_utf8, redacted
 
 _MOST_FRAMES = 40
 _LONGEST_LINE = 160
@@ -32,11 +32,7 @@ def stacks_text(connecting_thread: int) -> str:
         if ident in names and ident != threading.get_ident()
     ]
     lines = [line for _, name, stack in sorted(stacks) for line in (f"{name}:", *stack)]
-    return _valid("\n".join(lines))
-
-
-def _valid(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
+    return as_utf8("\n".join(lines))
 
 
 def _short_name(path: str) -> str:
@@ -75,8 +71,8 @@ def code_place(frames: list[tuple[FrameType, int]]) -> dict[str, Any]:
     frame, line = next(own, frames[-1])
     is_initialized = getattr(sys.modules.get("torch.distributed"), "is_initialized", bool)
     return {
-        "function": _valid(frame.f_code.co_name),
-        "file": _valid(_short_name(frame.f_code.co_filename)),
+        "function": as_utf8(frame.f_code.co_name),
+        "file": as_utf8(_short_name(frame.f_code.co_filename)),
         "line": max(line or 0, 0),
         "activity": activity_of(frames),
         "has_process_group": is_initialized(),

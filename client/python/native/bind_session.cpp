@@ -5,6 +5,7 @@
 
 #include "base/secrets.h"
 #include "base/text.h"
+#include "client/cpp/last_words.h"
 #include "client/cpp/process_exit.h"
 #include "client/python/native/bindings.h"
 #include "client/python/native/metric_reader.h"
@@ -193,6 +194,10 @@ nb::class_<SessionHandle> bind_session(nb::module_& module) {
     const Unlocked unlocked;
     stop_describing_stacks();
     client::close_all(goodbye, is_final);
+  });
+  module.def("uncaught_error", [] {
+    const std::string_view message = client::uncaught_error();
+    return nb::bytes(message.data(), message.size());
   });
   module.def("note_backend_in_use", worker::note_backend_in_use);
   module.def("await_exit_status", [] {

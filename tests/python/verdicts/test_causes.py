@@ -141,6 +141,16 @@ def test_a_rank_whose_collective_runs_out_of_memory_is_the_cause(launcher):
     assert launcher.stop_at_end_of(2) == [("raised", [2], True, "gpu_memory")]
 
 
+def test_the_error_for_which_a_watchdog_aborts_is_the_cause(launcher):
+    script = """
+        if rank == 2: nccl_stand_in.plant("sticky_error")
+        dist.all_reduce(torch.ones(4), async_op=True)
+        read() if rank == 2 else sync()"""
+    launcher.start(ON_STAND_IN.format(600), script)
+    assert launcher.stop_at_end_of(2) == [("died", [2], True, "gpu")]
+    assert "uncorrectable ECC error" in (launcher.job.dir / "run.json").read_text()
+
+
 def test_the_first_rank_that_a_watchdog_ends_is_not_blamed_for_that(launcher):
     script = """
         dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=2))
@@ -424,6 +434,8 @@ def test_errors_are_judged_by_their_class_and_chain(job):
         (RuntimeError("[gloo/transport] Unable to find address for: ib0"), "own", "network"),
         (dist.DistBackendError("ncclRemoteError: NET/IB: Got completion"), "peer", "network"),
         (chained(ValueError("could not save"), lost), "peer", "unknown"),
+        (RuntimeError("Got an error in the callback: SystemExit: 143\n\nAt:"), "stop", "unknown"),
+        (RuntimeError("Got an error in the callback: SystemExit: 1"), "own", "code"),
         (chained(KeyboardInterrupt(), lost), "stop", "unknown"),
     ]
     job.start_chief()

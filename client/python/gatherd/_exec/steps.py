@@ -24,12 +24,13 @@ class _Training:
 
     def __init__(self) -> None:
         self.thread = threading.get_ident()
-        self.loss = _backward_loss.BackwardLoss(torch.autograd, is_told=True)
+        self.loss = _backward_loss.BackwardLoss(_backward_loss.RETURNED, torch.autograd, is_told=True)
         self.loss.begin()
         self.has_run_backward = False
         self.grad_norm: Any = None
         self.is_in_step = False
-        self.steps = 0
+        #: Those that have stepped inside a scaler's or a framework's step. None outside of one.
+        self.stepped_within: set[optimizers.Known] | None = None
         self._rows = Rows()
         # Each with a test of whether the device has said yet if it was applied.
         self._unsettled: deque[tuple[Update, Callable[[bool], bool]]] = deque()
@@ -115,19 +116,46 @@ def on_backward(*args: Any, **kwargs: Any) -> Observation | None:
     return None
 
 
+def on_engines_backward(*_: Any, **__: Any) -> Observation | None:
+    """DeepSpeed's returns the loss as a share of its step, and without the scaler's factor."""
+    if training := _own_training():
+        training.has_run_backward = True
+        return _backward_loss.on_backward_that_returns_the_loss()
+    return None
+
+
 def on_scale(scaler: Any, *_: Any, **__: Any) -> None:
     if _own_training():
         _backward_loss.on_scale(scaler)
 
 
-def on_scalers_step(scaler: Any, optimizer: Any, *_: Any, **__: Any) -> Observation:
-    if not (training := _own_training()) or not scaler.is_enabled():
+def _around_steps(optimizer: Any) -> Observation:
+    """For a call that skips the optimizer's step, makes it, or makes one for each of its groups."""
+    training = _own_training()
+    if not training or training.is_in_step or training.stepped_within is not None:
         return
+    training.stepped_within = stepped = set()
+    try:
+        yield
+    finally:
+        training.stepped_within = None
+    if not stepped and isinstance(optimizer := innermost(optimizer), torch.optim.Optimizer):
+        training.end_step(_prepared(optimizer), None, True)
+
+
+def on_scalers_step(scaler: Any, optimizer: Any, *_: Any, **__: Any) -> Observation | None:
+    if not _own_training() or not scaler.is_enabled():
+        return None
     _backward_loss.before_scalers_step(scaler)
-    steps = training.steps
-    yield
-    if training.steps == steps:
-        training.end_step(_prepared(innermost(optimizer)), None, True)
+    return _around_steps(optimizer)
+
+
+def on_deepspeeds_step(engine: Any, *_: Any, **__: Any) -> Observation:
+    return _around_steps(engine.optimizer)
+
+
+def on_megatrons_step(optimizer: Any, *_: Any, **__: Any) -> Observation:
+    return _around_steps(next(iter(getattr(optimizer, "chained_optimizers", ())), optimizer))
 
 
 def on_clip(*_: Any, **__: Any) -> Observation:
@@ -149,6 +177,10 @@ def on_step(optimizer: Any, *_: Any, **__: Any) -> Observation:
     if training.is_in_step:
         optimizers.known(optimizer).has_no_own_loss = True
         return
+    if (stepped := training.stepped_within) is not None:
+        if optimizers.known(optimizer) in stepped:
+            return
+        stepped.add(optimizers.known(optimizer))
     lr = optimizer.param_groups[0].get("lr") if optimizer.param_groups else None
     is_without_effect = not training.has_run_backward and _is_zero_on_host(lr)
     known = None if is_without_effect and not optimizer.state else _prepared(optimizer)
@@ -163,7 +195,6 @@ def on_step(optimizer: Any, *_: Any, **__: Any) -> Observation:
         yield
     finally:
         training.is_in_step = False
-    training.steps += 1
     # PyTorch's distributed checkpoints make such a step, only so that the optimizer has a state.
     if known is None and not training.has_run_backward:
         return

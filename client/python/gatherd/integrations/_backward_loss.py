@@ -45,6 +45,9 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+#: A source for `on_backward_that_returns_the_loss`.
+RETURNED = object()
+Scale = Callable[[torch.Tensor], torch.Tensor]
 
 
 class BackwardLoss:
@@ -90,7 +93,7 @@ class BackwardLoss:
     def _forget(self) -> None:
         self._totals: dict[Any, torch.Tensor] = {}
         self._calls: Counter[Any] = Counter()
-        self._scaler: GradScaler | None = None
+        self._scale: Scale | None = None
         self._was_applied: torch.Tensor | None = None
 
     def _give_up(self, error: Exception) -> None:
@@ -110,19 +113,18 @@ class BackwardLoss:
             if loss.ndim > 1 and gradients is not None:
                 continue
             own = _own_copy(loss)
-            if source is torch.autograd and self._scaler is not None:
-                own = _unscaled(own, self._scaler)
+            if source is torch.autograd and self._scale is not None:
+                own = _unscaled(own, self._scale)
             self._totals[source] = self._totals[source] + own if source in self._totals else own
 
-    def _note_scaler(self, scaler: GradScaler) -> None:
-        if scaler.is_enabled():
-            self._scaler = scaler
+    def _note_scale(self, scale: Scale) -> None:
+        self._scale = scale
 
     def _note_scalers_step(self, scaler: GradScaler) -> None:
         """`scale` is not seen where it is a part of a compiled graph."""
-        if self._scaler is None and torch.autograd in self._totals:
-            self._totals[torch.autograd] = _unscaled(self._totals[torch.autograd], scaler)
-        self._note_scaler(scaler)
+        if self._scale is None and torch.autograd in self._totals:
+            self._totals[torch.autograd] = _unscaled(self._totals[torch.autograd], scaler.scale)
+        self._scale = scaler.scale
 
     def _note_optimizer(self, optimizer: Any) -> None:
         if (overflows := getattr(optimizer, "found_inf", None)) is not None:
@@ -144,9 +146,9 @@ def _own_copy(loss: torch.Tensor) -> torch.Tensor:
     return own.to(torch.promote_types(own.dtype, torch.float32), copy=True)
 
 
-def _unscaled(loss: torch.Tensor, scaler: GradScaler) -> torch.Tensor:
-    # `get_scale` would wait for the device.
-    return loss / scaler.scale(torch.ones_like(loss))
+def _unscaled(loss: torch.Tensor, scale: Scale) -> torch.Tensor:
+    # To ask for the factor as a number would wait for the device.
+    return loss / scale(torch.ones_like(loss)).reshape(())
 
 
 def _tell(method: Callable[..., None], *arguments: Any) -> None:
@@ -160,12 +162,15 @@ def _tell(method: Callable[..., None], *arguments: Any) -> None:
 def _on_backward(source: Any, given: Any, gradients: Any = None) -> Observation:
     if _thread.is_in_backward:
         return
-    _tell(BackwardLoss._note_backward, source, given, gradients)
+    if source is not RETURNED:
+        _tell(BackwardLoss._note_backward, source, given, gradients)
     _thread.is_in_backward = True
     try:
-        yield
+        returned = yield
     finally:
         _thread.is_in_backward = False
+    if source is RETURNED:
+        _tell(BackwardLoss._note_backward, source, returned, None)
 
 
 def on_autograds_backward(
@@ -174,8 +179,16 @@ def on_autograds_backward(
     return _on_backward(torch.autograd, tensors, grad_tensors)
 
 
-def on_scale(scaler: GradScaler, *_: Any, **__: Any) -> None:
-    _tell(BackwardLoss._note_scaler, scaler)
+def on_backward_that_returns_the_loss() -> Observation:
+    return _on_backward(RETURNED, None)
+
+
+def on_scale(scaler: Any, *_: Any, **__: Any) -> None:
+    """For PyTorch's `scale`, and the `scale_loss` of DeepSpeed and Megatron."""
+    if not isinstance(scaler, GradScaler):
+        _tell(BackwardLoss._note_scale, scaler.scale_loss)
+    elif scaler.is_enabled():
+        _tell(BackwardLoss._note_scale, scaler.scale)
 
 
 def before_scalers_step(scaler: GradScaler) -> None:

@@ -10,8 +10,10 @@
 namespace gatherd::core {
 
 std::string ending_text(const proto::Goodbye& goodbye) {
-  return goodbye.signal.empty() ? "left with an error: " + clip(goodbye.error, 2000)
-                                : "died of " + goodbye.signal;
+  const std::string error = clip(goodbye.error, 2000);
+  if (goodbye.signal.empty()) return "left with an error: " + error;
+  const bool has_a_reason = goodbye.facts.origin == proto::ErrorFacts::Origin::own;
+  return "died of " + goodbye.signal + (has_a_reason ? ", after " + error : "");
 }
 
 const proto::SideError* recent_thread_error(const Seat& seat) {

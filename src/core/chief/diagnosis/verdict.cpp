@@ -66,7 +66,11 @@ class Verdict {
  private:
   [[nodiscard]] Findings finished(Findings findings) const {
     for (Finding& finding : findings) {
-      if (auto error = error_behind(finding)) finding = std::move(*error);
+      // A rank whose `finally` block makes a collective seems to have made the wrong call.
+      const bool may_hide_an_error =
+          finding.kind == Kind::mismatch || (!finding.is_certain && finding.kind != Kind::died);
+      if (auto error = may_hide_an_error ? error_handled_by(finding.ranks) : std::nullopt)
+        finding = std::move(*error);
       complete(finding, roster_);
     }
     return findings;
@@ -130,13 +134,10 @@ class Verdict {
     return {};
   }
 
-  /// A rank whose `finally` block makes a collective seems to have made the wrong call.
-  [[nodiscard]] std::optional<Finding> error_behind(const Finding& seen) const {
-    if (seen.kind != Kind::mismatch && (seen.is_certain || seen.kind == Kind::died))
-      return std::nullopt;
+  [[nodiscard]] std::optional<Finding> error_handled_by(const Ranks& suspects) const {
     Ranks ranks;
     const proto::SideError* error = nullptr;
-    for (const Rank rank : seen.ranks) {
+    for (const Rank rank : suspects) {
       const auto& place = roster_[rank].place;
       if (!place || !place->handled) continue;
       if (error == nullptr) error = &*place->handled;
@@ -157,8 +158,7 @@ class Verdict {
 
   [[nodiscard]] std::optional<Finding> error_of_closed_ranks() const {
     if (graph_.waits().empty()) return std::nullopt;
-    return error_behind(
-        {.kind = Kind::mismatch, .ranks = roster_.ranks_that_are(SeatState::closed)});
+    return error_handled_by(roster_.ranks_that_are(SeatState::closed));
   }
 
   /// Adds where the first of `ranks` is.

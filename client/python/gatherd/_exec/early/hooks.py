@@ -20,6 +20,7 @@ _TENSORBOARD = {
     "SummaryWriter.add_hparams": "trackers.tensorboard.on_add_hparams",
 }
 # Each is wrapped in the module that defines it, before another can have imported it by name.
+# Only some releases have those that end in a question mark.
 OBSERVERS: dict[str, dict[str, str]] = {
     "torch": {},
     "torch.distributed.distributed_c10d": {"init_process_group": _INIT},
@@ -36,6 +37,16 @@ OBSERVERS: dict[str, dict[str, str]] = {
     "torch.optim.optimizer": {
         "Optimizer.__init__": "optimizers.on_creation",
         "Optimizer.load_state_dict": "optimizers.on_load",
+    },
+    "deepspeed.runtime.engine": {
+        "DeepSpeedEngine.backward": "steps.on_engines_backward",
+        "DeepSpeedEngine._take_model_step": "steps.on_deepspeeds_step",
+    },
+    "deepspeed.runtime.fp16.loss_scaler": {"LossScalerBase.scale_loss?": "steps.on_scale"},
+    "megatron.core.optimizer.optimizer": {
+        "MegatronOptimizer.scale_loss": "steps.on_scale",
+        "MixedPrecisionOptimizer.step": "steps.on_megatrons_step",
+        "ChainedOptimizer.step": "steps.on_megatrons_step",
     },
     "torch.utils.tensorboard.writer": _TENSORBOARD,
     "torch.utils.tensorboard.summary": {"hparams": "trackers.tensorboard.on_hparams"},
@@ -110,9 +121,10 @@ def install(module: ModuleType) -> None:
     """For a module of `OBSERVERS` that has just run."""
     try:
         for path, observer_name in OBSERVERS[module.__name__].items():
-            owner_name, _, name = path.rpartition(".")
+            owner_name, _, name = path.removesuffix("?").rpartition(".")
             owner = getattr(module, owner_name) if owner_name else module
-            setattr(owner, name, _hooked(getattr(owner, name), path, observer_name))
+            if hasattr(owner, name) or not path.endswith("?"):
+                setattr(owner, name, _hooked(getattr(owner, name), path, observer_name))
         if module.__name__ == "torch.optim.optimizer":
             _hook_steps(module.Optimizer)
         elif module.__name__ == "torch":
