@@ -37,17 +37,18 @@ Pass read_plain_pass(Reader& in, const LoggedCall& call) {
   read_later_step(in, call);
   if (number == 0) return {};
   return {.since = 0,
-          .number = number,
           .left = std::max<std::int64_t>(until, 0),
-          .repeats_from = until >= 0 ? call.step : -1};
+          .repeated = until >= 0 ? call.step : -1,
+          .serial = number,
+          .parent = number - 1,
+          .number = number};
 }
 
 Pass read_pass(Reader& in) {
   const auto pass = in.get<Pass>();
-  if (pass.since < 0 || pass.number == 0 || pass.left < pass.since || pass.repeats_from < -1 ||
-      pass.below < -1)
+  if (pass.since < 0 || pass.left < pass.since || pass.repeated < -1 || pass.serial == 0)
     throw Malformed(
-        fmt::format("pass {} is from step {} back to step {}", pass.number, pass.left, pass.since));
+        fmt::format("pass {} is from step {} back to step {}", pass.serial, pass.left, pass.since));
   return pass;
 }
 

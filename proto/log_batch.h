@@ -11,23 +11,24 @@
 namespace gatherd::proto {
 
 /// Tells a rank's calls for a step from those that it made for the same step before it stepped
-/// back. Ranks that step back together have the same `since` and `number`, however far one lags.
+/// back. The default is that of a rank which never has.
 struct Pass {
-  /// The step that the rank went back to, or -1 if it never has.
+  /// The step that the rank went back to, and the one that it came from.
   std::int64_t since = -1;
-  /// 0 if it never has. Else one more than the times that it went back there and went on.
-  std::uint32_t number = 0;
-  /// At the step `since`, this differs for each time that the rank comes there. Else it is 0.
-  std::uint32_t first_step_try = 0;
-  /// The step that it came from.
   std::int64_t left = -1;
-  /// The first step of the pass at which it logged a key that it had logged there before, or -1.
-  std::int64_t repeats_from = -1;
-  /// Its last step below `since`, or -1. The job may have gone back to any step after that.
-  std::int64_t below = -1;
+  /// The latest step of the pass at which it logged a key that it had logged there before, or -1.
+  std::int64_t repeated = -1;
+  /// Counts the times that this rank has stepped back in this phase.
+  std::uint32_t serial = 0;
+  /// The `serial` of the pass that these keys were in before.
+  std::uint32_t parent = 0;
+  /// 0 at the step `since`. After that, the rank is going on from there for the `number`th time.
+  std::uint32_t number = 0;
+  /// The least distance between the steps of these keys.
+  std::uint32_t stride = 1;
 
-  [[nodiscard]] bool is_first_step() const { return first_step_try != 0; }
-  [[nodiscard]] bool goes_over_steps_again() const { return !is_first_step() && repeats_from >= 0; }
+  [[nodiscard]] bool is_first_step() const { return serial != 0 && number == 0; }
+  [[nodiscard]] bool goes_over_steps_again() const { return number != 0 && repeated >= 0; }
 
   // NOLINTNEXTLINE(modernize-use-nullptr): it takes the 0 of the comparison for a pointer.
   friend auto operator<=>(const Pass&, const Pass&) = default;

@@ -42,8 +42,9 @@ void for_each_field(const Row& row, Visitor visit) {
   if (!row.senders.empty()) visit("senders", Value(list_of(row.senders)));
   if (row.amends) visit("amends", Value(true));
   if (row.pass != 0) visit("pass", Value(row.pass));
-  if (row.since >= 0) visit("since", Value(row.since));
-  if (row.visit != 0) visit("visit", Value(row.visit));
+  if (row.subpass != 0) visit("subpass", Value(row.subpass));
+  if (row.left >= 0) visit("left", Value(row.left));
+  if (row.again) visit("again", Value(true));
   unless_empty("of_guests", row.of_guests);
   unless_empty("passes", row.passes);
   unless_empty("rewinds", row.rewinds);
@@ -110,8 +111,9 @@ bool read_named_field(std::string_view name, const Value& value, Row& row) {
   if (name == "guests") return read_field(value, row.guests);
   if (name == "amends") return read_field(value, row.amends);
   if (name == "pass") return read_field(value, row.pass);
-  if (name == "since") return read_field(value, row.since);
-  if (name == "visit") return read_field(value, row.visit);
+  if (name == "subpass") return read_field(value, row.subpass);
+  if (name == "again") return read_field(value, row.again);
+  if (name == "left") return read_field(value, row.left);
   if (name == "senders") return read_field(value, row.senders, -1);
   if (name == "lap" && value.is<std::int64_t>()) return read_field(value, row.lap.emplace());
   if (name == "dropped") return read_field(value, row.dropped, -1);

@@ -25,18 +25,12 @@ std::optional<std::int64_t> StepSet::first_from(std::int64_t step) const {
   return step <= stretch->first ? stretch->first : last_below(*stretch, step) + stretch->stride;
 }
 
-std::int64_t StepSet::last_before(std::int64_t step) const {
-  const auto next = std::ranges::lower_bound(stretches_, step, {}, &Stretch::first);
-  if (next == stretches_.begin()) return -1;
-  return std::min((next - 1)->last, last_below(*(next - 1), step));
-}
-
 void StepSet::insert_all(const StepSet& others, std::size_t most_stretches, int most_below) {
   if (others.highest() < 0) return;
   // A stray step far ahead must not make all the steps below it go in one by one.
   if (const std::int64_t stray = highest();
       stray > others.lowest() && first_from(others.lowest()) == stray) {
-    erase_from(stray);
+    erase(stray, stray);
     insert_all(others, most_stretches, most_below);
     return insert(stray, most_stretches);
   }
@@ -71,9 +65,16 @@ void StepSet::insert_anywhere(std::int64_t step) {
   stretches_.insert(next, {step, step});
 }
 
-void StepSet::erase_from(std::int64_t step) {
-  while (!stretches_.empty() && stretches_.back().first >= step) stretches_.pop_back();
-  if (highest() >= step) stretches_.back().last = last_below(stretches_.back(), step);
+void StepSet::erase(std::int64_t first, std::int64_t last) {
+  const auto begin = std::ranges::lower_bound(stretches_, first, {}, &Stretch::last);
+  const auto end = std::ranges::upper_bound(stretches_, last, {}, &Stretch::first);
+  if (first > last || begin >= end) return;
+  std::vector<Stretch> rests;
+  if (begin->first < first)
+    rests.push_back({begin->first, last_below(*begin, first), begin->stride});
+  if (const Stretch& top = *(end - 1); top.last > last)
+    rests.push_back({last_below(top, last + 1) + top.stride, top.last, top.stride});
+  stretches_.insert(stretches_.erase(begin, end), rests.begin(), rests.end());
 }
 
 void StepSet::write(proto::Writer& out) const {

@@ -34,7 +34,7 @@ class StepSet {
   }
   /// Of the steps of `others` that are not above all of its own, it takes only `most_below`.
   void insert_all(const StepSet& others, std::size_t most_stretches, int most_below);
-  void erase_from(std::int64_t step);
+  void erase(std::int64_t first, std::int64_t last);
 
   [[nodiscard]] bool contains(std::int64_t step) const;
   [[nodiscard]] std::optional<std::int64_t> first_from(std::int64_t step) const;
@@ -42,7 +42,6 @@ class StepSet {
     return step < highest() ? first_from(step + 1) : std::nullopt;
   }
   /// These are -1 if there is none.
-  [[nodiscard]] std::int64_t last_before(std::int64_t step) const;
   [[nodiscard]] std::int64_t lowest() const {
     return stretches_.empty() ? -1 : stretches_.front().first;
   }

@@ -28,6 +28,12 @@ struct Progress {
   std::optional<std::pair<std::uint32_t, std::int64_t>> ranks{};
 };
 
+struct Rewind {
+  std::uint32_t series;
+  PassOrder pass;
+  std::int64_t step;
+};
+
 /// One key's part in the pass that is being judged.
 struct Part {
   Curve* curve;
@@ -59,16 +65,10 @@ std::int64_t first_repeat(const Leg& leg, std::int64_t from, const core::StepSet
   return no_step;
 }
 
-/// Past the steps that they came from, a few ranks' rows may have all ranks again.
-bool is_by_most(const Pass& pass, std::int64_t ranks) {
-  std::int64_t left = -1;
-  std::int64_t first_by_most = no_step;
-  for (const auto& [curve, leg] : pass.legs) {
-    left = std::max(left, leg->left);
-    first_by_most = std::min(first_by_most, leg->first_step_by_most_of(ranks));
-  }
-  return pass.ranks == 0 || (2 * pass.ranks > ranks &&
-                             (left < 0 || first_by_most <= left || first_by_most == no_step));
+bool has_in_its_attempt(const Part& part, std::int64_t step) {
+  const auto& legs = part.curve->legs;
+  return std::any_of(legs.lower_bound({part.leg->pass.first, INT64_MIN}), legs.find(part.leg->pass),
+                     [&](const auto& earlier) { return earlier.second->steps.contains(step); });
 }
 
 /// Goes through each series' passes once, in their order.
@@ -82,9 +82,10 @@ class Sweep {
     if (earlier != nullptr && earlier->earlier_ != nullptr) restarted_of_all_ = earlier->restarted;
     for (std::uint32_t number = 0; number < all_series.size(); ++number) {
       Series& series = all_series[number];
+      series_ = number;
       series_lap_.reset();
       restarted_ = restarted_of_all_;
-      for (auto& [order, pass] : series.passes) judge(number, series, order, pass);
+      for (auto& [order, pass] : series.passes) judge(series, order, pass);
       progress_.clear();
       restarted.merge(restarted_);
     }
@@ -129,6 +130,8 @@ class Sweep {
     if (from > old.highest()) return;
     const std::int64_t step =
         follows_a_broken_attempt(part) ? from : first_repeat(*part.leg, from, old);
+    // After a crash, the values that fill one gap can be in the rows of several passes.
+    if (!part.leg->may_repeat && has_in_its_attempt(part, step)) return;
     if (part.leg->steps.first_after(step).value_or(no_step) <= old.highest()) part.back_at = step;
   }
 
@@ -146,7 +149,10 @@ class Sweep {
          other != others.end() &&
          other->first <= std::pair(leg.pass.first, std::max(leg.began, leg.went_on));
          ++other) {
-      if (other->first.second <= leg.began || other->second <= first.back_at) return true;
+      const Rewind& rewind = other->second;
+      // The time is that of the slowest rank which took part, so the order of passes says more.
+      if (rewind.series == series_ && rewind.pass > leg.pass) continue;
+      if (other->first.second <= leg.began || rewind.step <= first.back_at) return true;
     }
     return false;
   }
@@ -164,11 +170,15 @@ class Sweep {
       Part& part = parts.emplace_back(Part{curve, leg, &progress_[curve], &verdicts[leg]});
       const std::int64_t ranks = ranks_that_log(part);
       if (part.has_curve()) part.verdict->jobs_from = leg->first_step_by_most_of(ranks);
+      // Past the steps that they came from, its ranks share their rows with the others.
+      const bool has_caught_up = leg->left >= 0 && part.verdict->jobs_from > leg->left;
+      if (has_caught_up && leg->steps.highest() > leg->left)
+        part.verdict->jobs_from = leg->left + 1;
       if (part.begins_attempt()) {
         const std::int64_t end = part.progress->steps.highest();
         if (part.verdict->jobs_from > end) part.verdict->jobs_from = std::min(end, no_step - 1) + 1;
       }
-      find_where_it_goes_back(part);
+      if (!has_caught_up) find_where_it_goes_back(part);
     }
     return parts;
   }
@@ -206,14 +216,14 @@ class Sweep {
     return lap;
   }
 
-  void go_on(const Part& part, bool by_most) const {
+  void go_on(const Part& part, bool by_all) const {
     Progress& progress = *part.progress;
     core::StepSet& steps = progress.steps;
     if (part.goes_back()) {
       // While other ranks go on in the older pass, this key's later steps share their rows.
-      const std::int64_t last = by_most || part.leg->left < 0 ? no_step : part.leg->left;
+      const std::int64_t last = by_all || part.leg->left < 0 ? no_step : part.leg->left;
       part.verdict->rewinds = {part.back_at, last};
-      steps.erase_from(part.back_at);
+      steps.erase(part.back_at, last);
     } else if (steps.highest() >= 0) {
       part.verdict->old_curve = {steps.lowest(), steps.highest()};
       if (part.curve->legs.rbegin()->second.get() == part.leg) part.curve->before_last_leg = steps;
@@ -224,14 +234,15 @@ class Sweep {
     progress.last_time = std::max({progress.last_time, part.leg->began, part.leg->ended});
   }
 
-  void judge(std::uint32_t number, const Series& series, PassOrder order, Pass& pass) {
-    const auto ranks = series.ranks.find(order.first);
-    const bool by_most = ranks == series.ranks.end() || is_by_most(pass, ranks->second);
+  void judge(const Series& series, PassOrder order, Pass& pass) {
+    const auto known = series.ranks.find(order.first);
+    const std::int64_t ranks = known != series.ranks.end() ? known->second : 0;
+    const bool by_most = pass.ranks == 0 || 2 * pass.ranks > ranks;
     std::vector<Part> parts = parts_of(pass);
     std::optional<GoingBack> news;
     const auto tell = [&](GoingBack::Kind kind, const Part& part, std::int64_t step) {
       if (!news)
-        news = {kind, order,           number,         {step, part.progress->steps.highest()},
+        news = {kind, order,           series_,        {step, part.progress->steps.highest()},
                 0,    part.leg->began, part.curve->key};
       ++news->keys;
     };
@@ -242,9 +253,10 @@ class Sweep {
     const bool is_lap = goes_back && !is_rewind(*first, parts);
     if (is_lap && first->begins_attempt()) restarted_.insert(order.first);
     if (goes_back) tell(is_lap ? GoingBack::lap : GoingBack::rewind, *first, first->back_at);
+    std::map<std::int64_t, double> times_by_step;
     for (const Part& part : parts) {
       if (part.goes_into_middle() && !is_lap)
-        rewinds_.emplace(std::pair(order.first, part.leg->began), part.back_at);
+        times_by_step[part.back_at] = std::max(times_by_step[part.back_at], part.leg->began);
       if (goes_back && news) {
         news->keys += part.goes_back() && &part != &*first ? 1 : 0;
         // A key that few ranks have at any one step goes along with the job.
@@ -254,8 +266,10 @@ class Sweep {
         if (step < part.verdict->jobs_from) tell(GoingBack::minority, part, step);
       }
     }
+    for (const auto& [step, time] : times_by_step)
+      rewinds_.emplace(std::pair(order.first, time), Rewind{series_, order, step});
     pass.lap = assign_laps(parts, order, is_lap, by_most);
-    for (const Part& part : parts) go_on(part, by_most);
+    for (const Part& part : parts) go_on(part, pass.ranks >= ranks);
     for (const auto& [curve, leg] : pass.legs) {
       if (leg->source == Source::guests) verdicts[leg] = {pass.lap, by_most ? 0 : no_step};
     }
@@ -269,13 +283,14 @@ class Sweep {
   std::size_t most_stretches_;
   const Sweep* earlier_;
   std::unordered_map<const Curve*, Progress> progress_;
+  std::uint32_t series_ = 0;
   /// Empty before the series' first pass.
   std::optional<std::uint32_t> series_lap_;
   /// Those that the earlier sweep found, and with them those of the present series.
   std::set<std::uint32_t> restarted_of_all_;
   std::set<std::uint32_t> restarted_;
-  /// By attempt and time, the steps at which keys went back into the middle of their curves.
-  std::multimap<std::pair<std::uint32_t, double>, std::int64_t> rewinds_;
+  /// By attempt and time, when keys went back into the middle of their curves.
+  std::multimap<std::pair<std::uint32_t, double>, Rewind> rewinds_;
 };
 
 /// Hands the legs their verdicts, each with what the later legs replace. True if that revises one.

@@ -16,6 +16,8 @@ namespace {
 
 /// Comes before the order of any row.
 constexpr std::int64_t first_pass = -1;
+/// For passes that must be put between those of two rows.
+constexpr std::int64_t room_between_rows = std::int64_t{1} << 18U;
 
 /// A dict's values by key, for rows with too many keys to search.
 class Lookup {
@@ -86,7 +88,14 @@ bool Origin::outranks(const Origin& other) const {
                       of.source, of.pass.second, !origin.late, origin.amends,
                       origin.late && !origin.amends ? -origin.order : origin.order);
   };
-  return standing(*this) > standing(other);
+  // A few ranks that fill a gap in a pass of their own are no minority against a late row.
+  const auto came_in_time = [](const Origin& early, const Origin& tardy) {
+    return !early.late && tardy.late && early.has_value && !early.leg->may_repeat &&
+           early.leg->source == tardy.leg->source && early.leg->pass > tardy.leg->pass &&
+           early.leg->pass.first == tardy.leg->pass.first;
+  };
+  return came_in_time(*this, other) ||
+         (!came_in_time(other, *this) && standing(*this) > standing(other));
 }
 
 std::uint32_t Timeline::series_of(const Row& row) {
@@ -120,39 +129,23 @@ std::vector<RowValue> Timeline::find(const Row& row, std::int64_t order) {
   return values_of(row, order, false);
 }
 
-std::optional<PassOrder> Timeline::pass_of(std::uint32_t series, const Row& row,
-                                           std::int64_t number, std::int64_t order, bool adds) {
-  if (number == 0) return PassOrder(row.attempt, first_pass);
-  auto& passes = series_[series].passes;
-  Tries& tries = tries_[{series, row.attempt, row.since, number}];
-  if (row.visit == 0) {
-    // It belongs to the last try before it, whether or not the pass went on from that.
-    const auto next = std::ranges::upper_bound(tries.orders, order);
-    if (row.late && row.step == row.since && next != tries.orders.begin())
-      return PassOrder(row.attempt, std::min(*(next - 1), tries.went_on.value_or(order)));
-    if (!tries.went_on) {
-      // A try that the job has long left behind is not the one that it goes on from.
-      const bool is_recent =
-          !tries.orders.empty() &&
-          std::none_of(passes.upper_bound({row.attempt, tries.orders.back()}),
-                       passes.upper_bound({row.attempt, order}),
-                       [](const auto& later) { return later.second.has_several_steps; });
-      tries.went_on = is_recent ? tries.orders.back() : order;
-    }
-    return PassOrder(row.attempt, *tries.went_on);
+std::optional<PassOrder> Timeline::pass_of(const Label& label, std::int64_t order, bool adds) {
+  const auto& [series, attempt, number, subpass] = label;
+  if (number == 0 && subpass == 0) return PassOrder(attempt, first_pass);
+  const auto next = labels_.lower_bound(label);
+  if (next != labels_.end() && next->first == label) return PassOrder(attempt, next->second);
+  if (!adds) return std::nullopt;
+  const auto is_beside = [&](auto other) {
+    return std::get<0>(other->first) == std::get<0>(label) &&
+           std::get<1>(other->first) == std::get<1>(label);
+  };
+  if (next != labels_.end() && is_beside(next)) {
+    const bool has_earlier = next != labels_.begin() && is_beside(std::prev(next));
+    const std::int64_t earlier = has_earlier ? std::prev(next)->second : first_pass;
+    if (const std::int64_t room = next->second - earlier; room > 1)
+      order = earlier + std::max<std::int64_t>(room / 16, 1);
   }
-  if (adds && (!row.amends || row.visit > tries.last_visit)) {
-    tries.last_visit = row.visit;
-    passes[{row.attempt, tries.orders.emplace_back(order)}].visit = row.visit;
-  }
-  const auto end = std::ranges::upper_bound(tries.orders, order);
-  for (const std::int64_t earlier :
-       std::ranges::subrange(tries.orders.begin(), end) | std::views::reverse) {
-    const auto pass = passes.find({row.attempt, earlier});
-    if (pass != passes.end() && pass->second.visit == row.visit) return pass->first;
-    if (!row.amends) break;
-  }
-  return std::nullopt;
+  return PassOrder(attempt, labels_.emplace_hint(next, label, order)->second);
 }
 
 Timeline::Curve* Timeline::curve_of(Series& series, Source source, std::string_view key,
@@ -191,20 +184,19 @@ bool Timeline::extend(Curve& curve, Leg& leg, const Row& row, std::int64_t ranks
   const bool had_it = leg.steps.contains(row.step);
   if (!had_it) leg.steps.insert(row.step, most_stretches_for(key_count_));
   const auto& stretches = leg.steps.stretches();
-  // A row has the time of its last call, which may be a guest's, long after.
-  const bool tells_time = !had_it || row.guests == 0;
-  if (tells_time && row.step == stretches[0].first) {
-    leg.began = row.time;
-  } else if (tells_time && stretches[0].last > stretches[0].first &&
+  if (row.step == stretches[0].first) {
+    leg.began = had_it ? std::max(leg.began, row.time) : row.time;
+  } else if (stretches[0].last > stretches[0].first &&
              row.step == stretches[0].first + stretches[0].stride) {
     leg.went_on = row.time;
   }
-  if (tells_time && row.step >= last) leg.ended = row.time;
-  // The ranks of a late row come on top of those that were in time.
-  if (row.late && had_it && row.step == stretches[0].first) {
-    const auto& known = leg.first_steps_by_ranks;
-    if (!row.amends) leg.ranks_before_late_row = known.front().first;
-    ranks += leg.ranks_before_late_row;
+  leg.ended = std::max(leg.ended, row.time);
+  if (row.step == stretches[0].first) {
+    Leg::FirstStep& first = leg.first_step;
+    if (!had_it) first = {};
+    if (row.late && (!row.amends || !first.is_late)) first.in_earlier_rows = first.ranks;
+    first.is_late = row.late;
+    ranks = first.ranks = first.in_earlier_rows + ranks;
   }
   const bool has_new_ranks = note_ranks(leg, ranks, row.step);
   if (curve.latest != nullptr) curve.latest->is_latest = false;
@@ -223,10 +215,13 @@ std::vector<RowValue> Timeline::values_of(const Row& row, std::int64_t order, bo
   Series& series = series_[number];
   const bool is_reduce = row.source == "reduce";
   const bool has_only_guests = row.ranks == 0 && row.guests > 0;
-  std::optional<PassOrder> of_row = pass_of(number, row, is_reduce ? 0 : row.pass, order, adds);
+  const std::int64_t place = order * room_between_rows;
+  std::optional<PassOrder> of_row =
+      is_reduce ? PassOrder(row.attempt, first_pass)
+                : pass_of({number, row.attempt, row.pass, row.subpass}, place, adds);
   if (is_reduce) {
     // A key that is new in this attempt joins the pass that the series is in.
-    const auto next = series.passes.upper_bound({row.attempt, order});
+    const auto next = series.passes.upper_bound({row.attempt, place});
     if (next != series.passes.begin()) of_row = std::max(of_row, {std::prev(next)->first});
   }
   const Lookup passes(row.passes);
@@ -239,7 +234,8 @@ std::vector<RowValue> Timeline::values_of(const Row& row, std::int64_t order, bo
   const auto note_pass = [&](PassOrder pass) {
     if (std::exchange(noted, pass) == pass) return;
     Pass& whole = series.passes[pass];
-    whole.ranks = std::max(whole.ranks, row.ranks);
+    // Past the steps that they came from, a few ranks' rows have all ranks again.
+    if (row.left < 0 || row.step <= row.left) whole.ranks = std::max(whole.ranks, row.ranks);
     if (whole.first_step < 0) whole.first_step = row.step;
     whole.has_several_steps = whole.has_several_steps || row.step != whole.first_step;
   };
@@ -248,15 +244,15 @@ std::vector<RowValue> Timeline::values_of(const Row& row, std::int64_t order, bo
     Curve* curve = curve_of(series, source, key, adds);
     std::optional<PassOrder> pass = of_row;
     if (is_reduce && of_row) {
-      pass = pass_of_reduce(curve, row, {row.attempt, order}, *of_row, adds);
+      pass = pass_of_reduce(curve, row, {row.attempt, place}, *of_row, adds);
     } else if (const std::int64_t own = passes.number_or(key, row.pass); own != row.pass) {
-      const std::uint32_t of_series = number;
-      pass = pass_of(of_series, row, own, order, adds);
+      pass = pass_of({number, row.attempt, own, 0}, place, adds);
     }
     auto leg = pass ? leg_of(series, curve, source, *pass, adds) : nullptr;
     if (!leg) return;
     if (adds) note_pass(leg->pass);
-    leg->left = std::max(leg->left, rewinds.number_or(key, -1));
+    leg->left = std::max(leg->left, rewinds.number_or(key, row.left));
+    leg->may_repeat = leg->may_repeat || row.again || row.left < 0;
     const std::int64_t ranks = std::min(contributors.number_or(key, row.ranks), row.ranks);
     const bool comes_again =
         adds && curve != nullptr && extend(*curve, *leg, row, std::max<std::int64_t>(ranks, 1));
@@ -283,7 +279,7 @@ std::vector<RowValue> Timeline::values_of(const Row& row, std::int64_t order, bo
   std::int64_t& most = series.ranks[row.attempt];
   most = std::max(most, row.ranks);
   if (2 * row.ranks > most && !row.amends && !row.late && row.missing.empty())
-    series.went_on_at = order;
+    series.went_on_at = place;
   return values;
 }
 
@@ -322,11 +318,10 @@ void Timeline::settle() {
       for (Curve& curve : curves) forget_repeated_tries(series, curve);
     }
   }
-  for (auto& [label, tries] : tries_) {
-    std::erase_if(tries.orders, [&, of = label](std::int64_t order) {
-      return !series_[std::get<0>(of)].passes.contains({std::get<1>(of), order});
-    });
-  }
+  std::erase_if(labels_, [&](const auto& known) {
+    const auto& [series, attempt, number, subpass] = known.first;
+    return !series_[series].passes.contains({attempt, known.second});
+  });
   legs_when_settled_ = leg_count_;
   is_unsettled_ = false;
 }

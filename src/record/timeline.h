@@ -23,7 +23,8 @@ inline constexpr std::int64_t no_step = INT64_MAX;
 
 enum class Source : std::uint8_t { guests, log, reduce };
 
-/// Orders the passes of a run: the attempt, and then where the first row is in the record.
+/// Orders the passes of a run: the attempt, and then a number. That follows where the pass's first
+/// row is in the record, unless the row says that it came before a pass that is known.
 using PassOrder = std::pair<std::uint32_t, std::int64_t>;
 
 struct StepRange {
@@ -46,6 +47,13 @@ struct Leg {
     StepRange old_curve{-1, -1};
   };
 
+  /// How many ranks have logged it there. A late row has only those that earlier rows lack.
+  struct FirstStep {
+    std::int64_t ranks = 0;
+    std::int64_t in_earlier_rows = 0;
+    bool is_late = false;
+  };
+
   [[nodiscard]] bool is_replaced_at(std::int64_t step) const;
   /// Whether the key's next step will decide what becomes of the value at `step`.
   [[nodiscard]] bool is_undecided_at(std::int64_t step) const;
@@ -57,13 +65,15 @@ struct Leg {
   core::StepSet steps{};
   /// For some numbers of ranks, the lowest step that so many logged. Both rise.
   std::vector<std::pair<std::int64_t, std::int64_t>> first_steps_by_ranks{};
-  std::int64_t ranks_before_late_row = 0;
-  /// When its first, second and last steps were logged.
+  FirstStep first_step{};
+  /// When its first and second steps were logged, and the latest of all.
   double began = 0;
   double went_on = 0;
   double ended = 0;
   /// The step that its ranks came back from, if a row tells.
   std::int64_t left = -1;
+  /// False if its rows say that it goes over none of its own attempt's steps again.
+  bool may_repeat = false;
   /// Whether it has the key's latest row.
   bool is_latest = false;
   bool was_judged = false;
@@ -140,8 +150,6 @@ class Timeline {
     /// The most ranks in one of its rows.
     std::int64_t ranks = 0;
     std::uint32_t lap = 0;
-    /// The `visit` of its first row.
-    std::int64_t visit = 0;
     std::int64_t first_step = -1;
     bool has_several_steps = false;
     std::vector<std::pair<Curve*, Leg*>> legs{};
@@ -161,7 +169,7 @@ class Timeline {
     std::array<std::deque<Curve>, 3> curves{};
     /// Holds every step at which a value was replaced.
     StepRange rewound{no_step, -1};
-    /// The order of the last new row by most of its ranks.
+    /// Where the last new row by most of its ranks is, as a `PassOrder` counts.
     std::int64_t went_on_at = -1;
   };
 
@@ -191,19 +199,12 @@ class Timeline {
   [[nodiscard]] std::optional<Origin> rival_of(std::uint32_t series, const RowValue& value) const;
 
  private:
-  /// The passes whose rows have the same attempt, `since` and `pass`. Ranks may step back to one
-  /// step several times before they go on from there, and each time is a pass.
-  struct Tries {
-    std::vector<std::int64_t> orders;
-    std::optional<std::int64_t> went_on;
-    std::int64_t last_visit = 0;
-  };
+  /// A series and an attempt, and the `pass` and `subpass` that their rows have.
   using Label = std::tuple<std::uint32_t, std::uint32_t, std::int64_t, std::int64_t>;
 
   std::vector<RowValue> values_of(const Row& row, std::int64_t order, bool adds);
-  /// Empty for a try that was forgotten.
-  std::optional<PassOrder> pass_of(std::uint32_t series, const Row& row, std::int64_t number,
-                                   std::int64_t order, bool adds);
+  /// Empty for a pass that was forgotten.
+  std::optional<PassOrder> pass_of(const Label& label, std::int64_t order, bool adds);
   Curve* curve_of(Series& series, Source source, std::string_view key, bool adds);
   std::shared_ptr<Leg> leg_of(Series& series, Curve* curve, Source source, PassOrder pass,
                               bool adds);
@@ -213,7 +214,7 @@ class Timeline {
 
   core::NameIndex series_names_;
   std::deque<Series> series_;
-  std::map<Label, Tries> tries_;
+  std::map<Label, std::int64_t> labels_;
   std::map<std::uint32_t, Launch> launches_;
   std::vector<GoingBack> goings_back_;
   std::size_t key_count_ = 0;

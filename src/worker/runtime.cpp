@@ -291,13 +291,14 @@ void Runtime::close(proto::Goodbye goodbye) {
   if (interrupt) std::rethrow_exception(interrupt);
 }
 
-void Runtime::tell_last_place(Lock& lock) {
+void Runtime::tell_last_place(Lock& lock, bool is_for_signal) {
   if (!vitals_ || std::exchange(has_told_last_place_, true)) return;
   lock.unlock();
   vitals_->ask_for_groups();
   const bool has_answered = vitals_->await_groups(1s);
-  // PyTorch's libraries may be torn down from now on.
-  end_sampling(*vitals_);
+  // PyTorch's libraries may be torn down from now on. No signal does that, and its handler may have
+  // stopped a thread that holds the recorder's lock.
+  if (!is_for_signal) end_sampling(*vitals_);
   lock.lock();
   // No answer must not pass for one that says that the rank is in no collective.
   if (auto groups = vitals_->groups(now()); has_answered || !groups.empty())
@@ -329,7 +330,7 @@ void Runtime::close_for_signal(int signal) {
   Lock lock = shared_.lock();
   if (stopped_ || !machine_.welcome()) return;
   thread_.hurry();
-  tell_last_place(lock);
+  tell_last_place(lock, true);
   goodbye.age += since(began);
   shared_.link().close(std::move(goodbye));
   shared_.pump();

@@ -110,7 +110,7 @@ class Runtime {
   template <class Condition>
   bool wait_for_chief(Lock& lock, core::Stopwatch waited, Condition condition);
   void wait_for_gpu(Lock& lock, core::Duration longest);
-  void tell_last_place(Lock& lock);
+  void tell_last_place(Lock& lock, bool is_for_signal = false);
   void say_goodbye(Lock& lock, proto::Goodbye goodbye);
   void stop();
 

@@ -49,8 +49,9 @@ Bytes rewinding_batch() {
   Writer batch;
   batch.put<std::uint64_t>(0);
   write_log_names(batch, {"train"});
-  end_logged_call(batch, begin_logged_call(
-                             batch, {.step = 5, .pass = {4, 1, 0, 9, 5, 3}, .dropped_through = 6}));
+  end_logged_call(
+      batch,
+      begin_logged_call(batch, {.step = 5, .pass = {4, 9, 5, 3, 2, 1, 1}, .dropped_through = 6}));
   return std::move(batch).finish();
 }
 

@@ -16,8 +16,10 @@ TEST_CASE("a set of steps is exact within its stretches, and beyond them loses n
     for (int turn = 0; turn < 3000; ++turn) {
       const auto step = static_cast<std::int64_t>((random() % 100) * (1 + (random() % 3)));
       if (random() % 50 == 0) {
-        steps.erase_from(step);
-        expected.erase(expected.lower_bound(step), expected.end());
+        const auto last =
+            random() % 2 == 0 ? INT64_MAX : static_cast<std::int64_t>(step + (random() % 50));
+        steps.erase(step, last);
+        expected.erase(expected.lower_bound(step), expected.upper_bound(last));
       } else if (random() % 20 == 0) {
         const auto stride = static_cast<std::int64_t>(1 + (random() % 3));
         const core::StepSet more({{step / 2, (step / 2) + (9 * stride), stride}});
@@ -32,7 +34,7 @@ TEST_CASE("a set of steps is exact within its stretches, and beyond them loses n
       for (std::int64_t other = 0; other < 300; ++other) {
         if (steps.contains(other)) held.insert(other);
       }
-      REQUIRE(steps.stretches().size() <= most_stretches);
+      REQUIRE(steps.stretches().size() <= most_stretches + 1);
       REQUIRE((most_stretches == 8 ? std::ranges::includes(held, expected) : held == expected));
     }
   }

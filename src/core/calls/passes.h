@@ -18,7 +18,7 @@ namespace gatherd::core {
 /// A *visit* is the calls for one step, until the rank commits it or logs a later one. A new pass
 /// begins when a key's step does not rise from one visit to the next. Keys that are logged along
 /// with it join that pass. If the next step lies beyond where they came from, they only made a
-/// detour, and are in the pass before again.
+/// detour, and are in the pass before again. To come back from one stray step far ahead is no pass.
 class Passes {
  public:
   void begin_call(std::string_view phase, std::int64_t step);
@@ -45,8 +45,11 @@ class Passes {
   };
 
   struct Key {
+    [[nodiscard]] bool steps_back_at(std::int64_t step) const;
+
     StepSet steps{};
     std::int64_t last_step = -1;
+    std::uint32_t stride = UINT32_MAX;
     Moment logged_at = 0;
     Course course{};
   };
@@ -64,25 +67,28 @@ class Passes {
     std::int64_t stride = 0;
   };
 
+  struct GoingOn {
+    std::uint32_t serial = 0;
+    std::uint32_t number = 0;
+  };
+
   struct Phase {
     std::unique_ptr<NameIndex> names = std::make_unique<NameIndex>();
     std::vector<Key> keys;
     /// Those that are open, the highest step first.
     std::vector<Visit> visits;
     Lead lead;
-    /// For a step, the number of the last pass that went on from it.
-    std::map<std::int64_t, std::uint32_t> numbers;
-    /// What a step that is not in `numbers` counts as.
+    std::uint32_t serial = 0;
+    /// For a step, the last pass that went on from it.
+    std::map<std::int64_t, GoingOn> goings_on;
+    /// What a step that is not in there counts as.
     std::uint32_t least_number = 0;
-    /// How often the rank has gone to the first step from the second, since a pass went on there.
-    std::map<std::pair<std::int64_t, std::int64_t>, std::uint32_t> tries;
-    /// How often `tries` was full, and was emptied.
-    std::uint32_t era = 0;
   };
 
-  [[nodiscard]] Course course_that_goes_on(std::int64_t step) const;
-  Begun begin_pass(std::int64_t step, std::int64_t left, std::int64_t below);
-  void count(const proto::Pass& pass);
+  [[nodiscard]] Course course_of_call(std::int64_t step) const;
+  std::uint32_t number_for(const proto::Pass& pass);
+  /// Ends the open visits that a pass is about to go over again, from `step` to `last`.
+  void close_visits(std::int64_t step, std::int64_t last, Moment pass_began);
   void forget_keys_of_one_step();
 
   std::map<std::string, Phase, std::less<>> phases_;

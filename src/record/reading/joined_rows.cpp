@@ -116,9 +116,9 @@ Row JoinedRows::read(const RowIndex::Entry& entry) const {
 
 // What only says how a row stands to others comes off.
 Row JoinedRows::as_joined(Row row, const RowIndex::Entry& entry) const {
-  row.amends = false;
-  row.pass = row.visit = 0;
-  row.since = -1;
+  row.amends = row.again = false;
+  row.pass = row.subpass = 0;
+  row.left = -1;
   row.passes = row.rewinds = row.of_guests = {};
   row.senders.clear();
   if (timeline_.has_laps()) row.lap = entry.lap;

@@ -15,6 +15,12 @@ constexpr std::uint32_t lead_of_format_2 = UINT32_MAX;
 /// Ends each entry, which a torn one therefore lacks.
 constexpr std::string_view trailer = "gatherd journal 1\n";
 
+void write_name(proto::Writer& out, const core::InPhase& name) {
+  out.put<core::AttemptNumber>(std::get<0>(name));
+  out.text(std::get<1>(name));
+  out.put<std::int64_t>(std::get<2>(name));
+}
+
 void write_marks(proto::Writer& out, const core::Marks& marks) {
   out.count(marks.calls.size());
   for (const auto& [name, calls] : marks.calls) {
@@ -27,10 +33,7 @@ void write_marks(proto::Writer& out, const core::Marks& marks) {
   }
   out.count(marks.steps.size());
   for (const auto& [name, steps] : marks.steps) {
-    out.put<core::AttemptNumber>(name.attempt);
-    out.text(name.phase);
-    out.put<std::int64_t>(name.since);
-    out.put<std::uint32_t>(name.number);
+    write_name(out, name);
     steps.write(out);
   }
   out.count(marks.rounds.size());
@@ -39,12 +42,10 @@ void write_marks(proto::Writer& out, const core::Marks& marks) {
     out.put<proto::GroupId>(name.second);
     out.put<std::uint64_t>(round);
   }
-  out.count(marks.drafts.size());
-  for (const auto& [name, draft] : marks.drafts) {
-    out.put<core::AttemptNumber>(std::get<0>(name));
-    out.text(std::get<1>(name));
-    out.put<std::uint64_t>(std::get<2>(name));
-    out.blob(draft);
+  out.count(marks.saved.size());
+  for (const auto& [name, text] : marks.saved) {
+    write_name(out, name);
+    out.blob(text);
   }
 }
 
@@ -62,11 +63,8 @@ core::Marks read_marks(proto::Reader& in, bool is_of_format_2) {
     }
   }
   for (std::size_t left = in.count(12); left > 0; --left) {
-    core::PassName name{in.get<core::AttemptNumber>(), read_name(in)};
-    if (!is_of_format_2) {
-      name.since = in.get<std::int64_t>();
-      name.number = in.get<std::uint32_t>();
-    }
+    const core::InPhase name{in.get<core::AttemptNumber>(), read_name(in),
+                             is_of_format_2 ? 0 : in.get<std::int64_t>()};
     marks.steps[name] = core::StepSet::read(in);
   }
   for (std::size_t left = in.count(20); left > 0; --left) {
@@ -74,8 +72,8 @@ core::Marks read_marks(proto::Reader& in, bool is_of_format_2) {
     marks.rounds[name] = in.get<std::uint64_t>();
   }
   for (std::size_t left = is_of_format_2 ? 0 : in.count(24); left > 0; --left) {
-    const std::tuple name{in.get<core::AttemptNumber>(), read_name(in), in.get<std::uint64_t>()};
-    marks.drafts[name] = in.blob();
+    const core::InPhase name{in.get<core::AttemptNumber>(), read_name(in), in.get<std::int64_t>()};
+    marks.saved[name] = in.blob();
   }
   return marks;
 }
@@ -90,7 +88,7 @@ core::Marks read_marks_of_format_1(proto::Reader& in, std::uint32_t attempts) {
     for (std::size_t phases = in.count(12); phases > 0; --phases) {
       const std::string phase = read_name(in);
       if (const auto last = in.get<std::int64_t>(); last >= 0)
-        marks.steps[{attempt, phase}] = core::StepSet({{0, last}});
+        marks.steps[{attempt, phase, 0}] = core::StepSet({{0, last}});
     }
   }
   return marks;

@@ -70,7 +70,7 @@ bool RunStore::read_run_file() {
 void RunStore::recover_rows() {
   Journal::Content content = journal_.read();
   run_file_.history.marks = std::move(content.marks);
-  std::erase_if(run_file_.history.marks.drafts,
+  std::erase_if(run_file_.history.marks.saved,
                 [](const auto& entry) { return entry.second.empty(); });
   const std::uint64_t size = rows_file_->size();
   for (const auto& [offset, rows] : content.appends) {
@@ -118,7 +118,7 @@ void RunStore::add(const core::RecordUpdate& update) {
   if (history().attempts.size() > known_attempts) opening_ = run_file_.text();
   for (const core::AttemptHeader& header : update.attempts) open_on_disk_.insert(header.number);
   for (const auto& change : update.seats) open_on_disk_.insert(change.attempt);
-  marks_changed_ = marks_changed_ || !update.marks.calls.empty() || !update.marks.drafts.empty();
+  marks_changed_ = marks_changed_ || !update.marks.calls.empty() || !update.marks.saved.empty();
   pending_.marks.update(update.marks);
   // The journal does not wait for the disk with a row of `reduce`, and no rank sends one again.
   if (!update.marks.rounds.empty())
@@ -216,9 +216,9 @@ void RunStore::forget_spent_marks() {
     return sender.guest.empty() ? is_over(sender.attempt) : entry.second.spans().empty();
   });
   std::erase_if(marks.steps, [&](const auto& entry) {
-    return is_over(entry.first.attempt) || entry.second.highest() < 0;
+    return is_over(std::get<0>(entry.first)) || entry.second.highest() < 0;
   });
-  std::erase_if(marks.drafts, [&](const auto& entry) {
+  std::erase_if(marks.saved, [&](const auto& entry) {
     return is_over(std::get<0>(entry.first)) || entry.second.empty();
   });
   std::erase_if(marks.rounds, [&](const auto& entry) { return is_over(entry.first.first); });

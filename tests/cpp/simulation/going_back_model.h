@@ -39,7 +39,7 @@ class Model {
       const bool opens = last.attempt != attempt_;
       const bool resumes = opens && !last.completed;
       const auto next = std::find_if(visit + 1, visits.end(), [&](const Visit& later) {
-        return later.key == visit->key && later.by_most;
+        return later.key == visit->key && later.by_most && (!opens || later.step != visit->step);
       });
       auto& curve = own.back();
       const std::int64_t end = curve.empty() ? -1 : curve.rbegin()->first;

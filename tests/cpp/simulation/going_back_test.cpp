@@ -51,6 +51,7 @@ class Plot {
     scenes_.assign(1, {});
     visits_.clear();
     used_by_some_.clear();
+    story += fmt::format("\nconfig {}, {}:", config, completes ? "completes" : "fails");
     if (++attempts_ > 1) step_ = chance(3) ? first_ : step_among_old(0);
     opening_ = resumed_at_ = step_;
     had_.clear();
@@ -72,6 +73,8 @@ class Plot {
   }
 
   Model model;
+  /// For whoever must understand a failure: each visit as step, key, ranks and number.
+  std::string story;
 
  private:
   using RankBits = unsigned;
@@ -95,6 +98,8 @@ class Plot {
   void log(RankBits ranks, std::int64_t step, const std::vector<std::string>& keys,
            const std::string& phase = "train", bool commit = false) {
     ++number_;
+    story += fmt::format(" {}{}{}={:x}", step, keys[0] == "loss" ? "" : keys[0],
+                         ranks == everyone_ ? "" : fmt::format("[{:b}]", ranks), number_);
     std::int64_t sum = 0;
     for (Rank rank = 0; rank < ranks_; ++rank) {
       if ((ranks & (1U << rank)) == 0) continue;
@@ -128,6 +133,7 @@ class Plot {
       const std::int64_t step = step_among_old(0);
       if (!keeps_all_ && scores_.contains(step)) continue;
       const std::int64_t value = 1 + below(9);
+      story += fmt::format(" {}score={}", step, value);
       Score& score = scores_[step];
       score = {(score.is_stale ? 0 : score.sum) + value};
       scenes_.back().calls[guest].push_back(
@@ -168,6 +174,7 @@ class Plot {
     const std::int64_t step = step_among_old(opening_);
     const RankBits some = 1 + static_cast<RankBits>(below(everyone_));
     const std::int64_t kind = below(8);
+    story += " |";
     if (kind == 0) {
       go_back_to(first_);
     } else if (kind < 3) {
@@ -228,7 +235,9 @@ class Performance {
   /// These are empty if all is well.
   std::string lost_call();
   std::string wrong_value();
-  std::string record() { return job_.disk.read(record::rows_path(simulated_dir)).value_or(""); }
+  std::string account() {
+    return plot_.story + "\n" + job_.disk.read(record::rows_path(simulated_dir)).value_or("");
+  }
 
  private:
   bool chance(std::uint64_t one_in) { return job_.random() % one_in == 0; }
@@ -247,6 +256,8 @@ class Performance {
       for (const ScriptedCall& call : scene.calls[guest]) make(*guest_, call);
       deliver();
     }
+    // What the chief has not yet written is lost if the rank that could send it again dies too.
+    if (has_crashes_) job_.run_for(5s);
     for (Rank rank = 0; rank < ranks_ && !completes; ++rank) job_.worker(rank).dead = true;
     job_.close_all();
     job_.run_until([&] {
@@ -371,15 +382,12 @@ std::string Performance::wrong_value() {
 TEST_CASE("export follows the model of going back, however ranks lag and chiefs crash") {
   const std::uint64_t first = std::stoull(os::variable("GATHERD_FIRST_SEED").value_or("0"));
   const std::uint64_t count = std::stoull(os::variable("GATHERD_SEEDS").value_or("300"));
-  // Faults that are not mended yet, as docs/record.md admits. Some 2% of later seeds fail too.
-  const std::set<std::uint64_t> known_to_differ = {50, 78, 119, 209, 239, 242, 299};
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     Performance performance(seed);
-    INFO("seed " << seed);
-    REQUIRE(performance.lost_call().empty());
-    const std::string wrong = performance.wrong_value();
-    INFO(wrong << "\n" << (count == 1 ? performance.record() : ""));
-    CHECK((wrong.empty() || (count > 1 && known_to_differ.contains(seed))));
+    std::string fault = performance.lost_call();
+    if (fault.empty()) fault = performance.wrong_value();
+    INFO("seed " << seed << ": " << fault << (count == 1 ? performance.account() : ""));
+    CHECK(fault.empty());
   }
 }
 

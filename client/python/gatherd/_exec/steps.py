@@ -24,7 +24,9 @@ class _Training:
 
     def __init__(self) -> None:
         self.thread = threading.get_ident()
-        self.loss = _backward_loss.BackwardLoss(_backward_loss.RETURNED, torch.autograd, is_told=True)
+        self.loss = _backward_loss.BackwardLoss(
+            _backward_loss.RETURNED, torch.autograd, is_told=True
+        )
         self.loss.begin()
         self.has_run_backward = False
         self.grad_norm: Any = None

@@ -49,15 +49,18 @@ struct Row {
   /// The ranks that have dropped calls around this step.
   Ranks dropped{};
   Dict extremes{};
-  /// 0 unless the ranks have stepped back. Then this is their nth pass from the step `since`.
+  /// 0 until ranks step back. It rises with each time that they do.
   std::int64_t pass = 0;
   /// Only in runs of format 2: the keys that are in another pass.
   Dict passes{};
-  /// For a key that few of the job's ranks go back with, the step that they came from.
+  /// Only in runs of format 2: for a key that goes back, the step that it came from.
   Dict rewinds{};
-  std::int64_t since = -1;
-  /// At the step `since`, it tells the times apart that the ranks came there. Else 0.
-  std::int64_t visit = 0;
+  /// Orders the passes that came after `pass` and before the next, but were heard of later.
+  std::int64_t subpass = 0;
+  /// The step that the ranks of the pass came back from.
+  std::int64_t left = -1;
+  /// They had logged this step before they came back.
+  bool again = false;
   /// In a row of ranks and guests, what the guests' values come to by themselves.
   Dict of_guests{};
   /// In a late row, who contributed.

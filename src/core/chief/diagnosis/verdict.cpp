@@ -123,8 +123,13 @@ class Verdict {
     if (auto odd = mismatch()) return {*odd};
     if (auto silent = frozen(roots)) return {*silent};
     Findings findings;
-    for (const auto& finding :
-         {first_to_fail(roots), closed_early(roots), stuck(roots), never_connected(roots)}) {
+    const auto failed = first_to_fail(roots);
+    const auto closed = closed_early(roots);
+    // Beside a known cause, a rank that has not said where it is may well be a victim.
+    std::vector<Root> others = roots;
+    if (failed || closed)
+      std::erase_if(others, [](const Root& root) { return !root.has_told_its_place; });
+    for (const auto& finding : {failed, closed, stuck(others), never_connected(roots)}) {
       if (finding) findings.push_back(*finding);
     }
     if (!findings.empty()) return findings;

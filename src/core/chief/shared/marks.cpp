@@ -24,7 +24,7 @@ void Marks::update(const Marks& newer) {
   for (const auto& [name, set] : newer.calls) calls[name] = set;
   for (const auto& [name, set] : newer.steps) steps[name] = set;
   for (const auto& [name, round] : newer.rounds) rounds[name] = round;
-  for (const auto& [name, draft] : newer.drafts) drafts[name] = draft;
+  for (const auto& [name, text] : newer.saved) saved[name] = text;
 }
 
 }  // namespace gatherd::core

@@ -47,28 +47,20 @@ struct SenderName {
   friend auto operator<=>(const SenderName&, const SenderName&) = default;
 };
 
-/// A phase of an attempt, and the `since` and `number` of a `proto::Pass` in it.
-struct PassName {
-  AttemptNumber attempt = 0;
-  std::string phase{};
-  std::int64_t since = -1;
-  std::uint32_t number = 0;
-
-  // NOLINTNEXTLINE(modernize-use-nullptr): it takes the 0 of the comparison for a pointer.
-  friend auto operator<=>(const PassName&, const PassName&) = default;
-};
+/// An attempt, one of its phases, and a number within that.
+using InPhase = std::tuple<AttemptNumber, std::string, std::int64_t>;
 
 /// What is in the record, so that a restarted chief writes nothing twice.
 struct Marks {
   /// For each sender and phase. An empty set says that the sender is forgotten.
   std::map<std::pair<SenderName, std::string>, CallSet> calls{};
   /// For each pass, the steps that have a row of `log`. An empty set says that it is forgotten.
-  std::map<PassName, StepSet> steps{};
+  std::map<InPhase, StepSet> steps{};
   /// For each group, the last round that wrote a row.
   std::map<std::pair<AttemptNumber, proto::GroupId>, std::uint64_t> rounds{};
-  /// By attempt, phase and id, unwritten rows with calls of ranks that have left. Those calls count
-  /// as recorded. An empty text says that the row was written.
-  std::map<std::tuple<AttemptNumber, std::string, std::uint64_t>, std::string> drafts{};
+  /// Under positive numbers, unwritten rows with calls of ranks that have left, which count as
+  /// recorded. Under negative ones, the passes. An empty text says that it is no longer needed.
+  std::map<InPhase, std::string> saved{};
 
   void update(const Marks& newer);
 };

@@ -1,116 +1,106 @@
 #pragma once
 
-#include <deque>
 #include <map>
 #include <memory>
+#include <set>
 
 #include "core/chief/shared/marks.h"
+#include "core/chief/steps/rank_set.h"
 #include "proto/log_batch.h"
 
 namespace gatherd::core {
 
-/// Some of an attempt's ranks.
-class RankSet {
- public:
-  /// True if it is new.
-  bool add(Rank rank);
-  [[nodiscard]] bool has(Rank rank) const {
-    return std::cmp_less(rank, members_.size()) && members_[static_cast<std::size_t>(rank)];
-  }
-  [[nodiscard]] bool overlaps(const RankSet& other) const;
-  [[nodiscard]] std::int64_t size() const { return size_; }
-  [[nodiscard]] Ranks list() const;
+/// Rises through the job's history, however its ranks lag. The pass from the start has 0. It
+/// leaves room, since a slow rank may tell of a pass that came before those which are known.
+using PassIndex = std::int64_t;
+inline constexpr PassIndex room_between_passes = PassIndex{1} << 20U;
 
- private:
-  std::vector<bool> members_;
-  std::int64_t size_ = 0;
-};
-
-/// What the ranks have told of one `proto::Pass`, whose `since` and `number` they share.
+/// A time when some ranks stepped back together, and all that they log until they do so again.
 struct JobPass {
-  std::int64_t since = -1;
-  std::uint32_t number = 0;
-  /// Passes are numbered as the chief first hears of them. The one from the start is 0.
-  std::uint64_t order = 0;
-  /// The job went back to a step above the first of these, up to the second. Ranks that log at
-  /// different rates come back at different steps, and so have `other_names` for this pass.
-  std::pair<std::int64_t, std::int64_t> between{};
-  std::vector<std::pair<std::int64_t, std::uint32_t>> other_names{};
-  bool has_gone_on = false;
-  /// The ranks that have gone on from its first step and repeated one, and the steps that they go
-  /// over again.
-  RankSet ranks{};
+  PassIndex order = 0;
+  /// The pass that its ranks came from.
+  PassIndex parent = 0;
+  /// Not 0 if it has turned out to be the first step of that pass.
+  PassIndex same_as = 0;
+  /// As its first rank told it.
+  proto::Pass opening{};
+  /// The steps that its ranks go over again.
   std::int64_t first_repeated = INT64_MAX;
-  std::int64_t last_repeated = -1;
+  std::int64_t left = -1;
+  /// Its ranks, by the `serial` that they have for it.
+  std::map<std::uint32_t, RankSet> members{};
+  /// Those that have gone on from its first step, and repeated one.
+  RankSet ranks{};
+  /// The `since` and `number` with which ranks have gone on.
+  std::set<std::pair<std::int64_t, std::uint32_t>> goings_on{};
   /// The steps that have a row.
   StepSet written{};
-  /// The `first_step_try` of the last few rows at its first step, the oldest first.
-  std::vector<std::uint32_t> written_tries{};
 
   [[nodiscard]] bool repeats(std::int64_t step) const {
-    return first_repeated <= step && step <= last_repeated;
+    return first_repeated <= step && step <= left;
   }
 };
 
 using SharedPass = std::shared_ptr<JobPass>;
 
-/// The recent passes of one phase.
+/// The recent passes of one phase, in their order. It lines up each rank's passes with the others'.
 class JobPasses {
  public:
-  /// `inherited` says what earlier chiefs have written, and must outlive this.
+  /// Begins with what earlier chiefs have left in `inherited`.
   JobPasses(const Marks& inherited, AttemptNumber attempt, std::string phase, Rank world_size);
 
-  /// `newest` is the highest order of the passes that the sender has been in.
-  SharedPass find_or_add(const proto::Pass& told, std::uint64_t newest);
-  /// True if `pass` now repeats more steps, or has more ranks.
-  bool note(Rank rank, const proto::Pass& told, const SharedPass& pass);
+  struct Found {
+    SharedPass pass;
+    /// If set, `home` may now answer otherwise for its steps.
+    SharedPass changed{};
+  };
+  Found find_or_add(Rank rank, const proto::Pass& told);
+  /// The pass of that order, or what it has turned out to be. The first if it is forgotten.
+  [[nodiscard]] const SharedPass& at(PassIndex order) const;
+  /// The last of `pass` and its ancestors that goes over the step. Calls with one home share a row.
+  [[nodiscard]] SharedPass home(SharedPass pass, std::int64_t step) const;
+
   /// True if the rank had not logged in this phase.
   bool note_logging(Rank rank) { return loggers_.add(rank); }
-  void note_written(const SharedPass& pass, std::int64_t step, std::uint32_t first_step_try = 0);
+  void note_written(const SharedPass& pass, std::int64_t step);
 
-  /// Its `written` also has the steps of later passes that repeat nothing.
-  [[nodiscard]] const SharedPass& first() const { return first_; }
   [[nodiscard]] const RankSet& loggers() const { return loggers_; }
   [[nodiscard]] bool is_most(std::int64_t ranks) const { return 2 * ranks > loggers_.size(); }
   [[nodiscard]] bool is_the_jobs(const JobPass& pass) const { return is_most(pass.ranks.size()); }
   /// The order of the newest pass that most ranks are in.
-  [[nodiscard]] std::uint64_t jobs_order() const { return jobs_order_; }
+  [[nodiscard]] PassIndex jobs_order() const { return jobs_order_; }
   /// The newest pass that most ranks are in and that repeats the step. Failing that, the newest of
   /// those that began below it, or else the first.
   [[nodiscard]] SharedPass jobs_pass_at(std::int64_t step) const;
-  /// Whether the job, or one of `ranks`, went over the step again after `older`, up to `newer`.
-  [[nodiscard]] bool repeats_between(const JobPass& older, const JobPass& newer, std::int64_t step,
-                                     const RankSet& ranks) const;
 
   void collect_marks(Marks& marks);
 
  private:
-  [[nodiscard]] PassName name_of(const JobPass& pass) const {
-    return {attempt_, phase_, pass.since, pass.number};
-  }
-  /// The tries are marked like steps, under a number that no pass has.
-  [[nodiscard]] PassName name_of_tries(const JobPass& pass) const {
-    return {attempt_, phase_, pass.since, ~pass.number};
-  }
-  [[nodiscard]] SharedPass known_by_another_name(const proto::Pass& told,
-                                                 std::uint64_t newest) const;
-  void forget_oldest();
+  using History = std::map<PassIndex, SharedPass>;
 
-  const Marks& inherited_;
+  [[nodiscard]] SharedPass known(Rank rank, std::uint32_t serial) const;
+  SharedPass line_up(Rank rank, const proto::Pass& told);
+  SharedPass insert(History::iterator next, const proto::Pass& told);
+  void join(const SharedPass& pass, Rank rank, const proto::Pass& told);
+  /// True if the steps that it goes over again have changed.
+  bool extend(JobPass& pass, Rank rank, const proto::Pass& told, std::int64_t left);
+  [[nodiscard]] const SharedPass& parent_of(const JobPass& pass) const;
+  void forget_oldest();
+  void restore(PassIndex order, std::string_view saved, Rank world_size);
+
   AttemptNumber attempt_;
   std::string phase_;
   std::size_t most_passes_;
   RankSet loggers_;
-  std::map<std::pair<std::int64_t, std::uint32_t>, SharedPass> by_name_;
-  SharedPass first_;
-  /// By order, those that repeat steps.
-  std::map<std::uint64_t, SharedPass> repeating_;
-  /// All but the first, by order.
-  std::deque<SharedPass> later_;
-  std::uint64_t passes_seen_ = 0;
-  std::uint64_t jobs_order_ = 0;
-  /// Those whose `written` has changed, or that were forgotten.
-  std::vector<SharedPass> changed_;
+  History history_;
+  std::multimap<std::uint32_t, SharedPass> by_serial_;
+  std::map<std::pair<std::int64_t, std::uint32_t>, SharedPass> by_going_on_;
+  PassIndex jobs_order_ = 0;
+  /// No pass repeats a later step.
+  std::int64_t last_repeated_ = -1;
+  /// What the journal is yet to get.
+  std::set<PassIndex> changed_;
+  std::set<PassIndex> with_new_rows_;
 };
 
 }  // namespace gatherd::core

@@ -10,7 +10,7 @@ LoggedSteps::LoggedSteps(const AttemptView& attempt, const Marks& inherited)
       kept_(std::max(attempt.settings.max_log_bytes, attempt.memory.limit())) {}
 
 void LoggedSteps::restore(Time now) {
-  for (const auto& [name, saved] : inherited_.drafts) {
+  for (const auto& [name, saved] : inherited_.saved) {
     if (std::get<0>(name) == attempt_.number) phase_named(now, std::get<1>(name));
   }
 }

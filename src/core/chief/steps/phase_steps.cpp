@@ -17,11 +17,16 @@ void add_ranks(Ranks& ranks, const Ranks& more) {
   ranks.erase(std::ranges::unique(ranks).begin(), ranks.end());
 }
 
-std::pair<std::int64_t, std::int64_t> hull(
-    std::optional<std::pair<std::int64_t, std::int64_t>> steps, std::int64_t first,
-    std::int64_t last) {
-  return steps ? std::pair(std::min(steps->first, first), std::max(steps->second, last))
-               : std::pair(first, last);
+/// Where the part of that pass is, or belongs.
+auto part_of(Draft& draft, const JobPass& pass) {
+  return std::ranges::find_if(
+      draft.parts, [&](const Draft::Part& part) { return part.pass->order >= pass.order; });
+}
+
+void name_pass(Row& row, const JobPass& pass) {
+  row.pass = pass.order / room_between_passes;
+  row.subpass = pass.order % room_between_passes;
+  row.left = pass.left;
 }
 
 }  // namespace
@@ -35,9 +40,8 @@ PhaseSteps::PhaseSteps(Time now, const AttemptView& attempt, KeptSteps& kept, st
       progress_(now, attempt, name_, passes_),
       now_(now),
       warnings_(attempt) {
-  const auto& drafts = inherited.drafts;
-  const auto first = drafts.lower_bound({attempt.number, name_, 0});
-  const auto end = drafts.upper_bound({attempt.number, name_, UINT64_MAX});
+  const auto first = inherited.saved.upper_bound({attempt.number, name_, 0});
+  const auto end = inherited.saved.upper_bound({attempt.number, name_, INT64_MAX / 2});
   if (first != end) next_id_ = std::get<2>(std::prev(end)->first) + 1;
   for (const auto& [draft, saved] : std::ranges::subrange(first, end))
     restore(std::get<2>(draft), saved);
@@ -57,11 +61,10 @@ void PhaseSteps::add(Time now, LoggedArrival arrival, bool recorded) {
   }
   first_step_ = std::min(first_step_, call.step);
   const RankProgress::Position& own = progress_[sender];
-  const SharedPass pass = passes_.find_or_add(call.pass, own.newest_order);
-  if (passes_.note(sender, call.pass, pass))
-    to_split_ = hull(to_split_, pass->first_repeated, pass->last_repeated);
+  const auto [pass, changed] = passes_.find_or_add(sender, call.pass);
+  if (changed) rehome(*changed);
   const bool enters = call.pass.goes_over_steps_again() && pass->order > own.pass_order;
-  if (enters || (call.pass.is_first_step() && call.pass.repeats_from >= 0)) {
+  if (enters || (call.pass.is_first_step() && call.pass.repeated >= 0)) {
     const std::int64_t finished = own.finished;
     progress_.note_return(sender, call.pass);
     start_patience(finished, own.finished);
@@ -75,7 +78,7 @@ void PhaseSteps::add(Time now, LoggedArrival arrival, bool recorded) {
   } else {
     add_of_rank(std::move(arrival), pass);
   }
-  progress_.note(now, sender, call, pass->order);
+  progress_.note(now, sender, call);
   start_patience(finished, own.finished);
 }
 
@@ -83,18 +86,21 @@ void PhaseSteps::add_of_rank(LoggedArrival arrival, const SharedPass& pass) {
   const Rank rank = arrival.sender;
   const std::int64_t number = arrival.call->step;
   Step& step = open_step(number);
-  Draft::Part& part =
-      step.calls.part_for(rank, arrival.call->pass, pass, number, passes_, next_id_);
-  part.calls.add(std::move(arrival), attempt_.memory, attempt_.key_rules);
-  wait_for(step, number, *part.draft, rank).came.add(rank);
-  if (part.draft->parts.size() > 1) mixed_.insert(number);
-  if (mixed_.contains(number)) to_split_ = hull(to_split_, number, number);
+  Draft& draft = step.calls.draft_for(pass, passes_, next_id_);
+  auto part = part_of(draft, *pass);
+  if (part == draft.parts.end() || part->pass != pass) {
+    part = draft.parts.insert(part, {pass});
+    if (pass->order > 0) movable_.insert(movable_.end(), number);
+  }
+  part->senders.add(rank);
+  part->calls.add(std::move(arrival), attempt_.memory, attempt_.key_rules);
+  wait_for(step, number, draft, rank).came.add(rank);
 }
 
 void PhaseSteps::add_of_guest(LoggedArrival arrival) {
   const std::int64_t number = arrival.call->step;
   Step& step = open_step(number);
-  StepDrafts::Guests& guests = step.calls.guests_now(number, passes_);
+  StepDrafts::Guests& guests = step.calls.guests_now(passes_);
   guests.calls.add(std::move(arrival), attempt_.memory, attempt_.key_rules);
   guests.has_news = true;
   // Any other wait of the step ends with a row for them too.
@@ -119,21 +125,23 @@ void PhaseSteps::renew_lease(Draft& draft) {
 }
 
 PhaseSteps::Step& PhaseSteps::open_step(std::int64_t number) {
-  Step& step = steps_.try_emplace(steps_.end(), number)->second;
+  Step& step = steps_.try_emplace(steps_.end(), number, StepDrafts(number))->second;
   if (const auto kept = std::exchange(step.kept, {})) kept_.remove(*kept);
   return step;
+}
+
+PhaseSteps::Kind PhaseSteps::line_of(const Draft& draft) const {
+  return lines_[revisited].waits.contains(draft.wait) ? revisited : rising;
 }
 
 RowWait& PhaseSteps::wait_for(Step& step, std::int64_t number, Draft& draft,
                               std::optional<Rank> first) {
   std::map<std::int64_t, RowWait>& new_steps = lines_[rising].waits;
   if (draft.wait != 0) {
-    const auto wait = new_steps.find(number);
-    if (wait != new_steps.end() && wait->second.id == draft.wait) return wait->second;
-    return lines_[revisited].waits.at(static_cast<std::int64_t>(draft.wait));
+    return line_of(draft) == rising ? new_steps.at(number) : lines_[revisited].waits.at(draft.wait);
   }
   // From now on the guests' values wait for the ranks.
-  if (step.guests_wait != 0) end_wait(step, of_guests, static_cast<std::int64_t>(step.guests_wait));
+  if (step.guests_wait != 0) end_wait(step, of_guests, step.guests_wait);
   RowWait wait{.id = draft.wait = next_id_++, .step = number, .draft = &draft};
   if (first) {
     const RankProgress::Position& own = progress_[*first];
@@ -146,9 +154,9 @@ RowWait& PhaseSteps::wait_for(Step& step, std::int64_t number, Draft& draft,
     }
   }
   renew_lease(draft);
-  // Readers order passes by their first rows, so a later pass must not get ahead in that line.
+  // A later pass does not get ahead of the rows of an earlier one in that line.
   const bool would_overtake =
-      draft.parts.back().pass->number > 0 && new_steps.upper_bound(number) != new_steps.end();
+      draft.parts.back().pass->order > 0 && new_steps.upper_bound(number) != new_steps.end();
   const bool is_new = first && !would_overtake && wait.reach < 0 && !draft.was_written &&
                       !draft.is_late && !draft.parts.back().pass->repeats(number) &&
                       !new_steps.contains(number);
@@ -157,7 +165,7 @@ RowWait& PhaseSteps::wait_for(Step& step, std::int64_t number, Draft& draft,
 
 RowWait& PhaseSteps::begin_wait(Step& step, Kind kind, RowWait wait) {
   Line& line = lines_[kind];
-  const std::int64_t key = kind == rising ? wait.step : static_cast<std::int64_t>(wait.id);
+  const std::int64_t key = kind == rising ? wait.step : wait.id;
   const Duration patience = attempt_.settings.patience;
   wait.opened = now_;
   if (kind != rising) {
@@ -178,23 +186,44 @@ RowWait PhaseSteps::end_wait(Step& step, Kind kind, std::int64_t key) {
 }
 
 // A rank's call may show that calls which share a draft are from before and after a rollback.
-void PhaseSteps::split_drafts() {
-  if (!to_split_) return;
-  const auto [first, last] = *to_split_;
-  to_split_.reset();
-  for (auto number = mixed_.lower_bound(first); number != mixed_.end() && *number <= last;) {
-    bool is_mixed = false;
-    for (Draft& draft : steps_.at(*number).calls.drafts()) {
-      while (Draft* moved = steps_.at(*number).calls.split(draft, *number, passes_, next_id_)) {
-        for (Draft* each : {&draft, moved}) {
-          wait_for(open_step(*number), *number, *each, std::nullopt);
-          // No rank sends again what a row has had, even if that row must now be two.
-          if (draft.is_saved || draft.was_written) save(*number, *each);
-        }
-      }
-      is_mixed = is_mixed || draft.parts.size() > 1;
+void PhaseSteps::rehome(const JobPass& changed) {
+  const std::int64_t first = std::min(changed.first_repeated, changed.opening.since);
+  for (auto number = movable_.lower_bound(first - changed.opening.stride);
+       number != movable_.end() && *number <= changed.left; ++number) {
+    auto& drafts = steps_.at(*number).calls.drafts();
+    for (auto draft = drafts.begin(); draft != drafts.end();) {
+      rehome(*number, draft->second);
+      draft = draft->second.parts.empty() ? drafts.erase(draft) : std::next(draft);
     }
-    number = is_mixed ? std::next(number) : mixed_.erase(number);
+  }
+}
+
+void PhaseSteps::rehome(std::int64_t number, Draft& draft) {
+  for (auto next = draft.parts.begin(); next != draft.parts.end();) {
+    const auto part = next++;
+    if (part->pass->same_as != 0) part->pass = passes_.at(part->pass->order);
+    if (passes_.home(part->pass, number) == draft.home) continue;
+    Step& step = open_step(number);
+    Draft& target = step.calls.draft_for(part->pass, passes_, next_id_);
+    target.is_late = target.is_late || (draft.is_late && target.parts.empty());
+    target.was_written = target.was_written || draft.was_written;
+    target.parts.splice(part_of(target, *part->pass), draft.parts, part);
+    const bool is_only_copy = draft.is_saved || draft.was_written;
+    for (Draft* each : {&draft, &target}) {
+      if (each->wait != 0) {
+        const Kind kind = line_of(*each);
+        end_wait(step, kind, kind == rising ? number : each->wait);
+      }
+      each->missing.reset();
+      each->filed_under.reset();
+      if (each->parts.empty()) {
+        saved_[each->id].clear();
+        continue;
+      }
+      wait_for(step, number, *each, std::nullopt);
+      // No rank sends again what a row has had, even if that row must now be two.
+      if (is_only_copy) save(number, *each);
+    }
   }
 }
 
@@ -212,47 +241,41 @@ void PhaseSteps::start_patience(std::int64_t after, std::int64_t through) {
 
 bool PhaseSteps::is_ready(Kind kind) {
   const Line& line = lines_[kind];
-  if (line.waits.empty()) return false;
   if (!line.due.empty() && now_ >= line.due.begin()->first) return true;
   return kind != of_guests && progress_.is_complete(now_, line.waits.begin()->second);
 }
 
-bool PhaseSteps::write_ready(Time now) {
-  now_ = now;
-  split_drafts();
-  const auto first_id = [&](Kind kind) { return lines_[kind].waits.begin()->second.id; };
-  while (true) {
-    std::optional<Kind> next;
-    for (const Kind kind : {rising, revisited, of_guests}) {
-      if (is_ready(kind) && (!next || first_id(kind) < first_id(*next))) next = kind;
-    }
-    if (!next || !attempt_.listener.has_room_for_rows()) return !next;
-    write_first(*next);
-  }
-}
-
-std::optional<PhaseSteps::Kind> PhaseSteps::oldest_line() const {
+template <class Condition>
+std::optional<PhaseSteps::Kind> PhaseSteps::oldest_line(Condition condition) const {
   std::optional<Kind> oldest;
   const auto first_id = [&](Kind kind) { return lines_[kind].waits.begin()->second.id; };
   for (const Kind kind : {rising, revisited, of_guests}) {
-    if (!lines_[kind].waits.empty() && (!oldest || first_id(kind) < first_id(*oldest)))
+    if (!lines_[kind].waits.empty() && (!oldest || first_id(kind) < first_id(*oldest)) &&
+        condition(kind))
       oldest = kind;
   }
   return oldest;
 }
 
+bool PhaseSteps::write_ready(Time now) {
+  now_ = now;
+  while (const auto next = oldest_line([&](Kind kind) { return is_ready(kind); })) {
+    if (!attempt_.listener.has_room_for_rows()) return false;
+    write_first(*next);
+  }
+  return true;
+}
+
 std::optional<Time> PhaseSteps::oldest_opened() const {
-  const auto kind = oldest_line();
+  const auto kind = oldest_line([](Kind) { return true; });
   return kind ? std::optional(lines_[*kind].waits.begin()->second.opened) : std::nullopt;
 }
 
 void PhaseSteps::write_oldest() {
-  split_drafts();
-  if (const auto kind = oldest_line()) write_first(*kind);
+  if (const auto kind = oldest_line([](Kind) { return true; })) write_first(*kind);
 }
 
 void PhaseSteps::write_for_guests() {
-  split_drafts();
   while (!lines_[of_guests].waits.empty()) write_first(of_guests);
 }
 
@@ -267,7 +290,7 @@ void PhaseSteps::write_first(Kind kind) {
   const bool expects_more =
       passes_.loggers().size() < attempt_.roster.size() || attempt_.guests.has_had_any() ||
       std::ranges::any_of(
-          step.calls.drafts(), [](const Draft& draft) { return draft.missing != Ranks(); });
+          step.calls.drafts(), [](const auto& draft) { return draft.second.missing != Ranks(); });
   step.kept = kept_.add({this, wait.step, step.calls.bytes(), expects_more});
 }
 
@@ -296,22 +319,16 @@ void PhaseSteps::publish(Row row, const Combined& combined, bool with_timers) {
 }
 
 void PhaseSteps::write_draft(Step& step, std::int64_t number, Draft& draft, const RowWait* wait) {
-  const Draft::Part& main = StepDrafts::main_part(draft, number, passes_);
-  StepDrafts::Guests* guests = step.calls.guests_of(draft, number, passes_, first_step_);
-  Row row{
-      .step = number,
-      .late = draft.is_late,
-      .amends = draft.was_written || (guests != nullptr && guests->was_written && !main.repeats),
-      .pass = main.pass->number,
-      .since = main.pass->since,
-      .visit = main.first_step_try != 0 && number == main.pass->since && !draft.is_late
-                   ? static_cast<std::int64_t>(draft.visit)
-                   : 0};
+  StepDrafts::Guests* guests = step.calls.guests_of(draft, passes_, first_step_);
+  const bool amends_guests = guests != nullptr && guests->was_written && draft.home->order == 0;
+  Row row{.step = number, .late = draft.is_late, .amends = draft.was_written || amends_guests};
+  name_pass(row, *draft.file(passes_));
+  row.again = draft.filed_under->repeats(number);
+  passes_.note_written(draft.home, number);
   std::vector<PassCalls*> calls;
   for (Draft::Part& part : draft.parts) {
     calls.push_back(&part.calls);
-    passes_.note_written(part.pass, number, part.first_step_try);
-    if (!part.repeats && part.pass->number > 0) passes_.note_written(passes_.first(), number);
+    if (part.pass != draft.home) passes_.note_written(part.pass, number);
     if (row.late) add_ranks(row.senders, part.senders.list());
   }
   if (guests != nullptr) {
@@ -324,15 +341,16 @@ void PhaseSteps::write_draft(Step& step, std::int64_t number, Draft& draft, cons
     guests->has_news = false;
   }
   const Combined combined = combine(calls, row);
-  if (main.pass->repeats(number) && !passes_.is_the_jobs(*main.pass)) {
-    for (const auto& [key, value] : row.metrics) row.rewinds.append(key, main.pass->last_repeated);
-  }
+  // A guest may score a step days later.
+  if (guests != nullptr)
+    row.time = std::ranges::max(draft.parts | std::views::transform([](const Draft::Part& part) {
+                                  return part.calls.time();
+                                }));
   const bool had_ranks = draft.was_written;
-  draft.filed_under = main.pass.get();
-  if (wait != nullptr) draft.missing = progress_.missing(*wait, main);
+  if (wait != nullptr) draft.missing = progress_.missing(*wait);
   row.missing = draft.missing.value_or(Ranks());
   // Ranks that came in time may have been in other passes, and their row may lose to this one.
-  if (row.late && row.pass > 0 && (!main.repeats || number > main.pass->last_repeated)) {
+  if (row.late && draft.filed_under->order > 0) {
     Ranks others = passes_.loggers().list();
     std::erase_if(others, [&](Rank rank) { return draft.has(rank); });
     add_ranks(row.missing, others);
@@ -348,16 +366,14 @@ void PhaseSteps::write_draft(Step& step, std::int64_t number, Draft& draft, cons
 
 void PhaseSteps::write_guests(Step& step, std::int64_t number) {
   for (StepDrafts::Guests& guests : step.calls.guests()) {
-    for (Draft& draft : step.calls.drafts() | std::views::reverse) {
-      if (guests.has_news && step.calls.guests_of(draft, number, passes_, first_step_) == &guests)
+    for (auto& [home, draft] : step.calls.drafts() | std::views::reverse) {
+      if (guests.has_news && step.calls.guests_of(draft, passes_, first_step_) == &guests)
         write_draft(step, number, draft, nullptr);
     }
     if (!std::exchange(guests.has_news, false)) continue;
-    Row row{.step = number,
-            .late = guests.is_late,
-            .amends = std::exchange(guests.was_written, true),
-            .pass = guests.pass->number,
-            .since = guests.pass->since};
+    Row row{
+        .step = number, .late = guests.is_late, .amends = std::exchange(guests.was_written, true)};
+    name_pass(row, *guests.pass);
     const Combined combined = combine(std::array{&guests.calls}, row);
     passes_.note_written(guests.pass, number);
     publish(std::move(row), combined, true);
@@ -377,18 +393,18 @@ void PhaseSteps::write_alone(LoggedArrival arrival) {
 void PhaseSteps::forget(std::int64_t step) {
   const auto node = steps_.extract(step);
   if (const auto& kept = node.mapped().kept) kept_.remove(*kept);
-  mixed_.erase(step);
+  movable_.erase(step);
 }
 
 void PhaseSteps::save_calls_of(const RankSet& ranks, std::int64_t& room) {
   // To look at a draft takes time too.
   constexpr std::int64_t cost_of_a_look = 16;
-  const auto has_any = [&](const Draft::Part& part) { return part.senders.overlaps(ranks); };
+  const Ranks listed = ranks.list();
   for (const Kind kind : {rising, revisited}) {
     for (auto& [key, wait] : lines_[kind].waits) {
       room -= cost_of_a_look;
       if (room < 0) return;
-      if (std::ranges::any_of(wait.draft->parts, has_any))
+      if (std::ranges::any_of(listed, [&, of = wait.draft](Rank rank) { return of->has(rank); }))
         room -= static_cast<std::int64_t>(save(wait.step, *wait.draft));
     }
   }
@@ -397,17 +413,12 @@ void PhaseSteps::save_calls_of(const RankSet& ranks, std::int64_t& room) {
 std::size_t PhaseSteps::save(std::int64_t step, Draft& draft) {
   proto::Writer out;
   out.put<std::int64_t>(step);
-  out.put<std::uint64_t>(draft.visit);
   out.put<bool>(draft.is_late);
   out.put<bool>(draft.was_written);
+  out.put<PassIndex>(draft.filed_under ? draft.filed_under->order : -1);
   for (Draft::Part& part : draft.parts) {
-    out.put<proto::Pass>({.since = part.pass->since,
-                          .number = part.pass->number,
-                          .first_step_try = part.first_step_try,
-                          .below = part.pass->between.first});
-    out.put<bool>(part.repeats);
-    out.count(static_cast<std::size_t>(part.senders.size()));
-    for (const Rank rank : part.senders.list()) out.put<Rank>(rank);
+    out.put<PassIndex>(part.pass->order);
+    part.senders.write(out);
     part.calls.write(out, attempt_.key_rules);
     part.calls.record();
   }
@@ -415,24 +426,19 @@ std::size_t PhaseSteps::save(std::int64_t step, Draft& draft) {
   return (saved_[draft.id] = out.view()).size();
 }
 
-void PhaseSteps::restore(std::uint64_t id, std::string_view saved) {
+void PhaseSteps::restore(std::int64_t id, std::string_view saved) {
+  if (saved.empty()) return;
   proto::Reader in(saved);
   std::int64_t number = 0;
   Draft draft{.id = id, .is_saved = true};
   try {
     number = in.get<std::int64_t>();
-    draft.visit = in.get<std::uint64_t>();
     draft.is_late = in.flag();
     draft.was_written = in.flag();
+    if (const auto order = in.get<PassIndex>(); order >= 0) draft.filed_under = passes_.at(order);
     while (!in.done()) {
-      const auto pass = in.get<proto::Pass>();
       Draft::Part& part = draft.parts.emplace_back(
-          Draft::Part{passes_.find_or_add(pass, 0), pass.first_step_try, in.flag()});
-      for (std::size_t left = in.count(sizeof(Rank)); left > 0; --left) {
-        const auto rank = in.get<Rank>();
-        if (rank < 0 || rank >= attempt_.roster.size()) throw Malformed("there is no such rank");
-        part.senders.add(rank);
-      }
+          Draft::Part{passes_.at(in.get<PassIndex>()), RankSet::read(in, attempt_.roster.size())});
       part.calls.read(in, attempt_.roster.all().size(), attempt_.memory);
     }
     if (number < 0 || draft.sender_count() == 0) throw Malformed("it is empty");
@@ -442,14 +448,16 @@ void PhaseSteps::restore(std::uint64_t id, std::string_view saved) {
                                           std::string("a step in chief.journal: ") + error.what());
   }
   Step& step = open_step(number);
-  if (draft.parts.size() > 1) mixed_.insert(number);
-  wait_for(step, number, step.calls.adopt(std::move(draft)), std::nullopt);
+  draft.home = passes_.home(draft.parts.front().pass, number);
+  movable_.insert(number);
+  const auto [own, is_new] = step.calls.drafts().try_emplace(draft.home->order, std::move(draft));
+  if (is_new) wait_for(step, number, own->second, std::nullopt);
 }
 
 void PhaseSteps::collect_marks(Marks& marks) {
   passes_.collect_marks(marks);
   for (auto& [id, saved] : std::exchange(saved_, {}))
-    marks.drafts[{attempt_.number, name_, id}] = std::move(saved);
+    marks.saved[{attempt_.number, name_, id}] = std::move(saved);
 }
 
 }  // namespace gatherd::core

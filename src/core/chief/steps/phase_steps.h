@@ -54,25 +54,30 @@ class PhaseSteps {
     StepDrafts calls;
     std::size_t waits = 0;
     /// The id of its wait in the line of guests, or 0.
-    std::uint64_t guests_wait = 0;
-    std::optional<KeptSteps::Handle> kept;
+    std::int64_t guests_wait = 0;
+    std::optional<KeptSteps::Handle> kept{};
   };
 
   Step& open_step(std::int64_t number);
   void add_of_rank(LoggedArrival arrival, const SharedPass& pass);
   void add_of_guest(LoggedArrival arrival);
   void renew_lease(Draft& draft);
+  /// For a draft that has a wait.
+  [[nodiscard]] Kind line_of(const Draft& draft) const;
   /// The draft's wait, which is begun if it has none.
   RowWait& wait_for(Step& step, std::int64_t number, Draft& draft, std::optional<Rank> first);
   RowWait& begin_wait(Step& step, Kind kind, RowWait wait);
   RowWait end_wait(Step& step, Kind kind, std::int64_t key);
   void start_patience(std::int64_t after, std::int64_t through);
-  void split_drafts();
+  void rehome(const JobPass& changed);
+  void rehome(std::int64_t number, Draft& draft);
   std::size_t save(std::int64_t step, Draft& draft);
-  void restore(std::uint64_t id, std::string_view saved);
+  void restore(std::int64_t id, std::string_view saved);
 
   [[nodiscard]] bool is_ready(Kind kind);
-  [[nodiscard]] std::optional<Kind> oldest_line() const;
+  /// Of the lines that have a wait and meet the condition.
+  template <class Condition>
+  [[nodiscard]] std::optional<Kind> oldest_line(Condition condition) const;
   void write_first(Kind kind);
   void write_draft(Step& step, std::int64_t number, Draft& draft, const RowWait* wait);
   void write_guests(Step& step, std::int64_t number);
@@ -90,12 +95,11 @@ class PhaseSteps {
   std::int64_t first_step_ = INT64_MAX;
   std::array<Line, 3> lines_;
   /// For waits and for drafts.
-  std::uint64_t next_id_ = 1;
-  /// The steps with a draft of several passes, and those of them that may have to be split.
-  std::set<std::int64_t> mixed_;
-  std::optional<std::pair<std::int64_t, std::int64_t>> to_split_;
+  std::int64_t next_id_ = 1;
+  /// The steps with calls of another pass than the first. What other ranks tell may move those.
+  std::set<std::int64_t> movable_;
   /// By a draft's id, what the journal is yet to get. Empty for one that it can drop.
-  std::map<std::uint64_t, std::string> saved_;
+  std::map<std::int64_t, std::string> saved_;
   Time now_;
   StepWarnings warnings_;
 };

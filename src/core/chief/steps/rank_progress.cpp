@@ -21,16 +21,15 @@ void RankProgress::note_return(Rank rank, const proto::Pass& told) {
   own.finished = std::max(own.finished, std::min(own.highest, told.left));
 }
 
-void RankProgress::enter(Rank rank, std::uint64_t pass_order, std::int64_t step) {
+void RankProgress::enter(Rank rank, PassIndex pass_order, std::int64_t step) {
   Position& own = positions_[static_cast<std::size_t>(rank)];
-  own = {.pass_order = pass_order, .newest_order = own.newest_order};
+  own = {.pass_order = pass_order};
   std::erase_if(gaps_, [&](const Gap& gap) { return gap.sender == rank && gap.last >= step; });
 }
 
-void RankProgress::note(Time now, Rank rank, const proto::LoggedCall& call, std::uint64_t order) {
+void RankProgress::note(Time now, Rank rank, const proto::LoggedCall& call) {
   if (passes_.note_logging(rank)) last_newcomer_ = now;
   Position& own = positions_[static_cast<std::size_t>(rank)];
-  own.newest_order = std::max(own.newest_order, order);
   own.step = call.step;
   own.committed = call.commit;
   own.highest = std::max(own.highest, call.step);
@@ -56,7 +55,7 @@ bool RankProgress::has_finished(Rank rank, const RowWait& wait) const {
     return !is_at_it && (wait.step != own.highest || own.finished >= wait.step);
   }
   // One that has not stepped back with the others may yet, until it is past where they came from.
-  const std::int64_t left = wait.draft->parts.back().pass->last_repeated;
+  const std::int64_t left = wait.draft->parts.back().pass->left;
   if (own.pass_order < wait.pass_order)
     return own.highest > std::max({wait.step, wait.reach, left});
   return wait.reach >= 0 ? own.highest > wait.reach : own.finished >= wait.step;
@@ -88,10 +87,10 @@ bool RankProgress::is_missed(Rank rank, const RowWait& wait) const {
          !wait.draft->has(rank);
 }
 
-Ranks RankProgress::missing(const RowWait& wait, const Draft::Part& main) const {
+Ranks RankProgress::missing(const RowWait& wait) const {
   const Draft& draft = *wait.draft;
-  const JobPass& pass = *main.pass;
-  const bool is_repeat = pass.repeats(wait.step) || (main.first_step_try != 0 && main.repeats);
+  const JobPass& pass = *draft.home;
+  const bool is_repeat = pass.order > 0;
   // If one rank repeats a step by itself, nothing says that any other has its keys.
   const bool needs_all = is_repeat && (passes_.is_the_jobs(pass) || draft.sender_count() > 1);
   Ranks ranks;

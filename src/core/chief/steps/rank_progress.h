@@ -9,7 +9,7 @@ namespace gatherd::core {
 
 /// A row that is yet to be written.
 struct RowWait {
-  std::uint64_t id = 0;
+  std::int64_t id = 0;
   std::int64_t step = 0;
   /// Null if only guests have something new.
   Draft* draft = nullptr;
@@ -17,7 +17,7 @@ struct RowWait {
   /// When patience ends. It starts when the first rank finishes the step.
   std::optional<Time> due{};
   /// The first rank's `pass_order`. And if it had been beyond this step, how far; else -1.
-  std::uint64_t pass_order = 0;
+  PassIndex pass_order = 0;
   std::int64_t reach = -1;
   RankSet came{};
 };
@@ -30,31 +30,28 @@ class RankProgress {
 
   struct Position {
     /// Of the newest pass in which it goes over steps again. The next two count from there.
-    std::uint64_t pass_order = 0;
+    PassIndex pass_order = 0;
     std::int64_t highest = -1;
     /// It has finished every step up to this one.
     std::int64_t finished = -1;
     /// Of its latest call.
     std::int64_t step = -1;
     bool committed = false;
-    /// The highest order of any pass that it has been in.
-    std::uint64_t newest_order = 0;
   };
 
   const Position& operator[](Rank rank) const { return positions_[static_cast<std::size_t>(rank)]; }
 
   /// The rank has stepped back, and so is done with the steps that it came from.
   void note_return(Rank rank, const proto::Pass& told);
-  void enter(Rank rank, std::uint64_t pass_order, std::int64_t step);
-  void note(Time now, Rank rank, const proto::LoggedCall& call, std::uint64_t order);
+  void enter(Rank rank, PassIndex pass_order, std::int64_t step);
+  void note(Time now, Rank rank, const proto::LoggedCall& call);
   void note_close(Rank rank);
   /// The sender has dropped calls for some of the steps from `first` to `last`.
   void note_gap(Rank sender, std::int64_t first, std::int64_t last);
 
   /// Whether every rank that is waited for has finished it.
   bool is_complete(Time now, const RowWait& wait);
-  /// `main` is the part that the row is filed under.
-  [[nodiscard]] Ranks missing(const RowWait& wait, const Draft::Part& main) const;
+  [[nodiscard]] Ranks missing(const RowWait& wait) const;
   [[nodiscard]] Ranks with_gap_at(std::int64_t step) const;
 
  private:
