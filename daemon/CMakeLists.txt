@@ -2,7 +2,7 @@
 gatherd_library(gatherd_commands
   chief_command.cpp child.cpp export_command.cpp launch_environment.cpp metric_line.cpp
   python_command.cpp relay_command.cpp report.cpp run_command.cpp service.cpp signals.cpp status_command.cpp
-  tail_command.cpp worker_command.cpp
+  tail_command.cpp time_command.cpp worker_command.cpp
   view/csv_table.cpp view/feed.cpp view/feed_text.cpp view/going_back_remarks.cpp view/key_filter.cpp view/labels.cpp
   view/rank_table.cpp view/sparklines.cpp view/status_text.cpp view/terminal.cpp view/viewed_run.cpp)
 target_link_libraries(gatherd_commands PUBLIC gatherd::client gatherd_chief gatherd_relay)

@@ -65,6 +65,12 @@ struct StatusCommand {
   bool json = false;
   bool stacks = false;
   bool watch = false;
+  bool bad_hosts = false;
+};
+
+struct TimeCommand {
+  std::string dir;
+  bool json = false;
 };
 
 struct ExportCommand {
@@ -87,6 +93,7 @@ int execute(const ExecCommand& command);
 int execute(const WorkerCommand& command);
 int execute(const TailCommand& command);
 int execute(const StatusCommand& command);
+int execute(const TimeCommand& command);
 int execute(const ExportCommand& command);
 
 /// Such as "gatherd: error: ...", on standard error.

@@ -205,12 +205,26 @@ CLI::App* add_status(CLI::App& app, StatusCommand& command) {
       ->option_text(" ");
   status->add_option("--attempt", command.run.attempt, "Show this attempt, and not the newest")
       ->type_name("N");
+  status
+      ->add_flag("--bad-hosts", command.bad_hosts,
+                 "Print only the hosts whose GPU or network has failed")
+      ->excludes("--json", "--stacks", "--watch", "--attempt", "--address")
+      ->option_text(" ");
   status->footer(R"(Examples:
   gatherd status --stacks runs/exp1
   gatherd status --watch --address tcp://chief-host:29650
 
 It exits with 0 for a sound job, and 3 for a stuck or failed one.)");
   return status;
+}
+
+CLI::App* add_time(CLI::App& app, TimeCommand& command) {
+  CLI::App* time = app.add_subcommand("time", "Tell where a run's time has gone");
+  time->add_option("dir,--dir", command.dir, "The run (default: the newest in gatherd-runs/)")
+      ->option_text("DIR");
+  time->add_flag("--json", command.json, "Print one JSON object");
+  time->footer("Examples:\n  gatherd time runs/exp1");
+  return time;
 }
 
 CLI::App* add_export(CLI::App& app, ExportCommand& command) {
@@ -252,6 +266,7 @@ int run(int argc, char** argv) {
   RunCommand run_command;
   TailCommand tail_command;
   StatusCommand status_command;
+  TimeCommand time_command;
   ExportCommand export_command;
   DiagnoseCommand diagnose_command;
   ChiefCommand chief_command;
@@ -261,6 +276,7 @@ int run(int argc, char** argv) {
   const CLI::App* run = add_run(app, run_command);
   const CLI::App* tail = add_tail(app, tail_command);
   const CLI::App* status = add_status(app, status_command);
+  const CLI::App* time = add_time(app, time_command);
   const CLI::App* exported = add_export(app, export_command);
   const CLI::App* diagnose = add_diagnose(app, diagnose_command);
   app.add_subcommand("report", "Write runs as one HTML page, with the verdict and the curves");
@@ -292,6 +308,7 @@ int run(int argc, char** argv) {
   }
   if (tail->parsed()) return execute(tail_command);
   if (status->parsed()) return execute(status_command);
+  if (time->parsed()) return execute(time_command);
   if (exported->parsed()) return execute(export_command);
   if (diagnose->parsed()) return execute(diagnose_command);
   if (chief->parsed()) return execute(chief_command);

@@ -1,11 +1,15 @@
+#include <fmt/format.h>
+
 #include <thread>
 
 #include "base/json.h"
+#include "base/text.h"
 #include "daemon/commands.h"
 #include "daemon/view/feed.h"
 #include "daemon/view/sparklines.h"
 #include "daemon/view/status_text.h"
 #include "os/process.h"
+#include "record/reading/recorded_status.h"
 
 namespace gatherd::cli {
 namespace {
@@ -51,9 +55,30 @@ int watch(const StatusCommand& command, ViewedRun& run) {
   }
 }
 
+/// As `sbatch --exclude` takes them. Slurm knows a node by its name up to the first dot.
+int print_bad_hosts(const std::string& dir) {
+  constexpr std::string_view plain =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-";
+  record::require_run(dir);
+  std::set<std::string> names;
+  for (const std::string& host : record::bad_hosts(dir)) {
+    const std::string name = host.substr(0, host.find('.'));
+    if (!name.empty() && name.find_first_not_of(plain) == std::string::npos) {
+      names.insert(name);
+    } else {
+      report("warning", fmt::format("left out {}, which is no name of a node", quote(host)));
+    }
+  }
+  Output output;
+  if (!names.empty()) output.print(fmt::format("{}\n", fmt::join(names, ",")));
+  output.flush();
+  return 0;
+}
+
 }  // namespace
 
 int execute(const StatusCommand& command) {
+  if (command.bad_hosts) return print_bad_hosts(required_directory(command.run.dir));
   ViewedRun run(command.run, command.watch);
   if (command.watch) return watch(command, run);
   const Value status = run.status(command.stacks);

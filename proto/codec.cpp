@@ -61,6 +61,11 @@ void payload_fields(auto& io, auto& message) {
              "a payload of {} bytes claims to have {}", message.payload.size(), message.size);
 }
 
+void seconds_field(auto& io, Is<double> auto& seconds) {
+  io(seconds);
+  io.require(seconds >= 0 && seconds < 1e9, "a rank cannot have spent {} s", seconds);
+}
+
 void write_key_set(FieldWriter& io, std::uint64_t number, const KeySet* keys) {
   if (number == 0) return;
   io(number, keys != nullptr);
@@ -159,6 +164,36 @@ void fields(auto& io, Is<JobGroup> auto& group) {
   io.list(group.calls, 29, limits::calls_per_job_group);
 }
 
+void fields(auto& io, Is<LineTime> auto& spent) {
+  io.text(spent.line.file, 2 * limits::word_bytes);
+  io(spent.line.line);
+  io.text(spent.line.function, limits::word_bytes);
+  io.choice(spent.line.use, Use::startup, "use of time");
+  seconds_field(io, spent.seconds);
+}
+
+void fields(auto& io, Is<Samples> auto& samples) {
+  io(samples.effort.since_work, samples.effort.since_computing);
+  io.text(samples.gpu_error, limits::word_bytes);
+  io(samples.gpu_throttling);
+  for (std::size_t use = 0; use <= static_cast<std::size_t>(Use::startup); ++use)
+    seconds_field(io, samples.spent.seconds[use]);
+  io.list(samples.lines, 25, Samples::most_lines);
+}
+
+void fields(auto& io, Is<FiguresRequest> auto& request) { io(request.with_host); }
+
+void fields(auto& io, Is<Figures> auto& figures) {
+  io.list(figures.of_rank, sizeof(double), rank_figure_names.size());
+  io.list(figures.of_host, sizeof(double), host_figure_names.size());
+}
+
+void fields(auto& io, Is<Process> auto& process) {
+  io(process.pid, process.pid_space, process.start_ticks);
+}
+
+void fields(auto& io, Is<EndOrder> auto& order) { io.list(order.silent, 20, limits::world_size); }
+
 void fields(auto& io, Is<Vitals> auto& vitals) {
   auto& memory = vitals.memory;
   auto& pace = vitals.pace;
@@ -174,12 +209,14 @@ void fields(auto& io, Is<Vitals> auto& vitals) {
   io.presence(groups);
   if (groups) io.list(*groups, 24, limits::job_groups);
   const auto has_timeout = [](const JobGroup& group) { return group.timeout.count() > 0; };
-  if (!io.goes_on(trouble != RecorderTrouble::none ||
+  if (!io.goes_on(trouble != RecorderTrouble::none || vitals.samples ||
                   (groups && std::ranges::any_of(*groups, has_timeout))))
     return;
   io.choice(trouble, RecorderTrouble::other_format, "trouble of a recorder");
-  if (!groups) return;
-  for (auto& group : *groups) io(group.timeout);
+  if (groups) {
+    for (auto& group : *groups) io(group.timeout);
+  }
+  io.last_if_any(vitals.samples);
 }
 
 void fields(FieldWriter& io, const RelayedMessage auto& message) { write_relayed(io.out, message); }

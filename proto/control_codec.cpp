@@ -124,6 +124,7 @@ void members(JsonMembers& io, Welcome& welcome) {
   io.if_set("key_sets", welcome.accepts_key_sets);
   io.if_set("lane", welcome.lane);
   io.if_set("last_auto_step", welcome.last_auto_step);
+  io.if_set("machines", welcome.watches_machines);
 }
 
 void members(JsonMembers& io, Refusal& refusal) { io("reason", refusal.reason, long_text); }

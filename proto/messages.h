@@ -87,6 +87,8 @@ struct Welcome {
   std::string lane{};
   /// The last step of the phase `auto` in earlier attempts, after which `gatherd exec` may go on.
   std::optional<std::int64_t> last_auto_step{};
+  /// It will ask for `Figures`.
+  bool watches_machines = false;
 };
 
 struct Refusal {
@@ -240,10 +242,19 @@ struct Config {
   Dict values{};
 };
 
+/// The job has hung for `stop_after`, and the rank is to end its process.
+struct EndOrder {
+  static constexpr int exit_code = 124;
+
+  /// Ranks that do not answer. They may be stopped, and then need a SIGCONT to get this.
+  std::vector<Process> silent{};
+};
+
 /// A message's index here is its type on the wire.
 using Message =
     std::variant<Hello, Welcome, Refusal, Reintroduce, Notice, Goodbye, Farewell, Contribution, Ack,
                  Fetch, Chunk, Ping, Pong, Latest, StatusQuery, ExcerptQuery, Report, StackRequest,
-                 Stack, Config, Vitals, UnknownKeys, RelayHello, RelayTerms, Bundle, Folded, Death>;
+                 Stack, Config, Vitals, UnknownKeys, RelayHello, RelayTerms, Bundle, Folded, Death,
+                 FiguresRequest, Figures, EndOrder>;
 
 }  // namespace gatherd::proto

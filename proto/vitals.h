@@ -8,6 +8,7 @@
 
 #include "gatherd/error.h"
 #include "gatherd/value.h"
+#include "proto/samples.h"
 
 namespace gatherd::proto {
 
@@ -86,6 +87,7 @@ struct Vitals {
   /// Only in answer to a survey, and before a goodbye.
   std::optional<JobGroups> groups{};
   RecorderTrouble recorder_trouble = RecorderTrouble::none;
+  std::optional<Samples> samples{};
 };
 
 }  // namespace gatherd::proto

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "core/wording.h"
 #include "daemon/view/rank_table.h"
+#include "record/system_rows.h"
 
 namespace gatherd::cli {
 namespace {
@@ -67,6 +68,34 @@ std::string run_text(const Value& status) {
   return text;
 }
 
+/// The extremes of a few figures of the machines.
+std::string machines_text(const List& rows, const Terminal& terminal) {
+  std::vector<Dict> dicts;
+  for (const Value& row : rows) dicts.push_back(row.as<Dict>());
+  const auto curves = record::curves_of_system(dicts);
+  std::vector<std::string> parts;
+  const auto add = [&](const std::string& figure, std::string_view title, auto text_of) {
+    const auto least = curves.find("system/" + figure + "/min");
+    if (least == curves.end()) return;
+    const std::string low = text_of(least->second);
+    const std::string high = text_of(curves.at("system/" + figure + "/max"));
+    parts.push_back(fmt::format("{} {}{}", title, low, low == high ? "" : " to " + high));
+  };
+  const auto size = [](double bytes) {
+    return core::size_text(static_cast<std::uint64_t>(std::max(bytes, 0.0)));
+  };
+  add("ranks/cpu", "cores of a rank", [](double cores) { return fmt::format("{:.1f}", cores); });
+  add("ranks/memory", "its memory", size);
+  add("ranks/gpu_use", "GPU use", [](double use) { return fmt::format("{:.0f}%", 100 * use); });
+  add("ranks/gpu_temperature", "GPU heat",
+      [](double heat) { return fmt::format("{:.0f} C", heat); });
+  add("hosts/disk_free", "free on the disk", size);
+  if (parts.empty()) return {};
+  return terminal.paint(Colour::faint,
+                        terminal.wrap(fmt::format("{}", fmt::join(parts, "; ")), 2)) +
+         "\n";
+}
+
 std::string abridgement_text(const JsonFields& status, const Terminal& terminal) {
   const List& listed = status.list("ranks");
   if (std::ssize(listed) >= status.integer("world_size")) return {};
@@ -102,6 +131,7 @@ std::string status_text(const Value& status, const Terminal& terminal) {
   return diagnosis_text(fields, terminal) + aftermath_text(fields, terminal) + "\n" +
          terminal.paint(Colour::faint, terminal.wrap(run_text(status), 2)) + "\n" +
          rank_table(fields.list("ranks"), terminal) + abridgement_text(fields, terminal) +
+         machines_text(fields.list("machines"), terminal) +
          stacks_text(fields.list("stacks"), terminal);
 }
 

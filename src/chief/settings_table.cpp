@@ -100,7 +100,7 @@ bool set_log_level(const Value& value, Options& options) {
 
 constexpr std::string_view any_size = "a size from 1 KiB to 1 TiB, in bytes or such as \"512MiB\"";
 
-constexpr std::array<Setting, 19> settings = {{
+constexpr std::array<Setting, 21> settings = {{
     {"dir", Type::text, "DIR", "The run directory (default: a new one under gatherd-runs/)",
      "a path", set_dir},
     {"world_size", Type::number, "N", "Refuse jobs of any other size (default: admit any)",
@@ -134,6 +134,18 @@ constexpr std::array<Setting, 19> settings = {{
      "a number of seconds, from 1 to 31536000",
      [](const Value& value, Options& options) {
        return set_seconds(value, 1, options.settings.stall_after);
+     }},
+    {"stop_after", Type::number, "SECONDS",
+     "End a job that has hung this much longer (default: 0, never)",
+     "a number of seconds, from 0 to 31536000",
+     [](const Value& value, Options& options) {
+       return set_seconds(value, 0, options.settings.stop_after);
+     }},
+    {"system_every", Type::number, "SECONDS",
+     "How often machines' figures are read (default: 10; 0 is off)",
+     "a number of seconds, from 0 to 31536000",
+     [](const Value& value, Options& options) {
+       return set_seconds(value, 0, options.settings.system_every);
      }},
     {"max_round_bytes", Type::size, "SIZE", "Memory for collectives (default: 2GiB)", any_size,
      [](const Value& value, Options& options) {

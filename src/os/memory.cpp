@@ -3,27 +3,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <sstream>
 
-#include "os/file.h"
+#include "os/proc_text.h"
 
 namespace gatherd::os {
 namespace {
-
-std::string content_of(const std::string& path) {
-  try {
-    return read_file(path, std::size_t{1} << 20U).value_or("");
-  } catch (const Error&) {
-    return {};
-  }
-}
-
-/// 0 if there is none, as in a limit of "max".
-std::uint64_t number_after(const std::string& text, std::string_view label) {
-  const std::size_t at = text.find(label);
-  return at == std::string::npos ? 0 : std::strtoull(text.c_str() + at + label.size(), nullptr, 10);
-}
 
 std::uint64_t room_in(const proto::Memory& memory) {
   return memory.limit - std::min(memory.used, memory.limit);

@@ -1,5 +1,9 @@
 #include "worker/link.h"
 
+#include <unistd.h>
+
+#include <csignal>
+
 #include "base/secrets.h"
 
 namespace gatherd::worker {
@@ -11,7 +15,7 @@ constexpr core::Duration first_search_interval = 2ms;
 
 std::function<proto::Vitals(core::Time)> vitals_of(const std::shared_ptr<VitalsKeeper>& keeper) {
   if (!keeper) return {};
-  return [keeper](core::Time now) { return keeper->vitals(now); };
+  return [keeper](core::Time now) { return keeper->take_vitals(now); };
 }
 
 std::string offer_name(const proto::Welcome& welcome) { return welcome.chief_id + welcome.lane; }
@@ -45,6 +49,7 @@ bool Link::receive_one() {
   const auto frame = connection_ ? connection_->receive() : std::nullopt;
   if (!frame) return leave_ended_lane();
   machine_.receive(options_.system.now(), *frame);
+  if (const auto& order = machine_.end_order()) end_process(proto::EndOrder(*order));
   if (machine_.take_new_offer() && !lane_) enter_lane();
   // So that the chief does not mistake the coming exit for a death, and keep the spool.
   if (lane_ && machine_.farewell()) disconnect();
@@ -121,6 +126,10 @@ void Link::tick() {
 void Link::pass_on_vitals(core::Time now) {
   VitalsKeeper& keeper = *options_.vitals;
   if (keeper.take_news()) machine_.hurry_heartbeat();
+  if (const auto& welcome = machine_.welcome(); welcome && welcome->watches_machines) {
+    keeper.ask_of_machine({welcome->dir, machine_.take_figures_request()});
+    if (const auto figures = keeper.take_figures()) machine_.outbox().send(*figures);
+  }
   if (machine_.take_groups_request()) {
     keeper.ask_for_groups();
     groups_asked_ = now;
@@ -130,6 +139,25 @@ void Link::pass_on_vitals(core::Time now) {
   if (keeper.question() && now < *groups_asked_ + (keeper.groups(now).empty() ? 10s : 1s)) return;
   groups_asked_.reset();
   machine_.tell_groups(keeper.groups(now));
+}
+
+// Whoever calls this has the link's lock and keeps it, so no round fails in the program meanwhile.
+void Link::end_process(const proto::EndOrder& order) {
+  for (const proto::Process& silent : order.silent) {
+    if (os::is_known_to_run(silent)) kill(static_cast<pid_t>(silent.pid), SIGCONT);
+  }
+  const core::Time began = os::now();
+  close({.error = "it was ended by stop_after", .facts = {proto::ErrorFacts::Origin::peer}});
+  // The first rank to go makes the others raise, and they must have had the order by then.
+  while (os::now() < began + (machine_.farewell() ? 500ms : 3s)) {
+    machine_.advance(os::now());
+    send();
+    while (const auto frame = connection_ ? connection_->receive() : std::nullopt)
+      machine_.receive(os::now(), *frame);
+    std::this_thread::sleep_for(5ms);
+  }
+  for (const std::string& warning : machine_.outbox().warnings) os::warn(warning);
+  _exit(proto::EndOrder::exit_code);
 }
 
 core::Duration Link::rest(bool in_a_hurry) const {

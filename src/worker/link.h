@@ -12,7 +12,7 @@
 namespace gatherd::worker {
 
 /// A worker's state machine on a connection, which it replaces when the chief moves or falls
-/// silent, or offers a lane. It has no thread and no lock, and never waits.
+/// silent, or offers a lane. It has no thread and no lock, and waits only to end the process.
 class Link {
  public:
   struct Options {
@@ -70,6 +70,7 @@ class Link {
 
  private:
   void pass_on_vitals(core::Time now);
+  [[noreturn]] void end_process(const proto::EndOrder& order);
   void use(std::shared_ptr<transport::Connection> connection,
            std::shared_ptr<transport::Lane> lane);
   void connect(const transport::Endpoint& endpoint);

@@ -2,6 +2,7 @@
 
 #include "core/worker/worker_machine.h"
 #include "transport/local/spool.h"
+#include "worker/vitals/profile.h"
 
 namespace gatherd::worker {
 
@@ -22,6 +23,7 @@ class LogSource {
   virtual void describe_activity(core::Time now, proto::Ping& ping) = 0;
   /// Of the last call that had a step.
   virtual std::optional<std::int64_t> last_step() = 0;
+  virtual OwnCalls own_calls() = 0;
 };
 
 }  // namespace gatherd::worker

@@ -49,7 +49,8 @@ std::shared_ptr<VitalsKeeper> vitals_for(const launch::Placement& placement,
       .rank = placement.rank,
       .world_size = placement.world_size,
       .trusts_recorders = !hooks.framework || hooks.framework->rank == placement.rank,
-      .log_source = hooks.log_source});
+      .log_source = hooks.log_source,
+      .glance = hooks.glance});
 }
 
 launch::Placement placement_of(const ConnectOptions& options, const LanguageHooks& hooks) {
@@ -294,6 +295,7 @@ void Runtime::close(proto::Goodbye goodbye) {
 void Runtime::tell_last_place(Lock& lock, bool is_for_signal) {
   if (!vitals_ || std::exchange(has_told_last_place_, true)) return;
   lock.unlock();
+  vitals_->hurry_report();
   vitals_->ask_for_groups();
   const bool has_answered = vitals_->await_groups(1s);
   // PyTorch's libraries may be torn down from now on. No signal does that, and its handler may have
@@ -312,11 +314,10 @@ proto::Goodbye goodbye_for_signal(int signal, const std::function<proto::Stack()
   // After a bad access, the interpreter is not fit to run.
   if (signal != SIGSEGV && signal != SIGBUS)
     goodbye.place = StackFetcher(describe_stack).await_place(250ms);
-  const bool is_for_an_error = signal == SIGABRT && goodbye.place && goodbye.place->of_thread &&
-                               goodbye.place->of_thread->age == 0ms;
-  if (is_for_an_error) {
-    goodbye.error = goodbye.place->of_thread->text;
-    goodbye.facts = {proto::ErrorFacts::Origin::own, goodbye.place->of_thread->cause};
+  const auto error = goodbye.place.value_or(proto::Place{}).of_thread;
+  if (signal == SIGABRT && error && error->age == 0ms) {
+    goodbye.error = error->text;
+    goodbye.facts = {proto::ErrorFacts::Origin::own, error->cause};
   }
   goodbye.age = since(began);
   return goodbye;

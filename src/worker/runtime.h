@@ -30,6 +30,8 @@ struct LanguageHooks {
   void (*check_interrupt)() = nullptr;
   /// The training thread's stack. Called on a thread of its own, and only when the chief asks.
   std::function<proto::Stack()> describe_stack{};
+  /// Where it is. Called several times a second, on one thread that does nothing else.
+  std::function<Glance()> glance{};
   std::shared_ptr<LogSource> log_source{};
   /// If set, it joins as a guest of this name, and not as a rank.
   std::optional<std::string> guest{};

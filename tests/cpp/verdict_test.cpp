@@ -104,7 +104,7 @@ TEST_CASE("ranks that time out together lose no evidence to the question that th
   MeshJob job(2, 2);
   job.run({Axis::row, Axis::column, Axis::world}, 1, 3, true);
   core::Effects out;
-  core::Inquiry inquiry(job.roster, out, {});
+  core::Inquiry inquiry(job.roster, out, 30s, {});
   for (const Rank rank : {2, 0, 1, 3}) {
     job.end(rank, Way::raised, "gloo/transport: timed out", {});
     inquiry.note_departure(job.now, rank);
@@ -228,8 +228,7 @@ TEST_CASE("the rank that waits least is slow, and chance makes none so") {
         const bool waits = std::bernoulli_distribution(share_of(rank))(random);
         pace = {pace.steps + 1, pace.waited + (waits ? 1 : 0), step};
       }
-      if (const auto finding = step % 16 == 0 ? watch.review() : std::nullopt)
-        return finding->ranks;
+      if (const auto finding = watch.review()) return finding->ranks;
     }
     return Ranks();
   };

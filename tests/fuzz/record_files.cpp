@@ -6,6 +6,7 @@
 #include "daemon/view/status_text.h"
 #include "record/incidents.h"
 #include "record/reading/columns.h"
+#include "record/reading/time_account.h"
 #include "record/reading/value_feed.h"
 #include "record/run_file.h"
 #include "record/writing/journal.h"
@@ -49,12 +50,26 @@ void view(const std::string& dir) {
   require_inert(curves.text(terminal, 10));
 }
 
+void account_for_time(const std::string& dir) {
+  os::replace_file(
+      dir + "/run.json",
+      R"({"format":3,"attempts":[{"attempt":0,"outcome":"completed",)"
+      R"("world_size":1,"started":0,"ended":100,"ranks":[{"rank":0,"state":"closed"}]}]})");
+  try {
+    const Value account = record::time_account(dir);
+    require(std::abs(account.at("seconds").number() - 100) < 1, "the kinds do not add up");
+  } catch (const Error& error) {
+    require(std::string_view(error.what()).starts_with("this run has no account"), error.what());
+  }
+}
+
 }  // namespace
 
 void record_files(std::string_view input) {
   static const test::ScratchDirectory scratch;
   const std::string& dir = scratch.path();
-  for (const char* name : {"/metrics.jsonl", "/chief.log", "/run.json", "/chief.journal"})
+  for (const char* name :
+       {"/metrics.jsonl", "/chief.log", "/run.json", "/chief.journal", "/time.jsonl"})
     os::replace_file(dir + name, input);
   os::make_directories(dir + "/incidents");
   os::replace_file(dir + "/incidents/1-attempt-0.json", input);
@@ -69,6 +84,7 @@ void record_files(std::string_view input) {
   }
   export_rows(dir);
   view(dir);
+  account_for_time(dir);
 }
 
 }  // namespace gatherd::fuzz

@@ -5,6 +5,7 @@ import pytest
 
 from harness import Job
 from hosts import two_hosts
+from three_ranks import Launcher
 
 LAUNCHER_PREFIXES = ("GATHERD_", "SLURM_", "OMPI_", "PMI", "HOROVOD_", "TORCHELASTIC_", "TF_CONFIG")
 
@@ -54,6 +55,11 @@ def job(tmp_path):
     job = Job(tmp_path)
     yield job
     job.end()
+
+
+@pytest.fixture
+def launcher(job, preloaded):
+    return Launcher(job, preloaded)
 
 
 @pytest.fixture

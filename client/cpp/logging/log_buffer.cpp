@@ -16,6 +16,7 @@ LogBuffer::Receipt LogBuffer::offer(const core::CapturedCall& head, CapturedValu
                                     CallSite site) {
   const std::lock_guard lock(mutex_);
   activity_.note_log(head.when, head.step, site);
+  trainer_.note_log();
   const std::size_t backlog = calls_.size() + held_bytes_ + (strict_ ? queued_bytes_ : 0);
   if (backlog + values.most_bytes > limits::worker_log_bytes) {
     if (!strict_ && check_step(head) == Receipt::taken)
@@ -117,11 +118,13 @@ void LogBuffer::note_collective(const proto::Call& call, CallSite site) {
 void LogBuffer::begin_section(core::Time now, std::string_view name, CallSite site) {
   const std::lock_guard lock(mutex_);
   activity_.note_section_begun(now, name, site);
+  trainer_.note_timer(name, 1);
 }
 
 bool LogBuffer::end_section(core::Time now, std::string_view name, Section section) {
   const std::lock_guard lock(mutex_);
   activity_.note_section_ended(now, name);
+  trainer_.note_timer(name, -1);
   if (section.on_device) return sections_.add(std::move(section.on_device));
   return !section.start || sections_.add(name, core::Seconds(now - *section.start).count());
 }
@@ -132,6 +135,11 @@ proto::Losses LogBuffer::note_loss(proto::Losses losses, std::string reason) {
   losses_.skipped_values += losses.skipped_values;
   last_loss_.swap(reason);
   return losses_;
+}
+
+worker::OwnCalls LogBuffer::own_calls() {
+  const std::lock_guard lock(mutex_);
+  return trainer_.calls();
 }
 
 std::optional<std::int64_t> LogBuffer::last_step() {

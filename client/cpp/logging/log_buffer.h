@@ -8,6 +8,7 @@
 #include "client/cpp/logging/activity.h"
 #include "client/cpp/logging/call_spool.h"
 #include "client/cpp/logging/sections.h"
+#include "client/cpp/logging/training_thread.h"
 #include "core/calls/captured_call.h"
 #include "gatherd/call_options.h"
 #include "worker/log_source.h"
@@ -50,6 +51,7 @@ class LogBuffer final : public worker::LogSource {
   std::uint64_t calls_held_back() override;
   void describe_activity(core::Time now, proto::Ping& ping) override;
   std::optional<std::int64_t> last_step() override;
+  worker::OwnCalls own_calls() override;
 
  private:
   /// A call that waits for the GPU, or for an earlier one that does.
@@ -82,6 +84,7 @@ class LogBuffer final : public worker::LogSource {
 
   core::StepRanges gaps_;
   Activity activity_;
+  TrainingThread trainer_;
   Sections sections_;
   proto::Losses losses_;
   std::string last_loss_;

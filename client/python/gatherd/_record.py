@@ -3,6 +3,7 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from ._errors import InvalidArgument
 from ._native import RunReader
 
 if TYPE_CHECKING:
@@ -21,17 +22,23 @@ def read(dir: str | os.PathLike[str], *, follow: bool = False) -> Iterator[dict[
     return _rows(RunReader(os.fsencode(run_directory(dir)), follow))
 
 
-def table(dir: str | os.PathLike[str], *, all: bool = False) -> "pandas.DataFrame":
+def table(
+    dir: str | os.PathLike[str], *, of: str = "metrics", all: bool = False
+) -> "pandas.DataFrame":
     """What `gatherd export` gives: a row for each phase, lap and step, and a column for each key.
 
     Values that a rollback or a later attempt has replaced are left out, unless `all` asks for
     every row of the record. Elementwise values and histograms are NumPy arrays.
+
+    With `of="system"`, it has the figures of the hosts and the ranks instead.
     """
     from ._reading.extras import needing
 
     with needing("gatherd.table", "report"):
-        from ._table import data_frame
-    return data_frame(dir, all)
+        from ._table import data_frame, system_frame
+    if of not in ("metrics", "system"):
+        raise InvalidArgument(f'of is {of!r}, and must be "metrics" or "system"')
+    return system_frame(dir) if of == "system" else data_frame(dir, all)
 
 
 def _rows(reader: RunReader) -> Iterator[dict[str, Any]]:

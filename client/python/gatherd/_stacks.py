@@ -8,12 +8,11 @@ from collections.abc import Iterable
 from types import FrameType
 from typing import Any
 
-from ._errors import PACKAGE_DIRECTORY
+from . import _native
 from ._secrets import as_utf8, redacted
 
 _MOST_FRAMES = 40
 _LONGEST_LINE = 160
-_LIBRARIES = (os.path.dirname(os.__file__) + os.sep, PACKAGE_DIRECTORY, "<frozen")
 _LOADERS = ("/torch/utils/data/dataloader.py", "/stateful_dataloader.py")
 
 
@@ -42,7 +41,7 @@ def _short_name(path: str) -> str:
 
 
 def _is_own(path: str) -> bool:
-    return not path.startswith(_LIBRARIES) and "-packages/" not in path
+    return _native.is_own_code(os.fsencode(path))
 
 
 def frames_of(thread: int) -> list[tuple[FrameType, int]]:

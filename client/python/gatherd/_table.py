@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from . import _native
 from ._reading.columns import FLAG, INTEGER, OBJECT, Column, Columns
 from ._reading.files import run_directory
+from ._reading.system import SystemRows
 
 
 def data_frame(dir: str | os.PathLike[str], every_row: bool) -> pd.DataFrame:
@@ -38,6 +39,15 @@ def data_frame(dir: str | os.PathLike[str], every_row: bool) -> pd.DataFrame:
         parts = [column.part(positions[column.rows] >= 0) for column in by_key.pop(key)]
         frame[name] = _cells(parts, positions, len(rows))
     return pd.DataFrame(frame)
+
+
+def system_frame(dir: str | os.PathLike[str]) -> pd.DataFrame:
+    run = run_directory(dir)
+    _native.RunReader(os.fsencode(run), False)  # Raises unless it is a run.
+    figures = dict.fromkeys(_native.figure_names(), "float64")
+    types = {"time": "float64", "attempt": "Int64", "host": "object", "rank": "Int64"}
+    types |= {"statistic": "object"} | figures
+    return pd.DataFrame(list(SystemRows(run)), columns=list(types)).astype(types)
 
 
 def _lists_of_ranks(column: Column, positions: NDArray[np.int64], size: int) -> NDArray[Any]:

@@ -1,3 +1,4 @@
+#include "base/json.h"
 #include "base/secrets.h"
 #include "chief/run_status.h"
 #include "client/python/native/bindings.h"
@@ -8,6 +9,7 @@
 #include "record/reading/run_end.h"
 #include "record/reading/value_feed.h"
 #include "record/run_file.h"
+#include "record/system_rows.h"
 
 namespace gatherd::python {
 namespace {
@@ -23,6 +25,22 @@ nb::object next_of(record::ValueFeed& feed) {
       record::series_prefix(row) + (lap > 0 ? "lap-" + std::to_string(lap) + "/" : "");
   return to_python(
       Tuple{{row.time, row.step, prefix, row.metrics, row.text, item->displaces, item->revises}});
+}
+
+/// Of one round's rows, as a JSON list of objects.
+nb::object system_curves(const nb::bytes& json) {
+  const Value parsed = parse_json({json.c_str(), json.size()});
+  std::vector<Dict> rows;
+  for (const Value& row : parsed.as<List>()) rows.push_back(row.as<Dict>());
+  Dict curves;
+  for (const auto& [name, figure] : record::curves_of_system(rows)) curves.append(name, figure);
+  return to_python(curves);
+}
+
+nb::object figure_names() {
+  List names(proto::host_figure_names.begin(), proto::host_figure_names.end());
+  names.insert(names.end(), proto::rank_figure_names.begin(), proto::rank_figure_names.end());
+  return to_python(names);
 }
 
 nb::object status_of(const nb::bytes& dir) {
@@ -65,6 +83,9 @@ void bind_record(nb::module_& module) {
   });
   module.def("status_of", status_of);
   module.def("column_names", column_names_of);
+
+  module.def("system_curves", system_curves);
+  module.def("figure_names", figure_names);
 
   nb::class_<RunReader>(module, "RunReader")
       .def("__init__", [](RunReader* self, const nb::bytes& dir,

@@ -8,6 +8,7 @@
 #include "client/cpp/last_words.h"
 #include "client/cpp/process_exit.h"
 #include "client/python/native/bindings.h"
+#include "client/python/native/frames.h"
 #include "client/python/native/metric_reader.h"
 #include "client/python/native/objects.h"
 #include "client/python/native/stacks.h"
@@ -54,6 +55,7 @@ SessionHandle connect(const nb::bytes& dir, const std::string& address, nb::hand
                               .meeting_point = meeting_point,
                               .check_interrupt = check_signals,
                               .describe_stack = stack_describer(),
+                              .glance = glancer(),
                               .is_at_a_prompt = PySys_GetObject("ps1") != nullptr,
                               .program = own_program(),
                               .connects_in_background = in_background};
@@ -195,6 +197,7 @@ nb::class_<SessionHandle> bind_session(nb::module_& module) {
     stop_describing_stacks();
     client::close_all(goodbye, is_final);
   });
+  module.def("is_own_code", [](const nb::bytes& path) { return is_own_code(from_bytes(path)); });
   module.def("uncaught_error", [] {
     const std::string_view message = client::uncaught_error();
     return nb::bytes(message.data(), message.size());

@@ -5,6 +5,7 @@
 #include <atomic>
 
 #include "base/json.h"
+#include "client/python/native/frames.h"
 #include "gatherd/error.h"
 #include "os/per_process.h"
 
@@ -32,18 +33,60 @@ std::string ask_interpreter(unsigned long thread) {
   return text;
 }
 
+/// Runs `work` unless the interpreter is about to end.
+template <class Work>
+void unless_stopped(Work work) {
+  auto& describers = os::per_process<Describers>();
+  ++describers.under_way;
+  if (!describers.stopped) work();
+  --describers.under_way;
+}
+
+/// Keeps a thread's Python state from one glance to the next. To make one takes a lock that a fork
+/// at that moment would leave locked in the child.
+class LastingState {
+ public:
+  LastingState() {
+    PyGILState_Ensure();
+    PyEval_SaveThread();
+  }
+  LastingState(const LastingState&) = delete;
+  LastingState& operator=(const LastingState&) = delete;
+  ~LastingState() {
+    unless_stopped([] {
+      PyEval_RestoreThread(PyGILState_GetThisThreadState());
+      PyGILState_Release(PyGILState_UNLOCKED);
+    });
+  }
+};
+
 }  // namespace
+
+std::function<worker::Glance()> glancer() {
+  expose_grad_mode();
+  return [thread = PyThread_get_thread_ident()] {
+    worker::Glance glance;
+    unless_stopped([&] {
+      thread_local const LastingState lasting;
+      const PyGILState_STATE state = PyGILState_Ensure();
+      try {
+        glance = glance_at(thread);
+      } catch (const std::bad_alloc&) {
+        glance = {};
+      }
+      PyGILState_Release(state);
+    });
+    return glance;
+  };
+}
 
 std::function<proto::Stack()> stack_describer() {
   return [thread = PyThread_get_thread_ident()] {
-    auto& describers = os::per_process<Describers>();
-    ++describers.under_way;
-    const bool stopped = describers.stopped;
-    const std::string text = stopped ? "" : ask_interpreter(thread);
-    --describers.under_way;
+    std::string text;
+    unless_stopped([&] { text = ask_interpreter(thread); });
     if (text.empty())
-      throw Error(stopped ? "its interpreter is shutting down"
-                          : "its interpreter failed to describe it");
+      throw Error(os::per_process<Describers>().stopped ? "its interpreter is shutting down"
+                                                        : "its interpreter failed to describe it");
     const Value answer = parse_json(text);
     return proto::Stack{.is_known = true,
                         .text = JsonFields(answer).text("stack"),

@@ -6,6 +6,7 @@
 #include "base/row_format.h"
 #include "base/text.h"
 #include "record/curves.h"
+#include "record/system_rows.h"
 
 namespace gatherd::chief {
 namespace {
@@ -93,6 +94,24 @@ void add_finding_series(const core::Findings& findings, Families& out) {
   }
 }
 
+void add_machine_series(const List& rows, Families& out) {
+  begin(out, "system", "The newest figure of a host, of a rank, or of a large job's spread.");
+  for (const Value& row : rows) {
+    Labels where;
+    for (const auto& [key, value] : row.as<Dict>()) {
+      if (value.is<std::string>())
+        where.push_back({key.as<std::string>(), value.as<std::string>()});
+      if (key == "rank") where.push_back({"rank", std::to_string(value.as<std::int64_t>())});
+    }
+    for (const Dict::Item& member : row.as<Dict>()) {
+      if (!record::is_figure(member)) continue;
+      Labels labels = where;
+      labels.push_back({"key", member.first.as<std::string>()});
+      sample(out, member.second.number(), std::move(labels));
+    }
+  }
+}
+
 void add_round_series(const core::Counters& counters, Families& out) {
   single(out, "failed_rounds_total", "Rounds that ended in an error.", counters.failed_rounds);
   begin(out, "round_seconds", "From a round's first arrival to its ack.");
@@ -118,6 +137,7 @@ void add_job_series(const core::JobStatus& status, Families& out) {
   single(out, "guests", "How many guests are connected.", status.guests);
   add_rank_series(status, out);
   if (status.attempt) add_finding_series(status.attempt->findings, out);
+  add_machine_series(status.machines, out);
   add_round_series(status.counters, out);
 }
 

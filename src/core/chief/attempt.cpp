@@ -29,7 +29,9 @@ Attempt::Attempt(Time now, ChiefContext& chief, const AttemptHistory& history, b
     : chief_(chief),
       header_(history.header),
       roster_(header_.world_size),
-      diagnosis_(now, roster_, chief.out, chief.settings.stall_after, header_.findings),
+      usage_(now, chief, header_.number, roster_),
+      diagnosis_(now, roster_, chief.out, chief.settings.stall_after, usage_.time,
+                 header_.findings),
       announcer_(chief.dir, chief.out),
       rounds_({view_with(chief.round_memory), resumed, chief.confirmed, chief.advice_on_stacks,
                chief.counters, chief.may_fold}),
@@ -124,6 +126,7 @@ void Attempt::admit(Time now, const Peer& peer, const proto::Hello& hello) {
     roster_.set_state(rank, SeatState::connected);
     seat.incarnation = hello.incarnation;
     seat.process = hello.process;
+    usage_.time.note_join(now);
     reopen();
     if (!hello.program.empty() && rank <= header_.program_rank.value_or(rank)) {
       header_.program_rank = rank;
@@ -187,7 +190,11 @@ void Attempt::receive(Time now, Rank from, proto::Message&& message) {
           [&](proto::Contribution& contribution) { take(now, from, std::move(contribution)); },
           [&](proto::Ping& ping) { take(now, from, ping); },
           [&](proto::Stack& stack) { inquiry().take(now, from, std::move(stack)); },
-          [&](proto::Vitals& vitals) { diagnosis_.take(now, from, std::move(vitals)); },
+          [&](proto::Vitals& vitals) {
+            if (vitals.samples) usage_.time.take(from, *vitals.samples);
+            diagnosis_.take(now, from, std::move(vitals));
+          },
+          [&](proto::Figures& figures) { usage_.machines.take(now, from, std::move(figures)); },
           [&](proto::Config& config) { take(from, std::move(config)); },
           [&](proto::Chunk& chunk) {
             if (auto* group = rounds_.group_of(from, chunk.id.group)) {
@@ -440,6 +447,40 @@ void Attempt::diagnose(Time now) {
   }
   diagnosis_.advance(now, header_.failed_rank.has_value(), rounds_.waits(now));
   publish_findings(now);
+  end_hung_job(now);
+  const std::string warning =
+      usage_.advance(now, diagnosis_.standstill(now), diagnosis_.hung_since());
+  if (warning.empty()) return;
+  say(Severity::warning, warning);
+  if (const auto rank = roster_.first_connected()) send(*rank, proto::Notice{warning});
+}
+
+void Attempt::end_hung_job(Time now) {
+  const Duration limit = chief_.settings.stop_after;
+  if (limit == Duration::zero() || now < next_end_order_) return;
+  if (!end_ticket_) {
+    if (diagnosis_.certain_hang(now) < limit) return;
+    inquiry().close();
+    say(Severity::error,
+        fmt::format("the job is ended, as it has hung for stop_after ({})", duration_text(limit)));
+    chief_.update.attempts.push_back(header_);
+    end_ticket_ = {chief_.update.ticket, now + 5s};
+  }
+  // The incident must be saved, unless it is the disk that hangs.
+  if (chief_.confirmed < end_ticket_->first && now < end_ticket_->second) return;
+  next_end_order_ = now + 2s;
+  constexpr std::size_t most_silent = 64;
+  proto::EndOrder order;
+  for (const Rank rank : roster_.all()) {
+    const Seat& seat = roster_[rank];
+    if (!seat.ending && seat.is_silent(now) && seat.process.pid > 0 &&
+        order.silent.size() < most_silent)
+      order.silent.push_back(seat.process);
+  }
+  const Bytes frame = proto::encode(order);
+  for (const Rank rank : roster_.all()) {
+    if (!roster_[rank].ending) chief_.out.send(roster_.peer(rank), frame);
+  }
 }
 
 void Attempt::publish_findings(Time now) {
@@ -459,7 +500,9 @@ void Attempt::publish_findings(Time now) {
     header_.failure = cause->text;
   }
   chief_.update.attempts.push_back(header_);
-  if (const auto began = inquiry().began(); began && has_evidence) {
+  // A job's every checkpoint must not push real incidents out.
+  const bool is_a_pause = root_cause() != nullptr && root_cause()->kind == Finding::Kind::busy;
+  if (const auto began = inquiry().began(); began && has_evidence && !is_a_pause) {
     if (incident_began_.first != *began) incident_began_ = {*began, chief_.wall_time(*began)};
     const double time = incident_began_.second;
     chief_.update.incidents.push_back(
@@ -496,8 +539,11 @@ void Attempt::add_to(JobStatus& status, Time now) {
   if (running()) {
     rounds_.add_to(status, now);
     diagnosis_.add_to(status, now);
+    status.machines = usage_.machines.rows();
   }
   status.describe(header_, roster_, now);
+  if (const std::string& warning = usage_.machines.disk_warning(); running() && !warning.empty())
+    status.remarks.push_back({false, warning});
 }
 
 void Attempt::probe_everyone(Time now, ProcessCensus& processes) {
@@ -551,6 +597,7 @@ void Attempt::end(Time now) {
   steps_.combine_everything(now);
   diagnosis_.conclude(now, header_.failed_rank.has_value(), rounds_.waits(now));
   publish_findings(now);
+  usage_.close_window(now, diagnosis_.hung_since(), true);
   const std::string title = fmt::format("attempt {}", header_.number);
   if (const Ranks alive = roster_.ranks_that_are(SeatState::connected); !alive.empty()) {
     header_.outcome = AttemptOutcome::interrupted;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/chief/attempt_usage.h"
 #include "core/chief/chief_context.h"
 #include "core/chief/diagnosis/announcer.h"
 #include "core/chief/diagnosis/diagnosis.h"
@@ -101,6 +102,8 @@ class Attempt final : private AttemptListener {
   void end(Time now);
   void report_waiting(Time now);
   void diagnose(Time now);
+  /// Under `stop_after`.
+  void end_hung_job(Time now);
   /// Puts the findings, and the evidence of an incident, into the header and the record.
   void publish_findings(Time now);
   /// Has one rank print the new faults, so that they are in the job's own standard error.
@@ -114,6 +117,7 @@ class Attempt final : private AttemptListener {
   AttemptHeader header_;
   Roster roster_;
   LatestRows latest_;
+  AttemptUsage usage_;
   Diagnosis diagnosis_;
   Announcer announcer_;
   Rounds rounds_;
@@ -129,6 +133,10 @@ class Attempt final : private AttemptListener {
   std::optional<Rank> leaving_;
   std::int64_t departures_in_tick_ = 0;
   Time next_waiting_report_;
+  /// The update that must be in the record before the ranks are ordered to end, and how long that
+  /// is waited for.
+  std::optional<std::pair<Ticket, Time>> end_ticket_;
+  Time next_end_order_{};
   bool is_superseded_ = false;
   /// Every rank has gone, and it ends once the record has had room for its last steps.
   bool is_ending_ = false;

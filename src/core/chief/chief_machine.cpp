@@ -258,6 +258,7 @@ void ChiefMachine::seat(Time now, AttemptNumber number, const Newcomer& newcomer
   has_admitted_ = true;
   identity_.attempt = number;
   proto::Welcome welcome = identity_;
+  welcome.watches_machines = context_.settings.system_every > Duration::zero();
   if (!RelayLinks::is_relayed(newcomer.peer) &&
       has_descriptors_for_lanes(attempt.roster().size(), context_.settings.connection_limit))
     welcome.lane = context_.lanes.offer();
@@ -339,7 +340,8 @@ std::optional<RecordUpdate> ChiefMachine::take_update() {
   const bool awaited =
       !farewells_.empty() && farewells_.back().first == update.ticket && !has_rows_to_come;
   if (update.rows.empty() && update.marks.calls.empty() && update.attempts.empty() &&
-      update.seats.empty() && !awaited) {
+      update.seats.empty() && update.time_windows.empty() && update.system_rows.empty() &&
+      !awaited) {
     return std::nullopt;
   }
   if (has_rows_to_come) {

@@ -86,6 +86,8 @@ void WorkerMachine::receive(Time now, const Bytes& frame) {
             stack_request_ = request.survey;
             groups_request_ = true;
           },
+          [&](const proto::FiguresRequest& request) { figures_request_ = request; },
+          [&](const proto::EndOrder& order) { end_order_ = order; },
           [&](const proto::Reintroduce&) {
             if (seated_) introduce(now);
           },

@@ -69,6 +69,10 @@ class WorkerMachine {
   bool take_groups_request() { return std::exchange(groups_request_, false); }
   /// They go with the next heartbeat, which is due at once.
   void tell_groups(proto::JobGroups groups);
+  std::optional<proto::FiguresRequest> take_figures_request() {
+    return std::exchange(figures_request_, {});
+  }
+  [[nodiscard]] const std::optional<proto::EndOrder>& end_order() const { return end_order_; }
   void hurry_heartbeat() { next_ping_ = {}; }
 
   /// Whether the chief's next message should be answered at once, even if no caller waits for it.
@@ -126,6 +130,8 @@ class WorkerMachine {
   std::optional<proto::Farewell> farewell_;
   std::optional<std::uint64_t> stack_request_;
   bool groups_request_ = false;
+  std::optional<proto::FiguresRequest> figures_request_;
+  std::optional<proto::EndOrder> end_order_;
   std::optional<proto::JobGroups> groups_;
   std::optional<Time> exiting_since_;
   /// When the process started, by this clock.

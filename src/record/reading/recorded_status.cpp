@@ -63,4 +63,18 @@ List earlier_attempts(const std::string& dir, core::AttemptNumber attempt) {
   return listed;
 }
 
+std::set<std::string> bad_hosts(const std::string& dir) {
+  std::set<std::string> hosts;
+  const auto run = RunFile::read(dir);
+  if (!run) return hosts;
+  for (const auto& [number, attempt] : run->history.attempts) {
+    for (const core::Finding& finding : attempt.header.findings) {
+      if (finding.is_certain &&
+          (finding.cause == core::Cause::gpu || finding.cause == core::Cause::network))
+        hosts.insert(finding.hosts.begin(), finding.hosts.end());
+    }
+  }
+  return hosts;
+}
+
 }  // namespace gatherd::record

@@ -15,4 +15,7 @@ core::JobStatus recorded_status(const std::string& dir, const std::string& chief
 /// The outcome and the findings of the last 32 attempts before this one.
 List earlier_attempts(const std::string& dir, core::AttemptNumber attempt);
 
+/// Those on which any attempt had a certain finding with the cause `gpu` or `network`.
+std::set<std::string> bad_hosts(const std::string& dir);
+
 }  // namespace gatherd::record

@@ -51,6 +51,7 @@ void RecordWriter::add(const core::RecordUpdate& update) {
     options_.curves.complain(error.what());
   }
   curves_.add(update, store_.run_file());
+  usage_.add(update, store_.run_file());
   for (const core::SharedRow& row : update.rows) {
     if (options_.on_row) options_.on_row(*row);
   }

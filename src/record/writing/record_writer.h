@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "record/writing/live_curves.h"
+#include "record/writing/usage_files.h"
 
 namespace gatherd::record {
 
@@ -53,6 +54,7 @@ class RecordWriter {
   RunStore store_;
   core::RunHistory inherited_;
   LiveCurves curves_;
+  UsageFiles usage_{dir_, options_.curves.tensorboard};
   os::Doorbell doorbell_;
   std::atomic<core::Ticket> handled_ = 0;
   std::atomic<core::Ticket> written_ = 0;

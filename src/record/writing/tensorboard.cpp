@@ -15,21 +15,6 @@
 namespace gatherd::record {
 namespace {
 
-/// TensorBoard reads files in the order of their names, whatever the clock has done in between.
-std::string next_event_file(const std::string& dir) {
-  constexpr std::string_view prefix = "events.out.tfevents.";
-  auto seconds = static_cast<std::int64_t>(os::wall_time());
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator(dir, ignored)) {
-    const std::string name = entry.path().filename();
-    std::uint32_t earlier = 0;
-    if (name.starts_with(prefix))
-      std::from_chars(name.data() + prefix.size(), name.data() + name.size(), earlier);
-    seconds = std::max(seconds, std::int64_t{earlier} + 1);
-  }
-  return fmt::format("{}/{}{:010}.gatherd", dir, prefix, seconds);
-}
-
 /// Empty unless it is a list of numbers.
 std::vector<double> numbers_in(const Value& value) {
   std::vector<double> numbers;
@@ -52,6 +37,20 @@ std::optional<std::string> histogram_key(const Dict::Item& edges, const Dict::It
 }
 
 }  // namespace
+
+std::string next_event_file(const std::string& dir) {
+  constexpr std::string_view prefix = "events.out.tfevents.";
+  auto seconds = static_cast<std::int64_t>(os::wall_time());
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(dir, ignored)) {
+    const std::string name = entry.path().filename();
+    std::uint32_t earlier = 0;
+    if (name.starts_with(prefix))
+      std::from_chars(name.data() + prefix.size(), name.data() + name.size(), earlier);
+    seconds = std::max(seconds, std::int64_t{earlier} + 1);
+  }
+  return fmt::format("{}/{}{:010}.gatherd", dir, prefix, seconds);
+}
 
 TensorBoard::Tag* TensorBoard::tag_named(Tags& tags, std::string_view key) {
   if (tag_count_ == limits::keys && !tags.keys.contains(key)) {

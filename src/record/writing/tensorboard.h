@@ -10,6 +10,10 @@
 
 namespace gatherd::record {
 
+/// A name for a new file in `dir` that sorts after the others there, whatever the clock has done in
+/// between. TensorBoard reads them in that order.
+std::string next_event_file(const std::string& dir);
+
 /// Turns rows into the points of a new file in `tensorboard/`, and of one in `tensorboard/lap-N/`
 /// for each further lap. TensorBoard erases a tag's points from a repeated step on. That suits a
 /// rewind. To amend a point or put one between others, the later ones are written again, so each

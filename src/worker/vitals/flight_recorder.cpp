@@ -118,7 +118,8 @@ Motion FlightRecorders::motion(bool asks_all) {
   for (Recorder& recorder : recorders_) {
     if (!recorder.is_in_use && !asks_all) continue;
     try {
-      const Motion motion = motion_in(recorder.dump(false));
+      Motion motion = motion_in(recorder.dump(false));
+      motion.is_blocked = motion.is_waiting && recorder.backend == "gloo";
       recorder.is_in_use = motion.progress > 0;
       all += motion;
     } catch (const Error&) {

@@ -14,10 +14,14 @@ namespace gatherd::worker {
 struct Motion {
   std::uint64_t progress = 0;
   bool is_waiting = false;
+  /// The same for a backend whose calls hold the host, and whose recorder notices their end at
+  /// once.
+  bool is_blocked = false;
 
   Motion& operator+=(Motion other) {
     progress += other.progress;
     is_waiting = is_waiting || other.is_waiting;
+    is_blocked = is_blocked || other.is_blocked;
     return *this;
   }
 };

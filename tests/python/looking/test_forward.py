@@ -125,6 +125,17 @@ def test_a_trainers_old_run_arrives_with_its_name_and_times_and_no_credential(jo
     assert tracker.request("GET", text) == (200, b"<b>")
 
 
+def test_the_machines_figures_go_along_with_the_next_row(job, tracker):
+    job.write_rows(
+        {"step": step, "time": LONG_AGO + step, "metrics": {"x": 1}} for step in range(3)
+    )
+    rounds = [{"time": LONG_AGO + 0.5, "rank": rank, "cpu": 2 + rank} for rank in range(2)]
+    (job.dir / "system.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rounds))
+    forward(job.dir, tracker)
+    [run] = tracker.runs()
+    assert [run.points(f"system/ranks/cpu/{end}") for end in ("min", "max")] == [[(1, 2)], [(1, 3)]]
+
+
 def test_one_right_curve_outlasts_a_kill_a_guest_and_rollbacks(job, tracker):
     with job.connect() as w:
         log_steps(w, range(300), 0)

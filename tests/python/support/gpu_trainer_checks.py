@@ -212,7 +212,22 @@ def the_collectives_of_a_real_nccl_group_are_seen(w):
     assert "default_pg" in incident and "400 x Float" in incident, incident
 
 
+def nvml_tells_of_the_gpu_that_a_rank_uses(w):
+    body = """if True:
+        import json, pathlib, time
+        ballast, path = torch.ones(2**28, device="cuda"), pathlib.Path(w.dir, "system.jsonl")
+        deadline = time.monotonic() + 30
+        while not path.exists() or "gpu_memory" not in path.read_text():
+            assert time.monotonic() < deadline, "no row has gpu_memory"
+            time.sleep(0.1)
+        row = json.loads(path.read_text().splitlines()[-1])
+        w.log({key: row[key] for key in row if key.startswith("gpu_")}, step=0)"""
+    [figures] = rows_of_script(body, GATHERD_SYSTEM_EVERY="1")
+    assert figures["gpu_memory"] >= 2**30 and 10 < figures["gpu_temperature"] < 110, figures
+
+
 CHECKS = [
+    nvml_tells_of_the_gpu_that_a_rank_uses,
     the_collectives_of_a_real_nccl_group_are_seen,
     outputs_of_compiled_cuda_graphs_can_be_logged,
     logged_tensors_do_not_outlive_their_use,

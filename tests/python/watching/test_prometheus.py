@@ -29,7 +29,7 @@ def fetch(url):
 
 
 def start_exporting_chief(job):
-    job.start_chief("--prometheus", "127.0.0.1:0")
+    job.start_chief("--prometheus", "127.0.0.1:0", "--system-every", 1)
     return wait_for(lambda: re.search(r"http://(\S+)/metrics", job.chief_log()))
 
 
@@ -78,6 +78,7 @@ def test_a_real_prometheus_scrapes_names_values_and_states_and_fires_an_alert(jo
         alerts = {"GatherdMetricIsNaN": 1, "GatherdJobUnhealthy": 1}
         wait_for(lambda: query("ALERTS", "alertname") == alerts)
         assert query('gatherd_finding{kind="nonfinite"}', "rank") == {"0": 1, "1": 1}
+        wait_for(lambda: set(query('gatherd_system{key="memory"}', "rank")) == {None, "0", "1"})
         check = subprocess.run(
             ["promtool", "check", "metrics"], input=fetch(url[0]), capture_output=True, check=False
         )

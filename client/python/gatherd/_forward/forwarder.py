@@ -20,6 +20,7 @@ from .._reading.extras import needing
 from .._reading.files import run_directory, run_name
 from .._reading.terminal import Progress, say
 from .bookmark import Bookmark, lock_for
+from .machines import MachineFigures
 from .patience import Result, patiently
 from .sent_points import SentPoints
 from .tracker import Entry, Run, Tracker
@@ -76,7 +77,7 @@ def _tracker_named(name: str) -> Tracker:
         return MlflowTracker()
 
 
-def _entries(feed: ValueFeed, sent: SentPoints) -> Iterator[Entry | None]:
+def _entries(feed: ValueFeed, sent: SentPoints, machines: MachineFigures) -> Iterator[Entry | None]:
     """None says that there is no more for now."""
     number = 0
     while not feed.finished:
@@ -87,9 +88,11 @@ def _entries(feed: ValueFeed, sent: SentPoints) -> Iterator[Entry | None]:
         values = {prefix + key: value for key, value in metrics.items() if value is not None}
         values |= {prefix + key: str(text) for key, text in texts.items()}
         values = sent.add(prefix, step, values, displaces, revises)
+        milliseconds = int(min(seconds, 1e11) * 1000)
+        values = machines.newest_until(milliseconds) | values
         yield Entry(
             number,
-            int(min(seconds, 1e11) * 1000),
+            milliseconds,
             step,
             {key: value for key, value in values.items() if not isinstance(value, str)},
             {key: value for key, value in values.items() if isinstance(value, str)},
@@ -155,7 +158,7 @@ class _Forwarder:
         batch: list[Entry] = []
         values = read = 0
         with Progress() as progress:
-            for entry in _entries(feed, sent):
+            for entry in _entries(feed, sent, MachineFigures(self._dir)):
                 if sent.is_outdated and time.monotonic() >= replaceable_from:
                     return False
                 if entry is not None:

@@ -37,6 +37,10 @@ bool Announcer::announce(Time now, const AttemptHeader& header, const Findings& 
   }
   for (const Finding& finding : findings) {
     if (is_among(finding, header.findings)) continue;
+    if (finding.kind == Finding::Kind::busy) {
+      lines_.say(now, Severity::info, finding.text, out_);
+      continue;
+    }
     lines_.say(now, finding.is_fault ? Severity::error : Severity::warning,
                fmt::format("finding ({}): {}", finding.kind_name(), finding.text), out_);
     tell_command(header, finding.to_dict());

@@ -7,6 +7,7 @@
 #include "core/chief/diagnosis/spikes.h"
 #include "core/chief/diagnosis/stall_watch.h"
 #include "core/chief/diagnosis/status.h"
+#include "core/chief/usage/time_ledger.h"
 
 namespace gatherd::core {
 
@@ -14,7 +15,7 @@ namespace gatherd::core {
 class Diagnosis {
  public:
   /// The references must outlive this. `inherited` is what an earlier chief found.
-  Diagnosis(Time now, Roster& roster, Effects& out, Duration stall_after,
+  Diagnosis(Time now, Roster& roster, Effects& out, Duration stall_after, const TimeLedger& time,
             const Findings& inherited);
 
   void note_advance(Time when) { stall_.note_advance(when); }
@@ -30,6 +31,11 @@ class Diagnosis {
   [[nodiscard]] Findings findings() const;
   /// True once for each stall.
   bool take_new_stall(Time now) { return stall_.take_new_stall(now); }
+  [[nodiscard]] Duration standstill(Time now) const { return stall_.standstill(now); }
+  /// Empty unless a hang is the finding.
+  [[nodiscard]] std::optional<Time> hung_since() const { return hung_since_; }
+  /// How long a hang has been certain, with ranks waiting in a collective.
+  [[nodiscard]] Duration certain_hang(Time now) const;
   [[nodiscard]] std::string stall_text(Time now) const;
   /// For an attempt that runs. `status.waits` must be filled in already.
   void add_to(JobStatus& status, Time now) const;
@@ -39,10 +45,13 @@ class Diagnosis {
 
  private:
   [[nodiscard]] Inquiry::Trouble trouble(Time now, bool has_failed, std::vector<Wait>& rounds);
+  void follow_hang(Time now);
   void note_slow(Finding finding);
 
   Roster& roster_;
   Effects& out_;
+  Duration stall_after_;
+  const TimeLedger& time_;
   bool has_told_of_recorder_ = false;
   RowAlerts alerts_;
   StallWatch stall_;
@@ -57,8 +66,12 @@ class Diagnosis {
   /// Of the attempt's end, if ranks never connected.
   std::optional<Finding> absent_;
   Time next_look_{};
-  /// Of the waits in the present hold-up.
   Duration longest_wait_{};
+  bool has_failed_ = false;
+  bool has_open_round_ = false;
+  std::optional<Time> hung_since_;
+  /// When a certain hang became the finding.
+  std::optional<Time> certain_since_;
 };
 
 }  // namespace gatherd::core

@@ -26,7 +26,7 @@ struct Wait {
 /// How long no rank has made a call or moved on in the job's collectives.
 enum class Standstill : std::uint8_t {
   brief,
-  /// For `stall_after`, which may be usual for this job or for its start.
+  /// For `stall_after`, but a rank gets on, or the job has only just begun.
   noticeable,
   unusual
 };
@@ -45,6 +45,7 @@ struct Evidence {
   bool is_final = false;
   /// If a rank has failed, as of then.
   Standstill standstill = Standstill::brief;
+  Duration stall_after{};
 };
 
 }  // namespace gatherd::core

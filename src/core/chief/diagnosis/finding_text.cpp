@@ -42,14 +42,14 @@ std::string place_text(const Seat& seat) {
 }
 
 void complete(Finding& finding, const Roster& roster) {
-  if (!finding.advice.empty()) return;
+  if (!finding.advice.empty() && !finding.hosts.empty()) return;
   std::set<std::string_view> hosts;
   for (const Rank rank : finding.ranks) {
     const std::string& host = roster[rank].process.host;
     if (!host.empty() && hosts.size() < Finding::most_hosts) hosts.insert(host);
   }
   finding.hosts.assign(hosts.begin(), hosts.end());
-  finding.advice = advice_on(finding);
+  if (finding.advice.empty()) finding.advice = advice_on(finding);
 }
 
 }  // namespace gatherd::core

@@ -19,10 +19,16 @@ constexpr Duration time_to_explain = 5s;
 /// So that a loop of short timeouts does not have the ranks answer surveys all the time.
 constexpr Duration rest_between_hold_ups = 2s;
 
+bool is_busy(const Finding& finding) { return finding.kind == Finding::Kind::busy; }
+
 }  // namespace
 
-Inquiry::Inquiry(Roster& roster, Effects& out, Findings causes)
-    : roster_(roster), out_(out), causes_(std::move(causes)), is_inherited_(!causes_.empty()) {}
+Inquiry::Inquiry(Roster& roster, Effects& out, Duration stall_after, Findings causes)
+    : roster_(roster),
+      out_(out),
+      stall_after_(stall_after),
+      causes_(std::move(causes)),
+      is_inherited_(!causes_.empty()) {}
 
 void Inquiry::drop() {
   causes_.clear();
@@ -89,10 +95,12 @@ bool Inquiry::has_a_lapsed_answer(Time now) const {
 }
 
 void Inquiry::advance(Time now, Trouble trouble, std::vector<Wait> rounds) {
+  if (is_closed_) return;
   if (trouble == Trouble::nothing || (trouble == Trouble::hold_up && (failed_at_ || is_inherited_)))
     return drop();
   if (is_inherited_) return;
   if (trouble == Trouble::failure && !failed_at_) {
+    std::erase_if(causes_, is_busy);
     earlier_ = causes_;
     failed_at_ = now;
     ask(now);
@@ -121,6 +129,8 @@ void Inquiry::advance(Time now, Trouble trouble, std::vector<Wait> rounds) {
 }
 
 void Inquiry::conclude(Time now, Trouble trouble, std::vector<Wait> rounds) {
+  if (is_closed_) return;
+  std::erase_if(causes_, is_busy);
   const bool is_interrupted = roster_.any(SeatState::connected);
   if (trouble != Trouble::failure && !is_interrupted) return drop();
   if (is_inherited_ || !began_) return;
@@ -138,9 +148,16 @@ void Inquiry::judge(Time now, std::vector<Wait> rounds, bool is_final) {
                           .asked = asked_,
                           .earlier = earlier_,
                           .is_final = is_final,
-                          .standstill = standstill_};
+                          .standstill = standstill_,
+                          .stall_after = stall_after_};
   Findings causes = is_gathering_ ? find_evident_causes(evidence) : find_causes(evidence);
   if (causes.empty() && (failed_at_ || is_gathering_)) return;
+  // A rank that was busy has moved on since it said where it was.
+  if (std::ranges::any_of(causes_, is_busy) && !std::ranges::all_of(causes, is_busy) &&
+      now > asked_ + longest_gathering + shortest_gathering) {
+    for (const Rank rank : causes_[0].ranks) roster_[rank].place.reset();
+    return ask(now);
+  }
   const auto same = [](const Finding& a, const Finding& b) { return a.tells_the_same_as(b); };
   if (!is_gathering_ && !std::ranges::equal(causes, causes_, same)) has_news_ = true;
   causes_ = std::move(causes);

@@ -12,7 +12,7 @@ class Inquiry {
   enum class Trouble : std::uint8_t { nothing, hold_up, failure };
 
   /// The references must outlive this. `causes` are those that an earlier chief found.
-  Inquiry(Roster& roster, Effects& out, Findings causes);
+  Inquiry(Roster& roster, Effects& out, Duration stall_after, Findings causes);
 
   void advance(Time now, Trouble trouble, std::vector<Wait> rounds);
   /// For the last time, unless a rank comes back.
@@ -20,9 +20,10 @@ class Inquiry {
   /// There is new evidence: a rank has failed, left or been lost.
   void note_departure(Time now, Rank rank);
   void take(Time now, Rank from, proto::Stack stack);
-  void note_standstill(Standstill standstill) {
-    if (!failed_at_) standstill_ = standstill;
-  }
+  void note_standstill(Standstill standstill) { standstill_ = standstill; }
+
+  /// The job is being ended for the present causes, and nothing that follows changes them.
+  void close() { is_closed_ = true; }
 
   [[nodiscard]] const Findings& causes() const { return causes_; }
   /// Empty if there is no incident.
@@ -46,6 +47,7 @@ class Inquiry {
 
   Roster& roster_;
   Effects& out_;
+  Duration stall_after_;
   StackSurvey stacks_;
   Findings causes_;
   /// The causes as they were before the first failure.
@@ -58,6 +60,7 @@ class Inquiry {
   Time last_departure_{};
   Time next_review_{};
   Standstill standstill_ = Standstill::brief;
+  bool is_closed_ = false;
   bool is_gathering_ = false;
   bool had_all_answers_ = false;
   bool awaits_stacks_ = false;

@@ -8,9 +8,9 @@
 namespace gatherd::core {
 namespace {
 
-constexpr double steps_per_window = 16;
-/// In standard deviations. A week on 100,000 ranks has some 10^10 windows.
-constexpr double beyond_chance = 6.5;
+constexpr double steps_per_window = 3;
+constexpr double fewest_steps = 10;
+constexpr double windows_in_a_week = 600'000;
 
 struct Window {
   Rank rank;
@@ -42,21 +42,24 @@ std::optional<Finding> PaceWatch::review() {
   const double peers = upper_median(windows, &Window::share);
   const double usual_advance = upper_median(windows, &Window::advance);
 
+  // In standard deviations, so that a healthy week on all these ranks is unlikely to reach it.
+  const double beyond_chance = std::sqrt(2 * std::log(windows_in_a_week * roster_.size()));
   Ranks slow;
   for (const auto& [rank, steps, share, advance] : windows) {
     Record& record = ranks_[rank];
     // A rank that steps at a rate of its own has other work, and is not what its peers wait for.
-    const bool is_in_step = std::abs(advance - usual_advance) <= usual_advance / 2;
-    if (is_in_step && share <= std::min(peers / 2, peers - 0.25)) {
-      ++record.windows;
-      record.steps += steps;
-      record.own += share * steps;
-      record.peers += peers * steps;
-    } else {
-      record = {};
-    }
+    record.advance += advance;
+    record.usual_advance += usual_advance;
+    const bool is_in_step =
+        std::abs(record.advance - record.usual_advance) <= record.usual_advance / 2;
+    record.steps += steps;
+    record.own += share * steps;
+    record.peers += peers * steps;
+    const bool is_suspect =
+        record.own <= std::min(record.peers / 2, record.peers - (record.steps / 4));
+    if (!is_suspect || (!is_in_step && record.steps >= fewest_steps)) record = {};
     record.before = roster_[rank].vitals.pace;
-    if (record.windows < 3) continue;
+    if (record.steps < fewest_steps) continue;
     const double mean = (record.own + record.peers) / (2 * record.steps);
     const double variance = mean * (1 - mean) * (1 + (1 / static_cast<double>(windows.size() - 1)));
     if (record.peers - record.own >= beyond_chance * std::sqrt(variance * record.steps))

@@ -7,9 +7,9 @@ namespace gatherd::core {
 /// Finds the ranks that keep the others waiting, from the share of each step that every rank
 /// spends in collectives, by its own clock. The slow one arrives last, and so waits least.
 ///
-/// A *window* ends when every rank has sampled some more steps. A rank is a *suspect* in it if its
-/// share is at most half of its peers', and a quarter of a step less. It is slow once it was a
-/// suspect in three windows in a row, and in so many steps that chance is no explanation.
+/// A *window* ends when most ranks have sampled a few more steps. A rank is a *suspect* for as long
+/// as its share, over the windows since it became one, is at most half of its peers', and a quarter
+/// of a step less. It is slow once that has lasted so many steps that chance is no explanation.
 class PaceWatch {
  public:
   /// The roster must outlive this.
@@ -21,11 +21,12 @@ class PaceWatch {
  private:
   struct Record {
     proto::Pace before{};
-    // Over the windows in a row in which it was a suspect.
-    int windows = 0;
+    // Over the windows since it became a suspect.
     double steps = 0;
     double own = 0;
     double peers = 0;
+    double advance = 0;
+    double usual_advance = 0;
   };
 
   const Roster& roster_;

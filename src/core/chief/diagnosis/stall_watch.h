@@ -1,39 +1,39 @@
 #pragma once
 
-#include <array>
-
-#include "core/clock.h"
+#include "core/chief/membership/roster.h"
 
 namespace gatherd::core {
 
-/// Decides when a job has stood still for unusually long: for `least`, and for three times as long
-/// as any pause that it has come out of in the last hours, such as for a checkpoint.
+/// Decides when a job has stalled: no rank has advanced for `stall_after`, and none gets on.
 class StallWatch {
  public:
-  StallWatch(Time now, Duration least) : least_(least), last_advance_(now), period_began_(now) {}
+  /// The roster must outlive this.
+  StallWatch(Time now, const Roster& roster, Duration stall_after)
+      : roster_(roster), stall_after_(stall_after), last_advance_(now) {}
 
   /// Some rank made a call at that time, which may be long ago.
   void note_advance(Time when);
 
-  /// Some ranks have waited this long, and gone on.
-  void note_pause(Duration pause) { longest_pauses_[0] = std::max(longest_pauses_[0], pause); }
-
-  [[nodiscard]] Duration longest_usual_pause() const;
-  [[nodiscard]] bool is_stalled(Time now) const { return standstill(now) > longest_usual_pause(); }
+  [[nodiscard]] bool is_stalled(Time now) const;
   [[nodiscard]] Duration standstill(Time now) const { return now - last_advance_; }
-  [[nodiscard]] bool stands_still(Time now) const { return standstill(now) > least_; }
+  [[nodiscard]] bool stands_still(Time now) const { return standstill(now) > stall_after_; }
 
   /// True once for each stall.
-  bool take_new_stall(Time now) { return is_stalled(now) && !std::exchange(reported_, true); }
+  bool take_new_stall(Time now) {
+    return !reported_ && is_stalled(now) && !std::exchange(reported_, true);
+  }
 
  private:
-  Duration least_;
+  const Roster& roster_;
+  Duration stall_after_;
   Time last_advance_;
   bool has_advanced_ = false;
   bool reported_ = false;
-  Time period_began_;
-  /// In this period and the one before.
-  std::array<Duration, 2> longest_pauses_{};
 };
+
+enum class Exertion : std::uint8_t { none, gets_on, has_computed_too_long };
+
+/// What a rank has done during a pause that has lasted so long.
+Exertion exertion_of(const Seat& seat, Duration pause, Duration stall_after);
 
 }  // namespace gatherd::core

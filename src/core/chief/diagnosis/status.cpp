@@ -223,6 +223,7 @@ Dict JobStatus::to_dict() const {
                               {"seconds", slow.own},
                               {"peers_seconds", slow.peers}};
                 }));
+  object.append("machines", machines);
   object.append("ranks",
                 each(ranks, [&](const Listed& listed) { return rank_to_dict(listed, time); }));
   if (stacks) {

@@ -22,6 +22,7 @@ struct JobStatus {
     /// A fault makes the job unhealthy.
     bool is_fault;
     std::string text;
+    bool is_of_a_wait = false;
   };
 
   struct Wait {
@@ -54,6 +55,8 @@ struct JobStatus {
   std::vector<Remark> remarks{};
   std::vector<Wait> waits{};
   std::vector<Stragglers::Straggler> stragglers{};
+  /// The latest rows of `system.jsonl`, with no time and no attempt.
+  List machines{};
   /// Since any rank's last call.
   double standstill_seconds = 0;
   Counters counters{};

@@ -3,11 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
 
 #include "base/text.h"
 #include "core/chief/diagnosis/endings.h"
 #include "core/chief/diagnosis/finding_text.h"
 #include "core/chief/diagnosis/skipped_call.h"
+#include "core/chief/diagnosis/stall_watch.h"
 #include "core/wording.h"
 
 namespace gatherd::core {
@@ -71,9 +73,61 @@ class Verdict {
           finding.kind == Kind::mismatch || (!finding.is_certain && finding.kind != Kind::died);
       if (auto error = may_hide_an_error ? error_handled_by(finding.ranks) : std::nullopt)
         finding = std::move(*error);
+      add_error_of_gpu(finding);
       complete(finding, roster_);
     }
     return findings;
+  }
+
+  /// It explains a failure or a hang that nothing else does, and tells one candidate from the rest.
+  void add_error_of_gpu(Finding& finding) const {
+    const auto error_of = [&](Rank rank) {
+      const auto& samples = roster_[rank].vitals.samples;
+      return samples ? samples->gpu_error : "";
+    };
+    Ranks ranks = finding.ranks;
+    std::erase_if(ranks, [&](Rank rank) { return error_of(rank).empty(); });
+    if (ranks.empty() || !finding.is_fault || finding.cause != Cause::unknown) return;
+    finding.text +=
+        fmt::format("; the GPU of rank {} has had {}", ranks[0], printable(error_of(ranks[0])));
+    finding.cause = Cause::gpu;
+    finding.is_certain = true;
+    finding.ranks = std::move(ranks);
+    finding.advice.clear();
+  }
+
+  /// Only those of a hang's ranks that do not get on are `stuck`.
+  [[nodiscard]] Finding unless_busy(Ranks ranks, const Wait& wait,
+                                    const std::function<Finding(const Ranks&)>& hang_of) const {
+    const auto is = [&](Exertion exertion) {
+      return [&, exertion](Rank rank) {
+        return exertion_of(roster_[rank], wait.age, evidence_.stall_after) == exertion;
+      };
+    };
+    if (!std::ranges::all_of(ranks, is(Exertion::gets_on))) {
+      std::erase_if(ranks, is(Exertion::gets_on));
+      Finding hang = hang_of(ranks);
+      if (std::ranges::all_of(ranks, is(Exertion::has_computed_too_long))) {
+        hang.is_certain = false;
+        hang.text += "; it computes all the time, as in an endless loop";
+      }
+      return hang;
+    }
+    if (endings_.any() || wait.has_timed_out) {
+      Finding hang = hang_of(ranks);
+      hang.text += "; it was still busy when the others gave up";
+      hang.advice = "Give the job's collectives a longer timeout, or shorten this pause.";
+      return hang;
+    }
+    Finding busy =
+        finding(Kind::busy, ranks,
+                with_place(fmt::format("{} {} busy, and {} not entered {}", roster_.name(ranks),
+                                       ranks.size() == 1 ? "is" : "are", has_or_have(ranks),
+                                       where_others_wait(wait)),
+                           ranks),
+                true);
+    busy.is_fault = false;
+    return busy;
   }
 
   /// In a job that hangs, a bare abort may be a watchdog's, unless `early_abort` rules that out.
@@ -186,7 +240,7 @@ class Verdict {
 
   [[nodiscard]] Finding all_stuck(const Ranks& ranks) const {
     return stuck_on(ranks,
-                    fmt::format("{} {} stood still for unusually long, waiting for no other rank "
+                    fmt::format("{} {} stood still for long, waiting for no other rank "
                                 "but perhaps for something outside the job",
                                 roster_.name(ranks), has_or_have(ranks)),
                     false);
@@ -219,11 +273,14 @@ class Verdict {
     }
     if (!has_lasted || waiting.empty()) return std::nullopt;
     if (absent.empty()) return unseen_at_rendezvous(waiting);
-    return stuck_on(absent,
-                    fmt::format("{} {} not entered init_process_group, where {} {} waited",
-                                roster_.name(absent), has_or_have(absent), ranks_text(waiting, 30),
-                                has_or_have(waiting)),
-                    true);
+    const Wait wait{"init_process_group", waiting, absent, evidence_.stall_after};
+    return unless_busy(absent, wait, [&](const Ranks& ranks) {
+      return stuck_on(ranks,
+                      fmt::format("{} {} not entered init_process_group, where {} {} waited",
+                                  roster_.name(ranks), has_or_have(ranks), ranks_text(waiting, 30),
+                                  has_or_have(waiting)),
+                      true);
+    });
   }
 
   /// Whether the standstill was only that of interpreters which had begun to shut down.
@@ -346,13 +403,14 @@ class Verdict {
       return holds_up(root, seat) && !endings_.has_missed_a_peer(root.rank);
     };
     if (!is_proven) chosen = select(roots, may_hold_up);
-    const auto& [ranks, wait] = chosen;
-    if (ranks.empty()) return std::nullopt;
-    const bool is_certain = is_proven || ranks.size() == 1;
-    std::string text =
-        fmt::format("{}{} {} not entered {}", is_certain ? "" : "one of ", roster_.name(ranks),
-                    is_certain ? has_or_have(ranks) : "has", where_others_wait(*wait));
-    return stuck_on(ranks, std::move(text), is_certain);
+    if (chosen.first.empty()) return std::nullopt;
+    const bool is_certain = is_proven || chosen.first.size() == 1;
+    return unless_busy(chosen.first, *chosen.second, [&](const Ranks& ranks) {
+      std::string text =
+          fmt::format("{}{} {} not entered {}", is_certain ? "" : "one of ", roster_.name(ranks),
+                      is_certain ? has_or_have(ranks) : "has", where_others_wait(*chosen.second));
+      return stuck_on(ranks, std::move(text), is_certain);
+    });
   }
 
   [[nodiscard]] std::optional<Finding> never_connected(const std::vector<Root>& roots) const {

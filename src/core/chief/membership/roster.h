@@ -51,6 +51,8 @@ struct Seat : SeatRecord {
   std::optional<proto::JobGroups> earlier_groups{};
   Time groups_at{};
   Time idle_since{};
+  /// The last that it told before any rank failed.
+  proto::Effort effort{};
   /// Its resident memory when it had made its first call, and when that was.
   std::uint64_t first_resident = 0;
   Time first_resident_at{};

@@ -319,7 +319,8 @@ void OpenRound::add_to(JobStatus& status, Time now) const {
        fmt::format("{} {} waited {}{} in {}{}: {}", ranks_text(wait.waiting),
                    wait.waiting.size() == 1 ? "has" : "have", duration_text(now - opened_),
                    wait.awaited.empty() ? "" : " for " + ranks_text(wait.awaited), wait.call,
-                   site.empty() ? "" : " at " + site, what_it_waits_for(now))});
+                   site.empty() ? "" : " at " + site, what_it_waits_for(now)),
+       true});
   status.waits.push_back(std::move(wait));
 }
 

@@ -41,8 +41,8 @@ std::string_view advice_by_kind(const Finding& finding) {
              "reached.";
     case Kind::stuck:
       return finding.is_certain
-                 ? "See what it waits for with `gatherd status --stacks`; if the pause is "
-                   "expected, raise stall_after."
+                 ? "See what it waits for with `gatherd status --stacks`; if it is meant to sleep "
+                   "so long, raise stall_after."
                  : "Compare the ranks with `gatherd status --stacks`, and check what they share, "
                    "such as storage or the network.";
     case Kind::mismatch:
@@ -58,6 +58,8 @@ std::string_view advice_by_kind(const Finding& finding) {
       return "Inspect this rank's batch at that step, and resume from an earlier checkpoint.";
     case Kind::spike:
       return "Inspect this rank's batch at that step, and see whether the curve recovers.";
+    case Kind::busy:
+      return "Wait, and see with `gatherd time` what such pauses cost.";
     case Kind::memory:
       break;
   }

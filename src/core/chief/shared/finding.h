@@ -26,11 +26,12 @@ struct Finding {
     diverged,
     nonfinite,
     spike,
-    memory
+    memory,
+    busy
   };
-  static constexpr std::array<std::string_view, 11> kind_names = {
+  static constexpr std::array<std::string_view, 12> kind_names = {
       "died", "raised",   "frozen",    "stuck", "mismatch", "stopped",
-      "slow", "diverged", "nonfinite", "spike", "memory"};
+      "slow", "diverged", "nonfinite", "spike", "memory",   "busy"};
   static constexpr std::size_t most_hosts = 4096;
 
   Kind kind = Kind::died;
@@ -54,6 +55,9 @@ struct Finding {
   }
   /// Whether it is of a kind that ends or halts a job.
   [[nodiscard]] bool stops_the_job() const { return kind <= Kind::stopped; }
+  [[nodiscard]] bool is_a_hang() const {
+    return kind == Kind::frozen || kind == Kind::stuck || kind == Kind::mismatch;
+  }
   /// Whether the two differ at most in their wording, or in whether the trouble lasts.
   [[nodiscard]] bool tells_the_same_as(const Finding& other) const;
 

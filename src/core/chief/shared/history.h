@@ -113,6 +113,9 @@ struct RecordUpdate {
   std::vector<AttemptHeader> attempts{};
   std::vector<SeatChange> seats{};
   std::vector<Incident> incidents{};
+  /// For `time.jsonl` and `system.jsonl`.
+  std::vector<Dict> time_windows{};
+  std::vector<Dict> system_rows{};
 };
 
 struct AttemptHistory {

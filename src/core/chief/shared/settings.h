@@ -17,6 +17,9 @@ struct ChiefSettings {
   Duration patience = std::chrono::seconds(60);
   Duration heartbeat_timeout = std::chrono::seconds(30);
   Duration stall_after = std::chrono::seconds(30);
+  /// 0 is never, for both.
+  Duration stop_after{};
+  Duration system_every = std::chrono::seconds(10);
   std::uint64_t max_round_bytes = 2048 * limits::mib;
   std::uint64_t max_log_bytes = 256 * limits::mib;
   std::vector<std::string> per_rank{};

@@ -80,7 +80,8 @@ JobPasses::Found JobPasses::find_or_add(Rank rank, const proto::Pass& told) {
     own = nullptr;
   const auto others = by_going_on_.find(going_on);
   const bool follows_others = others != by_going_on_.end() && (!own || own->goings_on.empty());
-  const SharedPass pass = follows_others ? others->second : (own ? own : line_up(rank, told));
+  SharedPass pass = follows_others ? others->second : own;
+  if (!pass) pass = line_up(rank, told);
   Found found{pass};
   if (pass != own) {
     join(pass, rank, told);
