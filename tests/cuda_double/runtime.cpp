@@ -306,7 +306,7 @@ extern "C" void* __wrap_dlsym(void* library, const char* name) {
       {"cuCtxGetDevice", reinterpret_cast<void*>(cuCtxGetDevice)},
       {"cuCtxSetCurrent", reinterpret_cast<void*>(cuCtxSetCurrent)},
       {"cuPointerGetAttribute", reinterpret_cast<void*>(cuPointerGetAttribute)}};
-  return functions.at(name);
+  return functions.contains(name) ? functions.at(name) : nullptr;
 }
 // NOLINTEND(bugprone-reserved-identifier, cert-dcl*, misc-use-internal-linkage)
 // NOLINTEND(readability-identifier-naming)

@@ -38,7 +38,7 @@ template <class Work>
 void unless_stopped(Work work) {
   auto& describers = os::per_process<Describers>();
   ++describers.under_way;
-  if (!describers.stopped) work();
+  if (!describers.stopped && Py_IsInitialized() != 0) work();
   --describers.under_way;
 }
 

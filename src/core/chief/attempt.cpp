@@ -463,6 +463,12 @@ void Attempt::end_hung_job(Time now) {
     inquiry().close();
     say(Severity::error,
         fmt::format("the job is ended, as it has hung for stop_after ({})", duration_text(limit)));
+    // Else the first rank to obey would be named.
+    if (const Finding* cause = root_cause(); cause != nullptr && !cause->ranks.empty()) {
+      header_.failed_rank = cause->ranks[0];
+      header_.failure = cause->text;
+      record_connected_seats(now);
+    }
     chief_.update.attempts.push_back(header_);
     end_ticket_ = {chief_.update.ticket, now + 5s};
   }
@@ -473,8 +479,8 @@ void Attempt::end_hung_job(Time now) {
   proto::EndOrder order;
   for (const Rank rank : roster_.all()) {
     const Seat& seat = roster_[rank];
-    if (!seat.ending && seat.is_silent(now) && seat.process.pid > 0 &&
-        order.silent.size() < most_silent)
+    const bool may_be_stopped = seat.is_silent(now) || rank == header_.failed_rank;
+    if (!seat.ending && may_be_stopped && seat.process.pid > 0 && order.silent.size() < most_silent)
       order.silent.push_back(seat.process);
   }
   const Bytes frame = proto::encode(order);

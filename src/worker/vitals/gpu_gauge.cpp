@@ -45,19 +45,14 @@ int call_in(void* library, const char* name, Arguments... arguments) {
   return function != nullptr ? reinterpret_cast<int (*)(Arguments...)>(function)(arguments...) : -1;
 }
 
-std::size_t local_rank() {
-  return os::number_after(
-      os::variable("LOCAL_RANK").value_or(os::variable("SLURM_LOCALID").value_or("")), "");
-}
-
 /// The UUID of the GPU on which this process has a context, if it has any.
-std::string gpu_with_a_context() {
+std::string gpu_with_a_context(std::size_t local_rank) {
   void* cuda = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
   int count = 0;
   int chosen = -1;
   call_in(cuda, "cuDeviceGetCount", &count);
   // Many programs leave a context on device 0 by mistake.
-  for (int device = 0; device < count && std::cmp_not_equal(chosen, local_rank()); ++device) {
+  for (int device = 0; device < count && std::cmp_not_equal(chosen, local_rank); ++device) {
     unsigned flags = 0;
     int is_active = 0;
     call_in(cuda, "cuDevicePrimaryCtxGetState", device, &flags, &is_active);
@@ -73,16 +68,17 @@ std::string gpu_with_a_context() {
   return uuid;
 }
 
-/// An index or a UUID.
-std::string gpu_of_the_launcher() {
+}  // namespace
+
+GpuGauge::Assignment GpuGauge::Assignment::from_variables() {
+  const std::size_t local_rank = os::number_after(
+      os::variable("LOCAL_RANK").value_or(os::variable("SLURM_LOCALID").value_or("")), "");
   std::vector<std::string> visible;
   std::istringstream list(os::variable("CUDA_VISIBLE_DEVICES").value_or(""));
   for (std::string name; std::getline(list, name, ',');) visible.push_back(name);
-  const std::size_t own = visible.size() == 1 ? 0 : local_rank();
-  return own < visible.size() ? visible[own] : "";
+  const std::size_t own = visible.size() == 1 ? 0 : local_rank;
+  return {local_rank, own < visible.size() ? visible[own] : ""};
 }
-
-}  // namespace
 
 template <class... Arguments>
 bool GpuGauge::call(const char* name, Arguments... arguments) {
@@ -90,10 +86,10 @@ bool GpuGauge::call(const char* name, Arguments... arguments) {
   return last_result_ == 0;
 }
 
-void GpuGauge::look_for_device() {
-  std::string name = gpu_with_a_context();
+void GpuGauge::look_for_device(const Assignment& assigned) {
+  std::string name = gpu_with_a_context(assigned.local_rank);
   looks_with_a_context_ += name.empty() ? 0 : 1;
-  if (name.empty() && device_ == nullptr) name = gpu_of_the_launcher();
+  if (name.empty() && device_ == nullptr) name = assigned.gpu;
   if (name.empty()) return;
   if (library_ == nullptr) {
     library_ = dlopen("libnvidia-ml.so.1", RTLD_LAZY | RTLD_LOCAL);
@@ -123,10 +119,10 @@ double GpuGauge::throttling() {
   return is_known ? static_cast<double>(reasons & harmful) : NAN;
 }
 
-GpuGauge::Health GpuGauge::check() {
+GpuGauge::Health GpuGauge::check(const Assignment& assigned) {
   constexpr int most_events = 16;
   // Until a rank has chosen its device, its first context may be on another.
-  if (looks_with_a_context_ < 120 && !lacks_library_) look_for_device();
+  if (looks_with_a_context_ < 120 && !lacks_library_) look_for_device(assigned);
   if (device_ == nullptr) return {};
   Health health;
   const auto note = [&](std::string error) {

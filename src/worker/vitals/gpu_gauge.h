@@ -16,7 +16,17 @@ class GpuGauge {
     std::uint64_t throttling = 0;
   };
 
-  Health check();
+  /// What the launcher has given the process.
+  struct Assignment {
+    std::size_t local_rank = 0;
+    /// An index or a UUID, or nothing.
+    std::string gpu{};
+
+    /// Only for the program's own thread, as the program may change its variables at any time.
+    static Assignment from_variables();
+  };
+
+  Health check(const Assignment& assigned);
   /// Those of `proto::rank_figure_names` that begin with "gpu".
   std::array<double, 6> figures();
 
@@ -24,7 +34,7 @@ class GpuGauge {
   /// False if the library or the function is absent, or the function fails.
   template <class... Arguments>
   bool call(const char* name, Arguments... arguments);
-  void look_for_device();
+  void look_for_device(const Assignment& assigned);
   [[nodiscard]] double throttling();
 
   void* library_ = nullptr;

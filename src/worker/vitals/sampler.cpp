@@ -37,7 +37,7 @@ class MachineGauges {
       const auto question = keeper->take_machine_question();
       if (!question) continue;
       if (!host_) host_.emplace(seconds());
-      if (!health) health = gpu_.check();
+      if (!health) health = gpu_.check(keeper->assignment());
       keeper->note_gpu(os::now(), *health);
       if (!question->request) continue;
       keeper->answer_with_figures(gpu_.figures(), question->request->with_host

@@ -81,6 +81,7 @@ class VitalsKeeper {
   void note_effort(core::Time now, const os::Family::Usage& family);
   /// Empty unless the chief watches machines. A request is in it only once.
   std::optional<MachineQuestion> take_machine_question();
+  [[nodiscard]] const GpuGauge::Assignment& assignment() const { return assignment_; }
   void note_gpu(core::Time now, GpuGauge::Health health);
   /// `gpu` has the rank's figures from the third on.
   void answer_with_figures(std::span<const double> gpu, std::vector<double> of_host);
@@ -102,6 +103,7 @@ class VitalsKeeper {
 
   const Options options_;
   const os::ThreadGauge thread_;
+  const GpuGauge::Assignment assignment_ = GpuGauge::Assignment::from_variables();
   ReportedCollectives reported_;
   std::atomic<std::uint64_t> waits_begun_ = 0;
   std::atomic<std::uint64_t> waits_ended_ = 0;

@@ -70,7 +70,7 @@ TEST_CASE("a key's first NaN is told once, also after an infinity") {
                  R"("loss" is NaN for the first time, at step 5 of phase "train", on rank 2)"));
 }
 
-TEST_CASE("a stall is told once, and a pause that the job has come out of is not unusual") {
+TEST_CASE("each stall is told once, whatever pauses came before it") {
   Simulation job({.world_size = 2});
   const auto stalls = [&] { return occurrences(job.chief_log(), "no rank has advanced"); };
   job.run_for(200s);
@@ -81,9 +81,9 @@ TEST_CASE("a stall is told once, and a pause that the job has come out of is not
   CHECK(stalls() == 1);
   CHECK(!job.chief()->status().is_healthy());
   train_steps(job, 10, 10, any_loss);
-  job.run_for(100s);
+  job.run_for(29s);
   CHECK(job.chief()->status().is_healthy());
-  job.run_for(100s);
+  job.run_for(2s);
   CHECK(stalls() == 2);
 }
 
@@ -136,17 +136,17 @@ TEST_CASE("a loss scaler's overflows and a noisy loss are no finding, but a spik
   CHECK(job.chief()->status().is_healthy());
 }
 
-TEST_CASE("a stuck rank is withdrawn when it comes, and as long a wait is then no finding") {
+TEST_CASE("a stuck rank is withdrawn when it comes, and is found again the next time") {
   Simulation job({.world_size = 3});
-  for (const std::size_t expected : {1, 0}) {
+  for (const std::int64_t first_step : {0, 300}) {
     for (const Rank rank : {1, 2}) job.worker(rank).start({.kind = proto::CallKind::barrier});
-    train_steps(job, 300 * (1 - static_cast<std::int64_t>(expected)), 300, any_loss);
-    CHECK(findings_of(job).size() == expected);
+    train_steps(job, first_step, 300, any_loss);
+    CHECK(findings_of(job).size() == 1);
     job.worker(0).start({.kind = proto::CallKind::barrier});
     CHECK(findings_of(job).empty());
   }
-  CHECK(occurrences(job.chief_log(), "finding (stuck): rank 0") == 1);
-  CHECK(occurrences(job.chief_log(), "withdrawn (stuck): rank 0") == 1);
+  CHECK(occurrences(job.chief_log(), "finding (stuck): rank 0") == 2);
+  CHECK(occurrences(job.chief_log(), "withdrawn (stuck): rank 0") == 2);
 }
 
 TEST_CASE("a round that writes no row is acked while the disk hangs") {

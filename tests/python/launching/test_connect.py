@@ -35,6 +35,7 @@ def test_the_chief_that_rank_0_starts_is_private_and_ends_with_the_job(job):
         "chief.log",
         "metrics.jsonl",
         "run.json",
+        "time.jsonl",
     ]
     for line in (
         "rank 0",

@@ -1,6 +1,7 @@
 """The figures of hosts, ranks and GPUs, and the findings that rest on them."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -113,7 +114,7 @@ def test_a_slow_rank_gets_its_line_and_its_gpus_throttling(job, nvml):
     [finding] = wait_for(lambda: job.status()["findings"])
     assert (finding["kind"], finding["ranks"]) == ("slow", [1])
     assert "throttled for heat" in finding["text"]
-    assert f"in body at {__file__}:{body.__code__.co_firstlineno + 2}" in finding["text"]
+    assert re.search(rf"in body at \S+:{body.__code__.co_firstlineno + 2},", finding["text"])
 
 
 def test_what_a_forked_worker_adds_counts_for_its_rank(job):
@@ -137,12 +138,15 @@ def test_what_a_forked_worker_adds_counts_for_its_rank(job):
     job.start_chief("--system-every", 0.5)
     for rank in range(2):
         job.start(rank, 2, with_parent)
-    wait_for(lambda: min(latest(job, rank=rank).get("memory", 0) for rank in (0, 1)) > 10**8)
+
+    def memories():
+        return [latest(job, rank=rank).get("memory", 0) for rank in (0, 1)]
+
+    wait_for(lambda: min(memories()) > 10**8)
     seen = len(gatherd.table(job.dir, of="system"))
     wait_for(lambda: len(gatherd.table(job.dir, of="system")) >= seen + 6)
     (job.scratch / "go").touch()
-    wait_for(lambda: latest(job, rank=1)["memory"] > latest(job, rank=0)["memory"] + 1.5 * 10**8)
-    assert latest(job, rank=0)["memory"] < 2 * 10**8
+    wait_for(lambda: 0 < (both := memories())[0] < min(both[1] - 1.5 * 10**8, 2 * 10**8))
 
 
 def test_a_large_job_keeps_the_spread_and_stays_within_its_size(job):

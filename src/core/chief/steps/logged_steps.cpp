@@ -73,6 +73,7 @@ bool LoggedSteps::receive(Time now, const Ranks& senders, std::span<LogStream> s
     }
     owe_ack(senders[i], stream_of(i), batch.id.round);
   }
+  for (PhaseSteps* each : touched_) each->save_moved();
   attempt_.listener.note_advance(now);
   return true;
 }
@@ -125,6 +126,7 @@ void LoggedSteps::take(Time now, Rank from, LogStream& stream, std::uint64_t rou
     }
     ++position;
   }
+  for (PhaseSteps* each : touched_) each->save_moved();
   if (refused == 0) return;
   attempt_.listener.note_dropped_calls(
       now, from, refused,

@@ -222,7 +222,16 @@ void PhaseSteps::rehome(std::int64_t number, Draft& draft) {
       }
       wait_for(step, number, *each, std::nullopt);
       // No rank sends again what a row has had, even if that row must now be two.
-      if (is_only_copy) save(number, *each);
+      each->is_saved = each->is_saved || is_only_copy;
+    }
+    if (is_only_copy) moved_.insert(number);
+  }
+}
+
+void PhaseSteps::save_moved() {
+  for (const std::int64_t number : std::exchange(moved_, {})) {
+    for (auto& [home, draft] : steps_.at(number).calls.drafts()) {
+      if (draft.is_saved) save(number, draft);
     }
   }
 }
@@ -450,8 +459,20 @@ void PhaseSteps::restore(std::int64_t id, std::string_view saved) {
   Step& step = open_step(number);
   draft.home = passes_.home(draft.parts.front().pass, number);
   movable_.insert(number);
-  const auto [own, is_new] = step.calls.drafts().try_emplace(draft.home->order, std::move(draft));
-  if (is_new) wait_for(step, number, own->second, std::nullopt);
+  auto& drafts = step.calls.drafts();
+  if (const auto other = drafts.find(draft.home->order); other != drafts.end()) {
+    // What is known of the passes has changed since the two were saved.
+    Draft& both = other->second;
+    both.parts.merge(draft.parts, [](const Draft::Part& a, const Draft::Part& b) {
+      return a.pass->order < b.pass->order;
+    });
+    both.was_written = both.was_written || draft.was_written;
+    saved_[id].clear();
+    save(number, both);
+    return;
+  }
+  Draft& own = drafts.emplace(draft.home->order, std::move(draft)).first->second;
+  wait_for(step, number, own, std::nullopt);
 }
 
 void PhaseSteps::collect_marks(Marks& marks) {

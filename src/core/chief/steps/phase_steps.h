@@ -21,6 +21,9 @@ class PhaseSteps {
 
   /// A call that an earlier chief has `recorded` only tells how far the rank has come.
   void add(Time now, LoggedArrival arrival, bool recorded);
+  /// Must follow the calls of a message. No sooner, as one call of a relay's has the values of
+  /// others that are yet to be added.
+  void save_moved();
   void finish_last_step(Time now, Rank rank);
 
   /// False if the record has no room for them all.
@@ -98,6 +101,8 @@ class PhaseSteps {
   std::int64_t next_id_ = 1;
   /// The steps with calls of another pass than the first. What other ranks tell may move those.
   std::set<std::int64_t> movable_;
+  /// The steps whose saved drafts have traded calls.
+  std::set<std::int64_t> moved_;
   /// By a draft's id, what the journal is yet to get. Empty for one that it can drop.
   std::map<std::int64_t, std::string> saved_;
   Time now_;
