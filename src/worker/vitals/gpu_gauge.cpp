@@ -64,7 +64,6 @@ std::string gpu_with_a_context(std::size_t local_rank) {
     uuid = fmt::format("GPU-{:02x}", fmt::join(id, ""));
     for (const std::size_t dash : {12, 17, 22, 27}) uuid.insert(dash, "-");
   }
-  if (cuda != nullptr) dlclose(cuda);
   return uuid;
 }
 

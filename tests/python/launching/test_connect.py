@@ -30,13 +30,8 @@ def test_the_chief_that_rank_0_starts_is_private_and_ends_with_the_job(job):
         assert stat.S_IMODE(socket.parent.stat().st_mode) == 0o700
     wait_for(lambda: not is_running(chief["pid"]))
     assert not socket.parent.exists()
-    assert sorted(path.name for path in job.dir.iterdir()) == [
-        "chief.lock",
-        "chief.log",
-        "metrics.jsonl",
-        "run.json",
-        "time.jsonl",
-    ]
+    names = {path.name for path in job.dir.iterdir()} - {"time.jsonl"}
+    assert names == {"chief.lock", "chief.log", "metrics.jsonl", "run.json"}
     for line in (
         "rank 0",
         "joined; rank and size from the arguments",

@@ -119,7 +119,7 @@ def test_a_slow_rank_gets_its_line_and_its_gpus_throttling(job, nvml):
 
 def test_what_a_forked_worker_adds_counts_for_its_rank(job):
     def body(w):
-        ballast = b"x" * 10**8
+        ballast, parent = b"x" * 10**8, os.getpid()
         if os.fork() == 0:
             while w.rank == 1 and not os.path.exists("go"):
                 time.sleep(0.02)
@@ -129,15 +129,9 @@ def test_what_a_forked_worker_adds_counts_for_its_rank(job):
             os._exit(0)
         time.sleep(600)
 
-    def with_parent(w):
-        nonlocal parent
-        parent = os.getpid()
-        body(w)
-
-    parent = 0
     job.start_chief("--system-every", 0.5)
     for rank in range(2):
-        job.start(rank, 2, with_parent)
+        job.start(rank, 2, body)
 
     def memories():
         return [latest(job, rank=rank).get("memory", 0) for rank in (0, 1)]

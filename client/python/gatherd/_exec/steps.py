@@ -136,7 +136,8 @@ def _around_steps(optimizer: Any) -> Observation:
     training = _own_training()
     if not training or training.is_in_step or training.stepped_within is not None:
         return
-    training.stepped_within = stepped = set()
+    stepped: set[int] = set()
+    training.stepped_within = stepped
     try:
         yield
     finally:

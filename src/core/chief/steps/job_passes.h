@@ -55,6 +55,8 @@ class JobPasses {
     SharedPass changed{};
   };
   Found find_or_add(Rank rank, const proto::Pass& told);
+  /// Null for a pass that the rank has not told of yet.
+  [[nodiscard]] SharedPass known(Rank rank, std::uint32_t serial) const;
   /// The pass of that order, or what it has turned out to be. The first if it is forgotten.
   [[nodiscard]] const SharedPass& at(PassIndex order) const;
   /// The last of `pass` and its ancestors that goes over the step. Calls with one home share a row.
@@ -78,7 +80,6 @@ class JobPasses {
  private:
   using History = std::map<PassIndex, SharedPass>;
 
-  [[nodiscard]] SharedPass known(Rank rank, std::uint32_t serial) const;
   SharedPass line_up(Rank rank, const proto::Pass& told);
   SharedPass insert(History::iterator next, const proto::Pass& told);
   void join(const SharedPass& pass, Rank rank, const proto::Pass& told);

@@ -50,6 +50,22 @@ bool LoggedSteps::is_all_new(Time now, Rank from, LogStream& stream, const Folde
   });
 }
 
+// A relay adds up the calls that tell the same pass, which for the job may be different ones.
+bool LoggedSteps::are_in_the_same_passes(Time now, const Ranks& senders,
+                                         const FoldedBatches& folded) {
+  std::map<std::pair<std::uint32_t, std::uint32_t>, SharedPass> passes;
+  for (std::size_t i = 0; i < senders.size(); ++i) {
+    for (const proto::LoggedCall& call : folded.batches[i].calls) {
+      if (call.pass.serial == 0) continue;
+      const SharedPass pass =
+          phase_named(now, folded.phases[call.phase])->passes().known(senders[i], call.pass.serial);
+      if (!pass || passes.try_emplace({call.phase, call.pass.serial}, pass).first->second != pass)
+        return false;
+    }
+  }
+  return true;
+}
+
 bool LoggedSteps::receive(Time now, const Ranks& senders, std::span<LogStream> streams,
                           FoldedBatches& folded) {
   Ranks sorted = senders;
@@ -61,6 +77,7 @@ bool LoggedSteps::receive(Time now, const Ranks& senders, std::span<LogStream> s
   for (std::size_t i = 0; i < senders.size(); ++i) {
     if (!is_all_new(now, senders[i], stream_of(i), folded, folded.batches[i])) return false;
   }
+  if (!are_in_the_same_passes(now, senders, folded)) return false;
   for (std::size_t i = 0; i < senders.size(); ++i) {
     const FoldedBatches::Batch& batch = folded.batches[i];
     stream_of(i).take(batch.id.round, batch.follows);

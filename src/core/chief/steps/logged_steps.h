@@ -55,6 +55,7 @@ class LoggedSteps {
   void take(Time now, Rank from, LogStream& stream, std::uint64_t round, proto::LogBatch batch);
   bool is_all_new(Time now, Rank from, LogStream& stream, const FoldedBatches& folded,
                   const FoldedBatches::Batch& batch);
+  bool are_in_the_same_passes(Time now, const Ranks& senders, const FoldedBatches& folded);
   void touch(PhaseSteps* phase);
   void owe_ack(Rank from, const LogStream& stream, std::uint64_t round);
   /// Null for a phase too many.

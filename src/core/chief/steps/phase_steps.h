@@ -40,6 +40,7 @@ class PhaseSteps {
   /// Empty if no row is waited for.
   [[nodiscard]] std::optional<Time> oldest_opened() const;
   [[nodiscard]] std::int64_t last_step(Rank rank) const { return progress_[rank].highest; }
+  [[nodiscard]] const JobPasses& passes() const { return passes_; }
   void collect_marks(Marks& marks);
 
  private:
