@@ -41,10 +41,11 @@ with gatherd.connect(dir=sys.argv[1], rank=0, world_size=1) as w:
         dist.all_reduce(torch.ones(4))
         w.log({"loss": 1.0}, step=step)
         time.sleep(0.1)
+    spent = {}
     for task in pathlib.Path("/proc/self/task").iterdir():
-        if (task / "comm").read_text() == "gatherd-vitals\\n":
-            seconds = int((task / "schedstat").read_text().split()[0]) / 1e9
-            print(seconds / (time.monotonic() - began))
+        seconds = int((task / "schedstat").read_text().split()[0]) / 1e9
+        spent[(task / "comm").read_text().strip()] = seconds / (time.monotonic() - began)
+    print(spent["gatherd-vitals"], spent["gatherd-glance"], spent["gatherd-machine"])
 """
 
 
@@ -85,8 +86,10 @@ def sampling() -> None:
     path = os.pathsep.join([str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")])
     with tempfile.TemporaryDirectory() as folder:
         command = sys.executable, "-c", HEALTHY_RANK, folder
-        share = float(run(*command, TORCH_FR_BUFFER_SIZE="20000", PYTHONPATH=path)[0])
-    report_limit("sampling a recorder of 20,000 entries", 100 * share, 0.1, "% of a core")
+        output = run(*command, TORCH_FR_BUFFER_SIZE="20000", PYTHONPATH=path)[0]
+    shares = [100 * float(share) for share in output.split()]
+    report_limit("sampling a recorder of 20,000 entries", shares[0], 0.1, "% of a core")
+    report_limit("that, the stacks and the machine's figures", sum(shares), 0.3, "% of a core")
 
 
 def main() -> None:

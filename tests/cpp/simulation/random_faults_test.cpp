@@ -31,6 +31,12 @@ TEST_CASE(
   CHECK(violations.empty());
 }
 
+TEST_CASE("calls that a relay has added up are recorded once when their passes are told apart") {
+  // Rare among the seeds: large jobs whose ranks go back at random while the chief crashes.
+  for (const std::uint64_t seed : {25'663, 96'511, 139'263})
+    CHECK_NOTHROW(run_faulty_job(seed, Bug::nothing));
+}
+
 TEST_CASE("a seed replays exactly") {
   CHECK(run_faulty_job(7, Bug::nothing) == run_faulty_job(7, Bug::nothing));
 }

@@ -136,7 +136,7 @@ def _around_steps(optimizer: Any) -> Observation:
     training = _own_training()
     if not training or training.is_in_step or training.stepped_within is not None:
         return
-    stepped: set[int] = set()
+    stepped: set[optimizers.Known] = set()
     training.stepped_within = stepped
     try:
         yield

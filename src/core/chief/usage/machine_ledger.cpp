@@ -118,7 +118,8 @@ void MachineLedger::add_rows(std::vector<Answer> answers, bool are_hosts) {
 void MachineLedger::watch_disk(Time now, Rank rank, double free, double size) {
   constexpr Seconds soon = 15min;
   constexpr std::size_t fewest_readings = 3;
-  if (!(free >= 0 && free <= size && size < 1e18) || rank > disk_watcher_) return;
+  const bool is_sound = free >= 0 && free <= size && size < 1e18;
+  if (!is_sound || rank > disk_watcher_) return;
   if (std::exchange(disk_watcher_, rank) != rank) disk_free_.clear();
   disk_free_.emplace_back(now, free);
   while (now - disk_free_.front().first > 1h && disk_free_.size() > fewest_readings)
