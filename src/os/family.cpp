@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <filesystem>
 #include <sstream>
 #include <vector>
@@ -56,6 +57,18 @@ bool has_a_thread_of_gatherd(pid_t pid) {
 }
 
 }  // namespace
+
+void terminate_children() {
+  std::vector<pid_t> pids;
+  std::error_code error;
+  for (std::filesystem::directory_iterator task("/proc/self/task", error), end;
+       !error && task != end; task.increment(error))
+    append_children(pids, getpid(),
+                    static_cast<pid_t>(number_after(task->path().filename().string(), "")));
+  for (const pid_t pid : pids) {
+    if (!has_a_thread_of_gatherd(pid)) kill(pid, SIGTERM);
+  }
+}
 
 ThreadGauge::ThreadGauge() : id_(gettid()) { pthread_getcpuclockid(pthread_self(), &clock_); }
 

@@ -49,4 +49,7 @@ class Family {
   double reaped_cpu_seconds_ = 0;
 };
 
+/// Sends SIGTERM to this process's children, but not to a chief or another rank.
+void terminate_children();
+
 }  // namespace gatherd::os

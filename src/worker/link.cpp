@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "base/secrets.h"
+#include "os/family.h"
 
 namespace gatherd::worker {
 namespace {
@@ -157,6 +158,8 @@ void Link::end_process(const proto::EndOrder& order) {
     std::this_thread::sleep_for(5ms);
   }
   for (const std::string& warning : machine_.outbox().warnings) os::warn(warning);
+  // A data loader's worker that hangs would never notice that its rank has gone.
+  os::terminate_children();
   _exit(proto::EndOrder::exit_code);
 }
 

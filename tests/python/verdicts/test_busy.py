@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from harness import PATIENT, PROGRAM, cli, wait_for
+from harness import PATIENT, PROGRAM, cli, is_running, wait_for
 from three_ranks import PRELUDE, START
 
 SLOW_SAVE = """
@@ -103,6 +103,19 @@ def test_stop_after_ends_every_rank_with_124(launcher, job, hang, kind):
     assert [rank.returncode for rank in launcher.ranks] == [124] * 3
     assert launcher.status["outcome"] == "failed"
     assert list((job.dir / "incidents").iterdir())
+
+
+def test_stop_after_leaves_no_hung_worker_of_a_loader_behind(launcher, job):
+    script = """
+        class Hangs(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                with open("worker", "w") as file: file.write(str(os.getpid()))
+                read()
+        if rank == 1: next(iter(torch.utils.data.DataLoader(Hangs(), num_workers=1)))
+        sync()"""
+    launcher.start(START, script, stall_after=2, GATHERD_STOP_AFTER=0.5)
+    assert [(kind, ranks) for kind, ranks, *_ in launcher.verdict()] == [("stuck", [1])]
+    wait_for(lambda: not is_running(int((job.scratch / "worker").read_text())))
 
 
 def test_under_torchrun_a_hung_job_is_ended_resumes_and_has_the_loss_in_its_account(job):
