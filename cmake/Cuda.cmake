@@ -24,7 +24,10 @@ if(NOT GATHERD_HAS_CUDA)
   return()
 endif()
 
-if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND DEFINED ENV{CUDAARCHS})
+  # CMake itself reads that variable only in a new build tree.
+  set(CMAKE_CUDA_ARCHITECTURES $ENV{CUDAARCHS})
+elseif(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
   # Machine code from Turing on, as far as the toolkit knows. The driver compiles the last one's PTX
   # for later cards.
   if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
