@@ -20,6 +20,7 @@ dependencies:
   - libsodium
   - nlohmann_json
   - prometheus-cpp
+  - simdjson
   - spdlog>=1.12
   - utfcpp
   - zeromq

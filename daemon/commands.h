@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -77,6 +76,7 @@ struct ExportCommand {
   std::string dir;
   KeyFilter keys;
   std::string format = "csv";
+  std::string output;
   bool all = false;
 };
 
@@ -99,7 +99,7 @@ int execute(const ExportCommand& command);
 /// Such as "gatherd: error: ...", on standard error.
 void report(std::string_view level, std::string_view text);
 
-/// Becomes Python, for `report` or `forward`, which is the first of `arguments`.
-[[noreturn]] void hand_over_to_python(std::span<char*> arguments);
+/// Becomes `python -m gatherd` with these arguments. `what` is the command as its user knows it.
+[[noreturn]] void hand_over_to_python(std::string_view what, std::vector<std::string> arguments);
 
 }  // namespace gatherd::cli

@@ -1,6 +1,11 @@
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <unistd.h>
+
+#include <filesystem>
 
 #include "base/row_format.h"
+#include "base/text.h"
 #include "core/wording.h"
 #include "daemon/commands.h"
 #include "daemon/view/csv_table.h"
@@ -17,12 +22,13 @@ class Export {
   explicit Export(const ExportCommand& command)
       : keys_(command.keys),
         as_csv_(command.format == "csv"),
-        dir_(required_directory(command.dir)) {}
+        dir_(required_directory(command.dir)) {
+    record::require_run(dir_);
+  }
 
   void print_current_values() {
     record::JoinedRows rows(
-        dir_, {.narrow = [&](Row& row) { return keys_.narrow(row); },
-               .inspect = [&](const Row& row, std::uint64_t /*offset*/) { add_columns(row); }});
+        dir_, {.wanted = keys_.choice(), .inspect = [&](const Row& row) { add_columns(row); }});
     if (rows.timeline().has_laps()) table_.add_lap_column();
     if (any_row_lacks_a_rank_ && does_a_current_row_lack_a_rank(rows.lines()))
       table_.add_missing_column();
@@ -39,7 +45,7 @@ class Export {
     record::note_launches(dir_, timeline);
     // The run may grow meanwhile, and a later row may have a key with no column.
     const std::int64_t rows = for_each_row(INT64_MAX, [&](Row& row, std::int64_t order) {
-      timeline.add(row, order);
+      timeline.note(row, order);
       if (keys_.narrow(row) && !row.missing.empty()) table_.add_missing_column();
       add_columns(row);
     });
@@ -78,9 +84,8 @@ class Export {
 
   /// The header comes first, and a later row may have amended each one that did.
   bool does_a_current_row_lack_a_rank(std::uint64_t lines) {
-    record::JoinedRows rows(dir_, {.narrow = [&](Row& row) { return keys_.narrow(row); },
-                                   .most_lines = lines,
-                                   .is_quiet = true});
+    record::JoinedRows rows(dir_,
+                            {.wanted = keys_.choice(), .most_lines = lines, .is_quiet = true});
     while (const auto row = rows.next()) {
       if (!row->missing.empty()) return true;
     }
@@ -106,10 +111,33 @@ class Export {
   Output output_;
 };
 
+/// Arrow's writer comes with the Python package.
+[[noreturn]] void export_as_parquet(const ExportCommand& command) {
+  if (command.output.empty()) throw InvalidArgument("--format parquet needs a file, with -o");
+  std::vector<std::string> arguments = {"parquet", "--output=" + command.output};
+  for (const std::string& glob : command.keys.globs) arguments.push_back("--keys=" + glob);
+  if (command.all) arguments.emplace_back("--all");
+  arguments.insert(arguments.end(), {"--", required_directory(command.dir)});
+  hand_over_to_python("export --format parquet", std::move(arguments));
+}
+
+/// Standard output goes there from now on.
+void send_output_to(const std::string& path) {
+  const std::string name = std::filesystem::path(path).filename();
+  if (name == "metrics.jsonl" || name == "run.json") {
+    throw InvalidArgument(
+        fmt::format("{} is the name of a file of a run; choose another with -o", quote(path)));
+  }
+  if (dup2(os::open_file(path, O_WRONLY | O_CREAT | O_TRUNC).get(), STDOUT_FILENO) < 0)
+    os::throw_failure("write", path);
+}
+
 }  // namespace
 
 int execute(const ExportCommand& command) {
+  if (command.format == "parquet") export_as_parquet(command);
   Export run(command);
+  if (!command.output.empty()) send_output_to(command.output);
   command.all ? run.print_every_row() : run.print_current_values();
   return 0;
 }

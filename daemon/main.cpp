@@ -20,6 +20,7 @@ constexpr int usage_error = 2;
 constexpr const char* general_examples = R"(Examples:
   gatherd exec --dir runs/exp1 -- torchrun train.py     a job as it is
   gatherd run -n 4 --dir runs/exp1 -- python train.py   a chief and 4 workers
+  gatherd view runs                                     look at runs in the browser
   gatherd tail runs/exp1                                watch the metrics
   gatherd status --stacks runs/exp1                     see which rank is stuck
   gatherd chief --dir runs/exp1 --world-size 4          a chief by itself
@@ -230,13 +231,16 @@ CLI::App* add_time(CLI::App& app, TimeCommand& command) {
 CLI::App* add_export(CLI::App& app, ExportCommand& command) {
   CLI::App* exported = app.add_subcommand("export", "Print a run as one row per phase and step");
   add_viewed_directory(*exported, command.dir, command.keys);
-  exported->add_option("--format", command.format, "csv (default) or jsonl")
-      ->check(CLI::IsMember({"csv", "jsonl"}).description(""))
+  exported->add_option("--format", command.format, "csv (default), jsonl or parquet")
+      ->check(CLI::IsMember({"csv", "jsonl", "parquet"}).description(""))
       ->type_name("FORMAT");
+  exported->add_option("-o,--output", command.output, "Write this file, and print nothing")
+      ->type_name("FILE");
   exported->add_flag("--all", command.all, "Every row as it was written, replaced ones too");
   exported->footer(R"(Examples:
   gatherd export runs/exp1 > exp1.csv
-  gatherd export runs/exp1 --format jsonl --keys loss)");
+  gatherd export runs/exp1 --format jsonl --keys loss
+  gatherd export runs/exp1 --format parquet -o exp1.parquet)");
   return exported;
 }
 
@@ -256,8 +260,9 @@ It exits with 0 if no rank waits for another, and 3 if it has a finding.)");
 }
 
 int run(int argc, char** argv) {
-  if (argc > 1 && (argv[1] == std::string_view("report") || argv[1] == std::string_view("forward")))
-    hand_over_to_python({argv + 1, argv + argc});
+  for (const std::string_view name : {"view", "report", "forward"}) {
+    if (argc > 1 && argv[1] == name) hand_over_to_python(name, {argv + 1, argv + argc});
+  }
   CLI::App app("Combines metrics across the ranks of a training job.", "gatherd");
   app.set_version_flag("--version", "gatherd " GATHERD_VERSION);
   app.require_subcommand(0, 1);
@@ -279,7 +284,8 @@ int run(int argc, char** argv) {
   const CLI::App* time = add_time(app, time_command);
   const CLI::App* exported = add_export(app, export_command);
   const CLI::App* diagnose = add_diagnose(app, diagnose_command);
-  app.add_subcommand("report", "Write runs as one HTML page, with the verdict and the curves");
+  app.add_subcommand("view", "Show runs in the browser, while they go on or afterwards");
+  app.add_subcommand("report", "Write that page as one HTML file");
   app.add_subcommand("forward", "Send a run to Weights & Biases or MLflow");
   const CLI::App* chief = add_chief(app, chief_command);
   const CLI::App* relay = add_relay(app, relay_command);

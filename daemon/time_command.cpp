@@ -61,7 +61,7 @@ std::string table_of(const Value& account, const Terminal& terminal) {
 int execute(const TimeCommand& command) {
   const std::string dir = required_directory(command.dir);
   record::require_run(dir);
-  const Value account = record::time_account(dir);
+  const Value account = record::time_account(dir, record::redone_work(dir));
   Output output;
   output.print(command.json ? to_json(account) + "\n" : table_of(account, Terminal::of_output()));
   output.flush();

@@ -6,7 +6,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 build_packages=(
   g++ cmake ninja-build python3-dev python3-venv
   libzmq3-dev libsodium-dev nlohmann-json3-dev libspdlog-dev libfmt-dev libcli11-dev libhwy-dev
-  libisal-dev libutfcpp-dev prometheus-cpp-dev
+  libisal-dev libsimdjson-dev libutfcpp-dev prometheus-cpp-dev
 )
 
 say() { printf '\n== %s\n' "$*"; }

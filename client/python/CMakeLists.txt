@@ -8,7 +8,8 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NOMINSIZE NB_STATIC NB_SUPPRESS_WARNINGS
-  native/bind_collectives.cpp native/bind_record.cpp native/bind_session.cpp native/call_site.cpp
+  native/bind_cache.cpp native/bind_collectives.cpp native/bind_record.cpp native/bind_session.cpp
+  native/call_site.cpp
   native/frames.cpp native/metric_reader.cpp native/module.cpp native/objects.cpp native/piece_reader.cpp
   native/python.cpp native/stacks.cpp  native/tensor_facts.cpp native/tensor_reader.cpp)
 gatherd_configure(_native)

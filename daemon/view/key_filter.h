@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "gatherd/row.h"
+#include "base/row_format.h"
 
 namespace gatherd::cli {
 
@@ -15,9 +15,11 @@ struct KeyFilter {
   /// Takes globs with commas or line breaks between them.
   void add(std::string_view list);
 
-  [[nodiscard]] bool passes(const std::string& key) const;
+  [[nodiscard]] bool passes(std::string_view key) const;
+  /// It refers to this filter.
+  [[nodiscard]] KeyChoice choice() const;
   /// False if no key of the row is left.
-  bool narrow(Row& row) const;
+  bool narrow(Row& row) const { return gatherd::narrow(row, choice()); }
 };
 
 }  // namespace gatherd::cli

@@ -1,10 +1,6 @@
 #include "base/row_format.h"
 
-#include <algorithm>
-
 #include "base/json.h"
-#include "base/malformed.h"
-#include "base/secrets.h"
 
 namespace gatherd {
 namespace {
@@ -53,80 +49,6 @@ void for_each_field(const Row& row, Visitor visit) {
   for (const Dict::Item& field : row.other) visit(field.first.as<std::string>(), field.second);
 }
 
-Dict with_nonfinite_numbers(const Dict& dict);
-
-Value with_nonfinite_numbers(const Value& value) {
-  if (const auto* dict = value.get_if<Dict>()) return with_nonfinite_numbers(*dict);
-  if (const auto number = nonfinite_named(value)) return *number;
-  if (!value.is<List>()) return value;
-  List items;
-  for (const Value& item : value.as<List>()) items.push_back(with_nonfinite_numbers(item));
-  return items;
-}
-
-Dict with_nonfinite_numbers(const Dict& dict) {
-  Dict numbers;
-  numbers.reserve(dict.size());
-  for (const auto& [key, value] : dict) numbers.append(key, with_nonfinite_numbers(value));
-  return numbers;
-}
-
-// Each of these is false, and changes nothing, if the value is not of the field's type.
-
-template <class T>
-bool read_field(const Value& value, T& field) {
-  if (value.is<T>()) field = value.as<T>();
-  return value.is<T>();
-}
-
-bool read_field(const Value& value, Ranks& field, Rank lowest = 0) {
-  if (!value.is<List>()) return false;
-  Ranks ranks;
-  for (const Value& item : value.as<List>()) {
-    const auto* rank = item.get_if<std::int64_t>();
-    if (rank == nullptr || *rank < lowest || *rank >= INT32_MAX) return false;
-    ranks.push_back(static_cast<Rank>(*rank));
-  }
-  field = std::move(ranks);
-  return true;
-}
-
-bool read_field(const Value& value, std::optional<Row::Group>& field) {
-  if (!value.is<Dict>()) return false;
-  Row::Group& group = field.emplace();
-  for (const auto& [name, member] : value.as<Dict>()) {
-    if (name == "name") read_field(member, group.name);
-    if (name == "ranks") read_field(member, group.ranks);
-  }
-  return true;
-}
-
-bool read_named_field(std::string_view name, const Value& value, Row& row) {
-  if (name == "time" || name == "attempt" || name == "step" || name == "phase") return true;
-  if (name == "source") return read_field(value, row.source);
-  if (name == "ranks") return read_field(value, row.ranks);
-  if (name == "missing") return read_field(value, row.missing);
-  if (name == "group") return read_field(value, row.group);
-  if (name == "late") return read_field(value, row.late);
-  if (name == "guests") return read_field(value, row.guests);
-  if (name == "amends") return read_field(value, row.amends);
-  if (name == "pass") return read_field(value, row.pass);
-  if (name == "subpass") return read_field(value, row.subpass);
-  if (name == "again") return read_field(value, row.again);
-  if (name == "left") return read_field(value, row.left);
-  if (name == "senders") return read_field(value, row.senders, -1);
-  if (name == "lap" && value.is<std::int64_t>()) return read_field(value, row.lap.emplace());
-  if (name == "dropped") return read_field(value, row.dropped, -1);
-  for (const auto& [keyed_name, field] : keyed_fields) {
-    if (name != keyed_name || !value.is<Dict>()) continue;
-    const bool holds_numbers = field == &Row::metrics || field == &Row::per_rank ||
-                               field == &Row::extremes || field == &Row::of_guests;
-    row.*field = holds_numbers ? with_nonfinite_numbers(value.as<Dict>()) : value.as<Dict>();
-    return true;
-  }
-  return name == "metrics";
-}
-
 }  // namespace
 
 Dict Row::to_dict() const {
@@ -134,6 +56,20 @@ Dict Row::to_dict() const {
   for_each_field(*this,
                  [&](std::string_view name, const auto& value) { dict.append(name, value); });
   return dict;
+}
+
+bool narrow(Row& row, const KeyChoice& wanted) {
+  if (!wanted) return true;
+  bool has_key = false;
+  for (const auto& [name, field] : keyed_fields) {
+    Dict kept;
+    for (const auto& [key, value] : row.*field) {
+      if (wanted(key.as<std::string>())) kept.append(key, value);
+    }
+    has_key = has_key || !kept.empty();
+    row.*field = std::move(kept);
+  }
+  return has_key;
 }
 
 void append_line(std::string& out, const Row& row) {
@@ -151,28 +87,6 @@ std::string line_of(const Row& row) {
   std::string line;
   append_line(line, row);
   return line;
-}
-
-std::optional<Row> parse_row(std::string_view line) try {
-  const Value parsed = parse_json(line);
-  const JsonFields fields(parsed);
-  if (!fields.has("phase") || !fields.has("metrics") || !parsed.at("metrics").is<Dict>() ||
-      fields.number("time") < 0) {
-    return std::nullopt;
-  }
-  Row row{.time = fields.number("time"),
-          .attempt = static_cast<std::uint32_t>(fields.integer("attempt", 0, INT32_MAX - 1)),
-          .phase = fields.text("phase"),
-          .step = fields.integer("step")};
-  for (const auto& [name, value] : parsed.as<Dict>()) {
-    if (!read_named_field(name.as<std::string>(), value, row)) row.other.append(name, value);
-  }
-  // An older release has recorded them as they came.
-  row.text = redacted_texts(row.text);
-  row.errors = redacted_texts(row.errors);
-  return row;
-} catch (const Malformed&) {
-  return std::nullopt;
 }
 
 }  // namespace gatherd

@@ -11,15 +11,10 @@
 
 namespace gatherd {
 
-Dict::Dict() = default;
 Dict::Dict(std::initializer_list<Item> items) : items_(items) {}
 
 void Dict::append(Value key, Value value) { items_.emplace_back(std::move(key), std::move(value)); }
 void Dict::reserve(std::size_t count) { items_.reserve(count); }
-std::size_t Dict::size() const { return items_.size(); }
-bool Dict::empty() const { return items_.empty(); }
-const Dict::Item* Dict::begin() const { return items_.data(); }
-const Dict::Item* Dict::end() const { return items_.data() + items_.size(); }
 
 const Value* Dict::find(const Value& key) const {
   for (const auto& [candidate, value] : items_) {

@@ -117,16 +117,17 @@ void Timeline::note_launch(std::uint32_t attempt, Launch launch) {
 }
 
 std::vector<RowValue> Timeline::add(const Row& row, std::int64_t order) {
-  // To settle also lets go of legs, so it must happen now and then, asked for or not.
-  if (leg_count_ > 4096 + (2 * legs_when_settled_)) {
-    settle();
-    is_unsettled_ = true;
-  }
-  return values_of(row, order, true);
+  std::vector<RowValue> values;
+  look_up(row, order, true, &values);
+  return values;
 }
 
+void Timeline::note(const Row& row, std::int64_t order) { look_up(row, order, true, nullptr); }
+
 std::vector<RowValue> Timeline::find(const Row& row, std::int64_t order) {
-  return values_of(row, order, false);
+  std::vector<RowValue> values;
+  look_up(row, order, false, &values);
+  return values;
 }
 
 std::optional<PassOrder> Timeline::pass_of(const Label& label, std::int64_t order, bool adds) {
@@ -161,22 +162,23 @@ Timeline::Curve* Timeline::curve_of(Series& series, Source source, std::string_v
   return &curves[number];
 }
 
-std::shared_ptr<Leg> Timeline::leg_of(Series& series, Curve* curve, Source source, PassOrder pass,
-                                      bool adds) {
+const std::shared_ptr<Leg>* Timeline::leg_of(Series& series, Curve* curve, Source source,
+                                             PassOrder pass, bool adds) {
   if (curve != nullptr) {
-    if (const auto known = curve->legs.find(pass); known != curve->legs.end()) return known->second;
+    if (const auto known = curve->legs.find(pass); known != curve->legs.end())
+      return &known->second;
     if (!adds) return nullptr;
   }
   Pass& whole = series.passes[pass];
-  if (curve == nullptr && whole.other_keys) return whole.other_keys;
+  if (curve == nullptr && whole.other_keys) return &whole.other_keys;
   auto leg =
       std::make_shared<Leg>(Leg{.pass = pass, .source = source, .verdict = {.lap = whole.lap}});
-  if (curve == nullptr) return whole.other_keys = leg;
+  if (curve == nullptr) return &(whole.other_keys = leg);
   leg->was_judged = !whole.legs.empty() && curve->legs.empty();
   is_unsettled_ = is_unsettled_ || !leg->was_judged;
   whole.legs.emplace_back(curve, leg.get());
   ++leg_count_;
-  return curve->legs[pass] = leg;
+  return &(curve->legs[pass] = leg);
 }
 
 bool Timeline::extend(Curve& curve, Leg& leg, const Row& row, std::int64_t ranks) {
@@ -210,7 +212,13 @@ bool Timeline::extend(Curve& curve, Leg& leg, const Row& row, std::int64_t ranks
   return had_it;
 }
 
-std::vector<RowValue> Timeline::values_of(const Row& row, std::int64_t order, bool adds) {
+void Timeline::look_up(const Row& row, std::int64_t order, bool adds,
+                       std::vector<RowValue>* values) {
+  // To settle also lets go of legs, so it must happen now and then, asked for or not.
+  if (adds && leg_count_ > 4096 + (2 * legs_when_settled_)) {
+    settle();
+    is_unsettled_ = true;
+  }
   const std::uint32_t number = series_of(row);
   Series& series = series_[number];
   const bool is_reduce = row.source == "reduce";
@@ -228,8 +236,7 @@ std::vector<RowValue> Timeline::values_of(const Row& row, std::int64_t order, bo
   const Lookup contributors(row.contributors);
   const Lookup of_guests(row.of_guests);
   const Lookup rewinds(row.rewinds);
-  std::vector<RowValue> values;
-  values.reserve(row.metrics.size());
+  if (values != nullptr) values->reserve(row.metrics.size());
   std::optional<PassOrder> noted;
   const auto note_pass = [&](PassOrder pass) {
     if (std::exchange(noted, pass) == pass) return;
@@ -248,19 +255,19 @@ std::vector<RowValue> Timeline::values_of(const Row& row, std::int64_t order, bo
     } else if (const std::int64_t own = passes.number_or(key, row.pass); own != row.pass) {
       pass = pass_of({number, row.attempt, own, 0}, place, adds);
     }
-    auto leg = pass ? leg_of(series, curve, source, *pass, adds) : nullptr;
-    if (!leg) return;
+    const auto* found = pass ? leg_of(series, curve, source, *pass, adds) : nullptr;
+    if (found == nullptr) return;
+    const std::shared_ptr<Leg>& leg = *found;
     if (adds) note_pass(leg->pass);
     leg->left = std::max(leg->left, rewinds.number_or(key, row.left));
     leg->may_repeat = leg->may_repeat || row.again || row.left < 0;
     const std::int64_t ranks = std::min(contributors.number_or(key, row.ranks), row.ranks);
     const bool comes_again =
         adds && curve != nullptr && extend(*curve, *leg, row, std::max<std::int64_t>(ranks, 1));
+    if (values == nullptr) return;
     const bool has_value = field != &Row::errors && !item.second.is<None>();
-    values.push_back({field,
-                      &item,
-                      {std::move(leg), row.step, order, row.late, row.amends, has_value},
-                      comes_again});
+    values->push_back(
+        {field, &item, {leg, row.step, order, row.late, row.amends, has_value}, comes_again});
   };
   for (const auto field : {&Row::metrics, &Row::text, &Row::errors}) {
     for (const Dict::Item& item : row.*field) {
@@ -275,12 +282,11 @@ std::vector<RowValue> Timeline::values_of(const Row& row, std::int64_t order, bo
       add_value(&Row::of_guests, *shared, Source::guests);
     }
   }
-  if (!adds) return values;
+  if (!adds) return;
   std::int64_t& most = series.ranks[row.attempt];
   most = std::max(most, row.ranks);
   if (2 * row.ranks > most && !row.amends && !row.late && row.missing.empty())
     series.went_on_at = place;
-  return values;
 }
 
 // A key that is logged at one step over and over would otherwise have a leg for each time.

@@ -175,6 +175,8 @@ class Timeline {
 
   /// `order` must rise from row to row. The origins are right once `settle` was called.
   std::vector<RowValue> add(const Row& row, std::int64_t order);
+  /// The same, for a caller that needs no values.
+  void note(const Row& row, std::int64_t order);
   /// The same values again, of a row that was added. Those that nothing is kept of are left out.
   std::vector<RowValue> find(const Row& row, std::int64_t order);
   void note_launch(std::uint32_t attempt, Launch launch);
@@ -195,6 +197,13 @@ class Timeline {
 
   std::uint32_t series_of(const Row& row);
   [[nodiscard]] const Series& series(std::uint32_t number) const { return series_[number]; }
+  [[nodiscard]] const std::deque<Series>& all_series() const { return series_; }
+
+  /// All that was added, for `restore` in a new timeline of the same release.
+  void save(proto::Writer& out) const;
+  /// Throws `Malformed`.
+  void restore(proto::Reader& in);
+
   /// The best of the other legs that have the value's key at its step, in its lap.
   [[nodiscard]] std::optional<Origin> rival_of(std::uint32_t series, const RowValue& value) const;
 
@@ -202,12 +211,14 @@ class Timeline {
   /// A series and an attempt, and the `pass` and `subpass` that their rows have.
   using Label = std::tuple<std::uint32_t, std::uint32_t, std::int64_t, std::int64_t>;
 
-  std::vector<RowValue> values_of(const Row& row, std::int64_t order, bool adds);
+  /// `values` may be null.
+  void look_up(const Row& row, std::int64_t order, bool adds, std::vector<RowValue>* values);
   /// Empty for a pass that was forgotten.
   std::optional<PassOrder> pass_of(const Label& label, std::int64_t order, bool adds);
   Curve* curve_of(Series& series, Source source, std::string_view key, bool adds);
-  std::shared_ptr<Leg> leg_of(Series& series, Curve* curve, Source source, PassOrder pass,
-                              bool adds);
+  /// Null for one that was forgotten.
+  const std::shared_ptr<Leg>* leg_of(Series& series, Curve* curve, Source source, PassOrder pass,
+                                     bool adds);
   /// Returns whether the leg had the step already.
   bool extend(Curve& curve, Leg& leg, const Row& row, std::int64_t ranks);
   void forget_repeated_tries(Series& series, Curve& curve);

@@ -5,7 +5,7 @@
 #include "daemon/view/sparklines.h"
 #include "daemon/view/status_text.h"
 #include "record/incidents.h"
-#include "record/reading/columns.h"
+#include "record/reading/cache_update.h"
 #include "record/reading/time_account.h"
 #include "record/reading/value_feed.h"
 #include "record/run_file.h"
@@ -20,10 +20,9 @@ void require_inert(const std::string& text) {
   require(text.find_first_of("\x1b\r") == std::string::npos, "the output has a control character");
 }
 
-void export_rows(const std::string& dir) {
+void export_rows(const std::string& dir, std::string_view input) {
   cli::CsvTable table;
-  record::JoinedRows rows(
-      dir, {.inspect = [&](const Row& row, std::uint64_t /*offset*/) { table.add_columns(row); }});
+  record::JoinedRows rows(dir, {.inspect = [&](const Row& row) { table.add_columns(row); }});
   require_inert(table.header());
   std::int64_t exported = 0;
   while (const auto row = rows.next()) {
@@ -31,8 +30,24 @@ void export_rows(const std::string& dir) {
     require_inert(table.line_of(*row));
     require(parse_row(line_of(*row)).has_value(), "a row that was written does not read");
   }
-  const Dict columns = record::read_columns(dir, true, [](double /*done*/) {});
-  require(columns.at("current").as<Array>().shape[0] == exported, "a table lacks rows of export");
+  record::CacheUpdate update(dir, "", UINT64_MAX, UINT64_MAX);
+  while (const auto part = update.next_part())
+    exported -= std::ranges::count(part->at("is_current").as<Array>().values<std::uint8_t>(), 1);
+  require(exported == 0, "a table lacks rows of export");
+  const Bytes state = update.state();
+  require(record::CacheUpdate(dir, state.view(), UINT64_MAX, UINT64_MAX).state() == state,
+          "a timeline is not restored as it was saved");
+  // The input's bytes also damage that state, each at a place of its own.
+  std::string damaged(state.view());
+  for (std::size_t at = 0; at + 2 < std::min<std::size_t>(input.size(), 9); at += 3) {
+    const auto byte = [&](std::size_t index) { return static_cast<std::uint8_t>(input[index]); };
+    damaged[((byte(at) * std::size_t{256}) + byte(at + 1)) % damaged.size()] = input[at + 2];
+  }
+  try {
+    record::CacheUpdate(dir, damaged, UINT64_MAX, UINT64_MAX).next_part();
+  } catch (const Error& error) {
+    require_inert(error.what());
+  }
   for (record::ValueFeed feed(dir, false, 1); !feed.finished();) feed.next();
 }
 
@@ -56,7 +71,7 @@ void account_for_time(const std::string& dir) {
       R"({"format":3,"attempts":[{"attempt":0,"outcome":"completed",)"
       R"("world_size":1,"started":0,"ended":100,"ranks":[{"rank":0,"state":"closed"}]}]})");
   try {
-    const Value account = record::time_account(dir);
+    const Value account = record::time_account(dir, record::redone_work(dir));
     require(std::abs(account.at("seconds").number() - 100) < 1, "the kinds do not add up");
   } catch (const Error& error) {
     require(std::string_view(error.what()).starts_with("this run has no account"), error.what());
@@ -82,7 +97,7 @@ void record_files(std::string_view input) {
   } catch (const Error&) {
     return;
   }
-  export_rows(dir);
+  export_rows(dir, input);
   view(dir);
   account_for_time(dir);
 }

@@ -35,7 +35,7 @@ from ._metrics import (
     text,
 )
 from ._native import Group, Metric
-from ._record import read, table
+from ._record import read, runs, table
 from ._results import Handle, IndexedSlices
 from ._worker import Worker, connect
 
@@ -69,6 +69,7 @@ __all__ = [
     "quantiles",
     "rate",
     "read",
+    "runs",
     "same",
     "stats",
     "sum",

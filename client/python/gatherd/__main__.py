@@ -7,7 +7,7 @@ from ._host import PROGRAM
 
 
 def main() -> None:
-    if sys.argv[1:2] in (["report"], ["forward"]):
+    if sys.argv[1:2] in (["view"], ["report"], ["parquet"], ["forward"]):
         from ._commands import run
         from ._exec.early.notes import RANK_VARIABLE
 
@@ -15,6 +15,8 @@ def main() -> None:
         os.environ[RANK_VARIABLE] = str(os.getppid())
 
         sys.exit(run(sys.argv[1:]))
+    if sys.argv[1:2] == ["export"]:
+        os.environ["GATHERD_OWN_PYTHON"] = sys.executable
     os.execv(PROGRAM, ["gatherd", *sys.argv[1:]])
 
 

@@ -1,11 +1,10 @@
-"""The command lines of `gatherd report` and `gatherd forward`."""
+"""The command lines of `gatherd view`, `report` and `forward`, and the Parquet of `export`."""
 
 import argparse
 from pathlib import Path
 
 from ._errors import Error
 from ._reading.extras import MissingExtra, needing
-from ._reading.files import run_directory
 from ._reading.terminal import say
 
 
@@ -21,15 +20,35 @@ def _parser() -> argparse.ArgumentParser:
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
 
+    view = add(
+        "view",
+        "Show runs in the browser, while they go on or afterwards.",
+        "runs/exp1\n  gatherd view runs --port 8000",
+    )
+    view.add_argument(
+        "dirs", metavar="DIR", type=Path, nargs="*", help="runs, or folders of runs (default: .)"
+    )
+    view.add_argument(
+        "--port", metavar="N", type=int, default=0, help="on 127.0.0.1 (default: a free one)"
+    )
+
     report = add(
         "report",
         "Write runs as one HTML page that needs no network.",
         "runs/exp1 runs/exp2 -o report.html",
     )
-    report.add_argument("dirs", metavar="DIR", type=Path, nargs="+", help="the runs to overlay")
+    report.add_argument(
+        "dirs", metavar="DIR", type=Path, nargs="+", help="runs, or folders of runs"
+    )
     report.add_argument(
         "-o", "--output", metavar="FILE", type=Path, default="report.html", help="(%(default)s)"
     )
+
+    parquet = commands.add_parser("parquet")
+    parquet.add_argument("dir", type=Path)
+    parquet.add_argument("--output", type=Path, required=True)
+    parquet.add_argument("--keys", action="append")
+    parquet.add_argument("--all", action="store_true")
 
     forward = add(
         "forward",
@@ -56,10 +75,18 @@ def _parser() -> argparse.ArgumentParser:
 def run(arguments: list[str]) -> int:
     options = _parser().parse_args(arguments)
     try:
-        if options.command == "report":
+        if options.command == "view":
+            with needing("view", "report"):
+                from ._view.server import serve
+            serve(options.dirs or [Path()], options.port)
+        elif options.command == "report":
             with needing("report", "report"):
-                from ._report.page import write_report
-            write_report(list(map(run_directory, options.dirs)), options.output)
+                from ._view.report import write_report
+            write_report(options.dirs, options.output)
+        elif options.command == "parquet":
+            with needing("export --format parquet", "report"):
+                from ._table import Choice, write_parquet
+            write_parquet(options.dir, Choice(options.keys, None, options.all), options.output)
         else:
             from ._forward.forwarder import forward
 

@@ -1,6 +1,6 @@
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from ._errors import InvalidArgument
@@ -9,8 +9,10 @@ from ._native import RunReader
 if TYPE_CHECKING:
     import pandas
 
+Directory = str | os.PathLike[str]
 
-def read(dir: str | os.PathLike[str], *, follow: bool = False) -> Iterator[dict[str, Any]]:
+
+def read(dir: Directory, *, follow: bool = False) -> Iterator[dict[str, Any]]:
     """Yields the rows of a run's `metrics.jsonl` in the order they were written.
 
     Non-finite numbers come back as floats, and lines that are no rows are counted on standard
@@ -23,22 +25,49 @@ def read(dir: str | os.PathLike[str], *, follow: bool = False) -> Iterator[dict[
 
 
 def table(
-    dir: str | os.PathLike[str], *, of: str = "metrics", all: bool = False
+    dir: Directory | Iterable[Directory],
+    *,
+    keys: str | Iterable[str] | None = None,
+    phase: str | None = None,
+    of: str = "metrics",
+    all: bool = False,
 ) -> "pandas.DataFrame":
-    """What `gatherd export` gives: a row for each phase, lap and step, and a column for each key.
+    """Returns a run's values, with a row for each phase, lap and step, and a column for each key.
 
-    Values that a rollback or a later attempt has replaced are left out, unless `all` asks for
-    every row of the record. Elementwise values and histograms are NumPy arrays.
+    Elementwise values and histograms are NumPy arrays.
 
-    With `of="system"`, it has the figures of the hosts and the ranks instead.
+    Args:
+        dir: A run's directory. A list of them gives one table, with a column `run`.
+        keys: Only these keys, and the rows that have one of them. `*` stands for anything.
+        phase: Only the rows of this phase.
+        of: With `"system"`, the table has the figures of the hosts and the ranks instead.
+        all: Every row as it was written, also those that a rollback has replaced.
     """
     from ._reading.extras import needing
 
     with needing("gatherd.table", "report"):
-        from ._table import data_frame, system_frame
+        from ._table import Choice, metrics_frame, side_by_side, system_frame
     if of not in ("metrics", "system"):
         raise InvalidArgument(f'of is {of!r}, and must be "metrics" or "system"')
-    return system_frame(dir) if of == "system" else data_frame(dir, all)
+    globs = None if keys is None else [keys] if isinstance(keys, str) else list(keys)
+    choice = Choice(globs, phase, all)
+    frame_of = system_frame if of == "system" else metrics_frame
+    if isinstance(dir, str | os.PathLike):
+        return frame_of(dir, choice)
+    return side_by_side({os.fspath(one): frame_of(one, choice) for one in dir})
+
+
+def runs(*dirs: Directory) -> "pandas.DataFrame":
+    """Returns a row for each run in or below these directories, or else below the working one.
+
+    The columns are `run`, `outcome`, `cause`, `goodput`, one for each setting of the config, such
+    as `config/lr`, and the last value of each headline key, such as `train/loss`.
+    """
+    from ._reading.extras import needing
+
+    with needing("gatherd.runs", "report"):
+        from ._table import runs_frame
+    return runs_frame(dirs or ["."])
 
 
 def _rows(reader: RunReader) -> Iterator[dict[str, Any]]:

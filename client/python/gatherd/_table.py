@@ -1,79 +1,299 @@
+"""Runs as pandas tables."""
+
+import json
 import os
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from . import _native
-from ._reading.columns import FLAG, INTEGER, OBJECT, Column, Columns
-from ._reading.files import run_directory
+from ._cache.cache import Cache
+from ._cache.parts import FLAG, INTEGER, OBJECT, REAL, Array
+from ._cache.snapshot import Snapshot
+from ._cache.updating import as_written
+from ._errors import Error, InvalidArgument
+from ._reading.attempts import attempts_of, config_of, settings_in
+from ._reading.files import run_directory, write_output
+from ._reading.finding_runs import runs_below
+from ._reading.summary import account_of, cause_in
 from ._reading.system import SystemRows
+from ._reading.terminal import Progress, say
+from ._record import Directory
+
+_FIXED = ("run", "time", "attempt", "phase", "step", "group", "lap", "missing")
+_MOST_CELLS_IF_SPARSE = 100_000_000
 
 
-def data_frame(dir: str | os.PathLike[str], every_row: bool) -> pd.DataFrame:
-    run = Columns(run_directory(dir))
-    rows = np.arange(run.recorded) if every_row else run.current
-    phases, groups, _ = np.array(run.series_names, dtype=object).reshape(-1, 3).T
-    frame: dict[str, Any] = {
-        "time": run.time[rows],
-        "attempt": run.attempt[rows],
-        "phase": phases[run.series[rows]],
-        "step": run.step[rows],
-    }
-    if any(groups):
-        frame["group"] = groups[run.series[rows]]
-    if run.has_laps:
-        frame["lap"] = run.lap[rows]
-    positions = run.positions(rows)
-    by_key: dict[str, list[Column]] = {}
-    for column in run.columns:
-        if column.field != "missing":
-            by_key.setdefault(column.key, []).append(column)
-        elif (is_shown := positions[column.rows] >= 0).any():
-            frame["missing"] = _lists_of_ranks(column.part(is_shown), positions, len(rows))
-    run.columns.clear()
-    keys = list(by_key)
-    names = _native.column_names(keys, "missing" in frame, run.has_laps)
-    for key, name in zip(keys, names, strict=True):
-        parts = [column.part(positions[column.rows] >= 0) for column in by_key.pop(key)]
-        frame[name] = _cells(parts, positions, len(rows))
-    return pd.DataFrame(frame)
+@dataclass
+class Choice:
+    globs: list[str] | None
+    phase: str | None
+    every_row: bool
+
+    def has(self, key: str) -> bool:
+        return self.globs is None or any(key == g or fnmatchcase(key, g) for g in self.globs)
 
 
-def system_frame(dir: str | os.PathLike[str]) -> pd.DataFrame:
+class _Values(NamedTuple):
+    """Some values of a key. `rows` count from `first_row`."""
+
+    field: str
+    kind: int
+    first_row: int
+    rows: Array
+    values: Array
+
+
+def metrics_frame(dir: Directory, choice: Choice) -> pd.DataFrame:
+    run = run_directory(dir)
+
+    def frame_of(snapshot: Snapshot) -> pd.DataFrame:
+        frame = _frame_of(snapshot, choice)
+        _warn_of_what_is_amiss(run, snapshot, choice)
+        return frame
+
+    if choice.every_row:
+        return frame_of(as_written(run))
+    with Progress() as progress:
+        return Cache(run, lambda done: progress.show(f"{run}: {done:.0%} read")).read(frame_of)
+
+
+def system_frame(dir: Directory, choice: Choice) -> pd.DataFrame:
+    if choice.phase is not None:
+        raise InvalidArgument("the figures of the machines have no phase")
     run = run_directory(dir)
     _native.RunReader(os.fsencode(run), False)  # Raises unless it is a run.
-    figures = dict.fromkeys(_native.figure_names(), "float64")
+    figures = dict.fromkeys(filter(choice.has, _native.figure_names()), "float64")
     types = {"time": "float64", "attempt": "Int64", "host": "object", "rank": "Int64"}
     types |= {"statistic": "object"} | figures
     return pd.DataFrame(list(SystemRows(run)), columns=list(types)).astype(types)
 
 
-def _lists_of_ranks(column: Column, positions: NDArray[np.int64], size: int) -> NDArray[Any]:
-    lists = np.full(size, None)
-    for position, ranks in zip(positions[column.rows].tolist(), column.values(), strict=True):
-        lists[position] = ranks.tolist()
-    return lists
+def side_by_side(frames: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    if not frames:
+        raise InvalidArgument("the list of directories is empty")
+    keys = list(dict.fromkeys(name for frame in frames.values() for name in frame))
+    moved = "metrics/run"
+    while moved in keys:
+        moved = f"metrics/{moved}"
+    parts = []
+    for name, frame in frames.items():
+        # Where another run lacks a column, float64 would round a large count.
+        is_lacking = [key for key in frame if not all(key in other for other in frames.values())]
+        exact = {
+            key: frame[key].convert_dtypes() for key in is_lacking if frame[key].dtype.kind in "ib"
+        }
+        columns = {moved if key == "run" else key: exact.get(key, frame[key]) for key in frame}
+        parts.append(pd.DataFrame({"run": pd.Series(name, frame.index)} | columns))
+    joined = pd.concat(parts, ignore_index=True)
+    return joined[sorted(joined, key=lambda name: (*_FIXED, name).index(name))]
 
 
-def _cells(parts: list[Column], positions: NDArray[np.int64], size: int) -> Any:
-    """A key has two parts if it is a number at some steps and a text at others."""
-    column = parts[0]
-    kinds = set(np.flatnonzero(np.bincount(column.kinds)).tolist())
-    if len(parts) > 1 or OBJECT in kinds:
+def runs_frame(dirs: Iterable[Directory]) -> pd.DataFrame:
+    rows = []
+    with Progress() as progress:
+        for name, dir in (found := runs_below(dirs)).items():
+            progress.show(f"{len(rows)} of {len(found)} runs read")
+            try:
+                cache = Cache(
+                    dir, lambda done, name=name: progress.show(f"{name}: {done:.0%} read")
+                )  # type: ignore[misc]
+                snapshot = cache.read(lambda snapshot: snapshot)
+                status = _native.status_of(os.fsencode(dir))
+            except Error as error:
+                rows.append({"run": name, "outcome": "unreadable", "cause": str(error)})
+                continue
+            goodput = (account_of(dir, cache, snapshot) or {}).get("goodput", np.nan)
+            row = {"run": name, "outcome": status["outcome"], "cause": cause_in(status)}
+            config = settings_in(config_of(attempts_of(dir)), "config/")
+            rows.append(row | {"goodput": goodput} | config | snapshot.latest)
+    names = dict.fromkeys(["run", "outcome", "cause", "goodput"])
+    keys = sorted({key: None for row in rows for key in row}, key=lambda k: k[:7] != "config/")
+    return pd.DataFrame(rows, columns=list(names | dict.fromkeys(keys)))
+
+
+def write_parquet(dir: Path, choice: Choice, output: Path) -> None:
+    def make() -> Any:
+        frame = metrics_frame(dir, choice)
+        table = pa.table({name: _for_arrow(frame[name]) for name in frame})
+        return lambda file: pq.write_table(table, file, compression="zstd")
+
+    write_output(output, make)
+
+
+def _for_arrow(column: pd.Series) -> pa.Array:
+    """A column whose values have no common type becomes JSON."""
+    if column.dtype != object:
+        return pa.array(column, from_pandas=column.dtype != np.float64)
+    values = [value.tolist() if isinstance(value, np.ndarray) else value for value in column]
+    try:
+        return pa.array(values)
+    except pa.ArrowException:
+        return pa.array([None if value is None else json.dumps(value) for value in values])
+
+
+def _frame_of(snapshot: Snapshot, choice: Choice) -> pd.DataFrame:
+    series = snapshot.facts["series"]
+    is_in_phase = np.array([choice.phase in (None, phase) for phase, _ in series], bool)
+    wanted = [
+        number
+        for number, (own, field, key, _) in enumerate(snapshot.columns)
+        if is_in_phase[own]
+        and (field == "missing" or (field in ("metrics", "text") and choice.has(key)))
+    ]
+    names = ["time", "attempt", "step", "series", "lap"]
+    by_key: dict[str | None, list[_Values]] = {}
+    for number in wanted:
+        _, field, key, _ = snapshot.columns[number]
+        by_key[None if field == "missing" else key] = []
+    of_parts, size = [], 0
+    for part in snapshot.parts:
+        of_parts.append(part.rows(names))
+        for number, own, values in part.pieces(np.array(wanted, np.int32)):
+            _, field, key, kind = snapshot.columns[number]
+            by_key[None if field == "missing" else key].append(
+                _Values(field, kind, size, own, values)
+            )
+        size += part.size
+    empty = {"time": np.empty(0), "is_current": np.empty(0, bool)}
+    rows = {
+        name: np.concatenate([empty.get(name, np.empty(0, int)), *(one[name] for one in of_parts)])
+        for name in (*names, "is_current")
+    }
+    missing = by_key.pop(None, [])
+    is_shown = rows["is_current"] & is_in_phase[rows["series"]]
+    if choice.globs is not None:
+        has_a_key = np.zeros(size, bool)
+        for piece in (piece for pieces in by_key.values() for piece in pieces):
+            has_a_key[piece.first_row :][piece.rows] = True
+        is_shown &= has_a_key
+    shown = np.flatnonzero(is_shown)
+    if not choice.every_row:
+        shown = shown[np.lexsort([rows[name][shown] for name in ("step", "lap", "series")])]
+    _refuse_if_too_sparse(len(shown), by_key)
+    positions = np.full(size, -1)
+    positions[shown] = np.arange(len(shown))
+
+    def texts(of_series: list[str]) -> Any:
+        return pd.Series(of_series or [""]).array.take(rows["series"][shown])
+
+    frame: dict[str, Any] = {name: rows[name][shown] for name in ("time", "attempt")}
+    frame |= {"phase": texts([phase for phase, _ in series]), "step": rows["step"][shown]}
+    if any(groups := [prefix[len(phase) + 1 : -1] for phase, prefix in series]):
+        frame["group"] = texts(groups)
+    if has_laps := snapshot.facts["has_laps"]:
+        frame["lap"] = rows["lap"][shown]
+    if missing := _placed(missing, positions):
+        lists = _cells(missing, len(shown))
+        frame["missing"] = pd.Series([r if r is None else r.tolist() for r in lists], dtype=object)
+    keys = [key for key in by_key if key is not None]
+    titles = _native.column_names(keys, bool(missing), has_laps)
+    placed = {
+        title: _placed(by_key.pop(key), positions) for key, title in zip(keys, titles, strict=True)
+    }
+    # In one block, which pandas would otherwise make by copying.
+    reals = [title for title, pieces in placed.items() if _is_real(pieces)]
+    block = np.empty((len(reals), len(shown)))
+    for title, cells in zip(reals, block, strict=True):
+        _fill(cells, placed.pop(title), np.nan)
+    order = [*frame, *titles]
+    frame |= {title: _cells(pieces, len(shown)) for title, pieces in placed.items()}
+    parts = [
+        pd.DataFrame(frame, copy=len(frame) > 50),
+        pd.DataFrame(block.T, columns=reals, copy=False),
+    ]
+    joined = pd.concat(parts[: 1 + bool(reals)], axis=1)
+    return joined[order] if placed else joined
+
+
+def _refuse_if_too_sparse(rows: int, by_key: dict[str | None, list[_Values]]) -> None:
+    values = sum(len(piece.rows) for pieces in by_key.values() for piece in pieces)
+    if rows * len(by_key) > max(_MOST_CELLS_IF_SPARSE, 20 * values):
+        raise InvalidArgument(
+            f"a table of {rows:,} rows and {len(by_key):,} keys would take "
+            f"{8 * rows * len(by_key) / 2**30:.1f} GiB for only {values:,} values; "
+            "choose some with keys= or --keys"
+        )
+
+
+def _placed(pieces: list[_Values], positions: Array) -> list[_Values]:
+    """With their rows in the table. Those that it lacks are left out."""
+    placed = []
+    for piece in pieces:
+        own, values = piece.rows, piece.values
+        rows = positions[piece.first_row :][
+            slice(own[0], own[-1] + 1) if _is_unbroken(own) else own
+        ]
+        if rows.min() < 0:
+            rows, values = rows[rows >= 0], values[rows >= 0]
+        if len(rows):
+            placed.append(piece._replace(rows=rows, values=values))
+    return placed
+
+
+def _is_unbroken(rising: Array) -> bool:
+    return bool(rising[-1] - rising[0] + 1 == len(rising))
+
+
+def _is_real(pieces: list[_Values]) -> bool:
+    kinds = {piece.kind for piece in pieces}
+    return OBJECT not in kinds and kinds not in ({INTEGER}, {FLAG})
+
+
+def _fill(cells: Array, pieces: list[_Values], gap: Any) -> Array:
+    if sum(len(piece.rows) for piece in pieces) != len(cells) or len({p.kind for p in pieces}) > 1:
+        cells.fill(gap)
+    for piece in pieces:
+        cells[piece.rows] = _typed(piece.kind, piece.values)
+    return cells
+
+
+def _cells(pieces: list[_Values], size: int) -> Any:
+    kinds = {piece.kind for piece in pieces}
+    if OBJECT in kinds:
         objects = np.full(size, None)
-        for part in parts:
-            for position, value in zip(positions[part.rows].tolist(), part.values(), strict=True):
-                objects[position] = value
+        for field, kind, _, rows, values in sorted(pieces, key=lambda piece: piece.field != "text"):
+            for row, value in zip(rows.tolist(), _typed(kind, values).tolist(), strict=True):
+                objects[row] = (
+                    _native.object_of(value, field == "text") if kind == OBJECT else value
+                )
         return objects
-    filled = positions[column.rows]
-    if kinds not in ({INTEGER}, {FLAG}):
-        reals = np.full(size, np.nan)
-        reals[filled] = column.numbers()
-        return reals
+    cells = _fill(np.empty(size, bool if FLAG in kinds else np.int64), pieces, 0)
+    if sum(len(piece.rows) for piece in pieces) == size:
+        return cells
     # With gaps these take pandas' own types, as float64 would round a large count.
-    exact, gaps = np.zeros(size, bool if FLAG in kinds else np.int64), np.ones(size, bool)
-    exact[filled], gaps[filled] = column.bits, False
-    with_gaps = pd.arrays.BooleanArray if FLAG in kinds else pd.arrays.IntegerArray
-    return with_gaps(exact, gaps) if gaps.any() else exact
+    gaps = np.ones(size, bool)
+    gaps[np.concatenate([piece.rows for piece in pieces])] = False
+    return (pd.arrays.BooleanArray if FLAG in kinds else pd.arrays.IntegerArray)(cells, gaps)
+
+
+def _typed(kind: int, values: Array) -> Array:
+    return values.view(np.float64) if kind == REAL else values != 0 if kind == FLAG else values
+
+
+def _warn_of_what_is_amiss(dir: Path, snapshot: Snapshot, choice: Choice) -> None:
+    facts, path = snapshot.facts, dir / "metrics.jsonl"
+    if count := facts["unreadable_lines"]:
+        lines = f"{count} line{'s' * (count > 1)}"
+        first = facts["first_unreadable"]
+        say(
+            "warning",
+            f'left out {lines} of "{path}" that cannot be read as a row, first line {first}',
+        )
+    if not facts["series"]:
+        if path.stat().st_size > len("\ufeff\r\n".encode()):
+            say("warning", f'no line of "{path}" is a row, as a chief writes them')
+        return
+    if choice.phase not in (None, *(phase for phase, _ in facts["series"])):
+        say("warning", f'"{dir}" has no phase "{choice.phase}"')
+    for glob in choice.globs or []:
+        one = Choice([glob], None, False)
+        if not any(one.has(key) for _, _, key, _ in snapshot.columns):
+            say("warning", f'"{dir}" has no key "{glob}"')

@@ -5,16 +5,15 @@
 #include "client/python/native/objects.h"
 #include "gatherd/run_reader.h"
 #include "record/curves.h"
-#include "record/reading/columns.h"
+#include "record/incidents.h"
 #include "record/reading/run_end.h"
+#include "record/reading/time_account.h"
 #include "record/reading/value_feed.h"
 #include "record/run_file.h"
 #include "record/system_rows.h"
 
 namespace gatherd::python {
 namespace {
-
-std::string path_of(const nb::bytes& dir) { return {dir.c_str(), dir.size()}; }
 
 nb::object next_of(record::ValueFeed& feed) {
   const auto item = feed.next();
@@ -54,6 +53,40 @@ nb::object status_of(const nb::bytes& dir) {
   return to_python(status);
 }
 
+nb::object saved_stacks(const nb::bytes& dir, core::AttemptNumber attempt) {
+  List stacks;
+  if (const auto answers = record::saved_stacks(path_of(dir), attempt)) {
+    for (const auto& answer : *answers) stacks.emplace_back(answer.to_dict());
+  }
+  return to_python(stacks);
+}
+
+nb::object redone_work(const nb::bytes& dir) {
+  List spans;
+  {
+    const std::string path = path_of(dir);
+    const Unlocked unlocked;
+    for (const record::RedoneWork& work : record::redone_work(path))
+      spans.emplace_back(Tuple{{work.attempt, work.from, work.to, work.steps}});
+  }
+  return to_python(spans);
+}
+
+nb::object time_account(const nb::bytes& dir, const nb::list& spans) {
+  std::vector<record::RedoneWork> redone;
+  for (const nb::handle span : spans) {
+    redone.push_back({nb::cast<std::uint32_t>(span[0]), nb::cast<double>(span[1]),
+                      nb::cast<double>(span[2]), nb::cast<std::int64_t>(span[3])});
+  }
+  Value account;
+  {
+    const std::string path = path_of(dir);
+    const Unlocked unlocked;
+    account = record::time_account(path, redone);
+  }
+  return to_python(account);
+}
+
 nb::object column_names_of(const nb::list& keys, bool has_missing, bool has_laps) {
   std::vector<std::string_view> texts;
   for (const nb::handle key : keys) texts.push_back(text_of(key, "a key"));
@@ -82,6 +115,9 @@ void bind_record(nb::module_& module) {
         record::RunFile::read_unless_damaged(path_of(dir)).value_or(record::RunFile()).text());
   });
   module.def("status_of", status_of);
+  module.def("saved_stacks", saved_stacks);
+  module.def("redone_work", redone_work);
+  module.def("time_account", time_account);
   module.def("column_names", column_names_of);
 
   module.def("system_curves", system_curves);
@@ -106,13 +142,6 @@ void bind_record(nb::module_& module) {
       .def("next", next_of)
       .def_prop_ro("finished", &ValueFeed::finished)
       .def_prop_ro("joined_lines", &ValueFeed::joined_lines);
-
-  // Calling `progress` also lets signal handlers and other threads run.
-  module.def(
-      "read_columns", [](const nb::bytes& dir, bool with_ranks, const nb::callable& progress) {
-        return to_python(
-            record::read_columns(path_of(dir), with_ranks, [&](double done) { progress(done); }));
-      });
 }
 
 }  // namespace gatherd::python

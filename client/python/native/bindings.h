@@ -24,6 +24,9 @@ struct GroupHandle {
   std::shared_ptr<const client::Members> members;
 };
 
+inline std::string path_of(const nb::bytes& dir) { return {dir.c_str(), dir.size()}; }
+
+void bind_cache(nb::module_& module);
 void bind_record(nb::module_& module);
 nb::class_<SessionHandle> bind_session(nb::module_& module);
 void bind_collectives(nb::module_& module, nb::class_<SessionHandle>& session);

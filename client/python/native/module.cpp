@@ -95,6 +95,7 @@ NB_MODULE(_native, module) {
              [](const nb::bytes& path) { set_package_directory({path.c_str(), path.size()}); });
   module.def("warn", gatherd::os::warn);
   bind_metrics(module);
+  bind_cache(module);
   bind_record(module);
   bind_devices(module);
   auto session = bind_session(module);

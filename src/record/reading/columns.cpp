@@ -3,15 +3,17 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <map>
+#include <numeric>
 
-#include "core/name_index.h"
+#include "base/json.h"
+#include "base/row_format.h"
 #include "record/curves.h"
-#include "record/reading/joined_rows.h"
-#include "record/reading/line_reader.h"
 
 namespace gatherd::record {
 namespace {
+
+constexpr std::array<const char*, 8> field_names = {"metrics", "text",     "missing", "per_rank",
+                                                    "min",     "min_rank", "max",     "max_rank"};
 
 /// False unless the lists are of that shape, with numbers or `None` inside.
 bool flatten(const Value& value, const Shape& shape, std::size_t axis,
@@ -52,166 +54,131 @@ Value as_array_if_numbers(const Value& value) {
   return array_of(+[](const Value* one) { return scalar_of(*one).value_or(std::nan("")); });
 }
 
-struct Column {
-  enum Kind : std::uint8_t { real, integer, flag, object };
-
-  void add(std::uint32_t row, const Value& value) {
-    const auto put = [&](Kind kind, std::int64_t word) {
-      rows.push_back(row);
-      kinds.push_back(kind);
-      bits.push_back(word);
-    };
-    if (const auto* number = value.get_if<double>())
-      return put(real, std::bit_cast<std::int64_t>(*number));
-    if (value.is<std::int64_t>()) return put(integer, value.as<std::int64_t>());
-    if (value.is<bool>()) return put(flag, value.as<bool>() ? 1 : 0);
-    if (value.is<None>()) return;
-    put(object, std::ssize(objects));
-    objects.push_back(as_array_if_numbers(value));
-  }
-
-  std::vector<std::uint32_t> rows;
-  std::vector<std::uint8_t> kinds;
-  std::vector<std::int64_t> bits;
-  List objects;
-};
-
-/// The columns of one field of the rows.
-struct Field {
-  void add(std::uint32_t row, std::string_view key, const Value& value) {
-    const std::uint32_t number = keys.intern(key);
-    if (number == columns.size()) columns.emplace_back();
-    columns[number].add(row, value);
-  }
-
-  core::NameIndex keys;
-  std::vector<Column> columns;
-};
-
-class ColumnStore {
- public:
-  explicit ColumnStore(bool with_ranks) : with_ranks_(with_ranks) {}
-
-  /// Returns the row's number.
-  std::uint32_t add(const Row& row) {
-    if (time_.size() == UINT32_MAX) throw Error("the run has too many rows to hold in memory");
-    const auto number = static_cast<std::uint32_t>(time_.size());
-    time_.push_back(row.time);
-    attempt_.push_back(row.attempt);
-    step_.push_back(row.step);
-    lap_.push_back(row.lap.value_or(0));
-    const auto [series, is_new] = series_numbers_.try_emplace(
-        {row.phase, group_label(row)}, static_cast<std::uint32_t>(series_names_.size()));
-    if (is_new)
-      series_names_.emplace_back(Tuple{{row.phase, group_label(row), series_prefix(row)}});
-    series_.push_back(series->second);
-    add_field(number, "metrics", row.metrics);
-    add_field(number, "text", row.text);
-    if (!row.missing.empty())
-      fields_["missing"].add(number, "", List(row.missing.begin(), row.missing.end()));
-    if (with_ranks_) add_what_names_ranks(number, row);
-    return number;
-  }
-
-  void set_lap(std::size_t row, std::int64_t lap) { lap_[row] = lap; }
-
-  Dict finish() && {
-    List columns;
-    for (auto& [name, field] : fields_) {
-      for (std::size_t key = 0; key < field.columns.size(); ++key) {
-        Column column = std::move(field.columns[key]);
-        List parts = {name, field.keys.names()[key], Array::of(column.rows),
-                      Array::of(column.kinds), Array::of(column.bits)};
-        parts.emplace_back(std::move(column.objects));
-        columns.emplace_back(Tuple{std::move(parts)});
-      }
-    }
-    Dict all{{"time", Array::of(time_)}, {"attempt", Array::of(attempt_)},
-             {"step", Array::of(step_)}, {"series", Array::of(series_)},
-             {"lap", Array::of(lap_)},   {"series_names", series_names_}};
-    all.append("columns", std::move(columns));
-    return all;
-  }
-
- private:
-  void add_field(std::uint32_t row, const char* name, const Dict& values) {
-    if (values.empty()) return;
-    Field& field = fields_[name];
-    for (const auto& [key, value] : values) field.add(row, key.as<std::string>(), value);
-  }
-
-  void add_what_names_ranks(std::uint32_t number, const Row& row) {
-    // A group's list is by its members, and not by rank.
-    if (!row.group) add_field(number, "per_rank", row.per_rank);
-    for (const auto& [key, extremes] : row.extremes) {
-      if (!extremes.is<Dict>()) continue;
-      for (const char* name : {"min", "min_rank", "max", "max_rank"}) {
-        if (const Value* value = extremes.as<Dict>().find(name))
-          fields_[name].add(number, key.as<std::string>(), *value);
-      }
-    }
-  }
-
-  bool with_ranks_;
-  std::vector<double> time_;
-  std::vector<std::int64_t> attempt_;
-  std::vector<std::int64_t> step_;
-  std::vector<std::uint32_t> series_;
-  std::vector<std::int64_t> lap_;
-  std::map<std::pair<std::string, std::string>, std::uint32_t> series_numbers_;
-  List series_names_;
-  std::map<std::string_view, Field> fields_;
-};
-
 }  // namespace
 
-Dict read_columns(const std::string& dir, bool with_ranks,
-                  const std::function<void(double)>& progress) {
-  constexpr std::size_t values_between_reports = 50'000;
-  require_run(dir);
-  const auto size = static_cast<double>(os::size_of(os::open_if_present(rows_path(dir))) + 1);
-  ColumnStore store(with_ranks);
-  std::vector<std::uint64_t> offsets;
-  std::size_t unreported = 0;
-  const auto keep = [&](const Row& row, double done) {
-    unreported += 1 + row.metrics.size();
-    if (unreported >= values_between_reports) {
-      unreported = 0;
-      progress(std::min(done, 1.0));
-    }
-    return store.add(row);
+Value object_of(std::string_view json, bool is_text) {
+  return as_array_if_numbers(parse_json_line(json, !is_text));
+}
+
+std::uint32_t Columns::add(const Row& row, std::uint32_t series) {
+  if (time_.size() == UINT32_MAX) throw Error("the run has too many rows to hold in memory");
+  time_.push_back(row.time);
+  attempt_.push_back(row.attempt);
+  step_.push_back(row.step);
+  series_.push_back(series);
+  lap_.push_back(0);
+  is_current_.push_back(0);
+  const auto add_all = [&](FieldName field, const Dict& values) {
+    if (values.empty()) return;
+    Field& own = fields_[{series, field}];
+    for (const auto& [key, value] : values) add_value(own, field, key.as<std::string>(), value);
   };
-  const auto row_at = [&](std::uint64_t offset) {
-    return static_cast<std::uint32_t>(std::ranges::lower_bound(offsets, offset) - offsets.begin());
-  };
-  JoinedRows joined(dir,
-                    {.inspect =
-                         [&](const Row& row, std::uint64_t offset) {
-                           offsets.push_back(offset);
-                           keep(row, 0.9 * static_cast<double>(offset) / size);
-                         },
-                     .note_lap = [&](std::uint64_t offset,
-                                     std::uint32_t lap) { store.set_lap(row_at(offset), lap); }});
-  std::vector<std::uint32_t> current;
-  while (const auto next = joined.next_unless_unchanged()) {
-    if (const auto* row = std::get_if<Row>(&*next)) {
-      const double share =
-          static_cast<double>(current.size()) / static_cast<double>(offsets.size());
-      current.push_back(keep(*row, 0.9 + (0.1 * share)));
-    } else {
-      current.push_back(row_at(std::get<RowIndex::Entry>(*next).offset));
+  add_all(metrics, row.metrics);
+  add_all(text, row.text);
+  if (!row.missing.empty())
+    add_value(fields_[{series, missing}], missing, "",
+              List(row.missing.begin(), row.missing.end()));
+  // A group's list is by its members, and not by rank.
+  if (!row.group) add_all(per_rank, row.per_rank);
+  for (const auto& [key, extremes] : row.extremes) {
+    if (!extremes.is<Dict>()) continue;
+    for (const FieldName field : {min, min_rank, max, max_rank}) {
+      if (const Value* value = extremes.as<Dict>().find(field_names.at(field)))
+        add_value(fields_[{series, field}], field, key.as<std::string>(), *value);
     }
   }
-  Dict all = std::move(store).finish();
-  List rewinds;
-  for (const GoingBack& news : joined.timeline().goings_back()) {
-    if (news.kind == GoingBack::rewind)
-      rewinds.emplace_back(Tuple{{joined.timeline().series(news.series).prefix, news.steps.first}});
+  return static_cast<std::uint32_t>(time_.size() - 1);
+}
+
+void Columns::add_value(Field& field, FieldName name, std::string_view key, const Value& value) {
+  Kind kind = object;
+  std::int64_t bits = 0;
+  if (const auto* number = value.get_if<double>()) {
+    std::tie(kind, bits) = std::pair(real, std::bit_cast<std::int64_t>(*number));
+  } else if (value.is<std::int64_t>()) {
+    std::tie(kind, bits) = std::pair(integer, value.as<std::int64_t>());
+  } else if (value.is<bool>()) {
+    std::tie(kind, bits) = std::pair(flag, value.as<bool>() ? 1 : 0);
+  } else if (value.is<None>()) {
+    kind = real;
   }
-  all.append("rewinds", std::move(rewinds));
-  all.append("has_laps", joined.timeline().has_laps());
-  all.append("recorded", offsets.size());
-  all.append("current", Array::of(current));
+  const std::uint32_t series = series_.back();
+  const std::uint32_t number = field.keys.intern(key);
+  if (number == field.columns.size()) field.columns.emplace_back();
+  Column*& column = field.columns[number][kind];
+  if (column == nullptr)
+    column = &columns_.emplace_back(Column{series, name, field.keys.names()[number], kind});
+  // A key that never has a value still has a column.
+  if (value.is<None>()) return;
+  if (!column->add_row(static_cast<std::uint32_t>(time_.size() - 1))) return;
+  if (kind == object) {
+    column->objects.emplace_back(to_json(value));
+  } else {
+    column->bits.push_back(bits);
+  }
+}
+
+bool Columns::Column::add_row(std::uint32_t row) {
+  if (count == 0) first_row = row;
+  if (count > 0 && row == (rows.empty() ? first_row + count - 1 : rows.back())) return false;
+  if (rows.empty() && row != first_row + count) {
+    rows.resize(count);
+    std::iota(rows.begin(), rows.end(), first_row);
+  }
+  if (!rows.empty()) rows.push_back(row);
+  ++count;
+  return true;
+}
+
+void Columns::place(std::uint32_t row, std::uint32_t lap, bool is_current,
+                    std::span<const RowIndex::Entry> lines) {
+  lap_[row] = lap;
+  is_current_[row] = is_current ? 1 : 0;
+  for (const RowIndex::Entry& line : lines)
+    lines_.insert(lines_.end(), {row, static_cast<std::int64_t>(line.offset), line.size});
+}
+
+List Columns::names() const {
+  List names;
+  for (const Column& column : columns_) {
+    names.emplace_back(Tuple{
+        {column.series, field_names.at(column.field), column.key, static_cast<int>(column.kind)}});
+  }
+  return names;
+}
+
+Dict Columns::finish() && {
+  List all_names = names();
+  List objects;
+  std::vector<std::int64_t> counts;
+  std::vector<std::int64_t> first_rows;
+  std::vector<std::uint32_t> scattered_rows;
+  std::size_t numbers = 0;
+  for (const Column& column : columns_) numbers += column.bits.size();
+  proto::Writer bits((numbers * sizeof(std::int64_t)) + 1);
+  for (; !columns_.empty(); columns_.pop_front()) {
+    Column& column = columns_.front();
+    counts.push_back(column.count);
+    first_rows.push_back(column.rows.empty() ? std::int64_t{column.first_row} : -1);
+    scattered_rows.insert(scattered_rows.end(), column.rows.begin(), column.rows.end());
+    std::ranges::move(column.objects, std::back_inserter(objects));
+    bits.raw({reinterpret_cast<const char*>(column.bits.data()),
+              column.bits.size() * sizeof(std::int64_t)});
+  }
+  const Shape shape{static_cast<std::int64_t>(numbers)};
+  Dict all{{"time", Array::of(time_)},
+           {"attempt", Array::of(attempt_)},
+           {"step", Array::of(step_)},
+           {"series", Array::of(series_)},
+           {"lap", Array::of(lap_)},
+           {"is_current", Array::of(is_current_)},
+           {"lines", Array::of(lines_)},
+           {"counts", Array::of(counts)},
+           {"first_rows", Array::of(first_rows)},
+           {"bits", Array{DType::i64, shape, std::move(bits).finish()}},
+           {"scattered_rows", Array::of(scattered_rows)}};
+  all.append("columns", std::move(all_names));
+  all.append("objects", std::move(objects));
   return all;
 }
 

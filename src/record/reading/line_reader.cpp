@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "base/row_format.h"
 #include "base/text.h"
 #include "core/wording.h"
 #include "os/chief_lock.h"
@@ -15,6 +14,21 @@ namespace gatherd::record {
 LineReader::LineReader(std::string dir, bool follow)
     : dir_(std::move(dir)), end_(dir_), ending_(!follow) {
   if (!follow || os::open_if_present(rows_path(dir_))) require_run(dir_);
+}
+
+LineReader::LineReader(std::string dir, const Position& from, std::uint64_t end)
+    : LineReader(std::move(dir)) {
+  offset_ = from.offset;
+  end_offset_ = std::max(end, offset_);
+  line_number_ = from.lines;
+  unreadable_lines_ = from.unreadable_lines;
+  first_unreadable_ = from.first_unreadable;
+  is_quiet_ = true;
+}
+
+LineReader::Position LineReader::position() const {
+  return before_last_.value_or(Position{std::min(offset_ - buffer_.size() + line_start_, offset_),
+                                        line_number_, unreadable_lines_, first_unreadable_});
 }
 
 std::uint64_t LineReader::offset_of(std::string_view line) const {
@@ -37,7 +51,8 @@ bool LineReader::read_more() {
     searched_ = 0;
   }
   const std::size_t overlap = last_bytes_.size();
-  const std::string block = os::read_at(file_, offset_ - overlap, overlap + block_bytes);
+  const std::size_t wanted = std::min<std::uint64_t>(block_bytes, end_offset_ - offset_);
+  const std::string block = os::read_at(file_, offset_ - overlap, overlap + wanted);
   is_rewritten_ = !block.starts_with(last_bytes_);
   if (is_rewritten_) return false;
   offset_ += block.size() - overlap;
@@ -79,6 +94,7 @@ std::optional<std::string_view> LineReader::next() {
         if (ending_) continue;
         break;
       }
+      before_last_ = position();
       finished_ = true;
       end = buffer_.size();
     }
@@ -96,6 +112,7 @@ std::optional<std::string_view> LineReader::next() {
 
 std::optional<Row> LineReader::row_of(std::string_view line) {
   std::optional<Row> row = parse_row(line);
+  if (row && before_last_) before_last_->offset = offset_;
   // The last line of a live run may be only half written.
   if (!row && !(finished_ && os::has_chief(dir_)) && unreadable_lines_++ == 0)
     first_unreadable_ = line_number_;
@@ -104,8 +121,8 @@ std::optional<Row> LineReader::row_of(std::string_view line) {
 }
 
 void LineReader::tell_of_unreadable_lines() {
+  if (unreadable_lines_ == 0 || is_quiet_) return;
   const std::uint64_t lines = std::exchange(unreadable_lines_, 0);
-  if (lines == 0 || is_quiet_) return;
   os::warn(fmt::format("left out {} of \"{}\" that cannot be read as a row, first line {}",
                        core::counted(lines, "line"),
                        printable(os::PinnedDirectory::shown(rows_path(dir_))), first_unreadable_));

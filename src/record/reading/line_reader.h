@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "gatherd/row.h"
+#include "base/row_format.h"
 #include "os/file.h"
 #include "record/paths.h"
 #include "record/reading/line_breaks.h"
@@ -18,6 +18,19 @@ class LineReader {
   /// To `follow` is to wait for a run that has not begun, and for new rows until it ends. Throws
   /// `Error` for a run of a later format and, unless it follows, for no run at all.
   explicit LineReader(std::string dir, bool follow = false);
+
+  /// How far a reader has come, and what it has left out on its way.
+  struct Position {
+    std::uint64_t offset = 0;
+    std::uint64_t lines = 0;
+    std::uint64_t unreadable_lines = 0;
+    std::uint64_t first_unreadable = 0;
+  };
+
+  /// Goes on quietly where an earlier reader has stopped, and takes the file to end at `end`.
+  LineReader(std::string dir, const Position& from, std::uint64_t end);
+  /// It is before a last line that lacks its line break and is no row, as that may be on its way.
+  [[nodiscard]] Position position() const;
 
   /// A line that is valid until the next call, or nothing if there is none now. Never waits.
   std::optional<std::string_view> next();
@@ -42,6 +55,9 @@ class LineReader {
   RunEnd end_;
   os::Descriptor file_;
   std::uint64_t offset_ = 0;
+  std::uint64_t end_offset_ = UINT64_MAX;
+  /// Before a last line that may be on its way.
+  std::optional<Position> before_last_;
   std::string buffer_;
   LineBreaks breaks_;
   std::uint64_t line_number_ = 0;

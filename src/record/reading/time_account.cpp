@@ -87,7 +87,8 @@ void read_windows(const std::string& dir, Attempts& attempts, Places& places) {
   for (std::string line; std::getline(file, line);) {
     const std::size_t start = line.find('{');
     try {
-      if (start != std::string::npos) read_window(parse_json(line.substr(start)), attempts, places);
+      if (start != std::string::npos)
+        read_window(parse_json_line(line.substr(start)), attempts, places);
     } catch (const Malformed&) {
       // The last line may be on its way.
       damaged += file.eof() ? 0 : 1;
@@ -95,46 +96,6 @@ void read_windows(const std::string& dir, Attempts& attempts, Places& places) {
   }
   if (damaged > 0)
     os::warn("left out " + std::to_string(damaged) + " lines of time.jsonl that cannot be read");
-}
-
-/// A step has taken the time from the row before it to its own, in the phase with the most rows.
-void find_redone_steps(const std::string& dir, Attempts& attempts) {
-  struct Step {
-    double time;
-    Origin origin;
-  };
-  Timeline timeline;
-  note_launches(dir, timeline);
-  std::map<std::uint32_t, std::vector<Step>> by_series;
-  LineReader reader(dir);
-  for (std::int64_t order = 0; const auto line = reader.next(); ++order) {
-    const auto row = reader.row_of(*line);
-    if (!row) continue;
-    for (const RowValue& value : timeline.add(*row, order)) {
-      if (value.origin.leg->source == Source::guests || value.comes_again) continue;
-      by_series[timeline.series_of(*row)].push_back({row->time, value.origin});
-      break;
-    }
-  }
-  if (by_series.empty()) return;
-  timeline.settle();
-  std::vector<Step>& steps = std::ranges::max_element(by_series, {}, [](const auto& one) {
-                               return one.second.size();
-                             })->second;
-  const auto attempt_of = [](const Step& step) { return step.origin.leg->pass.first; };
-  std::ranges::stable_sort(
-      steps, {}, [&](const Step& step) { return std::pair(attempt_of(step), step.time); });
-  for (std::size_t i = 1; i < steps.size(); ++i) {
-    const Step& step = steps[i];
-    // A step that is merely logged over and over is not work done again.
-    const bool is_redone = step.origin.is_replaced() &&
-                           step.origin.leg->steps.lowest() != step.origin.leg->steps.highest();
-    if (!is_redone || attempt_of(steps[i - 1]) != attempt_of(step)) continue;
-    std::vector<Span>& redone = attempts[attempt_of(step)].redone;
-    if (redone.empty() || redone.back().to != steps[i - 1].time)
-      redone.push_back({steps[i - 1].time, 0});
-    redone.back().to = step.time;
-  }
 }
 
 /// The windows' sum, scaled to the attempt's length: samples lag, and a chief may have missed some.
@@ -197,7 +158,49 @@ List costliest(const Places& places) {
 
 }  // namespace
 
-Dict time_account(const std::string& dir) {
+// A step has taken the time from the row before it to its own, in the phase with the most rows.
+std::vector<RedoneWork> redone_work(const std::string& dir) {
+  struct Step {
+    double time;
+    Origin origin;
+  };
+  Timeline timeline;
+  note_launches(dir, timeline);
+  std::map<std::uint32_t, std::vector<Step>> by_series;
+  LineReader reader(dir);
+  for (std::int64_t order = 0; const auto line = reader.next(); ++order) {
+    const auto row = reader.row_of(*line);
+    if (!row) continue;
+    for (const RowValue& value : timeline.add(*row, order)) {
+      if (value.origin.leg->source == Source::guests || value.comes_again) continue;
+      by_series[timeline.series_of(*row)].push_back({row->time, value.origin});
+      break;
+    }
+  }
+  if (by_series.empty()) return {};
+  timeline.settle();
+  std::vector<Step>& steps = std::ranges::max_element(by_series, {}, [](const auto& one) {
+                               return one.second.size();
+                             })->second;
+  const auto attempt_of = [](const Step& step) { return step.origin.leg->pass.first; };
+  std::ranges::stable_sort(
+      steps, {}, [&](const Step& step) { return std::pair(attempt_of(step), step.time); });
+  std::vector<RedoneWork> redone;
+  for (std::size_t i = 1; i < steps.size(); ++i) {
+    const Step& step = steps[i];
+    // A step that is merely logged over and over is not work done again.
+    const bool is_redone = step.origin.is_replaced() &&
+                           step.origin.leg->steps.lowest() != step.origin.leg->steps.highest();
+    if (!is_redone || attempt_of(steps[i - 1]) != attempt_of(step)) continue;
+    if (redone.empty() || redone.back().to != steps[i - 1].time)
+      redone.push_back({attempt_of(step), steps[i - 1].time, 0, 0});
+    redone.back().to = step.time;
+    redone.back().steps += std::max<std::int64_t>(step.origin.step - steps[i - 1].origin.step, 1);
+  }
+  return redone;
+}
+
+Dict time_account(const std::string& dir, const std::vector<RedoneWork>& redone) {
   // An attempt that ends sooner may not have told of any samples.
   constexpr double shortest_sampled = 5;
   Attempts attempts;
@@ -207,7 +210,8 @@ Dict time_account(const std::string& dir) {
   if (attempts.empty() || !run)
     throw Error(
         "this run has no account of time: it has only just begun, or its ranks took no samples");
-  find_redone_steps(dir, attempts);
+  for (const RedoneWork& work : redone)
+    attempts[work.attempt].redone.push_back({work.from, work.to});
   Spent all;
   double unknown = 0;
   std::optional<double> last_end;

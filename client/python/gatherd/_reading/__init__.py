@@ -1,1 +1,1 @@
-"""What `table`, `report` and `forward` share to read a run."""
+"""What `table`, `view`, `report` and `forward` share to read a run."""

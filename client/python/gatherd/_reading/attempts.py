@@ -17,12 +17,19 @@ def config_of(attempts: list[dict[str, Any]]) -> dict[str, Any]:
     return next((attempt["config"] for attempt in reversed(attempts) if "config" in attempt), {})
 
 
-def flattened(config: dict[str, Any], prefix: str = "") -> dict[str, str]:
-    texts: dict[str, str] = {}
+def settings_in(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A nested one is named like `optimizer.lr`."""
+    settings: dict[str, Any] = {}
     for key, value in config.items():
         if isinstance(value, dict) and value:
-            texts |= flattened(value, f"{prefix}{key}.")
+            settings |= settings_in(value, f"{prefix}{key}.")
         else:
-            is_text = isinstance(value, str)
-            texts[prefix + key] = value if is_text else json.dumps(value, ensure_ascii=False)
-    return texts
+            settings[prefix + key] = value
+    return settings
+
+
+def flattened(config: dict[str, Any]) -> dict[str, str]:
+    return {
+        name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        for name, value in settings_in(config).items()
+    }

@@ -36,6 +36,11 @@ class Dict {
 
   /// Does not check whether `key` is already there.
   void append(Value key, Value value);
+  /// The same, made in its place.
+  template <class Key, class T>
+  void emplace(Key&& key, T&& value) {
+    items_.emplace_back(std::forward<Key>(key), std::forward<T>(value));
+  }
   void reserve(std::size_t count);
 
   /// Null if there is no such key.
@@ -67,7 +72,7 @@ class Value {
   }
   Value(std::floating_point auto number) : held_(static_cast<double>(number)) {}
   Value(const char* text) : held_(std::string(text)) {}
-  Value(std::string_view text) : held_(std::string(text)) {}
+  Value(std::string_view text) : held_(std::in_place_type<std::string>, text) {}
   Value(std::string text) : held_(std::move(text)) {}
   Value(Bytes bytes) : held_(std::move(bytes)) {}
   Value(List list) : held_(std::move(list)) {}
@@ -134,6 +139,12 @@ class Value {
   std::variant<None, bool, std::int64_t, double, std::string, Bytes, List, Tuple, Dict, BoxedArray>
       held_;
 };
+
+inline Dict::Dict() = default;
+inline std::size_t Dict::size() const { return items_.size(); }
+inline bool Dict::empty() const { return items_.empty(); }
+inline const Dict::Item* Dict::begin() const { return items_.data(); }
+inline const Dict::Item* Dict::end() const { return items_.data() + items_.size(); }
 
 bool operator==(const Tuple& a, const Tuple& b);
 bool operator==(const Dict& a, const Dict& b);

@@ -1,1 +1,0 @@
-"""`gatherd report`: runs as one HTML page."""

@@ -1,0 +1,1 @@
+"""The page of `gatherd view` and `gatherd report`. `page/types.d.ts` describes what it is sent."""

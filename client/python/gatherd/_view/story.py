@@ -1,0 +1,137 @@
+"""What happened to a run: its attempts, its ranks' ends, and the marks on its curves."""
+
+import re
+from collections import Counter
+from typing import Any
+
+from .._cache.snapshot import Snapshot
+
+Attempt = dict[str, Any]
+
+_MOST_ATTEMPTS = 50
+_MOST_EVENTS = 100
+_MOST_LIFELINES = 64
+
+
+def attempts_told(
+    attempts: list[Attempt], snapshot: Snapshot, redone: list[Any], origin: float
+) -> list[dict[str, Any]]:
+    told = []
+    for attempt in attempts[-_MOST_ATTEMPTS:]:
+        number, main = attempt["attempt"], _main_series(snapshot, attempt["attempt"])
+        extents = [e for e in snapshot.extents() if (e.attempt, e.series) == (number, main)]
+        start = attempt.get("started") or origin
+        lost = [(end - begin, steps) for own, begin, end, steps in redone if own == number]
+        findings = attempt.get("findings", [])
+        told.append(
+            {
+                "attempt": number,
+                "outcome": attempt["outcome"],
+                "from": start - origin,
+                "to": (attempt.get("ended") or max([start, *(e.last_time for e in extents)]))
+                - origin,
+                "steps": [min(e.first_step for e in extents), max(e.last_step for e in extents)]
+                if extents
+                else None,
+                "lostSeconds": sum(seconds for seconds, _ in lost),
+                "lostSteps": sum(steps for _, steps in lost),
+                "findings": [finding["text"] for finding in findings[:3]],
+            }
+        )
+    return told
+
+
+def events_of(attempts: list[Attempt], snapshot: Snapshot) -> list[dict[str, Any]]:
+    """Each has the `prefix` of the curves that it belongs on."""
+    starts: dict[tuple[int, int], tuple[float, int]] = {}
+    for extent in snapshot.extents():
+        if extent.attempt > 0:
+            start = extent.first_time, extent.first_step
+            starts[extent.attempt, extent.series] = min(
+                start, starts.get((extent.attempt, extent.series), start)
+            )
+    events = [
+        ("attempt", series, step, f"attempt {attempt}", f"Attempt {attempt} began at step {step}.")
+        for (attempt, series), (_, step) in sorted(starts.items())[-_MOST_EVENTS:]
+    ]
+    events += [
+        ("rewind", series, first, "rewind", f"The job went back from step {last} to {first}.")
+        for series, _, first, last in snapshot.facts["rewinds"][-_MOST_EVENTS:]
+    ]
+    found = [(attempt, one) for attempt in attempts for one in attempt.get("findings", [])]
+    for attempt, finding in found[-_MOST_EVENTS:]:
+        ranks = finding["ranks"]
+        label = f"{finding['kind']}: " + (
+            f"rank {ranks[0]}" if len(ranks) == 1 else f"{len(ranks)} ranks"
+        )
+        places = _places_of(finding, attempt, snapshot).items()
+        events += [("finding", series, step, label, finding["text"]) for series, step in places]
+    return [
+        {
+            "kind": kind,
+            "prefix": snapshot.facts["series"][series][1],
+            "step": step,
+            "label": label,
+            "text": text,
+        }
+        for kind, series, step, label, text in events
+    ]
+
+
+def lifelines_of(attempts: list[Attempt], origin: float) -> list[dict[str, Any]]:
+    """Of many ranks, those that a finding names come first, and then those that have failed."""
+    lines = []
+    for attempt in attempts[-20:]:
+        faults = [finding for finding in attempt.get("findings", []) if finding.get("fault")]
+        blamed = {rank for finding in faults for rank in finding["ranks"]}
+        seats = sorted(
+            enumerate(attempt.get("ranks", [])),
+            key=lambda entry: (entry[0] not in blamed, "failure" not in entry[1]),
+        )
+        start = attempt.get("started") or origin
+        for rank, seat in seats[:_MOST_LIFELINES]:
+            end = seat.get("last_call_time") or attempt.get("ended") or start
+            words = (seat.get("host"), seat.get("failure") or seat["state"], seat.get("last_call"))
+            lines.append(
+                {
+                    "rank": rank,
+                    "from": round(start - origin, 2),
+                    "to": round(max(start, end) - origin, 2),
+                    "kind": "blamed"
+                    if rank in blamed
+                    else "failed"
+                    if "failure" in seat
+                    else "sound",
+                    "text": f"Attempt {attempt['attempt']}, rank {rank}: "
+                    + "; ".join(word[:200] for word in words if word),
+                }
+            )
+    return lines
+
+
+def _main_series(snapshot: Snapshot, attempt: int) -> int | None:
+    rows = Counter[int]()
+    for extent in snapshot.extents():
+        rows[extent.series] += extent.rows * (extent.attempt == attempt)
+    return next((series for series, count in rows.most_common(1) if count), None)
+
+
+def _places_of(finding: dict[str, Any], attempt: Attempt, snapshot: Snapshot) -> dict[int, int]:
+    """A step for each series in which it happened."""
+    step, phases = finding.get("step"), [phase for phase, _ in snapshot.facts["series"]]
+    if step is None:
+        return {}
+    named = re.search(rf'at step {step} of phase "(.*?)", on ', finding["text"])
+    if named and named[1] in phases:
+        return {series: step for series, phase in enumerate(phases) if phase == named[1]}
+    main = _main_series(snapshot, attempt["attempt"])
+    if main is None:
+        return {}
+    # A finding on a rank has the furthest of its steps, which may be of any phase.
+    seats = attempt.get("ranks", [])[finding["ranks"][0] :]
+    last_steps = seats[0].get("last_steps", {}) if seats else {}
+    if step != max(last_steps.values(), default=None):
+        return {main: step}
+    extents = (extent for extent in snapshot.extents() if extent.attempt == attempt["attempt"])
+    newest = max(extents, key=lambda extent: extent.last_time).series
+    return {one: last_steps[phases[one]] for one in (main, newest) if phases[one] in last_steps}
