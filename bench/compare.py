@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import looking
+import page
 import recorders
 import redacting
 import relays
@@ -65,6 +66,7 @@ def main() -> None:
         "copies": lambda: in_training("copies.py"),
         "tensors": on_tensors,
         "looking": looking.main,
+        "page": page.main,
         "redacting": redacting.main,
         "recorders": recorders.main,
         "at-rest": scale.at_rest,

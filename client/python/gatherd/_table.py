@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,6 +28,8 @@ from ._reading.terminal import Progress, say
 from ._record import Directory
 
 _FIXED = ("run", "time", "attempt", "phase", "step", "group", "lap", "missing")
+# A NaN that no record has. Parquet tells a gap from a NaN that was logged, as pandas cannot.
+_ABSENT = np.int64(0x7FF8_0000_0000_0001).view(np.float64)
 _MOST_CELLS_IF_SPARSE = 100_000_000
 
 
@@ -36,6 +38,8 @@ class Choice:
     globs: list[str] | None
     phase: str | None
     every_row: bool
+    # In a column of floats.
+    gap: float = np.nan
 
     def has(self, key: str) -> bool:
         return self.globs is None or any(key == g or fnmatchcase(key, g) for g in self.globs)
@@ -121,7 +125,7 @@ def runs_frame(dirs: Iterable[Directory]) -> pd.DataFrame:
 
 def write_parquet(dir: Path, choice: Choice, output: Path) -> None:
     def make() -> Any:
-        frame = metrics_frame(dir, choice)
+        frame = metrics_frame(dir, replace(choice, gap=_ABSENT))
         table = pa.table({name: _for_arrow(frame[name]) for name in frame})
         return lambda file: pq.write_table(table, file, compression="zstd")
 
@@ -130,8 +134,11 @@ def write_parquet(dir: Path, choice: Choice, output: Path) -> None:
 
 def _for_arrow(column: pd.Series) -> pa.Array:
     """A column whose values have no common type becomes JSON."""
+    if column.dtype == np.float64:
+        reals = column.to_numpy()
+        return pa.array(reals, mask=reals.view(np.int64) == _ABSENT.view(np.int64))
     if column.dtype != object:
-        return pa.array(column, from_pandas=column.dtype != np.float64)
+        return pa.array(column)
     values = [value.tolist() if isinstance(value, np.ndarray) else value for value in column]
     try:
         return pa.array(values)
@@ -202,7 +209,7 @@ def _frame_of(snapshot: Snapshot, choice: Choice) -> pd.DataFrame:
     reals = [title for title, pieces in placed.items() if _is_real(pieces)]
     block = np.empty((len(reals), len(shown)))
     for title, cells in zip(reals, block, strict=True):
-        _fill(cells, placed.pop(title), np.nan)
+        _fill(cells, placed.pop(title), choice.gap)
     order = [*frame, *titles]
     frame |= {title: _cells(pieces, len(shown)) for title, pieces in placed.items()}
     parts = [

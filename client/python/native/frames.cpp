@@ -178,7 +178,9 @@ worker::Glance glance_at(unsigned long thread) {
     const SourceFile& file = file_at(text_of(code->co_filename));
     const std::string_view function = text_of(code->co_name);
     for (const Sign* sign : file.signs) {
-      if (sign->function.empty() || sign->function == function) first = std::min(first, sign);
+      // An optimizer imports the compiler, which takes seconds.
+      if (sign->function.empty() ? function != "<module>" : sign->function == function)
+        first = std::min(first, sign);
     }
     // A program that is installed as a package has no own line, and then its innermost one counts.
     if (!has_own_line && (file.is_own || depth == 0)) {

@@ -46,6 +46,26 @@ std::vector<Standing> standings_in(const Timeline& timeline) {
   return standings;
 }
 
+/// What each attempt has logged in a series, be that current or not.
+void add_stints(const Timeline::Series& series, std::size_t number, List& stints) {
+  for (auto pass = series.passes.begin(); pass != series.passes.end();) {
+    const std::uint32_t attempt = pass->first.first;
+    const std::int64_t first_step = pass->second.first_step;
+    std::pair<double, std::int64_t> last{0, first_step};
+    double most_steps = 0;
+    for (; pass != series.passes.end() && pass->first.first == attempt; ++pass) {
+      for (const auto& [curve, leg] : pass->second.legs) {
+        last = std::max(last, {leg->ended, leg->steps.highest()});
+        double steps = 0;
+        for (const auto& [from, to, stride] : leg->steps.stretches())
+          steps += 1 + (static_cast<double>(to - from) / static_cast<double>(stride));
+        most_steps = std::max(most_steps, steps);
+      }
+    }
+    stints.emplace_back(Tuple{{attempt, most_steps, number, first_step, last.second, last.first}});
+  }
+}
+
 void merge_overlaps(std::vector<StepRange>& ranges) {
   std::ranges::sort(ranges, {}, &StepRange::first);
   std::vector<StepRange> merged;
@@ -164,14 +184,18 @@ Bytes CacheUpdate::state() {
 Dict CacheUpdate::facts() {
   const Timeline& timeline = joiner_.timeline();
   List series;
-  for (const Timeline::Series& one : timeline.all_series())
+  List stints;
+  for (const Timeline::Series& one : timeline.all_series()) {
+    add_stints(one, series.size(), stints);
     series.emplace_back(Tuple{{one.phase, one.prefix}});
+  }
   List rewinds;
   for (const GoingBack& news : timeline.goings_back()) {
     if (news.kind == GoingBack::rewind)
       rewinds.emplace_back(Tuple{{news.series, news.in_lap, news.steps.first, news.steps.last}});
   }
   return {{"series", std::move(series)},
+          {"stints", std::move(stints)},
           {"has_laps", timeline.has_laps()},
           {"rewinds", std::move(rewinds)},
           {"revises", revises_},

@@ -40,6 +40,8 @@ class CacheUpdate {
 
   [[nodiscard]] Bytes state();
   /// - `series`: tuples of a phase and the prefix of its curves' names.
+  /// - `stints`: for each attempt and series, a tuple of the attempt, the steps in its longest
+  ///   curve, the series, its first step, its last one, and the time of that.
   /// - `has_laps`, and `rewinds`: tuples of a series, a lap, the first step and the last.
   /// - `revises`: whether this update has changed what counts of older lines.
   /// - `is_at_end`, and the fields of `LineReader::Position`.

@@ -5,7 +5,9 @@ import random
 import subprocess
 import sys
 import types
+import warnings
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -36,9 +38,7 @@ def test_it_equals_export_after_rewinds_resumes_and_late_rows(job, seed, every_r
             rows.append(row | odd | {"step": step, "pass": passes, "metrics": metrics})
     job.write_rows(rows)
     exported = cli("export", job.dir, *["--all"] * every_row).stdout
-    expected = pd.read_csv(io.StringIO(exported), float_precision="round_trip").fillna(
-        {"group": ""}
-    )
+    expected = pd.read_csv(io.StringIO(exported)).fillna({"group": ""})
     pd.testing.assert_frame_equal(gatherd.table(job.dir, all=every_row), expected, check_exact=True)
 
 
@@ -73,6 +73,82 @@ def test_values_keep_their_types(job):
     assert last["h/counts"].sum() == 4 and last["note"] == "NaN"
 
 
+def test_it_reads_only_the_keys_and_the_phase_that_are_asked_for(job, capsys):
+    job.write_rows(
+        [
+            {"step": 0, "metrics": {"loss": 1.0, "grad/a": 2.0, "x[0]": 3.0}},
+            {"step": 1, "metrics": {"grad/b": 4.0}},
+            {"step": 1, "metrics": {"loss": 5.0}, "phase": "val"},
+        ]
+    )
+
+    def values(**options):
+        return gatherd.table(job.dir, **options).iloc[:, 3:].fillna(0).to_dict("list")
+
+    assert values(keys="loss") == {"step": [0, 1], "loss": [1, 5]}
+    assert values(phase="val") == {"step": [1], "loss": [5]}
+    assert values(keys=["grad/*", "x[0]"], all=True) == {
+        "step": [0, 1],
+        "grad/a": [2, 0],
+        "x[0]": [3, 0],
+        "grad/b": [0, 4],
+    }
+    assert capsys.readouterr().err == ""
+    assert values(keys=["lose"], phase="test") == {"step": []}
+    assert 'no phase "test"' in (said := capsys.readouterr().err) and 'no key "lose"' in said
+
+
+def test_a_table_that_would_be_nearly_all_gaps_is_refused_and_a_wide_one_is_one_block(job):
+    job.write_rows({"step": step, "metrics": {f"key {step}": 0.5}} for step in range(15_000))
+    assert "choose some with keys=" in str(error_of(gatherd.table, job.dir))
+    table = gatherd.table(job.dir, keys="key 7??")
+    assert table.shape == (100, 104)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        table["mine"] = 1
+
+
+def test_several_runs_make_one_table_and_a_list_with_their_outcomes(job):
+    for name, rate in (("a", 0.1), ("deep/b/gatherd", 0.2)):
+        w = gatherd.connect(dir=f"sweep/{name}", config={"optimizer": {"lr": rate}})
+        for step in range(3):
+            w.log(
+                {"loss": rate * step} | ({"run": gatherd.sum(2**60 + 1)} if rate < 0.2 else {}),
+                step,
+            )
+        w.close("out of data" if rate == 0.2 else None)
+    table = gatherd.table(["sweep/a", "sweep/deep/b"])
+    assert list(table) == ["run", "time", "attempt", "phase", "step", "loss", "metrics/run"]
+    assert table.groupby("run")["loss"].last().to_dict() == {"sweep/a": 0.2, "sweep/deep/b": 0.4}
+    assert table["metrics/run"][0] == 2**60 + 1
+
+    runs = gatherd.runs("sweep").set_index("run")
+    assert runs["outcome"].to_dict() == {"sweep/a": "completed", "sweep/deep/b": "failed"}
+    assert pd.isna(runs["cause"]["sweep/a"]) and "out of data" in runs["cause"]["sweep/deep/b"]
+    assert runs[["config/optimizer.lr", "train/loss"]].values.tolist() == [[0.1, 0.2], [0.2, 0.4]]
+    assert "is not a directory" in str(error_of(gatherd.runs, "absent"))
+
+
+def test_duckdb_reads_what_export_writes_as_parquet(job):
+    job.write_rows(
+        [
+            {"step": 0, "metrics": {"loss": "NaN", "n": 2**60 + 1, "grid": [[1, 2]], "odd": 1}},
+            {"step": 1, "metrics": {"loss": 0.5}, "text": {"odd": "'; --"}, "missing": [2]},
+            {"step": 2, "metrics": {"n": 1}},
+        ]
+    )
+    assert cli("export", job.dir, "--format", "parquet", "-o", "run.parquet").returncode == 0
+    query = "select isnan(loss), n, grid, odd, missing from 'run.parquet' order by step"
+    assert duckdb.sql(query).fetchall() == [
+        (True, 2**60 + 1, [[1, 2]], "1", None),
+        (False, None, None, '"\'; --"', [2]),
+        (None, 1, None, None, None),
+    ]
+    assert "needs a file, with -o" in cli("export", job.dir, "--format", "parquet").stderr
+    assert cli("export", job.dir, "--keys", "n", "-o", "n.csv").stdout == ""
+    assert duckdb.sql("select step from 'n.csv'").fetchall() == [(0,), (2,)]
+
+
 def test_an_empty_run_has_no_rows_and_a_directory_that_is_no_run_is_named(job, capsys):
     assert "is not a run directory" in str(error_of(gatherd.table, job.scratch))
     job.write_rows([])
@@ -87,7 +163,8 @@ def test_an_empty_run_has_no_rows_and_a_directory_that_is_no_run_is_named(job, c
     ("absent", "call", "extra"),
     [
         ("pandas", "gatherd.table('run')", "report"),
-        ("plotly", "command('report', 'run')", "report"),
+        ("pyarrow", "command('report', 'run')", "report"),
+        ("uvicorn", "command('view', 'run')", "report"),
         ("wandb", "command('forward', 'run', '--to', 'wandb')", "wandb"),
         ("mlflow", "command('forward', 'run', '--to', 'mlflow')", "mlflow"),
     ],
@@ -95,7 +172,7 @@ def test_an_empty_run_has_no_rows_and_a_directory_that_is_no_run_is_named(job, c
 def test_a_missing_extra_gives_the_line_that_installs_it(absent, call, extra):
     script = f"""if True:
         import sys, gatherd.__main__
-        assert not {{"pandas", "plotly", "wandb", "mlflow"}} & sys.modules.keys()
+        assert not {{"pandas", "pyarrow", "wandb", "mlflow"}} & sys.modules.keys()
         sys.modules[{json.dumps(absent)}] = None
         def command(*arguments):
             sys.argv[1:] = arguments

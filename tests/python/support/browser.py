@@ -1,10 +1,11 @@
-"""Debian's Chromium, with its network off."""
+"""Debian's Chromium, which reaches nothing but loopback."""
 
 import contextlib
 import shutil
 
 import pytest
 from selenium import webdriver
+from selenium.webdriver import ActionChains
 
 from harness import wait_for
 
@@ -25,12 +26,11 @@ def chromium():
         "--disable-background-networking",
         "--disable-component-update",
         "--no-proxy-server",
-        "--host-resolver-rules=MAP * ~NOTFOUND",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     ):
         options.add_argument(flag)
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as window:
-        window.set_network_conditions(offline=True, latency=0, throughput=0)
         yield Page(window)
 
 
@@ -38,21 +38,43 @@ class Page:
     def __init__(self, window):
         self.window = window
 
-    def open(self, path):
-        self.window.get(path.absolute().as_uri())
+    def open(self, address):
+        """A report's path or a server's URL."""
+        self.window.get("about:blank")
+        self.errors()
+        self.window.get(address if isinstance(address, str) else address.absolute().as_uri())
 
     def all(self, selector):
         return self.window.find_elements("css selector", selector)
 
     def texts(self, selector):
-        return [found.get_attribute("textContent") for found in self.all(selector)]
+        script = "return [...document.querySelectorAll(arguments[0])].map((e) => e.textContent)"
+        return self.window.execute_script(script, selector)
 
-    def drawn(self, selector):
-        """Scrolls to a plot, and returns its traces once they are on the screen."""
-        plot = self.all(f"{selector} .plot")[0]
-        self.window.execute_script("arguments[0].scrollIntoView()", plot)
-        wait_for(lambda: plot.find_elements("css selector", ".trace path, .hm image"), selector)
-        return self.window.execute_script("return arguments[0].data", plot)
+    def shown(self, selector):
+        """Waits until there is such an element, and returns the texts of all."""
+        return wait_for(lambda: self.texts(selector), selector)
+
+    def scroll_to(self, selector):
+        self.shown(selector)
+        script = "document.querySelector(arguments[0]).scrollIntoView({block: 'center'})"
+        self.window.execute_script(script, selector)
+
+    def tip_at(self, selector, across, down=0.5):
+        """Points at these shares of an element's width and height, and reads the tooltip."""
+        self._moved_to(selector, across, down).perform()
+        return self.texts("#tip:not([hidden]) > div")
+
+    def drag(self, selector, start, end):
+        self._moved_to(selector, start).click_and_hold().perform()
+        self._moved_to(selector, end).release().perform()
+
+    def _moved_to(self, selector, across, down=0.5):
+        self.scroll_to(selector)
+        element = self.all(selector)[0]
+        width, height = element.size["width"] - 2, element.size["height"] - 2
+        offset = round(width * (across - 0.5)), round(height * (down - 0.5))
+        return ActionChains(self.window, duration=0).move_to_element_with_offset(element, *offset)
 
     def errors(self):
         return [

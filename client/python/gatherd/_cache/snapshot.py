@@ -28,6 +28,17 @@ class Track(NamedTuple):
     holds_objects: bool = False
 
 
+class Stint(NamedTuple):
+    """What one attempt has logged in one series, be that current or not."""
+
+    attempt: int
+    steps: float
+    series: int
+    first_step: int
+    last_step: int
+    last_time: float
+
+
 @dataclass
 class Snapshot:
     folder: Path = Path()
@@ -104,6 +115,11 @@ class Snapshot:
         names = [name for name in dict.fromkeys(named) if name in self.curves]
         names = names or list(self.curves)[:2]
         return sorted(names, key=lambda name: "loss" not in name)[:_MOST_HEADLINES]
+
+    @cached_property
+    def stints(self) -> list[Stint]:
+        """By attempt. Within one, that with the most steps is the last."""
+        return sorted(Stint(*stint) for stint in self.facts.get("stints", []))
 
     def extents(self) -> Iterator[Extent]:
         """Of rows that were current when their part was written."""

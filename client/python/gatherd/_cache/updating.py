@@ -1,5 +1,6 @@
 """Brings a snapshot up to date with the record, and reads only the lines that this needs."""
 
+import json
 import os
 import secrets
 from collections.abc import Iterator
@@ -23,7 +24,8 @@ def advanced(dir: Path, old: Snapshot, folder: Path) -> Snapshot:
     """With up to one part's worth of the lines before `checked_bytes`."""
     state = unpacked(old.folder / f"{old.revision}.timeline") if old.revision else b""
     update = _native.CacheUpdate(os.fsencode(dir), state, old.checked_bytes, BYTES_PER_PART)
-    facts = update.facts()
+    # With lists for tuples, as they come back from the index.
+    facts = json.loads(json.dumps(update.facts()))
     revises = facts.pop("revises") or facts["rewinds"] != old.facts.get("rewinds")
     if not revises and facts["offset"] == old.facts["offset"]:
         return replace(old, facts=facts)

@@ -1,4 +1,5 @@
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -33,6 +34,10 @@ def runs_below(dirs: Iterable[str | os.PathLike[str]]) -> dict[str, Path]:
     return named
 
 
+def _with_numbers_padded(name: str) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
+
+
 def _with_records(root: Path) -> Iterator[Path]:
     for count, (dir, folders, files) in enumerate(os.walk(root)):
         if count == _MOST_FOLDERS:
@@ -43,4 +48,4 @@ def _with_records(root: Path) -> Iterator[Path]:
         is_too_deep = len(Path(dir).relative_to(root).parts) == _DEEPEST
         skipped = _NOT_SEARCHED if is_run else _NOT_SEARCHED[3:]
         searched = (name for name in folders if name[0] != "." and name not in skipped)
-        folders[:] = [] if is_too_deep else sorted(searched)
+        folders[:] = [] if is_too_deep else sorted(searched, key=_with_numbers_padded)

@@ -12,7 +12,7 @@ from .heatmaps import heatmap
 
 _COLUMNS = 128
 _MOST_ROWS = 96
-_FIGURES = {name: number for number, name in enumerate(_native.figure_names())}
+_FIGURES = {name: number for number, name in enumerate(dict.fromkeys(_native.figure_names()))}
 _BYTES = ("memory", "memory_total", "disk_free", "disk_size", "gpu_memory")
 _RATES = ("network_in", "network_out", "infiniband_in", "infiniband_out")
 _SHARES = ("pressure_cpu", "pressure_memory", "pressure_io", "gpu_use")

@@ -1,7 +1,6 @@
 """What happened to a run: its attempts, its ranks' ends, and the marks on its curves."""
 
 import re
-from collections import Counter
 from typing import Any
 
 from .._cache.snapshot import Snapshot
@@ -16,10 +15,9 @@ _MOST_LIFELINES = 64
 def attempts_told(
     attempts: list[Attempt], snapshot: Snapshot, redone: list[Any], origin: float
 ) -> list[dict[str, Any]]:
-    told = []
+    told, mains = [], {stint.attempt: stint for stint in snapshot.stints}
     for attempt in attempts[-_MOST_ATTEMPTS:]:
-        number, main = attempt["attempt"], _main_series(snapshot, attempt["attempt"])
-        extents = [e for e in snapshot.extents() if (e.attempt, e.series) == (number, main)]
+        number, main = attempt["attempt"], mains.get(attempt["attempt"])
         start = attempt.get("started") or origin
         lost = [(end - begin, steps) for own, begin, end, steps in redone if own == number]
         findings = attempt.get("findings", [])
@@ -28,11 +26,8 @@ def attempts_told(
                 "attempt": number,
                 "outcome": attempt["outcome"],
                 "from": start - origin,
-                "to": (attempt.get("ended") or max([start, *(e.last_time for e in extents)]))
-                - origin,
-                "steps": [min(e.first_step for e in extents), max(e.last_step for e in extents)]
-                if extents
-                else None,
+                "to": (attempt.get("ended") or max(start, main.last_time if main else 0)) - origin,
+                "steps": main and [main.first_step, main.last_step],
                 "lostSeconds": sum(seconds for seconds, _ in lost),
                 "lostSteps": sum(steps for _, steps in lost),
                 "findings": [finding["text"] for finding in findings[:3]],
@@ -43,20 +38,15 @@ def attempts_told(
 
 def events_of(attempts: list[Attempt], snapshot: Snapshot) -> list[dict[str, Any]]:
     """Each has the `prefix` of the curves that it belongs on."""
-    starts: dict[tuple[int, int], tuple[float, int]] = {}
-    for extent in snapshot.extents():
-        if extent.attempt > 0:
-            start = extent.first_time, extent.first_step
-            starts[extent.attempt, extent.series] = min(
-                start, starts.get((extent.attempt, extent.series), start)
-            )
+    starts = [stint for stint in snapshot.stints if stint.attempt > 0][-_MOST_EVENTS:]
     events = [
         ("attempt", series, step, f"attempt {attempt}", f"Attempt {attempt} began at step {step}.")
-        for (attempt, series), (_, step) in sorted(starts.items())[-_MOST_EVENTS:]
+        for attempt, _, series, step, *_ in starts
     ]
     events += [
         ("rewind", series, first, "rewind", f"The job went back from step {last} to {first}.")
         for series, _, first, last in snapshot.facts["rewinds"][-_MOST_EVENTS:]
+        if not any((start.series, start.first_step) == (series, first) for start in starts)
     ]
     found = [(attempt, one) for attempt in attempts for one in attempt.get("findings", [])]
     for attempt, finding in found[-_MOST_EVENTS:]:
@@ -109,13 +99,6 @@ def lifelines_of(attempts: list[Attempt], origin: float) -> list[dict[str, Any]]
     return lines
 
 
-def _main_series(snapshot: Snapshot, attempt: int) -> int | None:
-    rows = Counter[int]()
-    for extent in snapshot.extents():
-        rows[extent.series] += extent.rows * (extent.attempt == attempt)
-    return next((series for series, count in rows.most_common(1) if count), None)
-
-
 def _places_of(finding: dict[str, Any], attempt: Attempt, snapshot: Snapshot) -> dict[int, int]:
     """A step for each series in which it happened."""
     step, phases = finding.get("step"), [phase for phase, _ in snapshot.facts["series"]]
@@ -124,14 +107,14 @@ def _places_of(finding: dict[str, Any], attempt: Attempt, snapshot: Snapshot) ->
     named = re.search(rf'at step {step} of phase "(.*?)", on ', finding["text"])
     if named and named[1] in phases:
         return {series: step for series, phase in enumerate(phases) if phase == named[1]}
-    main = _main_series(snapshot, attempt["attempt"])
-    if main is None:
+    stints = [stint for stint in snapshot.stints if stint.attempt == attempt["attempt"]]
+    if not stints:
         return {}
+    main = stints[-1].series
     # A finding on a rank has the furthest of its steps, which may be of any phase.
     seats = attempt.get("ranks", [])[finding["ranks"][0] :]
     last_steps = seats[0].get("last_steps", {}) if seats else {}
     if step != max(last_steps.values(), default=None):
         return {main: step}
-    extents = (extent for extent in snapshot.extents() if extent.attempt == attempt["attempt"])
-    newest = max(extents, key=lambda extent: extent.last_time).series
+    newest = max(stints, key=lambda stint: stint.last_time).series
     return {one: last_steps[phases[one]] for one in (main, newest) if phases[one] in last_steps}

@@ -19,6 +19,8 @@ from .thinning import for_json
 
 T = TypeVar("T")
 
+_STATUS_FILES = ("run.json", "chief.json", "endings", "incidents")
+
 
 class ViewedRun:
     """`read_rows` and `read_status` keep it fresh, each on one thread at a time. They are apart, so
@@ -48,7 +50,7 @@ class ViewedRun:
             self._snapshot, self.problem = None, str(error)
 
     def read_status(self) -> None:
-        stamps = [stamp_of(self._dir / name) for name in ("run.json", "chief.json", "endings")]
+        stamps = [stamp_of(self._dir / name) for name in _STATUS_FILES]
         if stamps != self._stamps or None in stamps or self._status.get("outcome") == "running":
             try:
                 self._status, self._attempts = (
@@ -82,11 +84,13 @@ class ViewedRun:
             "attempts": len(self._attempts),
             "seconds": (self._account or {}).get("seconds"),
             "goodput": (self._account or {}).get("goodput"),
-            "step": max((extent.last_step for extent in snapshot.extents()), default=None),
+            "step": snapshot.stints[-1].last_step if snapshot.stints else None,
             "latest": {name: for_json(value) for name, value in snapshot.latest.items()},
             "config": flattened(config_of(self._attempts)),
             "columns": len(snapshot.columns),
             "revision": snapshot.revision,
+            # So that the page asks again for what is not in here, such as stacks.
+            "stamps": str(self._stamps),
         }
 
     def story(self) -> dict[str, Any]:

@@ -34,7 +34,7 @@ export class Chart {
     });
     this.#area.addEventListener("pointermove", (event) => {
       if (!this.#plotted) return;
-      const x = this.#plotted.x.valueAt(this.#pixelOf(event));
+      const x = this.#snapped(event, this.#plotted);
       point(x);
       this.#showTip(event, x);
     });
@@ -94,6 +94,26 @@ export class Chart {
   #pixelOf(event) {
     const [left, right] = this.#plotted?.x.pixels ?? [0, 0];
     return Math.max(left, Math.min(right, event.clientX - this.#area.getBoundingClientRect().left));
+  }
+
+  /**
+   * Many points share a pixel, so that a spike could not be hit otherwise.
+   * @param {PointerEvent} event @param {ReturnType<typeof plot>} plotted
+   */
+  #snapped(event, { x, y }) {
+    const [across, down] = [
+      this.#pixelOf(event),
+      event.clientY - this.#area.getBoundingClientRect().top,
+    ];
+    let [best, least] = [x.valueAt(across), Number.POSITIVE_INFINITY];
+    for (const line of this.#dragStart === null ? (this.drawing?.lines ?? []) : []) {
+      for (let i = 0; i < line.x.length; i++) {
+        const aside = x.at(line.x[i]) - across;
+        const distance = Math.abs(aside) <= 3 ? Math.hypot(aside, y.at(line.y[i]) - down) : least;
+        if (distance < least) [best, least] = [line.x[i], distance];
+      }
+    }
+    return best;
   }
 
   /** Each line's nearest point, or its last for NaN. @param {number} x */

@@ -45,7 +45,7 @@ async function telling(work) {
   const link = one("#link");
   try {
     await work();
-    [link.textContent, link.className] = [isLive ? "live" : "a report", ""];
+    [link.textContent, link.className] = [isLive ? "" : "a report", ""];
     return true;
   } catch (error) {
     if (!(error instanceof Unanswered)) throw error;

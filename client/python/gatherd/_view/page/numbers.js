@@ -12,7 +12,7 @@ export function numberText(value, digits = 5) {
   const size = Math.abs(value);
   if (Number.isInteger(value) && size < 1e12) return value.toLocaleString("en-US");
   const rounded = Number(value.toPrecision(digits));
-  return size < 1e-3 || size >= 1e6 ? rounded.toExponential() : String(rounded);
+  return size < 1e-4 || size >= 1e6 ? rounded.toExponential() : String(rounded);
 }
 
 /** @param {number} seconds */
