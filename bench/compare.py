@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import counts
 import looking
 import page
 import recorders
@@ -65,6 +66,7 @@ def main() -> None:
         "layers": lambda: in_training("layers.py"),
         "copies": lambda: in_training("copies.py"),
         "tensors": on_tensors,
+        "counts": counts.main,
         "looking": looking.main,
         "page": page.main,
         "redacting": redacting.main,

@@ -21,7 +21,7 @@ from selenium import webdriver
 import gatherd
 from timing import report, report_limit, seconds_of
 
-PATIENCE = 120
+PATIENCE, DRAWN = 120, 50
 CURVE = "document.querySelector('.headlines .curve')"
 
 
@@ -72,7 +72,8 @@ def first_curves(window: webdriver.Chrome, runs: Path) -> tuple[float, float, fl
 
 
 def tensorboard_seconds(runs: Path, last_step: int) -> float:
-    """Until its server has the loss of one run to its end. No browser draws it."""
+    """Until its server has sent the whole loss of as many runs as we draw. No browser draws it."""
+    drawn = min(DRAWN, len(gatherd.runs(runs)))
     start = time.perf_counter()
     with server("tensorboard.main", "--logdir", runs, "--port", "0", "--host", "127.0.0.1") as (
         url,
@@ -80,9 +81,10 @@ def tensorboard_seconds(runs: Path, last_step: int) -> float:
     ):
         while time.perf_counter() < start + PATIENCE:
             with suppress(OSError, LookupError):
-                run = json.load(urllib.request.urlopen(f"{url}data/runs"))[0]
-                scalars = f"{url}data/plugin/scalars/scalars?tag=train/loss&run={run}"
-                if json.load(urllib.request.urlopen(scalars))[-1][1] == last_step:
+                names = json.load(urllib.request.urlopen(f"{url}data/runs"))[:DRAWN]
+                scalars = f"{url}data/plugin/scalars/scalars?tag=train/loss&run="
+                ends = [json.load(urllib.request.urlopen(scalars + name))[-1][1] for name in names]
+                if ends == [last_step] * drawn:
                     break
             time.sleep(0.1)
     return time.perf_counter() - start

@@ -1,6 +1,7 @@
 #include "daemon/service.h"
 
 #include <fcntl.h>
+#include <sys/ioctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -22,6 +23,12 @@ void close_inherited_descriptors() {
   for (const int descriptor : inherited) {
     if (descriptor > STDERR_FILENO) close(descriptor);
   }
+}
+
+/// It stays in the job's session, whose terminal must not be able to stop it.
+void leave_terminal() {
+  if (const os::Descriptor terminal(open("/dev/tty", O_RDWR | O_NOCTTY | O_CLOEXEC)); terminal)
+    ioctl(terminal.get(), TIOCNOTTY);
 }
 
 }  // namespace
@@ -51,6 +58,7 @@ int serve_detached(const Service& service) {
     waitpid(child, &status, 0);
     return WIFEXITED(status) ? WEXITSTATUS(status) : 1;
   }
+  leave_terminal();
   // Batch systems send these to every process of a job, to announce a preemption.
   for (const int signal : {SIGUSR1, SIGUSR2}) static_cast<void>(std::signal(signal, SIG_IGN));
   const auto let_go = [&] {

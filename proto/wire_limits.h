@@ -37,7 +37,7 @@ inline constexpr std::size_t spool_bytes = 128 * mib;
 inline constexpr std::size_t latest_row_bytes = 4 * mib;
 
 inline constexpr std::int32_t world_size = 1 << 20;
-inline constexpr std::size_t lanes = 256;
+inline constexpr std::size_t lanes = 4096;
 /// That a worker or a relay tries when the relay that it was given has failed.
 inline constexpr std::size_t addresses_above = 8;
 inline constexpr std::size_t phases = 256;

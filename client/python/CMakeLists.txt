@@ -7,10 +7,11 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NOMINSIZE NB_STATIC NB_SUPPRESS_WARNINGS
+nanobind_add_module(_native NOMINSIZE NOSTRIP NB_STATIC NB_SUPPRESS_WARNINGS
   native/bind_cache.cpp native/bind_collectives.cpp native/bind_record.cpp native/bind_session.cpp
   native/call_site.cpp
   native/frames.cpp native/metric_reader.cpp native/module.cpp native/objects.cpp native/piece_reader.cpp
+  native/planned_calls.cpp native/torch_tensor.cpp
   native/python.cpp native/stacks.cpp  native/tensor_facts.cpp native/tensor_reader.cpp)
 gatherd_configure(_native)
 target_compile_definitions(_native PRIVATE GATHERD_VERSION="${gatherd_VERSION}")

@@ -2,8 +2,6 @@
 
 #include <sys/mman.h>
 
-#include <algorithm>
-
 namespace gatherd {
 
 Storage::Storage(std::size_t size)
@@ -20,7 +18,7 @@ Storage::Storage(std::size_t size)
 
 Bytes copy_of(std::string_view source) {
   Storage storage(source.size());
-  std::ranges::copy(source, storage.data());
+  source.copy(storage.data(), source.size());
   return std::move(storage).freeze();
 }
 

@@ -20,7 +20,7 @@ gatherd_library(gatherd_core
   reduce/array_fold.cpp reduce/census.cpp reduce/element.cpp reduce/finish.cpp reduce/fold.cpp
   reduce/key_rules.cpp reduce/long_sum.cpp reduce/shard_totals.cpp reduce/sketch.cpp
   reduce/folded_calls.cpp reduce/form.cpp reduce/tally.cpp reduce/tally_codec.cpp reduce/tally_finish.cpp
-  reduce/content_totals.cpp reduce/owners.cpp reduce/totals.cpp reduce/totals_codec.cpp
+  reduce/content_totals.cpp reduce/owners.cpp reduce/plain_numbers.cpp reduce/totals.cpp reduce/totals_codec.cpp
   relay/death_watch.cpp relay/held_batches.cpp relay/held_rounds.cpp relay/relay_machine.cpp
   relay/routes.cpp
   calls/batch_encoder.cpp calls/passes.cpp calls/rate_clock.cpp

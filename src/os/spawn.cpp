@@ -29,7 +29,7 @@ pid_t spawn(std::vector<std::string> arguments, std::vector<std::string> environ
   sigfillset(&signals);
   posix_spawnattr_setsigdefault(&attributes, &signals);
   posix_spawnattr_setflags(&attributes,
-                           POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+                           POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
   pid_t pid = 0;
   const int error = posix_spawn(&pid, arguments[0].c_str(), &files, &attributes,
                                 exec_array(arguments).data(), exec_array(environment).data());

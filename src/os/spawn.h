@@ -11,8 +11,9 @@ struct Streams {
   int errors = -1;
 };
 
-/// Starts a program in a session of its own. Unlike a fork, it copies no page tables of a large
-/// training process. Throws `Error`, saying that it cannot do `action`.
+/// Starts a program in a process group of its own, which signals to the job do not reach. A
+/// session of its own would also make Linux schedule it apart. Unlike a fork, it copies no page
+/// tables of a large training process. Throws `Error`, saying that it cannot do `action`.
 pid_t spawn(std::vector<std::string> arguments, std::vector<std::string> environment,
             Streams streams, std::string_view action);
 

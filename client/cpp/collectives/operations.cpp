@@ -36,6 +36,8 @@ Finish returning(Value result) {
   return [result = std::move(result)](const Bytes& /*reply*/) { return RoundResult{result}; };
 }
 
+RoundResult decode_reduced(const Bytes& reply) { return {proto::decode_value(reply)}; }
+
 Value decode_all(const Parts& parts, const Ranks& /*ranks*/) {
   List objects;
   for (const Bytes& part : parts) objects.push_back(proto::decode_value(part));
@@ -115,16 +117,23 @@ Bytes resolved(Request& request, Capture& capture, core::Time when) {
 
 Pending barrier(Request& request) { return request.send({}, returning(none)); }
 
-Pending reduce(Request& request, Capture& capture, std::optional<std::int64_t> step,
-               std::optional<std::string> phase) {
+void choose_row(Request& request, std::optional<std::int64_t> step,
+                std::optional<std::string> phase) {
   if (step.has_value() != phase.has_value()) {
     throw InvalidArgument("reduce takes both step and phase, to write a row, or neither");
   }
   request.call().step = step;
-  request.call().phase = std::move(phase).value_or("");
+  if (phase) request.call().phase = std::move(*phase);
+}
+
+Pending reduce(Request& request, Capture& capture) {
   if (capture.has_device_work()) capture.submit(request.gpu_wait());
-  return request.send(resolved(request, capture, std::chrono::steady_clock::now()),
-                      [](const Bytes& reply) { return RoundResult{proto::decode_value(reply)}; });
+  return request.send(resolved(request, capture, std::chrono::steady_clock::now()), decode_reduced);
+}
+
+Pending reduce_planned(Request& request, const proto::SharedKeySet& keys,
+                       std::span<const double> numbers) {
+  return request.send(CallPlan::nameless(numbers), decode_reduced, keys);
 }
 
 Pending gather_metrics(Request& request, const MetricsInfo& info) {

@@ -10,8 +10,12 @@ namespace gatherd::client {
 using Pending = std::shared_ptr<PendingRound>;
 
 Pending barrier(Request& request);
-Pending reduce(Request& request, Capture& capture, std::optional<std::int64_t> step,
-               std::optional<std::string> phase);
+/// Comes before either `reduce`.
+void choose_row(Request& request, std::optional<std::int64_t> step,
+                std::optional<std::string> phase);
+Pending reduce(Request& request, Capture& capture);
+Pending reduce_planned(Request& request, const proto::SharedKeySet& keys,
+                       std::span<const double> numbers);
 /// The result is a tuple of the dict and the list, or of two Nones.
 Pending gather_metrics(Request& request, const MetricsInfo& info);
 /// Bare values must have been captured as elementwise.

@@ -80,7 +80,8 @@ Rank Request::set_root(std::string_view name, std::optional<Rank> root) {
   return rank;
 }
 
-std::shared_ptr<const core::Completion> Request::start(Bytes payload, std::string problem) {
+std::shared_ptr<const core::Completion> Request::start(Bytes payload, std::string problem,
+                                                       proto::SharedKeySet keys) {
   round_used_ = true;
   session_->log_buffer().note_collective(call_, site_);
   return session_->runtime().start({.id = {.group = group_->id},
@@ -89,12 +90,15 @@ std::shared_ptr<const core::Completion> Request::start(Bytes payload, std::strin
                                     .timeout = worker::checked_timeout("timeout", timeout_),
                                     .site = site_text(site_),
                                     .problem = std::move(problem),
-                                    .payload = std::move(payload)});
+                                    .payload = std::move(payload),
+                                    .keys = std::move(keys)});
 }
 
-std::shared_ptr<PendingRound> Request::send(Bytes payload, Finish finish) {
+std::shared_ptr<PendingRound> Request::send(Bytes payload, Finish finish,
+                                            proto::SharedKeySet keys) {
   proto::validate(call_);
-  return std::make_shared<PendingRound>(session_, start(std::move(payload), {}), std::move(finish));
+  return std::make_shared<PendingRound>(session_, start(std::move(payload), {}, std::move(keys)),
+                                        std::move(finish));
 }
 
 void Request::give_up(std::string_view reason) {

@@ -69,7 +69,8 @@ class Request {
   void set_options(std::string tag, std::optional<Seconds> timeout);
   /// Checks that `root` is a member. By default it is the lowest.
   Rank set_root(std::string_view name, std::optional<Rank> root);
-  std::shared_ptr<PendingRound> send(Bytes payload, Finish finish);
+  /// With `keys`, the payload is that of a `reduce` without its names.
+  std::shared_ptr<PendingRound> send(Bytes payload, Finish finish, proto::SharedKeySet keys = {});
 
   proto::Call& call() { return call_; }
   [[nodiscard]] Session& session() const { return *session_; }
@@ -77,7 +78,8 @@ class Request {
   [[nodiscard]] KeepWaiting gpu_wait() const { return session_->wait_at_most(timeout_, "its GPU"); }
 
  private:
-  std::shared_ptr<const core::Completion> start(Bytes payload, std::string problem);
+  std::shared_ptr<const core::Completion> start(Bytes payload, std::string problem,
+                                                proto::SharedKeySet keys = {});
 
   std::shared_ptr<Session> session_;
   std::shared_ptr<const Members> group_;

@@ -36,7 +36,8 @@ struct Reduce : Returns<Dict> {
     if (auto* accumulation = Access::accumulation(metrics)) accumulation->copy_into(*capture);
     for (const NamedMetric& metric : Access::metrics(metrics))
       detail::capture_metric(*capture, metric);
-    return client::reduce(request, *capture, options.step, options.phase);
+    client::choose_row(request, options.step, options.phase);
+    return client::reduce(request, *capture);
   }
 };
 

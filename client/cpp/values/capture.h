@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "client/cpp/values/call_plan.h"
 #include "client/cpp/values/measurement.h"
 #include "proto/wire_limits.h"
 #include "tensor/cuda/devices.h"
@@ -61,6 +62,12 @@ class Capture {
     begin_key(name, 0, is_ascii);
     proto::write_named_single(values_.bytes, name, proto::Reducer::mean, value);
   }
+  /// It must be empty. A plan is small enough for any call.
+  void add_numbers(const CallPlan& plan, std::span<const double> numbers) {
+    plan.write_named(numbers, values_.bytes);
+    values_.most_bytes = plan.most_bytes();
+    keys_ = plan.size();
+  }
   void add(std::string_view name, const Measurement& measurement);
   void add(std::string_view name, const proto::Partial& partial);
   void add_text(std::string_view name, std::string_view text);
@@ -73,6 +80,9 @@ class Capture {
     if (may_have_texts_) values_.redact_texts();
   }
 
+  /// Memory for the caller of `add_numbers`.
+  std::vector<double>& spare_numbers() { return spare_numbers_; }
+  [[nodiscard]] std::size_t key_count() const { return keys_; }
   [[nodiscard]] bool may_have_rates() const { return may_have_rates_; }
   [[nodiscard]] bool has_device_work() const { return !unsubmitted_.empty(); }
 
@@ -111,6 +121,7 @@ class Capture {
   tensor::gpu::DeviceCall& call_on(const TensorView& view);
 
   CapturedValues values_;
+  std::vector<double> spare_numbers_;
   std::vector<std::shared_ptr<tensor::gpu::DeviceCall>> unsubmitted_;
   DeviceCalls submitted_;
   std::vector<Replayed> replayed_;

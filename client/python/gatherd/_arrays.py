@@ -75,6 +75,11 @@ def is_wrapper(cls: Any) -> bool:
     return cls.__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__
 
 
+def is_torch_type(kind: type) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and issubclass(kind, torch.Tensor)
+
+
 def exchange_table(cls: type) -> object:
     """DLPack's table of C functions, if objects of this type can be trusted to it."""
     # A wrapper such as DTensor inherits the table, but has no memory of its own.

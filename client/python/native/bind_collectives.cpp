@@ -5,6 +5,7 @@
 #include "client/python/native/bindings.h"
 #include "client/python/native/metric_reader.h"
 #include "client/python/native/objects.h"
+#include "client/python/native/planned_calls.h"
 
 namespace gatherd::python {
 namespace {
@@ -26,7 +27,7 @@ class RoundHandle {
       result = round_->wait_unless_reals();
     }
     if (!result_.is_valid())
-      result_ = result != nullptr ? to_python(*result) : to_python(round_->reals());
+      result_ = result != nullptr ? to_python(*result) : dict_of(round_->reals());
     if (const std::string warning = round_->take_warning(); !warning.empty()) {
       nb::module_::import_("gatherd._errors").attr("warn")(to_str(warning));
     }
@@ -66,14 +67,21 @@ Pending barrier(Request& request) { return unlocked(client::barrier, request); }
 
 Pending reduce(Request& request, nb::handle metrics, nb::handle step, nb::handle phase) {
   const client::BorrowedCapture capture;
+  const auto choose_row = [&] {
+    client::choose_row(request, step.is_none() ? std::nullopt : std::optional(step_of(step)),
+                       optional_text(phase, "phase"));
+  };
+  if (const auto plan = read_by_plan(metrics, capture->spare_numbers())) {
+    choose_row();
+    return unlocked(client::reduce_planned, request, plan->keys(), capture->spare_numbers());
+  }
   MetricReader reader(*capture, {});
   reader.read(metrics);
-  return unlocked(client::reduce, request, *capture,
-                  step.is_none() ? std::nullopt : std::optional(step_of(step)),
-                  optional_text(phase, "phase"));
+  choose_row();
+  return unlocked(client::reduce, request, *capture);
 }
 
-Dict dict_of(ObjectReader& objects, nb::handle mapping, std::string_view what) {
+Dict read_dict(ObjectReader& objects, nb::handle mapping, std::string_view what) {
   if (!nb::hasattr(mapping, "keys")) {
     throw UnsupportedType(fmt::format("{} must be a dict, not {}", what, class_name(mapping)));
   }
@@ -93,7 +101,7 @@ Pending gather_metrics(Request& request, nb::handle metrics, nb::handle num_batc
   ObjectReader objects;
   return unlocked(
       client::gather_metrics, request,
-      MetricsInfo{dict_of(objects, metrics, "metrics"), integer_of(num_batches, "num_batches")});
+      MetricsInfo{read_dict(objects, metrics, "metrics"), integer_of(num_batches, "num_batches")});
 }
 
 Pending average_batches(Request& request, nb::handle batches) {
@@ -128,7 +136,7 @@ Pending broadcast(Request& request, nb::handle object, nb::handle src) {
 
 Pending merge(Request& request, nb::handle columns, nb::handle unique_by, nb::handle dst) {
   ObjectReader objects;
-  return unlocked(client::merge, request, dict_of(objects, columns, "what merge joins"),
+  return unlocked(client::merge, request, read_dict(objects, columns, "what merge joins"),
                   optional_text(unique_by, "unique_by"), rank_of(dst, "dst"));
 }
 

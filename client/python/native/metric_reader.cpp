@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "client/python/native/planned_calls.h"
 
 namespace gatherd::python {
 namespace {
@@ -48,7 +49,17 @@ void MetricReader::or_skip(Read read) {
 }
 
 void MetricReader::read(nb::handle metrics) {
-  if (is_mapping(metrics)) return read_mapping(metrics, 0);
+  if (is_mapping(metrics)) {
+    const bool may_plan = PyDict_CheckExact(metrics.ptr()) && !options_.bare_values_are_elementwise;
+    std::vector<double>& numbers = capture_.spare_numbers();
+    if (const auto plan = may_plan ? read_by_plan(metrics, numbers) : nullptr)
+      return capture_.add_numbers(*plan, numbers);
+    read_mapping(metrics, 0);
+    if (may_plan && std::cmp_equal(plain_numbers_, PyDict_GET_SIZE(metrics.ptr())) &&
+        capture_.key_count() == plain_numbers_)
+      make_plan(metrics, capture_);
+    return;
+  }
   if (!nb::isinstance<client::Accumulation>(metrics)) {
     throw UnsupportedType(
         fmt::format("metrics must be a dict or an Accumulator, not {}", class_name(metrics)));
@@ -71,6 +82,7 @@ void MetricReader::read_mapping(nb::handle mapping, std::size_t depth) {
       const std::string_view name(static_cast<const char*>(PyUnicode_DATA(key)),
                                   static_cast<std::size_t>(PyUnicode_GET_LENGTH(key)));
       or_skip([&] { capture_.add_number(name, PyFloat_AS_DOUBLE(value), true); });
+      ++plain_numbers_;
       continue;
     }
     or_skip([&] { read_item(key, value, depth); });
@@ -84,6 +96,7 @@ void MetricReader::read_item(nb::handle key, nb::handle value, std::size_t depth
   std::string_view name = text_of(key_text, "a metric's name");
   if (depth > 0) name = prefix_.append(name);
   if (PyFloat_CheckExact(value.ptr()) && !options_.bare_values_are_elementwise) {
+    plain_numbers_ += depth == 0 ? 1 : 0;
     return capture_.add_number(name, PyFloat_AS_DOUBLE(value.ptr()));
   }
   if (value.is_none()) return capture_.add(name, proto::Partial{});
@@ -96,6 +109,7 @@ void MetricReader::read_item(nb::handle key, nb::handle value, std::size_t depth
     if (const auto number = options_.bare_values_are_elementwise
                                 ? std::nullopt
                                 : TensorReader::read_host_float(value)) {
+      plain_numbers_ += depth == 0 ? 1 : 0;
       return capture_.add_number(name, *number);
     }
     // By this an adapter says why a key has no value.

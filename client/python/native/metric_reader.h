@@ -40,6 +40,8 @@ class MetricReader {
   TensorReader tensors_;
   /// The path of the mapping being read, such as "loss/".
   std::string prefix_;
+  /// Of the outermost mapping.
+  std::size_t plain_numbers_ = 0;
 };
 
 }  // namespace gatherd::python

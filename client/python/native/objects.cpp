@@ -135,32 +135,4 @@ nb::object to_python(const Value& value) {
   });
 }
 
-// Making and hashing the keys would cost several times as much as the rest.
-nb::object to_python(const proto::NamedReals& reals) {
-  struct Pattern {
-    proto::SharedKeySet keys;
-    nb::object dict;
-    nb::object names;
-  };
-  static auto& patterns = *new std::array<Pattern, proto::KeySet::slots>;
-  static std::size_t made = 0;
-  // A copy, as an allocation may run Python code, and so let another thread replace it.
-  const Pattern pattern = [&] {
-    const auto* known = std::ranges::find(patterns, reals.keys, &Pattern::keys);
-    if (known != patterns.end()) return *known;
-    const nb::object dict = to_python(reals.to_dict());
-    const Pattern fresh{reals.keys, dict, nb::tuple(dict)};
-    patterns[made++ % patterns.size()] = fresh;
-    return fresh;
-  }();
-  nb::object result = nb::steal(PyDict_Copy(pattern.dict.ptr()));
-  if (!result.is_valid()) throw nb::python_error();
-  for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(pattern.names.ptr()); ++index) {
-    if (PyDict_SetItem(result.ptr(), PyTuple_GET_ITEM(pattern.names.ptr(), index),
-                       nb::float_(reals[index]).ptr()) != 0)
-      throw nb::python_error();
-  }
-  return result;
-}
-
 }  // namespace gatherd::python

@@ -28,6 +28,5 @@ class ObjectReader {
 
 /// Arrays are not copied, and come out writable: nothing else may use the value's memory later.
 nb::object to_python(const Value& value);
-nb::object to_python(const proto::NamedReals& reals);
 
 }  // namespace gatherd::python

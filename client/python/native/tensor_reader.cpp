@@ -7,6 +7,7 @@
 #include <deque>
 #include <unordered_map>
 
+#include "client/python/native/torch_tensor.h"
 #include "core/reduce/element.h"
 
 namespace gatherd::python {
@@ -91,17 +92,26 @@ FastPaths fast_paths_of(nb::handle type) {
   }
   const FastPaths paths{table_in(array_helper("exchange_table")(type)),
                         array_helper("has_plain_buffer")(type).is(nb::handle(Py_True)),
-                        nb::hasattr(type, "is_neg"),
+                        array_helper("is_torch_type")(type).is(nb::handle(Py_True)),
                         array_helper("has_parts")(type).is(nb::handle(Py_True))};
   // The type is kept alive, so that its address is never another's.
   if (known.size() < most_types) known.emplace(type.inc_ref().ptr(), paths);
   return paths;
 }
 
+bool borrow_tensor(const FastPaths& paths, nb::handle object, dlpack::Tensor& out) {
+  if (const auto own = paths.is_torch ? TorchTensor::in(object) : std::nullopt)
+    return own->describe(out);
+  if (paths.table->export_borrowed(object.ptr(), &out) == 0) return true;
+  PyErr_Clear();
+  return false;
+}
+
 /// PyTorch can negate a view by a flag, which the table leaves out.
 /// Asking costs more than reading a scalar, as it releases the GIL. Only a view can be negated, or
 /// what came of the imaginary part of a complex tensor, which lies between multiples of its size.
 bool is_negated(nb::handle tensor, const void* data, DType dtype) {
+  if (const auto own = TorchTensor::in(tensor)) return own->is_negated();
   static PyObject* const base_name = PyUnicode_InternFromString("_base");
   static PyObject* const method_name = PyUnicode_InternFromString("is_neg");
   if (reinterpret_cast<std::uintptr_t>(data) % (2 * size_of(dtype)) == 0) {
@@ -243,10 +253,7 @@ std::optional<double> TensorReader::read_host_float(nb::handle object) try {
   const FastPaths paths = fast_paths_of(object.type());
   if (paths.table == nullptr) return std::nullopt;
   dlpack::Tensor tensor{};
-  if (paths.table->export_borrowed(object.ptr(), &tensor) != 0) {
-    PyErr_Clear();
-    return std::nullopt;
-  }
+  if (!borrow_tensor(paths, object, tensor)) return std::nullopt;
   if (tensor.device_type != dlpack::cpu || tensor.dimensions != 0 || tensor.lanes != 1 ||
       tensor.data == nullptr)
     return std::nullopt;

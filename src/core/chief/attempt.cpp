@@ -17,10 +17,10 @@ using namespace std::chrono_literals;
 
 constexpr std::string_view process_ended = "died: its process ended without closing";
 
-std::string call_and_site(const proto::Contribution& contribution) {
-  std::string text = to_string(contribution.call);
+/// It uses the memory that `text` has.
+void describe_call(const proto::Contribution& contribution, std::string& text) {
+  text.assign(std::string_view(to_string(contribution.call)));
   if (!contribution.site.empty()) text.append(" at ").append(contribution.site);
-  return text;
 }
 
 }  // namespace
@@ -223,7 +223,7 @@ void Attempt::take(Time now, Rank from, proto::Contribution&& contribution) {
   if (seat.state == SeatState::closed || seat.state == SeatState::failed) return;
   // A repeat is no new call.
   if (std::exchange(seat.last_round, contribution.id) != contribution.id) {
-    seat.last_call = call_and_site(contribution);
+    describe_call(contribution, seat.last_call);
     seat.last_call_at = now;
   }
   rounds_.receive(now, from, std::move(contribution));
@@ -234,7 +234,8 @@ bool Attempt::take(Time now, const Ranks& senders, FoldedRound& folded) {
   constexpr std::int32_t most_visited = 4096;
   if (roster_.size() > most_visited && !roster_.may_lack_members())
     return rounds_.receive(now, senders, folded);
-  const std::string call = call_and_site(folded.head);
+  std::string call;
+  describe_call(folded.head, call);
   for (const Rank rank : senders) {
     hear(now, rank);
     Seat& seat = roster_[rank];

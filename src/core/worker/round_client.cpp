@@ -31,9 +31,8 @@ std::shared_ptr<const Completion> RoundClient::start(Time now, proto::Contributi
     large_payload.append(std::exchange(contribution.payload, {}));
   }
   const Time timeout = now + contribution.timeout;
-  Outstanding& round = group.round.emplace(
-      Outstanding{std::move(contribution), std::move(large_payload), timeout, grace, Retry{},
-                  std::nullopt, std::make_shared<Completion>()});
+  Outstanding& round =
+      group.round.emplace(std::move(contribution), std::move(large_payload), timeout, grace);
   if (!connected_) return round.completion;
   if (proto::Contribution& first_try = round.contribution; is_named_by_runs(first_try.group)) {
     first_try.runs.emplace();
@@ -49,16 +48,22 @@ bool RoundClient::send_by_key_set(Outstanding& round) {
   const proto::Contribution& whole = round.contribution;
   if (!accepts_key_sets_ || whole.call.kind != proto::CallKind::reduce || whole.payload.empty())
     return false;
-  SentKeySets::Entry* entry = key_sets_.split(whole.payload.view());
+  SentKeySets::Entry* entry =
+      whole.keys ? &key_sets_.entry_for(whole.keys) : key_sets_.split(whole.payload.view());
   if (entry == nullptr) return false;
   round.keys = entry->keys;
   const bool is_known = std::exchange(entry->is_known_to_chief, true);
-  out_.frames.push_back(proto::encode_contribution(whole, {key_sets_.partials()}, entry->number,
-                                                   is_known ? nullptr : entry->keys.get()));
+  out_.frames.push_back(
+      proto::encode_contribution(whole, {whole.keys ? whole.payload.view() : key_sets_.partials()},
+                                 entry->number, is_known ? nullptr : entry->keys.get()));
   return true;
 }
 
-void RoundClient::send_as_it_is(const proto::Contribution& contribution) {
+void RoundClient::send_as_it_is(proto::Contribution& contribution) {
+  if (const auto keys = std::exchange(contribution.keys, {})) {
+    contribution.payload = with_names(*keys, contribution.payload.view());
+    contribution.size = contribution.payload.size();
+  }
   out_.frames.push_back(proto::encode_contribution(contribution, {contribution.payload.view()}));
 }
 

@@ -30,7 +30,8 @@ class RoundClient {
   [[nodiscard]] bool any_transfer() const;
 
   /// Fills in the round's number and size. It gives up if no outcome has come `grace` after the
-  /// round's timeout. Throws `InvalidArgument` if this would be one group too many.
+  /// round's timeout. A contribution that has `keys` has no names in its payload, and is small
+  /// enough to go inline with them. Throws `InvalidArgument` if this would be one group too many.
   std::shared_ptr<const Completion> start(Time now, proto::Contribution&& contribution,
                                           Duration grace);
 
@@ -62,13 +63,19 @@ class RoundClient {
 
  private:
   struct Outstanding {
+    Outstanding(proto::Contribution&& own, proto::Rope large, Time due, Duration own_grace)
+        : contribution(std::move(own)),
+          large_payload(std::move(large)),
+          timeout(due),
+          grace(own_grace) {}
+
     proto::Contribution contribution;
     proto::Rope large_payload;
     Time timeout;
     Duration grace;
     Retry retry;
     std::optional<Download> download;
-    std::shared_ptr<Completion> completion;
+    std::shared_ptr<Completion> completion = std::make_shared<Completion>();
     proto::SharedKeySet keys{};
   };
 
@@ -86,7 +93,7 @@ class RoundClient {
   /// chief may need.
   bool send_by_key_set(Outstanding& round);
   void send(Time now, Outstanding& round);
-  void send_as_it_is(const proto::Contribution& contribution);
+  void send_as_it_is(proto::Contribution& contribution);
   void send_in_full(Outstanding& round);
   static bool is_named_by_runs(const proto::GroupSpec& group) { return group.ranks.size() > 3; }
   void request_chunks(Time now, Download& download);

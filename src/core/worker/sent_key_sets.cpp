@@ -31,12 +31,37 @@ SentKeySets::Entry* SentKeySets::split(std::string_view pairs) try {
     names.text(in.trusted_text());
     partials_.raw(proto::skip_partial(in));
   }
-  auto keys = std::make_shared<const proto::KeySet>(names.view());
-  last_used_ = ++numbered_ % entries_.size();
-  entries_[last_used_] = {numbered_, std::move(keys)};
-  return &entries_[last_used_];
+  return &add(std::make_shared<const proto::KeySet>(names.view()));
 } catch (const Malformed&) {
   return nullptr;
+}
+
+SentKeySets::Entry& SentKeySets::add(proto::SharedKeySet keys) {
+  last_used_ = ++numbered_ % entries_.size();
+  return entries_[last_used_] = {numbered_, std::move(keys)};
+}
+
+SentKeySets::Entry& SentKeySets::entry_for(const proto::SharedKeySet& keys) {
+  for (std::size_t tried = 0; tried < entries_.size(); ++tried) {
+    Entry& entry = entries_[last_used_];
+    if (entry.keys == keys) return entry;
+    if (entry.keys && entry.keys->encoded() == keys->encoded()) {
+      entry.keys = keys;
+      return entry;
+    }
+    last_used_ = (last_used_ + 1) % entries_.size();
+  }
+  return add(keys);
+}
+
+Bytes with_names(const proto::KeySet& keys, std::string_view partials) {
+  proto::Writer pairs;
+  proto::Reader in(partials);
+  for (const std::string_view name : keys.names()) {
+    pairs.text(name);
+    pairs.raw(proto::skip_partial(in));
+  }
+  return std::move(pairs).finish();
 }
 
 }  // namespace gatherd::core

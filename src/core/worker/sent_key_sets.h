@@ -19,6 +19,7 @@ class SentKeySets {
 
   /// Splits the payload of a `reduce` into its keys and `partials()`. Null if it is malformed.
   Entry* split(std::string_view pairs);
+  Entry& entry_for(const proto::SharedKeySet& keys);
   [[nodiscard]] std::string_view partials() const { return partials_.view(); }
 
   void note_that_chief_forgot() {
@@ -26,6 +27,7 @@ class SentKeySets {
   }
 
  private:
+  Entry& add(proto::SharedKeySet keys);
   bool split_as(const proto::KeySet& keys, std::string_view pairs);
 
   std::array<Entry, proto::KeySet::slots> entries_{};
@@ -33,5 +35,8 @@ class SentKeySets {
   std::uint64_t numbered_ = 0;
   proto::Writer partials_;
 };
+
+/// Undoes `split`.
+Bytes with_names(const proto::KeySet& keys, std::string_view partials);
 
 }  // namespace gatherd::core

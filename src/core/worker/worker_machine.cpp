@@ -244,7 +244,12 @@ void WorkerMachine::send_goodbye(Time now) {
 }
 
 void WorkerMachine::send_ping(Time now) {
-  next_ping_ = now + heartbeat_interval(heartbeat_timeout());
+  // A host's ranks beat together, and so wake their relay once. Hosts differ in when they do.
+  const Duration interval = heartbeat_interval(heartbeat_timeout());
+  const Duration offset(std::hash<std::string>()(options_.hello.process.host) %
+                        std::max<std::uint64_t>(interval.count(), 1));
+  next_ping_ =
+      now + interval - ((now.time_since_epoch() + offset) % std::max(interval, Duration(1)));
   proto::Ping ping{.losses = {.dropped_calls = dropped_calls_},
                    .last_loss = last_drop_,
                    .rounds_done = rounds_.rounds_done()};

@@ -93,11 +93,11 @@ CacheUpdate::CacheUpdate(const std::string& dir, std::string_view state, std::ui
   const auto goes_on = [&](std::uint64_t /*lines*/) {
     return reader.position().offset - position_.offset < most_bytes;
   };
-  parse_ahead(reader, goes_on, [&](const ParsedLine& line) {
-    timeline.note(line.row, static_cast<std::int64_t>(line.offset));
-    const std::uint32_t series = timeline.series_of(line.row);
-    new_rows_.add(line.row, series);
-    new_lines_.push_back({series, 0, line.row.step, line.offset, line.size});
+  parse_ahead(reader, goes_on, [&](const Row& row, const LinePlace& line) {
+    timeline.note(row, static_cast<std::int64_t>(line.offset));
+    const std::uint32_t series = timeline.series_of(row);
+    new_rows_.add(row, series);
+    new_lines_.push_back({series, 0, row.step, line.offset, line.size});
   });
   position_ = reader.position();
   is_at_end_ = reader.finished();

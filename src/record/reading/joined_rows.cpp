@@ -10,14 +10,14 @@ JoinedRows::JoinedRows(const std::string& dir, const Options& options)
   if (options.is_quiet) reader.keep_quiet();
   RowIndex unsettled;
   const auto goes_on = [&](std::uint64_t lines) { return lines < options.most_lines; };
-  parse_ahead(reader, goes_on, [&](ParsedLine& line) {
+  parse_ahead(reader, goes_on, [&](Row& row, const LinePlace& line) {
     lines_ = line.number;
     // With all keys, since one may go back as part of another's rewind.
-    timeline().note(line.row, static_cast<std::int64_t>(line.offset));
-    if (!narrow(line.row, options.wanted)) return;
-    if (options.inspect) options.inspect(line.row);
-    if (options.wanted) remember(line.offset, line.row);
-    unsettled.add({timeline().series_of(line.row), 0, line.row.step, line.offset, line.size});
+    timeline().note(row, static_cast<std::int64_t>(line.offset));
+    if (!narrow(row, options.wanted)) return;
+    if (options.inspect) options.inspect(row);
+    if (options.wanted) remember(line.offset, row);
+    unsettled.add({timeline().series_of(row), 0, row.step, line.offset, line.size});
   });
   timeline().settle();
   while (const auto line = unsettled.next()) {

@@ -27,8 +27,10 @@ LineReader::LineReader(std::string dir, const Position& from, std::uint64_t end)
 }
 
 LineReader::Position LineReader::position() const {
-  return before_last_.value_or(Position{std::min(offset_ - buffer_.size() + line_start_, offset_),
-                                        line_number_, unreadable_lines_, first_unreadable_});
+  const std::uint64_t offset = std::min(offset_ - buffer_.size() + line_start_, offset_);
+  // What has no line break yet is counted again by the next reader.
+  return {is_last_line_torn_ ? last_line_offset_ : offset, line_number_ - (finished_ ? 1 : 0),
+          unreadable_lines_, first_unreadable_};
 }
 
 std::uint64_t LineReader::offset_of(std::string_view line) const {
@@ -94,7 +96,7 @@ std::optional<std::string_view> LineReader::next() {
         if (ending_) continue;
         break;
       }
-      before_last_ = position();
+      last_line_offset_ = position().offset;
       finished_ = true;
       end = buffer_.size();
     }
@@ -112,12 +114,17 @@ std::optional<std::string_view> LineReader::next() {
 
 std::optional<Row> LineReader::row_of(std::string_view line) {
   std::optional<Row> row = parse_row(line);
-  if (row && before_last_) before_last_->offset = offset_;
-  // The last line of a live run may be only half written.
-  if (!row && !(finished_ && os::has_chief(dir_)) && unreadable_lines_++ == 0)
-    first_unreadable_ = line_number_;
-  if (finished_) tell_of_unreadable_lines();
+  note_unreadable(row ? 0 : 1, line_number_, line_number_);
   return row;
+}
+
+void LineReader::note_unreadable(std::uint64_t count, std::uint64_t first, std::uint64_t last) {
+  is_last_line_torn_ = count > 0 && finished_ && last == line_number_;
+  // The last line of a live run may be only half written.
+  if (is_last_line_torn_ && (is_quiet_ || os::has_chief(dir_))) --count;
+  if (unreadable_lines_ == 0) first_unreadable_ = first;
+  unreadable_lines_ += count;
+  if (finished_) tell_of_unreadable_lines();
 }
 
 void LineReader::tell_of_unreadable_lines() {

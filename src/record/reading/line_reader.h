@@ -37,6 +37,10 @@ class LineReader {
   /// The row of the line from the last `next`. Lines that are none are counted, and told of on
   /// standard error when the reader has come to the end of the file.
   std::optional<Row> row_of(std::string_view line);
+  /// For a caller that parses the lines itself: how many were no rows, and the `line_number` of the
+  /// first and the last of those.
+  void note_unreadable(std::uint64_t count, std::uint64_t first, std::uint64_t last);
+  [[nodiscard]] std::uint64_t line_number() const { return line_number_; }
   /// For a second reading of the same file.
   void keep_quiet() { is_quiet_ = true; }
   /// Where in the file a line from the last `next` starts.
@@ -56,8 +60,9 @@ class LineReader {
   os::Descriptor file_;
   std::uint64_t offset_ = 0;
   std::uint64_t end_offset_ = UINT64_MAX;
-  /// Before a last line that may be on its way.
-  std::optional<Position> before_last_;
+  /// Where the text after the last line break starts, once that is read, and whether it is no row.
+  std::uint64_t last_line_offset_ = 0;
+  bool is_last_line_torn_ = false;
   std::string buffer_;
   LineBreaks breaks_;
   std::uint64_t line_number_ = 0;

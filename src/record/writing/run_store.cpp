@@ -106,12 +106,19 @@ void RunStore::follow_the_name() {
                   is_displaced ? "replaced or removed" : "changed"));
 }
 
+// Ranks join in crowds, and none waits for this. One that leaves does, and is never heard again.
+bool RunStore::is_urgent(const core::RecordUpdate::SeatChange& change) {
+  const core::SeatState before = history().attempts.at(change.attempt).seats.at(change.rank).state;
+  if (before != core::SeatState::never_seen || change.seat.state != core::SeatState::connected)
+    return before != change.seat.state;
+  next_renewal_ = std::min(next_renewal_, end_of_crowd_);
+  return false;
+}
+
 void RunStore::add(const core::RecordUpdate& update) {
-  run_file_changed_ = run_file_changed_ || !update.attempts.empty() ||
-                      std::ranges::any_of(update.seats, [&](const auto& change) {
-                        return change.seat.state !=
-                               history().attempts.at(change.attempt).seats.at(change.rank).state;
-                      });
+  run_file_changed_ =
+      run_file_changed_ || !update.attempts.empty() ||
+      std::ranges::any_of(update.seats, [&](const auto& change) { return is_urgent(change); });
   run_file_outdated_ = run_file_outdated_ || !update.seats.empty();
   const std::size_t known_attempts = history().attempts.size();
   run_file_.apply(update, system_.wall_time());
@@ -197,6 +204,9 @@ bool RunStore::write() {
 void RunStore::write_run_file(const std::string& text) {
   constexpr double renewed_bytes_per_second = 100'000;
   disk_.revise(run_file_path(dir_), text);
+  // For a small job that is at once.
+  end_of_crowd_ =
+      system_.now() + (std::chrono::milliseconds(64) * (text.size() / (16 * limits::kib)));
   // The text grows as ranks join and fail, perhaps when the disk is full already.
   const std::uint64_t room = (2 * text.size()) + (16 * limits::kib);
   if (room > reserved_bytes_) disk_.reserve(reserve_path(dir_), reserved_bytes_ = 2 * room);

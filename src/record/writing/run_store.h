@@ -43,6 +43,7 @@ class RunStore {
   /// False if there is none, or it is damaged.
   bool read_run_file();
   void recover_rows();
+  bool is_urgent(const core::RecordUpdate::SeatChange& change);
   void write_run_file(const std::string& text);
   void count_lost_rows(core::AttemptNumber number, std::int64_t more);
   void count_kept_rows();
@@ -74,6 +75,8 @@ class RunStore {
   /// Only how far its ranks have come, which can wait if the file is large.
   bool run_file_outdated_ = false;
   core::Time next_renewal_{};
+  /// Until then, the ranks that join wait for one writing of `run.json`.
+  core::Time end_of_crowd_{};
   /// An earlier chief may have left rows unsynced too.
   bool unsynced_ = true;
   core::Time next_sync_ = system_.now() + std::chrono::seconds(5);

@@ -122,21 +122,20 @@ void LaneListener::watch(int descriptor) const {
 }
 
 // Closing alone would not end its events while a forked child has a copy.
-void LaneListener::hang_up(os::Descriptor& socket) const {
+void LaneListener::hang_up(os::Descriptor& socket) {
+  by_socket_.erase(socket.get());
   epoll_ctl(events_.get(), EPOLL_CTL_DEL, socket.get(), nullptr);
   socket = os::Descriptor();
 }
 
 bool LaneListener::serve_sockets(int wanted) {
-  std::array<epoll_event, limits::lanes + 2> events;  // NOLINT(*-member-init)
+  std::array<epoll_event, 256> events;  // NOLINT(*-member-init)
   const int count = epoll_wait(events_.get(), events.data(), events.size(), 0);
   bool has_wanted = false;
   for (const epoll_event& event : std::span(events.data(), std::max(count, 0))) {
     const int descriptor = event.data.fd;
-    const auto lane =
-        std::ranges::find(lanes_, descriptor, [](const auto& open) { return open->socket.get(); });
-    if (lane != lanes_.end()) {
-      if (!take_wake_up((*lane)->socket)) hang_up((*lane)->socket);
+    if (const auto lane = by_socket_.find(descriptor); lane != by_socket_.end()) {
+      if (os::Descriptor& socket = lane->second->socket; !take_wake_up(socket)) hang_up(socket);
     } else if (descriptor == listening_.get()) {
       accept_newcomers();
     } else if (newcomers_.contains(descriptor)) {
@@ -173,6 +172,7 @@ void LaneListener::hear_newcomer(int descriptor) {
   lanes_.push_back(std::make_unique<Open>(fmt::format("{}{:09x}", lane_prefix, ++lanes_opened_),
                                           std::move(socket), std::move(rings),
                                           std::move(handover->spool)));
+  by_socket_[descriptor] = lanes_.back().get();
 }
 
 void LaneListener::remove_ended() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <unordered_map>
 #include <vector>
 
 #include "os/shared_memory.h"
@@ -44,7 +45,7 @@ class LaneListener final : public Listener {
   std::optional<Incoming> receive_from_other();
   [[nodiscard]] bool has_work() const;
   void watch(int descriptor) const;
-  void hang_up(os::Descriptor& socket) const;
+  void hang_up(os::Descriptor& socket);
   /// Returns whether `wanted` can be read.
   bool serve_sockets(int wanted);
   void accept_newcomers();
@@ -59,6 +60,7 @@ class LaneListener final : public Listener {
   /// By descriptor: those that have yet to hand over their memory.
   std::map<int, os::Descriptor> newcomers_;
   std::vector<std::unique_ptr<Open>> lanes_;
+  std::unordered_map<int, Open*> by_socket_;
   std::size_t next_lane_ = 0;
   std::uint64_t lanes_opened_ = 0;
   /// The spools of workers that went with no word, the oldest first.

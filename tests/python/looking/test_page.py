@@ -73,10 +73,13 @@ def troubled_run(job):
 
 def test_a_troubled_run_is_drawn_with_its_verdict_and_its_markup_as_text(job, page, look_at):
     troubled_run(job)
+    incident = json.dumps({"stacks": [{"ranks": [1], "stack": MARKUP}]})
+    (job.dir / "incidents" / f"{'9' * 13}-attempt-1.json").write_text(incident)
     look_at(job.dir)
     [cause], finding = page.shown(".cause"), job.status()["findings"][0]
     assert finding["text"][1:] in cause and MARKUP in cause
     assert page.texts(".advice") == [f"What to do: {finding['advice']}"]
+    assert page.texts(".stack[open] pre") == [MARKUP]
     assert page.texts("#attempts td:nth-child(4)") == ["0 to 11", "10 to 14"]
     assert page.texts("#attempts td:nth-child(5)")[0].startswith("5 steps")
 

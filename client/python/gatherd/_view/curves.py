@@ -11,7 +11,7 @@ from .._cache.snapshot import Snapshot, Track
 from .thinning import Points, joined, packed, spread_out, thinned
 
 _MOST_LAPS = 100
-_THINNED_AT = 20_000
+_THINNED_AT = 5000
 
 
 @dataclass
@@ -41,7 +41,7 @@ def curves_of(
     for track, lap, points in _pieces(snapshot, lines, bands, window, origin):
         pieces = gathered.setdefault(track, {}).setdefault(lap, [])
         pieces.append(points)
-        if sum(len(piece["y"]) for piece in pieces) > _THINNED_AT:
+        if len(points["y"]) > _THINNED_AT:
             pieces[-1] = thinned(joined([points]), window.most_points)
         if len(pieces) > 64:
             pieces[:] = [thinned(joined(pieces), 8 * window.most_points)]
@@ -86,11 +86,15 @@ def _pieces(
     x_at = _other_key(snapshot, window.x) if window.x in snapshot.curves else None
     names = ["step", "time", *["lap"] * (len(all_laps) > 1)]
     for rows, found in snapshot.scan([*lines, *bands, *ranks.values()], names, parts):
+        times = rows["time"] - origin
         for track in (*lines, *bands):
             if track not in found:
                 continue
             own, values = found[track]
-            points = {"step": rows["step"][own], "time": rows["time"][own] - origin, "y": values}
+            # Most keys are in every row, and then nothing needs copying.
+            is_whole = len(own) == len(times) and (own[1:] > own[:-1]).all()
+            chosen = slice(None) if is_whole else own
+            points = {"step": rows["step"][chosen], "time": times[chosen], "y": values}
             if track in ranks:
                 by_row = np.full(len(rows["step"]), np.nan)
                 np.put(by_row, *found.get(ranks[track], ([], [])))
@@ -128,6 +132,11 @@ def _within(points: Points, window: Window) -> Points:
         return points
     points = joined([points])
     x = points.get("x", points.get(window.x, points["step"]))
+    if window.x == "step":
+        start, end = np.searchsorted(
+            x, [int(max(window.low, -1)), int(min(window.high, 2**62))], "right"
+        )
+        return {name: array[max(start - 1, 0) : end + 1] for name, array in points.items()}
     crosses = (np.maximum(x[1:], x[:-1]) >= window.low) & (np.minimum(x[1:], x[:-1]) <= window.high)
     is_kept = (x >= window.low) & (x <= window.high)
     is_kept[1:] |= crosses

@@ -79,7 +79,7 @@ class Library:
             with suppress(InvalidArgument):
                 self._search()
             begun = [task for entry in self._entries for task in self._begin_reading(entry)]
-            wait(begun, timeout=0.3 if since else 1)
+            wait(begun, timeout=1)
             self._version += 1
             for entry in self._entries:
                 if entry.tasks:

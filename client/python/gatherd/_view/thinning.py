@@ -24,8 +24,8 @@ def thinned(points: Points, most: int) -> Points:
     is_finite = np.isfinite(values)
     is_all_finite = is_finite.all()
     stretches = max(1, (most - 2) // (2 if is_all_finite else 3))
-    edges = np.linspace(0, steps[-1] - steps[0], stretches + 1)[:-1]
-    starts = np.unique(np.searchsorted(steps - steps[0], edges))
+    edges = np.linspace(0, steps[-1] - steps[0], stretches + 1)[:-1].astype(np.int64)
+    starts = np.unique(np.searchsorted(steps, steps[0] + edges))
     sizes = np.diff(starts, append=len(values))
 
     def firsts_where(holds: Array) -> Array:
@@ -35,15 +35,17 @@ def thinned(points: Points, most: int) -> Points:
     finite = values if is_all_finite else np.where(is_finite, values, np.nan)
     chosen = [np.array([0, len(values) - 1])]
     if is_finite.any():
-        for way in (np.fmin, np.fmax):
+        for way in (np.minimum, np.maximum) if is_all_finite else (np.fmin, np.fmax):
             chosen.append(firsts_where(finite == np.repeat(way.reduceat(finite, starts), sizes)))
     if not is_all_finite:
         chosen.append(firsts_where(~is_finite))
     kept = np.unique(np.concatenate(chosen))
-    weights = points.get("weight", 1.0) * is_finite
     with np.errstate(all="ignore"):
-        totals = np.add.reduceat(weights, starts)
-        weighted = np.where(is_finite, points.get("mean", values) * weights, 0)
+        totals, weighted = sizes, values
+        if "weight" in points or not is_all_finite:
+            weights = points.get("weight", 1.0) * is_finite
+            totals = np.add.reduceat(weights, starts)
+            weighted = np.where(is_finite, points.get("mean", values) * weights, 0)
         means = np.add.reduceat(weighted, starts) / totals
         stretch = np.searchsorted(starts, kept, "right") - 1
         shares = totals / np.bincount(stretch, is_finite[kept], len(starts))
@@ -55,7 +57,9 @@ def joined(pieces: list[Points]) -> Points:
     """In the order of their steps."""
     if any("mean" in piece for piece in pieces):
         pieces = [{"mean": one["y"], "weight": np.ones(len(one["y"]))} | one for one in pieces]
-    points = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+    points = pieces[0]
+    if len(pieces) > 1:
+        points = {name: np.concatenate([piece[name] for piece in pieces]) for name in points}
     if (points["step"][1:] >= points["step"][:-1]).all():
         return points
     order = np.argsort(points["step"], kind="stable")

@@ -7,8 +7,8 @@
 #include "core/chief/shared/fill_row.h"
 #include "core/reduce/array_fold.h"
 #include "core/reduce/element.h"
-#include "core/reduce/finish.h"
 #include "core/reduce/folded_calls.h"
+#include "core/reduce/plain_numbers.h"
 #include "core/wording.h"
 #include "proto/value_codec.h"
 #include "proto/wire_limits.h"
@@ -44,36 +44,17 @@ Outcome failed_keys(const GatheredRound& round, const std::vector<KeyError>& err
   return failed(round, first.failure.kind, first.failure.ranks, why);
 }
 
-/// Whether every member has one plain number for each of the same keys, under the same reducers.
-bool has_only_singles(const GatheredRound& round) {
-  const proto::SharedKeySet& keys = round.keys.front();
-  const std::string_view first = round.payloads.front().view();
-  if (!keys || !keys->are_distinct() || first.size() != keys->names().size() * proto::single_bytes)
-    return false;
-  for (std::size_t member = 0; member < round.ranks.size(); ++member) {
-    const std::string_view own = round.payloads[member].view();
-    if (round.keys[member] != keys || own.size() != first.size()) return false;
-    for (std::size_t at = 0; at < own.size(); at += proto::single_bytes) {
-      if (!proto::starts_with_single(own.substr(at)) || own[at + 1] != first[at + 1]) return false;
-    }
+std::optional<Outcome> reduce_if_plain(const GatheredRound& round) {
+  if (round.call.step || round.tally) return std::nullopt;
+  std::vector<std::string_view> payloads;
+  payloads.reserve(round.payloads.size());
+  for (const proto::SharedKeySet& keys : round.keys) {
+    const std::string_view own = payloads.emplace_back(round.payloads[payloads.size()].view());
+    if (keys != round.keys.front() || !is_plain(keys, own)) return std::nullopt;
   }
-  return true;
-}
-
-/// The same bits as a `Tally` gives, with no look at a name.
-Outcome reduce_singles(const GatheredRound& round) {
-  const std::string_view first = round.payloads.front().view();
-  proto::Writer reply(first.size() + 1);
-  reply.put<char>(proto::reals_tag);
-  for (std::size_t at = 0; at < first.size(); at += proto::single_bytes) {
-    const auto reducer = static_cast<Reducer>(first[at + 1]);
-    const Fold how = spec_of(reducer).fold;
-    CellTotal total;
-    for (const Bytes& payload : round.payloads)
-      total.add({.weight = 1, .value = load<double>(payload.data() + at + 2)}, how, Domain::real);
-    reply.put<double>(real_result(total.cell(how, Domain::real), reducer));
-  }
-  return {.payload = proto::Rope(std::move(reply).finish())};
+  proto::Writer reply(payloads.front().size() + 1);
+  if (!reduce_plain(payloads, reply)) return std::nullopt;
+  return Outcome{.payload = proto::Rope(std::move(reply).finish())};
 }
 
 Combined fold_members(const GatheredRound& round, Tally& tally) {
@@ -95,7 +76,7 @@ Combined fold_members(const GatheredRound& round, Tally& tally) {
 }
 
 Outcome reduce(const GatheredRound& round) {
-  if (!round.call.step && !round.tally && has_only_singles(round)) return reduce_singles(round);
+  if (auto outcome = reduce_if_plain(round)) return std::move(*outcome);
   Tally new_tally;
   Combined combined = fold_members(round, round.tally ? *round.tally : new_tally);
   if (!combined.errors.empty()) return failed_keys(round, combined.errors);

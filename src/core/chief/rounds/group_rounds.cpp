@@ -37,7 +37,8 @@ GroupRounds::GroupRounds(const RoundsView& attempt, proto::GroupSpec spec,
       ranks_(spec_.ranks.empty() ? attempt.roster.all() : spec_.ranks),
       members_(ranks_.size(), {.next_round = first_round, .rounds_done = first_round}),
       first_round_(first_round),
-      round_(first_round) {}
+      round_(first_round),
+      plain_(ranks_.size()) {}
 
 bool GroupRounds::has_member(Rank rank) const {
   const std::size_t position = position_of(rank);
@@ -79,13 +80,52 @@ void GroupRounds::receive(Time now, Rank from, proto::Contribution&& contributio
     acknowledge(position, round);
   } else {
     member.rounds_done = round;
+    if (arrive_plainly(position, contribution)) return;
+    hand_on_plain_round();
+    // To hand it on may have decided the round.
+    if (round < round_ || ended_) return receive(now, from, std::move(contribution));
     open().arrive(now, position, std::move(contribution));
     settle();
   }
 }
 
+bool GroupRounds::arrive_plainly(std::size_t member, proto::Contribution& contribution) {
+  const std::uint64_t most_bytes = std::min(limits::mib, attempt_.settings.max_round_bytes);
+  if (open_ || attempt_.roster.may_lack_members() ||
+      contribution.size > limits::inline_payload_bytes / 2 ||
+      !plain_.try_to_add(now_, member, contribution, most_bytes))
+    return false;
+  attempt_.listener.note_advance(now_);
+  if (!plain_.is_complete()) return true;
+  Bytes frame = plain_.ack_frame(id_of(round_));
+  if (frame.empty()) {
+    hand_on_plain_round();
+    return true;
+  }
+  attempt_.counters.count_round(Seconds(now_ - plain_.arrivals().front().time).count());
+  plain_.clear();
+  timeout_.clear();
+  failed_wait_.reset();
+  forget_delivered();
+  decided_.emplace_back().frame = std::move(frame);
+  const std::uint64_t round = round_++;
+  for (std::size_t each = 0; each < members_.size(); ++each) acknowledge(each, round);
+  return true;
+}
+
+void GroupRounds::hand_on_plain_round() {
+  if (plain_.arrivals().empty()) return;
+  OpenRound& round =
+      open_.emplace(plain_.arrivals().front().time, attempt_, id_of(round_), spec_, ranks_);
+  for (auto& [time, member, contribution] : plain_.arrivals())
+    round.arrive(time, member, std::move(contribution));
+  plain_.clear();
+  settle();
+}
+
 bool GroupRounds::receive(Time now, const Ranks& senders, FoldedRound& folded) {
   now_ = now;
+  hand_on_plain_round();
   if (ended_ || folded.head.id.round != round_ || (open_ && !open_->can_fold_more())) return false;
   ++folds_;
   std::vector<std::size_t> positions;
@@ -142,6 +182,7 @@ void GroupRounds::receive_outcome(std::uint64_t round, Outcome&& outcome) {
 
 void GroupRounds::advance(Time now) {
   now_ = now;
+  hand_on_plain_round();
   if (!decided_.empty() && is_large(decided_.front().outcome)) forget_delivered();
   if (!open_) return;
   if (is_made_again() &&
@@ -189,6 +230,7 @@ void GroupRounds::add_waits(std::vector<Wait>& waits, Time now) const {
 }
 
 void GroupRounds::end(proto::Failure failure) {
+  hand_on_plain_round();
   if (ended_) return;
   if (open_) decide({.failure = failure}, {});
   ended_ = std::move(failure);

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "core/chief/rounds/open_round.h"
+#include "core/chief/rounds/plain_round.h"
 
 namespace gatherd::core {
 
@@ -65,6 +66,10 @@ class GroupRounds {
   /// Whether the last chief gave the rank that round's outcome. Empty if it has not told.
   [[nodiscard]] std::optional<bool> had_outcome(Rank rank) const;
   [[nodiscard]] bool may_contradict(const Outcome& outcome) const;
+  /// False if the contribution needs an `OpenRound`.
+  bool arrive_plainly(std::size_t member, proto::Contribution& contribution);
+  /// Must come before any look at `open_`.
+  void hand_on_plain_round();
   OpenRound& open();
   void settle();
   void decide(Outcome&& outcome, Budget::Lease lease);
@@ -79,6 +84,8 @@ class GroupRounds {
   std::uint64_t first_round_;
   /// The open round, or the next to open. `decided_` holds the rounds just before it.
   std::uint64_t round_;
+  /// At most one of these two has arrivals.
+  PlainRound plain_;
   std::optional<OpenRound> open_;
   std::uint32_t folds_ = 0;
   std::deque<Decided> decided_;

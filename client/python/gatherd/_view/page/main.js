@@ -4,7 +4,7 @@ import { isLive, poll, runs, Unanswered } from "page/source.js";
 import { sweepPage } from "page/sweep_page.js";
 import { chosen, linkWith } from "page/view.js";
 
-const POLL_MS = 600;
+const POLL_MS = 500;
 
 /** @type {[number | undefined, Page] | undefined} */
 let shown;

@@ -77,7 +77,11 @@ export function stacks(story) {
   const sorted = [...story.stacks].sort((a, b) => isBlamed(b) - isBlamed(a));
   return sorted.slice(0, 20).map((one, index) => {
     const open = index === 0 && isBlamed(one) && one.stack ? "" : null;
-    const summary = html("summary", {}, `Stack of ${ranksText(one.ranks)}`);
+    const summary = html(
+      "summary",
+      {},
+      `${one.stack ? "Stack" : "No stack"} of ${ranksText(one.ranks)}`,
+    );
     return html(
       "details",
       { class: "stack", open },
