@@ -25,9 +25,21 @@ HERE = Path(__file__).parent
 
 def against_peers(ranks: int) -> None:
     flags = ["--allow-run-as-root", "--oversubscribe", "--use-hwthread-cpus", "--bind-to", "none"]
+    # As under torchrun. Linux schedules each session as a group.
+    own_session = ["setsid", "--wait"]
     with tempfile.TemporaryDirectory() as run:
         subprocess.run(
-            ["mpirun", *flags, "-n", str(ranks), sys.executable, HERE / "peers.py", run], check=True
+            [
+                "mpirun",
+                *flags,
+                "-n",
+                str(ranks),
+                *own_session,
+                sys.executable,
+                HERE / "peers.py",
+                run,
+            ],
+            check=True,
         )
 
 

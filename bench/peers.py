@@ -5,7 +5,6 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -16,7 +15,7 @@ import torch.distributed as dist
 from mpi4py import MPI
 
 import gatherd
-from jobs import bare_round_seconds, cpu_seconds, floats, own_chief, require
+from jobs import bare_round_seconds, cpu_seconds, floats, require
 from timing import report, report_limit, seconds_of
 
 RANK, SIZE = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
@@ -147,29 +146,21 @@ def print_rows(seconds: dict[str, float]) -> None:
     if SIZE == 2:
         for work, target in (
             ("`log`, 20 floats", 0.1),
-            ("`log`, 20 PyTorch scalars", 1),
+            ("`log`, 20 PyTorch scalars", 0.4),
             ("`log`, 20 floats, until every row is written", None),
         ):
             report(f"{work}, 2 ranks", seconds[work], mpi, seconds[mpi], target)
     peers = {
-        mpi: 1.5 if SIZE == 2 else 0.7,
+        mpi: 1 if SIZE == 2 else 0.5,
         "Determined": 1,
         "Gloo packed": None,
         "Gloo objects": None,
     }
     for peer, target in peers.items():
         report(f"`reduce`, {ranks}", seconds["reduce"], peer, seconds[peer], target)
-    work = f"`reduce`, the chief in the ranks' session, {ranks}"
-    report(work, seconds["one session"], mpi, seconds[mpi], peers[mpi])
     report(f"`reduce` after 10 ms, {ranks}", seconds["spaced"], mpi, seconds["MPI spaced"], 2)
     zmq = "bare libzmq"
-    report(f"`reduce`, no shared memory, {ranks}", seconds["by ZeroMQ"], zmq, seconds[zmq], 1.4)
-
-
-def join_chief_in_this_session(stack: ExitStack) -> gatherd.Worker:
-    """As under `gatherd run`. The chief that `connect` starts has a session to itself."""
-    run = stack.enter_context(own_chief()).dir if RANK == 0 else None
-    return stack.enter_context(gatherd.connect(dir=MPI.COMM_WORLD.bcast(run)))
+    report(f"`reduce`, no shared memory, {ranks}", seconds["by ZeroMQ"], zmq, seconds[zmq], 1.3)
 
 
 def main() -> None:
@@ -181,13 +172,11 @@ def main() -> None:
     os.environ["GATHERD_SHARED_MEMORY"] = "false"
     by_zeromq = gatherd.connect(dir=f"{run}/by-zeromq")
     del os.environ["GATHERD_SHARED_MEMORY"]
-    with by_zeromq, gatherd.connect(dir=run) as worker, ExitStack() as stack:
-        in_session = join_chief_in_this_session(stack)
+    with by_zeromq, gatherd.connect(dir=run) as worker:
         bursts = 100 if len(CORES) >= SIZE else 10
         logging = Logging(worker)
         contenders: dict[str, Callable[[], float]] = {
             "reduce": partial(timed, partial(worker.reduce, METRICS), bursts),
-            "one session": partial(timed, partial(in_session.reduce, METRICS), bursts),
             "MPI packed": partial(mpi_packed, partial(timed, bursts=bursts)),
             "spaced": partial(spaced, partial(worker.reduce, METRICS)),
             "MPI spaced": partial(mpi_packed, spaced),

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import socket
 import statistics
 import subprocess
 import tempfile
@@ -14,12 +15,12 @@ from unittest import mock
 
 import gatherd
 from jobs import PROGRAMS, bare_round_seconds, cpu_seconds, own_chief, require
-from timing import report, report_limit
+from timing import medians, report, report_limit
 
 RANKS, RELAYS, PROCESSES, CORES = 1024, 32, 4, 2
 ROUNDS = 300
-# The model's network, and what it takes to wake the other end of a lane.
-LATENCY_NS, LANE_NS = 100_000, 3000
+# Of the model's network.
+LATENCY_NS = 100_000
 
 
 @dataclass
@@ -31,21 +32,21 @@ class Outcome:
     bits: object
 
 
-def start_relay(stack: ExitStack, chief: str, socket: str) -> None:
-    command = (PROGRAMS / "gatherd", "relay", "--address", chief, "--bind", f"ipc://{socket}")
+def start_relay(stack: ExitStack, chief: str, path: str) -> None:
+    command = (PROGRAMS / "gatherd", "relay", "--address", chief, "--bind", f"ipc://{path}")
     stack.callback(
         stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL)).terminate
     )
-    while not Path(socket).exists():
+    while not Path(path).exists():
         time.sleep(0.005)
 
 
 def real_job(has_relays: bool, logs: bool) -> Outcome:
-    """The chief is reached as from another host: by TCP, and with a token."""
+    """The chief is reached as from another host: by TCP, with a token, and with no lane."""
     with ExitStack() as stack:
         token = subprocess.check_output([PROGRAMS / "gatherd", "token"], text=True).strip()
         stack.enter_context(mock.patch.dict(os.environ, GATHERD_TOKEN=token))
-        chief = stack.enter_context(own_chief("--bind", "tcp://127.0.0.1:0"))
+        chief = stack.enter_context(own_chief("--bind", "tcp://127.0.0.1:0", "--no-shared-memory"))
         address = json.loads(Path(chief.dir, "chief.json").read_text())["address"]
         if has_relays:
             sockets = stack.enter_context(tempfile.TemporaryDirectory())
@@ -79,8 +80,25 @@ def median_jobs(logs: bool) -> list[Outcome]:
     ]
 
 
-def simulated(ranks: int, on_a_host: int, message_ns: int, cores: int = 0) -> dict[str, float]:
-    arguments = (ranks, on_a_host, message_ns, LANE_NS, LATENCY_NS, cores)
+def wake_up_seconds(trips: int = 20_000) -> float:
+    """For each end of one, as a lane's socket carries it."""
+    ours, theirs = socket.socketpair()
+    if (child := os.fork()) == 0:
+        ours.close()
+        while theirs.recv(1):
+            theirs.send(b"!")
+        os._exit(0)
+    start = time.perf_counter()
+    with ours, theirs:
+        for _ in range(trips):
+            ours.send(b"!")
+            ours.recv(1)
+    os.waitpid(child, 0)
+    return (time.perf_counter() - start) / (4 * trips)
+
+
+def simulated(ranks: int, on_a_host: int, costs_ns: list[int], cores: int = 0) -> dict[str, float]:
+    arguments = (ranks, on_a_host, *costs_ns, LATENCY_NS, cores)
     figures: dict[str, float] = json.loads(
         subprocess.check_output([PROGRAMS / "simulated_tree", *map(str, arguments)])
     )
@@ -92,20 +110,23 @@ def main() -> None:
         relayed, direct = median_jobs(logs)
         title = f"1,024 workers behind 32 relays, {ROUNDS} steps of {work}"
         report(
-            f"{title}: the chief's CPU", relayed.chief_seconds, "none", direct.chief_seconds, 0.1
+            f"{title}: the chief's CPU", relayed.chief_seconds, "none", direct.chief_seconds, 0.07
         )
-        report("with start and end", relayed.whole_seconds, "none", direct.whole_seconds, 0.1)
+        report("with start and end", relayed.whole_seconds, "none", direct.whole_seconds, 0.07)
         report("a step of that", relayed.round_seconds, "none", direct.round_seconds, None)
 
-    # A bare round keeps both cores busy with the two ends of two messages for each rank.
-    message_ns = round(1e9 * CORES * bare_round_seconds(RANKS, PROCESSES, 40) / (4 * RANKS))
-    report_limit("each end of a message on bare libzmq", message_ns / 1000, None, "µs")
-    model = simulated(RANKS, RANKS // RELAYS, message_ns, CORES)
+    # Relays' messages come singly, and each wakes its receiver, as in a bare round of two ranks.
+    # That keeps both cores busy with the two ends of four messages.
+    ends = medians(lambda: CORES * bare_round_seconds(2, 2, 5000) / 8, wake_up_seconds, repeats=5)
+    costs_ns = [round(1e9 * seconds) for seconds in ends]
+    report_limit("each end of a message on bare libzmq", 1e6 * ends[0], None, "µs")
+    report_limit("each end of a wake-up on a Unix socket", 1e6 * ends[1], None, "µs")
+    model = simulated(RANKS, RANKS // RELAYS, costs_ns, CORES)
     report("the model of that job: a round", model["round"], "real", relayed.round_seconds, None)
     real_cpu = relayed.chief_seconds / ROUNDS
     report("the same: the chief's CPU", model["the chief's CPU in a round"], "real", real_cpu, None)
 
-    many, few = (simulated(size, 8, message_ns) for size in (131_072, 13_107))
+    many, few = (simulated(size, 8, costs_ns) for size in (131_072, 13_107))
     report_limit("simulated, 131,072 ranks: a round of 20 floats", 1000 * many["round"], 50, "ms")
     report_limit("simulated: the slowest of 15", 1000 * many["slowest round"], None, "ms")
     report_limit("simulated: start-up", many["start-up"], 10, "s")

@@ -25,7 +25,7 @@ struct FieldWriter {
   void operator()(const auto&... all) { (put(all), ...); }
   /// A longer text is cut.
   void text(std::string_view text, std::size_t most_bytes) {
-    if (text.size() <= most_bytes && is_utf8(text)) return out.text(text);
+    if (text.empty() || (text.size() <= most_bytes && is_utf8(text))) return out.text(text);
     out.text(clip(text, most_bytes));
   }
   /// Numbers that the reader keeps within int64.

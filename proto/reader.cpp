@@ -16,10 +16,8 @@ std::uint64_t Reader::varint() {
   throw Malformed("a varint has over 10 bytes");
 }
 
-std::string_view Reader::text(std::size_t max_bytes) {
-  const std::string_view text = raw(count(1, max_bytes));
+void Reader::require_utf8(std::string_view text) {
   if (!is_utf8(text)) throw Malformed(fmt::format("the text {} is not UTF-8", quote(text)));
-  return text;
 }
 
 Shape Reader::shape() {

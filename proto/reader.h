@@ -51,7 +51,11 @@ class Reader {
   }
 
   std::uint64_t varint();
-  std::string_view text(std::size_t max_bytes);
+  std::string_view text(std::size_t max_bytes) {
+    const std::string_view text = raw(count(1, max_bytes));
+    if (!text.empty()) require_utf8(text);
+    return text;
+  }
   /// For text that this process wrote itself.
   std::string_view trusted_text() { return raw(get<std::uint32_t>()); }
   std::string_view blob() { return raw(get<std::uint64_t>()); }
@@ -63,6 +67,7 @@ class Reader {
   void expect_end() const;
 
  private:
+  static void require_utf8(std::string_view text);
   [[noreturn]] static void throw_unknown(std::string_view what, unsigned code);
   [[noreturn]] void throw_count(std::size_t count, std::size_t most) const;
   [[noreturn]] void throw_cut_off(std::uint64_t size) const;

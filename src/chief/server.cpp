@@ -111,8 +111,10 @@ void Server::acknowledge() {
   }
   effects.excerpt_queries.clear();
   send();
-  for (const core::Event& event : std::exchange(effects.events, {})) recorder_.say(event);
-  for (const std::string& json : std::exchange(effects.announcements, {})) recorder_.announce(json);
+  for (const core::Event& event : effects.events) recorder_.say(event);
+  for (const std::string& json : effects.announcements) recorder_.announce(json);
+  effects.events.clear();
+  effects.announcements.clear();
 }
 
 void Server::send() {

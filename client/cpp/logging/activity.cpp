@@ -1,12 +1,18 @@
 #include "client/cpp/logging/activity.h"
 
+#include <fmt/format.h>
+
 #include "base/text.h"
 
 namespace gatherd::client {
 
 std::string site_text(CallSite site) {
   if (site.file.empty()) return {};
-  return std::string(site.file.substr(site.file.rfind('/') + 1)) + ":" + std::to_string(site.line);
+  const fmt::format_int line(site.line);
+  std::string text(site.file.substr(site.file.rfind('/') + 1));
+  text += ':';
+  text.append(line.data(), line.size());
+  return text;
 }
 
 void Activity::note_collective(core::Time now, const proto::Call& call, CallSite site) {

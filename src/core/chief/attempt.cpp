@@ -19,7 +19,12 @@ constexpr std::string_view process_ended = "died: its process ended without clos
 
 /// It uses the memory that `text` has.
 void describe_call(const proto::Contribution& contribution, std::string& text) {
-  text.assign(std::string_view(to_string(contribution.call)));
+  const std::string call = to_string(contribution.call);
+  // In a loop it is the same as before.
+  if (text.size() == call.size() + 4 + contribution.site.size() && text.starts_with(call) &&
+      text.ends_with(contribution.site))
+    return;
+  text = std::string_view(call);
   if (!contribution.site.empty()) text.append(" at ").append(contribution.site);
 }
 

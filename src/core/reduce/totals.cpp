@@ -4,12 +4,16 @@
 #include "core/reduce/sketch.h"
 
 namespace gatherd::core {
+namespace {
 
+/// Of two NaNs or two zeros, it does not matter which came first.
 double extreme_of(double a, double b, Fold how) {
   if (is_nan(a) || is_nan(b)) return std::nan("");
   const bool a_is_less = a < b || (a == b && std::signbit(a));
   return a_is_less == (how == Fold::least) ? a : b;
 }
+
+}  // namespace
 
 void CellTotal::add_other(const Cell& cell, Fold how, Domain domain) {
   if (domain == Domain::real) return add_extreme(cell.value, how);

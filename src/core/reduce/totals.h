@@ -25,9 +25,6 @@ inline void fold_unless_summable(Partial& into, Partial&& next) {
   if (!is_summable(into)) fold(into, std::move(next));
 }
 
-/// The least or the greatest. Of two NaNs or two zeros, it does not matter which came first.
-double extreme_of(double a, double b, Fold how);
-
 class CellTotal {
  public:
   void add(const Cell& cell, Fold how, Domain domain) {

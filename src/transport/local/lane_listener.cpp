@@ -1,9 +1,10 @@
 #include "transport/local/lane_listener.h"
 
-#include <fmt/format.h>
 #include <sys/epoll.h>
 
 #include <array>
+#include <bit>
+#include <cstring>
 
 #include "proto/wire_limits.h"
 #include "transport/local/spool.h"
@@ -15,6 +16,14 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::string_view lane_prefix{"\0lane ", 6};
+
+/// A lane's name is the prefix and the bytes of its number, which fits into a string with no heap.
+std::uint64_t number_of(std::string_view peer) {
+  std::uint64_t number = 0;
+  if (peer.size() == lane_prefix.size() + sizeof(number) && peer.starts_with(lane_prefix))
+    std::memcpy(&number, &peer[lane_prefix.size()], sizeof(number));
+  return number;
+}
 
 }  // namespace
 
@@ -53,8 +62,8 @@ std::string LaneListener::lane_offer() const {
 }
 
 LaneListener::Open* LaneListener::find(const std::string& peer) {
-  const auto found = std::ranges::lower_bound(lanes_, peer, {}, &Open::peer);
-  return found != lanes_.end() && (*found)->peer == peer ? found->get() : nullptr;
+  const auto found = by_number_.find(number_of(peer));
+  return found != by_number_.end() ? found->second : nullptr;
 }
 
 std::optional<Listener::Incoming> LaneListener::receive() {
@@ -168,11 +177,11 @@ void LaneListener::hear_newcomer(int descriptor) {
                         os::is_shared_memory(handover->spool, 0);
   os::Mapping rings = is_sound ? os::Mapping::of_new(handover->rings, 0, size) : os::Mapping();
   if (!rings) return hang_up(socket);
-  // The names rise, which keeps the list sorted.
-  lanes_.push_back(std::make_unique<Open>(fmt::format("{}{:09x}", lane_prefix, ++lanes_opened_),
-                                          std::move(socket), std::move(rings),
-                                          std::move(handover->spool)));
-  by_socket_[descriptor] = lanes_.back().get();
+  const auto number = std::bit_cast<std::array<char, sizeof(lanes_opened_)>>(++lanes_opened_);
+  lanes_.push_back(
+      std::make_unique<Open>(std::string(lane_prefix).append(number.data(), number.size()),
+                             std::move(socket), std::move(rings), std::move(handover->spool)));
+  by_number_[lanes_opened_] = by_socket_[descriptor] = lanes_.back().get();
 }
 
 void LaneListener::remove_ended() {
@@ -180,11 +189,13 @@ void LaneListener::remove_ended() {
     if (lane->channel.is_broken()) {
       ++broken_lanes_;
       hang_up(lane->socket);
+      by_number_.erase(number_of(lane->peer));
       return true;
     }
     const bool was_closed = lane->channel.was_closed_by_other();
     if ((lane->socket && !was_closed) || lane->channel.has_work()) return false;
     hang_up(lane->socket);
+    by_number_.erase(number_of(lane->peer));
     if (lane->spool && !was_closed) remains_.emplace_back(lane->peer, std::move(lane->spool));
     if (remains_.size() > limits::lanes) remains_.erase(remains_.begin());
     return true;

@@ -60,6 +60,7 @@ class LaneListener final : public Listener {
   /// By descriptor: those that have yet to hand over their memory.
   std::map<int, os::Descriptor> newcomers_;
   std::vector<std::unique_ptr<Open>> lanes_;
+  std::unordered_map<std::uint64_t, Open*> by_number_;
   std::unordered_map<int, Open*> by_socket_;
   std::size_t next_lane_ = 0;
   std::uint64_t lanes_opened_ = 0;

@@ -21,7 +21,7 @@ struct LaneOffer {
   static std::optional<LaneOffer> parse(const std::string& text);
 };
 
-inline constexpr std::size_t lane_ring_bytes = std::size_t{128} << 10U;
+inline constexpr std::size_t lane_ring_bytes = std::size_t{64} << 10U;
 
 // These return a descriptor that is not open if they fail, or if the peer is another user.
 os::Descriptor listen_for_lanes(const std::string& name);

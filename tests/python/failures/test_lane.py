@@ -17,7 +17,7 @@ import gatherd
 import wire
 from harness import wait_for
 
-RINGS_BYTES = 4096 + 2 * 128 * 1024
+RINGS_BYTES = 4096 + 2 * 64 * 1024
 
 
 def shared_mappings(pid="self"):

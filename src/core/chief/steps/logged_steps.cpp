@@ -200,6 +200,7 @@ void LoggedSteps::forget_written(bool all) {
 }
 
 void LoggedSteps::acknowledge() {
+  if (owed_acks_.empty()) return;
   // A larger row waits for the next heartbeat: every rank would get it many times a second.
   constexpr std::size_t largest_row = 16 * limits::kib;
   std::optional<std::uint64_t> encoded_round;
@@ -234,7 +235,7 @@ void LoggedSteps::collect_marks(Marks& marks) {
 
 void LoggedSteps::set_record_lagging(bool lagging) {
   record_lagging_ = lagging;
-  if (lagging) return;
+  if (lagging || withheld_acks_.empty()) return;
   for (const auto& [rank, round] : std::exchange(withheld_acks_, {}))
     owed_acks_.emplace_back(rank, round);
 }

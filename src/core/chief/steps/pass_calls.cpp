@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/reduce/folded_calls.h"
+#include "core/reduce/plain_numbers.h"
 
 namespace gatherd::core {
 
@@ -76,6 +77,13 @@ void PassCalls::record() {
 Combined PassCalls::combine(std::span<const PassCalls* const> parts, const Ranks& members,
                             KeyRules& rules) {
   if (parts.size() == 1 && parts[0]->tally_) return parts[0]->tally_->finish(members, rules);
+  if (parts.size() == 1) {
+    std::vector<SendersCall> calls;
+    calls.reserve(parts[0]->waiting_.size());
+    for (const auto& [sender, held, call] : parts[0]->waiting_)
+      calls.push_back({sender, &held->batch, call});
+    if (auto combined = combine_plain(std::move(calls), rules)) return std::move(*combined);
+  }
   Tally all;
   for (const PassCalls* part : parts) part->add_to(all, rules);
   return all.finish(members, rules);
