@@ -29,7 +29,7 @@ class Export {
   void print_current_values() {
     record::JoinedRows rows(
         dir_, {.wanted = keys_.choice(), .inspect = [&](const Row& row) { add_columns(row); }});
-    if (rows.timeline().has_laps()) table_.add_lap_column();
+    add_columns(rows.timeline());
     if (any_row_lacks_a_rank_ && does_a_current_row_lack_a_rank(rows.lines()))
       table_.add_missing_column();
     print_header();
@@ -50,7 +50,7 @@ class Export {
       add_columns(row);
     });
     timeline.settle();
-    if (timeline.has_laps()) table_.add_lap_column();
+    add_columns(timeline);
     print_header();
     for_each_row(rows, [&](Row& row, std::int64_t order) {
       if (!keys_.narrow(row)) return;
@@ -74,6 +74,13 @@ class Export {
       if (auto row = reader.row_of(*line)) visit(*row, rows++);
     }
     return rows;
+  }
+
+  void add_columns(const record::Timeline& timeline) {
+    if (timeline.has_laps()) table_.add_lap_column();
+    for (const record::Timeline::Series& series : timeline.all_series()) {
+      if (series.prefix.size() > series.phase.size() + 1) table_.add_group_column();
+    }
   }
 
   void add_columns(const Row& row) {

@@ -42,7 +42,6 @@ std::string cell_of(const Value& value) {
 }  // namespace
 
 void CsvTable::add_columns(const Row& row) {
-  has_groups_ = has_groups_ || row.group;
   for (const Dict* values : {&row.metrics, &row.text}) {
     for (const auto& [key, value] : *values) keys_.intern(key.as<std::string>());
   }

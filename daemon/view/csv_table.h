@@ -14,6 +14,7 @@ class CsvTable {
   void add_columns(const Row& row);
   /// For the ranks that a row lacks.
   void add_missing_column() { has_missing_ = true; }
+  void add_group_column() { has_groups_ = true; }
   void add_lap_column() { has_laps_ = true; }
 
   [[nodiscard]] std::string header() const;

@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 
 import pytest
@@ -8,6 +9,8 @@ from hosts import two_hosts
 from three_ranks import Launcher
 
 LAUNCHER_PREFIXES = ("GATHERD_", "SLURM_", "OMPI_", "PMI", "HOROVOD_", "TORCHELASTIC_", "TF_CONFIG")
+# A shell's background job ignores it, and so would every process that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Libraries read some of these when they are imported.
 os.environ |= {

@@ -75,9 +75,9 @@ def is_wrapper(cls: Any) -> bool:
     return cls.__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__
 
 
-def is_torch_type(kind: type) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and issubclass(kind, torch.Tensor)
+def has_torchs_own_table(cls: type) -> bool:
+    """A subclass with a table of its own may describe itself in another way."""
+    return is_torch(cls) and exchange_table(cls) is exchange_table(sys.modules["torch"].Tensor)
 
 
 def exchange_table(cls: type) -> object:

@@ -22,7 +22,7 @@ from ._errors import Error, InvalidArgument
 from ._reading.attempts import attempts_of, config_of, settings_in
 from ._reading.files import run_directory, write_output
 from ._reading.finding_runs import runs_below
-from ._reading.summary import account_of, cause_in
+from ._reading.summary import account_of, cause_in, goodput_in
 from ._reading.system import SystemRows
 from ._reading.terminal import Progress, say
 from ._record import Directory
@@ -114,13 +114,13 @@ def runs_frame(dirs: Iterable[Directory]) -> pd.DataFrame:
             except Error as error:
                 rows.append({"run": name, "outcome": "unreadable", "cause": str(error)})
                 continue
-            goodput = (account_of(dir, cache, snapshot) or {}).get("goodput", np.nan)
+            goodput = goodput_in(account_of(dir, cache, snapshot))
             row = {"run": name, "outcome": status["outcome"], "cause": cause_in(status)}
             config = settings_in(config_of(attempts_of(dir)), "config/")
             rows.append(row | {"goodput": goodput} | config | snapshot.latest)
     names = dict.fromkeys(["run", "outcome", "cause", "goodput"])
     keys = sorted({key: None for row in rows for key in row}, key=lambda k: k[:7] != "config/")
-    return pd.DataFrame(rows, columns=list(names | dict.fromkeys(keys)))
+    return pd.DataFrame(rows, columns=list(names | dict.fromkeys(keys))).astype({"goodput": float})
 
 
 def write_parquet(dir: Path, choice: Choice, output: Path) -> None:
@@ -287,9 +287,11 @@ def _typed(kind: int, values: Array) -> Array:
 
 def _warn_of_what_is_amiss(dir: Path, snapshot: Snapshot, choice: Choice) -> None:
     facts, path = snapshot.facts, dir / "metrics.jsonl"
-    if count := facts["unreadable_lines"]:
+    # The last line of a live run may be only half written.
+    is_torn = facts["offset"] < snapshot.checked_bytes and not _native.has_chief(os.fsencode(dir))
+    if count := facts["unreadable_lines"] + is_torn:
         lines = f"{count} line{'s' * (count > 1)}"
-        first = facts["first_unreadable"]
+        first = facts["first_unreadable"] if facts["unreadable_lines"] else facts["lines"] + 1
         say(
             "warning",
             f'left out {lines} of "{path}" that cannot be read as a row, first line {first}',

@@ -4,6 +4,7 @@
 #include "client/python/native/bindings.h"
 #include "client/python/native/objects.h"
 #include "gatherd/run_reader.h"
+#include "os/chief_lock.h"
 #include "record/curves.h"
 #include "record/incidents.h"
 #include "record/reading/run_end.h"
@@ -115,6 +116,7 @@ void bind_record(nb::module_& module) {
         record::RunFile::read_unless_damaged(path_of(dir)).value_or(record::RunFile()).text());
   });
   module.def("status_of", status_of);
+  module.def("has_chief", [](const nb::bytes& dir) { return os::has_chief(path_of(dir)); });
   module.def("saved_stacks", saved_stacks);
   module.def("redone_work", redone_work);
   module.def("time_account", time_account);

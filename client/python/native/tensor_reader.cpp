@@ -78,6 +78,7 @@ struct FastPaths {
   bool buffer;
   /// Its table needs more checks than it makes itself.
   bool is_torch;
+  bool has_torchs_own_table;
   bool has_parts;
 };
 
@@ -92,7 +93,8 @@ FastPaths fast_paths_of(nb::handle type) {
   }
   const FastPaths paths{table_in(array_helper("exchange_table")(type)),
                         array_helper("has_plain_buffer")(type).is(nb::handle(Py_True)),
-                        array_helper("is_torch_type")(type).is(nb::handle(Py_True)),
+                        array_helper("is_torch")(type).is(nb::handle(Py_True)),
+                        array_helper("has_torchs_own_table")(type).is(nb::handle(Py_True)),
                         array_helper("has_parts")(type).is(nb::handle(Py_True))};
   // The type is kept alive, so that its address is never another's.
   if (known.size() < most_types) known.emplace(type.inc_ref().ptr(), paths);
@@ -100,7 +102,7 @@ FastPaths fast_paths_of(nb::handle type) {
 }
 
 bool borrow_tensor(const FastPaths& paths, nb::handle object, dlpack::Tensor& out) {
-  if (const auto own = paths.is_torch ? TorchTensor::in(object) : std::nullopt)
+  if (const auto own = paths.has_torchs_own_table ? TorchTensor::in(object) : std::nullopt)
     return own->describe(out);
   if (paths.table->export_borrowed(object.ptr(), &out) == 0) return true;
   PyErr_Clear();

@@ -201,6 +201,7 @@ Dict CacheUpdate::facts() {
           {"revises", revises_},
           {"is_at_end", is_at_end_},
           {"offset", position_.offset},
+          {"lines", position_.lines},
           {"unreadable_lines", position_.unreadable_lines},
           {"first_unreadable", position_.first_unreadable}};
 }

@@ -17,13 +17,16 @@ from harness import BUILT, PROGRAM, ROOT, cli
 from hosts import Host
 
 PAGES = [ROOT / "README.md", ROOT / "proto" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES += [ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md"]
+# Their own files run these, since each needs the job before it.
+TESTED_APART = {("tutorial", "python"), ("tutorial", "sh"), ("recipes", "sh")}
 
 
 def snippets(language):
     return [
         pytest.param(code, id=f"{page.stem}-{number}")
         for page in PAGES
-        if page.stem != "tutorial"
+        if (page.stem, language) not in TESTED_APART
         for number, code in enumerate(
             re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
         )

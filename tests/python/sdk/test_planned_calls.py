@@ -32,6 +32,7 @@ def changing_calls(seed, rank):
         yield call
 
 
+@pytest.mark.filterwarnings("ignore:Converting a tensor with requires_grad")
 @pytest.mark.parametrize("seed", range(3))
 def test_results_and_rows_have_the_bits_of_calls_that_have_no_plan(job, either_transport, seed):
     def body(w):

@@ -1,16 +1,15 @@
-"""`gatherd diagnose`, on dumps that PyTorch writes and on ones in the older NCCL backend's form."""
+"""`gatherd diagnose`, on dumps in the NCCL backend's form. test_recipes.py has PyTorch's own."""
 
 import json
 import os
 import pickle
 import random
-import sys
 import time
 from pathlib import Path
 
 import pytest
 
-from harness import ROOT, cli
+from harness import cli
 
 GROUPS = {"0": [0, 1, 2, 3], "1": [0, 1], "2": [2, 3]}
 
@@ -58,36 +57,6 @@ def gist(*paths):
     findings = json.loads(result.stdout)["findings"]
     assert result.returncode == (3 if findings else 0), result.stderr
     return [(one["kind"], one["ranks"], one["certain"]) for one in findings]
-
-
-STOPPED_DEVICE = """
-import os, sys, datetime, torch, torch.distributed as dist
-import nccl_stand_in
-rank = 0
-for other in (1, 2):
-    if rank == 0 and os.fork() == 0:
-        rank = other
-nccl_stand_in.register()
-timeout = datetime.timedelta(seconds=60)
-dist.init_process_group(nccl_stand_in.NAME, "file://" + os.path.abspath("store"), timeout, 3, rank)
-dist.barrier()
-dist.set_timeout(datetime.timedelta(seconds=3))
-if rank == 1:
-    nccl_stand_in.plant("stopped_device")
-for work in [dist.all_reduce(torch.ones(4), async_op=True) for _ in range(20)]:
-    work.wait()
-"""
-
-
-def test_the_dumps_of_a_watchdog_name_the_rank_whose_device_stopped(job):
-    variables = {"TORCH_FR_DUMP_TEMP_FILE": "comm_lib_trace_rank_", "PYTHONPATH": ROOT / "bench"}
-    Path("train.py").write_text(STOPPED_DEVICE)
-    # `cat` ends only when every rank has.
-    job.spawn("sh", "-c", '"$0" train.py 2>&1 | cat', sys.executable, env=variables).succeed()
-    assert gist(".") == [("stuck", [1], True)]
-    text = " ".join(cli("diagnose", ".").stdout.split())
-    assert "rank 1 has not entered all_reduce 3 of group default_pg" in text
-    assert "train.py:15" in text
 
 
 @pytest.mark.parametrize("name", ["out/comm_traces/rank_{}", "out/_dump_{}", "out/trace{}.json"])

@@ -20,8 +20,9 @@ def test_the_diagnosis_tells_the_stuck_rank_from_the_one_never_seen(job):
         workers = [stack.enter_context(job.connect(rank, 8)) for rank in (0, 1, 2, 4, 5, 7)]
         for w in workers:
             w.barrier("save", async_op=True)
+        # For a moment it may still count as busy with its last `log`.
         status = wait_for(
-            lambda: "hang_after_step_41" in str((s := job.status())["findings"]) and s
+            lambda: "hang_after_step_41" in str((s := job.status())["findings"][:1]) and s
         )
         assert states_of(status) == ["waiting"] * 3 + [
             "running",
@@ -68,13 +69,10 @@ def test_ranks_that_only_log_and_get_stuck_elsewhere_are_a_stall(job):
             w.log({"x": 1}, step=7)
         with b.timer("data"):
             wait_for(lambda: "no rank has advanced" in job.chief_log())
-            wait_for(
-                lambda: (
-                    'its last call was timer "data" at test_status.py'
-                    in job.status()["diagnosis"][0]
-                )
-            )
-            assert not job.status()["healthy"]
+            # Asking is work of this process, so the stall may end with it.
+            told = 'its last call was timer "data" at test_status.py'
+            status = wait_for(lambda: told in (s := job.status())["diagnosis"][0] and s)
+            assert not status["healthy"]
 
 
 def test_a_finished_and_a_failed_run(job):

@@ -47,10 +47,11 @@ def advanced(dir: Path, old: Snapshot, folder: Path) -> Snapshot:
 
 def as_written(dir: Path) -> Snapshot:
     """Every row of the record, in memory."""
-    update = _native.CacheUpdate(os.fsencode(dir), b"", 2**63, 2**63)
+    size = (dir / "metrics.jsonl").stat().st_size if (dir / "metrics.jsonl").exists() else 0
+    update = _native.CacheUpdate(os.fsencode(dir), b"", size, 2**63)
     made = update.as_written()
     part = PartInMemory(made, {name: number for number, name in enumerate(made["columns"])})
-    return Snapshot(facts=update.facts(), columns=made["columns"], parts=[part])
+    return Snapshot(facts=update.facts(), columns=made["columns"], parts=[part], checked_bytes=size)
 
 
 def _what_stays(parts: list[Part], update: _native.CacheUpdate) -> Iterator[Part]:

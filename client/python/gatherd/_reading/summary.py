@@ -20,5 +20,10 @@ def account_of(dir: Path, cache: Cache, snapshot: Snapshot) -> dict[str, Any] | 
         return None
 
 
+def goodput_in(account: dict[str, Any] | None) -> float | None:
+    """A run of under 2 s has too few samples to tell."""
+    return account["goodput"] if account and account["seconds"] >= 2 else None
+
+
 def cause_in(status: dict[str, Any]) -> str | None:
     return None if status["healthy"] else str(status["diagnosis"][0])

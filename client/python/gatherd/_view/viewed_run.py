@@ -11,7 +11,7 @@ from .._cache.cache import Cache, stamp_of
 from .._cache.snapshot import Snapshot
 from .._errors import Error
 from .._reading.attempts import attempts_of, config_of, flattened
-from .._reading.summary import account_of, cause_in
+from .._reading.summary import account_of, cause_in, goodput_in
 from . import heatmaps, samples, story
 from .curves import Window, curves_of
 from .machines import Machines
@@ -83,7 +83,7 @@ class ViewedRun:
             "ranks": status.get("world_size", 0),
             "attempts": len(self._attempts),
             "seconds": (self._account or {}).get("seconds"),
-            "goodput": (self._account or {}).get("goodput"),
+            "goodput": goodput_in(self._account),
             "step": snapshot.stints[-1].last_step if snapshot.stints else None,
             "latest": {name: for_json(value) for name, value in snapshot.latest.items()},
             "config": flattened(config_of(self._attempts)),
