@@ -65,11 +65,10 @@ def on_tensors() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--plot", type=Path, help="also draw the round time against the ranks")
     parts: dict[str, Callable[[], None]] = {
         "peers-2": lambda: against_peers(2),
         "peers-8": lambda: against_peers(8),
-        "ranks": lambda: scale.ranks(arguments.plot),
+        "ranks": scale.ranks,
         "keys-and-steps": scale.keys_and_steps,
         "wide-rows": scale.wide_rows,
         "relays": relays.main,

@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 
 import gatherd
 from jobs import PROGRAMS, bare_round_seconds, cpu_seconds, floats, own_chief, require
@@ -103,18 +102,13 @@ def cpp_rounds(size: int, repeats: int = 3) -> tuple[float, float, float]:
     return seconds, floor, max(peaks)
 
 
-def ranks(plot: Path | None) -> None:
-    sizes = (2, 4, 8, 16, 32, 64, 102, 256, 512, 1024) if plot else (102, 1024)
-    results = {size: cpp_rounds(size, 5 if size >= 102 else 3) for size in sizes}
+def ranks() -> None:
+    results = {size: cpp_rounds(size, 5) for size in (102, 1024)}
     seconds, floor, peak = results[1024]
     report("a round of 1,024 C++ workers in 4 processes", seconds, "bare libzmq", floor, 2)
     report_limit("the chief's peak memory in it", peak, 256, "MiB")
     report("10 times the ranks: that round", seconds, "102 ranks", results[102][0], 12)
     report("the same for bare libzmq itself", floor, "102 ranks", results[102][1], None)
-    if plot:
-        from plot import plot_rounds
-
-        plot_rounds({size: result[:2] for size, result in results.items()}, plot)
 
 
 def keys_and_steps() -> None:

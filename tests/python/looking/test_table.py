@@ -126,6 +126,7 @@ def test_several_runs_make_one_table_and_a_list_with_their_outcomes(job):
     assert runs["outcome"].to_dict() == {"sweep/a": "completed", "sweep/deep/b": "failed"}
     assert pd.isna(runs["cause"]["sweep/a"]) and "out of data" in runs["cause"]["sweep/deep/b"]
     assert runs[["config/optimizer.lr", "train/loss"]].values.tolist() == [[0.1, 0.2], [0.2, 0.4]]
+    assert runs["goodput"].dtype == float
     assert "is not a directory" in str(error_of(gatherd.runs, "absent"))
 
 
