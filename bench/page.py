@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import urllib.request
 from collections.abc import Callable, Iterator
@@ -48,7 +49,10 @@ def server(*arguments: str | Path) -> Iterator[tuple[str, int]]:
     ) as process:
         try:
             lines = (re.search(r"http://\S+:\d+/\S*", line) for line in process.stdout or [])
-            yield next(filter(None, lines))[0], process.pid
+            url = next(filter(None, lines))[0]
+            # TensorBoard logs each request for a curve that it lacks, and would block on the pipe.
+            threading.Thread(target=list, args=[lines], daemon=True).start()
+            yield url, process.pid
         finally:
             os.killpg(process.pid, signal.SIGKILL)
 
@@ -85,9 +89,9 @@ def tensorboard_seconds(runs: Path, last_step: int) -> float:
                 scalars = f"{url}data/plugin/scalars/scalars?tag=train/loss&run="
                 ends = [json.load(urllib.request.urlopen(scalars + name))[-1][1] for name in names]
                 if ends == [last_step] * drawn:
-                    break
+                    return time.perf_counter() - start
             time.sleep(0.1)
-    return time.perf_counter() - start
+    raise TimeoutError(f"TensorBoard has not sent the curves of {runs} in {PATIENCE} s")
 
 
 def compare_first_curves(window: webdriver.Chrome, work: str, runs: Path, steps: int) -> None:
