@@ -39,7 +39,13 @@ def counted(output: Path) -> list[str | Path]:
 def main_threads(scratch: Path, calls: int, work: str) -> list[int]:
     """Of the chief, and of rank 0."""
     run, outputs = scratch / f"{work}-{calls}", [scratch / "chief", scratch / "rank"]
-    command = [PROGRAMS / "gatherd", "chief", "--dir", run, "--exit-when-done", "--log-level=error"]
+    command = [
+        f"{PROGRAMS}/gatherd",
+        "chief",
+        f"--dir={run}",
+        "--exit-when-done",
+        "--log-level=error",
+    ]
     with subprocess.Popen([*counted(outputs[0]), *command], stderr=subprocess.PIPE) as chief:
         while chief.poll() is None and not (run / "chief.json").exists():
             time.sleep(0.1)

@@ -57,7 +57,7 @@ def compare_readers(run: Path) -> None:
     against_pandas("the next `table`", None, 1.5)
     against_pandas("one key of it", ["loss"], 3)
 
-    export = [PROGRAMS / "gatherd", "export", run, "--keys", "loss"]
+    export: list[str | Path] = [PROGRAMS / "gatherd", "export", run, "--keys", "loss"]
     chosen = f"select {', '.join(FIXED)}, metrics.loss from read_json('{record}')"
     query = f"copy ({chosen}) to '{run}/peer.csv'"
     ours, peer = medians(

@@ -142,7 +142,7 @@ def follow_and_zoom(window: webdriver.Chrome, run: Path, steps: int) -> None:
 
 def time_report(window: webdriver.Chrome, work: str, runs: Path) -> None:
     page = runs.with_suffix(".html")
-    command = [sys.executable, "-m", "gatherd", "report", runs, "-o", page]
+    command = [sys.executable, "-m", "gatherd", "report", str(runs), "-o", str(page)]
     report_limit(
         f"`report` of {work}", seconds_of(lambda: subprocess.check_call(command)), None, "s"
     )

@@ -100,24 +100,29 @@ def side_by_side(frames: dict[str, pd.DataFrame]) -> pd.DataFrame:
     return joined[sorted(joined, key=lambda name: (*_FIXED, name).index(name))]
 
 
+def _row_of_run(name: str, dir: Path, progress: Progress) -> dict[str, Any]:
+    try:
+        cache = Cache(dir, lambda done: progress.show(f"{name}: {done:.0%} read"))
+        snapshot = cache.read(lambda snapshot: snapshot)
+        status = _native.status_of(os.fsencode(dir))
+    except Error as error:
+        return {"run": name, "outcome": "unreadable", "cause": str(error)}
+    return {
+        "run": name,
+        "outcome": status["outcome"],
+        "cause": cause_in(status),
+        "goodput": goodput_in(account_of(dir, cache, snapshot)),
+        **settings_in(config_of(attempts_of(dir)), "config/"),
+        **snapshot.latest,
+    }
+
+
 def runs_frame(dirs: Iterable[Directory]) -> pd.DataFrame:
-    rows = []
+    rows: list[dict[str, Any]] = []
     with Progress() as progress:
         for name, dir in (found := runs_below(dirs)).items():
             progress.show(f"{len(rows)} of {len(found)} runs read")
-            try:
-                cache = Cache(
-                    dir, lambda done, name=name: progress.show(f"{name}: {done:.0%} read")
-                )  # type: ignore[misc]
-                snapshot = cache.read(lambda snapshot: snapshot)
-                status = _native.status_of(os.fsencode(dir))
-            except Error as error:
-                rows.append({"run": name, "outcome": "unreadable", "cause": str(error)})
-                continue
-            goodput = goodput_in(account_of(dir, cache, snapshot))
-            row = {"run": name, "outcome": status["outcome"], "cause": cause_in(status)}
-            config = settings_in(config_of(attempts_of(dir)), "config/")
-            rows.append(row | {"goodput": goodput} | config | snapshot.latest)
+            rows.append(_row_of_run(name, dir, progress))
     names = dict.fromkeys(["run", "outcome", "cause", "goodput"])
     keys = sorted({key: None for row in rows for key in row}, key=lambda k: k[:7] != "config/")
     return pd.DataFrame(rows, columns=list(names | dict.fromkeys(keys))).astype({"goodput": float})

@@ -30,7 +30,7 @@ def thinned(points: Points, most: int) -> Points:
 
     def firsts_where(holds: Array) -> Array:
         places = np.flatnonzero(holds)
-        return places[np.unique(np.searchsorted(places, starts).clip(max=len(places) - 1))]
+        return places.take(np.unique(np.searchsorted(places, starts).clip(max=len(places) - 1)))
 
     finite = values if is_all_finite else np.where(is_finite, values, np.nan)
     chosen = [np.array([0, len(values) - 1])]
@@ -77,7 +77,8 @@ def packed(values: Array, *, may_round: bool = False) -> str:
         wide, narrow = values.astype("<f8"), values.astype("<f4")
         error = np.fmax.reduce(np.abs(narrow - wide), initial=0)
         is_narrow = error == 0 or (may_round and _hides(error, wide))
-    return ("4" if is_narrow else "8") + base64.b64encode(narrow if is_narrow else wide).decode()  # type: ignore[arg-type]
+    chosen = narrow if is_narrow else wide
+    return f"{chosen.itemsize}{base64.b64encode(chosen.tobytes()).decode()}"
 
 
 def _hides(error: float, values: Array) -> bool:
