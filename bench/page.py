@@ -9,7 +9,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 import urllib.request
 from collections.abc import Callable, Iterator
@@ -49,10 +48,7 @@ def server(*arguments: str | Path) -> Iterator[tuple[str, int]]:
     ) as process:
         try:
             lines = (re.search(r"http://\S+:\d+/\S*", line) for line in process.stdout or [])
-            url = next(filter(None, lines))[0]
-            # TensorBoard logs each request for a curve that it lacks, and would block on the pipe.
-            threading.Thread(target=list, args=[lines], daemon=True).start()
-            yield url, process.pid
+            yield next(filter(None, lines))[0], process.pid
         finally:
             os.killpg(process.pid, signal.SIGKILL)
 
@@ -85,7 +81,8 @@ def tensorboard_seconds(runs: Path, last_step: int) -> float:
     ):
         while time.perf_counter() < start + PATIENCE:
             with suppress(OSError, LookupError):
-                names = json.load(urllib.request.urlopen(f"{url}data/runs"))[:DRAWN]
+                listed = json.load(urllib.request.urlopen(f"{url}data/runs"))
+                names = [name for name in listed if not name.endswith("/system")][:DRAWN]
                 scalars = f"{url}data/plugin/scalars/scalars?tag=train/loss&run="
                 ends = [json.load(urllib.request.urlopen(scalars + name))[-1][1] for name in names]
                 if ends == [last_step] * drawn:
