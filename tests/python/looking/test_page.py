@@ -79,11 +79,12 @@ def test_a_troubled_run_is_drawn_with_its_verdict_and_its_markup_as_text(job, pa
     [cause], finding = page.shown(".cause"), job.status()["findings"][0]
     assert finding["text"][1:] in cause and MARKUP in cause
     assert page.texts(".advice") == [f"What to do: {finding['advice']}"]
-    assert page.texts(".stack[open] pre") == [MARKUP]
-    assert page.texts("#attempts td:nth-child(4)") == ["0 to 11", "10 to 14"]
+    assert page.shown(".stack[open] pre") == [MARKUP]
+    assert page.shown("#attempts td:nth-child(4)") == ["0 to 11", "10 to 14"]
     assert page.texts("#attempts td:nth-child(5)")[0].startswith("5 steps")
 
     page.shown(f"{LOSS} .band")
+    page.shown(f"{LOSS} .mark")
     tip = ["step 14", "0.56667  ", "greatest 1.0667, on rank 1", "least 0.066667, on rank 0"]
     assert page.tip_at(LOSS, 1) == [*tip, finding["text"]]
     assert {*page.texts(f"{LOSS} .mark text")} == {"attempt 1", "raised: rank 1", "rewind"}
@@ -92,15 +93,13 @@ def test_a_troubled_run_is_drawn_with_its_verdict_and_its_markup_as_text(job, pa
 
     page.scroll_to("#arrays")
     page.shown("#arrays .curve")
-    assert page.shown("#texts pre") == [MARKUP] and page.texts("#config td").count(MARKUP) == 2
+    assert page.shown("#texts pre") == [MARKUP] and page.shown("#config td").count(MARKUP) == 2
     page.scroll_to("#layers")
     assert page.shown("#layers .rows div") == ["head", MARKUP]
-    assert page.tip_at("#layers canvas", 1, 0.1) == ["head, step 14", "15"]
+    assert wait_for(lambda: page.tip_at("#layers canvas", 1, 0.1)) == ["head, step 14", "15"]
     page.scroll_to("#ranks")
-    assert page.tip_at("#ranks canvas", 0, 0.9)[0].startswith("rank 1")
-    assert [bar.get_attribute("class") for bar in page.all("#ranks .track i")] == (
-        ["sound"] * 2 + ["blamed"] * 2
-    )
+    assert wait_for(lambda: page.tip_at("#ranks canvas", 0, 0.9))[0].startswith("rank 1")
+    assert page.each("#ranks .track i", "e.className") == ["sound"] * 2 + ["blamed"] * 2
     assert f"train/{MARKUP}" in page.texts("#curves figcaption span")
     page.all("#filter")[0].send_keys("GRAD h*norm")
     wait_for(lambda: page.texts("#curves figcaption") == ["train/grad/head/norm15"])
@@ -141,15 +140,15 @@ def test_several_runs_open_on_a_table_that_sorts_and_has_the_config_that_differs
     look_at("sweep")
     wait_for(lambda: len(page.all(f"{LOSS} .curve")) == 3)
     assert page.texts("#runs th")[:4] == ["Run", "State", "train/loss", "sgd.lr"]
-    assert len(page.all(f"{LOSS} .not-finite")) == 1
+    assert len(page.shown(f"{LOSS} .not-finite")) == 1
     for names in (["<i>two", "one", "three"], ["one", "<i>two", "three"]):
-        page.all("#runs th button")[2].click()
+        page.click("#runs th button", 2)
         wait_for(lambda names=names: page.texts("#runs a") == [f"sweep/{name}" for name in names])
     assert page.texts("#runs td:nth-child(3)") == ["0.4", "2e-5", "NaN"]
-    page.all("#runs td input")[0].click()
+    page.click("#runs td input")
     wait_for(lambda: len(page.all(f"{LOSS} .curve")) == 2)
     assert page.tip_at(LOSS, 0.5) == ["step 1", "0.1  sweep/three", "1e-5  sweep/<i>two"]
-    page.all("#runs a")[1].click()
+    page.click("#runs a", 1)
     assert page.shown("#verdict h1") == ["sweep/<i>two"] and page.errors() == []
 
 
@@ -171,12 +170,14 @@ def test_a_finding_is_marked_on_the_charts_of_its_phase(job, page, look_at):
     wait_for(lambda: not job.chief_file())
     look_at(job.dir)
     wait_for(lambda: len(page.all(".headlines svg .curve")) == 2)
-    marks = {
-        chart.find_element("css selector", "figcaption span").text: sorted(
-            mark.text for mark in chart.find_elements("css selector", ".mark text")
+    page.shown(".mark text")
+    marks = dict(
+        page.each(
+            ".chart",
+            "[e.querySelector('figcaption span').textContent,"
+            " [...e.querySelectorAll('.mark text')].map((mark) => mark.textContent).sort()]",
         )
-        for chart in page.all(".chart")
-    }
+    )
     assert marks == {"eval/loss": [], "train/loss": ["nonfinite: rank 0", "raised: rank 0"]}
 
 
@@ -200,10 +201,9 @@ def test_a_long_curve_keeps_its_spike_against_steps_time_and_another_key(long_ru
         ("time", "after 3.4 h"),
         ("train/tokens", "24,690"),
     ):
-        page.shown("#axis option")
-        page.all(f'#axis option[value="{axis}"]')[0].click()
+        page.click(f'#axis option[value="{axis}"]')
         page.shown(f'{LOSS} svg[aria-label$="against {axis}"]')
-        path = page.all(f"{LOSS} .curve")[0].get_attribute("d")
+        path = page.each(f"{LOSS} .curve", "e.getAttribute('d')")[0]
         points = [tuple(map(float, point)) for point in re.findall(r"([\d.]+),([\d.]+)", path)]
         peak = min(points, key=lambda point: point[1])[0] / page.all(LOSS)[0].size["width"]
         tip = page.tip_at(LOSS, peak, 0.1)
@@ -218,7 +218,7 @@ def test_it_zooms_down_to_single_steps_and_the_url_holds_the_view(job, long_run,
         before = page.texts(f"{LOSS} text")
         page.drag(LOSS, 0.5, 0.58)
         wait_for(lambda before=before: page.texts(f"{LOSS} text") != before)
-    page.all("#log")[0].click()
+    page.click("#log")
     page.shown(f"{LOSS} .dots")
     step, value = page.tip_at(LOSS, 0.5)
     assert int(value) == int(step[5:].replace(",", "")) % 7

@@ -1,10 +1,12 @@
 """Debian's Chromium, which reaches nothing but loopback."""
 
 import contextlib
+import functools
 import shutil
 
 import pytest
 from selenium import webdriver
+from selenium.common import StaleElementReferenceException
 from selenium.webdriver import ActionChains
 
 from harness import wait_for
@@ -34,6 +36,20 @@ def chromium():
         yield Page(window)
 
 
+def again_if_redrawn(action):
+    """A live page may replace an element between its being found and its being used."""
+
+    @functools.wraps(action)
+    def patiently(*arguments):
+        def attempt():
+            with contextlib.suppress(StaleElementReferenceException):
+                return [action(*arguments)]
+
+        return wait_for(attempt, "an element that stays")[0]
+
+    return patiently
+
+
 class Page:
     def __init__(self, window):
         self.window = window
@@ -47,9 +63,17 @@ class Page:
     def all(self, selector):
         return self.window.find_elements("css selector", selector)
 
-    def texts(self, selector):
-        script = "return [...document.querySelectorAll(arguments[0])].map((e) => e.textContent)"
+    def each(self, selector, expression):
+        """What this JavaScript gives for each element `e`."""
+        script = f"return [...document.querySelectorAll(arguments[0])].map((e) => {expression})"
         return self.window.execute_script(script, selector)
+
+    def texts(self, selector):
+        return self.each(selector, "e.textContent")
+
+    @again_if_redrawn
+    def click(self, selector, number=0):
+        wait_for(lambda: self.all(selector)[number:], selector)[0].click()
 
     def shown(self, selector):
         """Waits until there is such an element, and returns the texts of all."""
@@ -60,11 +84,13 @@ class Page:
         script = "document.querySelector(arguments[0]).scrollIntoView({block: 'center'})"
         self.window.execute_script(script, selector)
 
+    @again_if_redrawn
     def tip_at(self, selector, across, down=0.5):
         """Points at these shares of an element's width and height, and reads the tooltip."""
         self._moved_to(selector, across, down).perform()
         return self.texts("#tip:not([hidden]) > div")
 
+    @again_if_redrawn
     def drag(self, selector, start, end):
         self._moved_to(selector, start).click_and_hold().perform()
         self._moved_to(selector, end).release().perform()

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import sysconfig
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -145,15 +146,16 @@ def test_what_a_forked_worker_adds_counts_for_its_rank(job):
 
 def test_a_large_job_keeps_the_spread_and_stays_within_its_size(job):
     job.start_chief("--system-every", 0.5)
-    workers = [job.connect(rank, 40) for rank in range(40)]
-    wait_for(lambda: latest(job, statistic="median of ranks"))
-    rows = job.status()["machines"]
-    assert [row["statistic"] for row in rows[1:4]] == [
-        f"{s} of ranks" for s in ("min", "median", "max")
-    ]
-    assert len(rows) <= 25
-    for worker in workers:
-        worker.close()
+    spread = [None, *(f"{name} of ranks" for name in ("min", "median", "max"))]
+
+    def rows_once_the_host_has_answered():
+        rows = job.status().get("machines", [])
+        return [row.get("statistic") for row in rows[:4]] == spread and rows
+
+    with ExitStack() as stack:
+        for rank in range(40):
+            stack.enter_context(job.connect(rank, 40))
+        assert len(wait_for(rows_once_the_host_has_answered)) <= 25
 
 
 def test_with_0_nothing_is_read(job):

@@ -32,6 +32,18 @@ def test_each_kind_of_pause_is_found_with_its_line_and_with_the_peers_wait(job, 
     assert first_line.startswith("The largest loss is ") and "paused_job.py:" in first_line
 
 
+def test_importing_the_compiler_is_no_compiling(job):
+    def body(w):
+        # A module's own code, as the first optimizer runs it.
+        path = "/site-packages/torch/_dynamo/convert_frame.py"
+        exec(compile("import time; time.sleep(2)", path, "exec"), {})
+        exec(compile("import time\ndef lower(): time.sleep(1)\nlower()", path, "exec"), {})
+
+    job.run(1, body)
+    spent = account_of(job)["spent"]
+    assert 0 < spent["compile"] < spent["startup"]
+
+
 def test_a_timer_with_a_kinds_name_counts_while_the_run_goes_on(job, solo):
     solo.log({"x": 1}, step=0)
     assert "has no account of time" in cli("time", job.dir).stderr
