@@ -87,9 +87,12 @@ class Snapshot:
         """What the names of its files begin with."""
         return {self.revision, self.history, *(part.name for part in self.parts)}
 
+    def prefix_of(self, series: int) -> str:
+        prefix: str = self.facts["series"][series][1]
+        return prefix
+
     def name_of(self, track: Track) -> str:
-        prefix: str = self.facts["series"][track.series][1]
-        return prefix + track.key
+        return self.prefix_of(track.series) + track.key
 
     @cached_property
     def tracks(self) -> dict[Track, list[int]]:

@@ -40,9 +40,15 @@ def advanced(dir: Path, old: Snapshot, folder: Path) -> Snapshot:
             parts.append(Part.write(folder, made, numbers))
     revision = secrets.token_hex(8)
     write_packed(folder / f"{revision}.timeline", update.state())
-    history = revision if revises else old.history
-    changes = {"revision": revision, "history": history, "columns": list(numbers)}
-    return replace(old, folder=folder, facts=facts, parts=parts, **changes)  # type: ignore[arg-type]
+    return replace(
+        old,
+        folder=folder,
+        revision=revision,
+        history=revision if revises else old.history,
+        facts=facts,
+        columns=list(numbers),
+        parts=parts,
+    )
 
 
 def as_written(dir: Path) -> Snapshot:

@@ -29,7 +29,7 @@ def curves_of(
     snapshot: Snapshot, names: list[str], window: Window, origin: float
 ) -> dict[str, Any]:
     lines = [snapshot.curves[name] for name in names if name in snapshot.curves]
-    if window.x not in ("step", "time", *snapshot.curves.keys() & {window.x}):
+    if window.x not in ("step", "time") and window.x not in snapshot.curves:
         return {}
     bands = [
         line._replace(field=side)
@@ -58,14 +58,10 @@ def curves_of(
     curves = {}
     for line in lines:
         laps = sorted(gathered.get(line, {}).items())
-        laps = (
-            [laps[i] for i in spread_out(len(laps), max(2, window.most_points // 8))]
-            if laps[2:]
-            else laps
-        )
+        laps = [laps[i] for i in spread_out(len(laps), max(2, window.most_points // 8))]
         most = window.most_points // max(1, len(laps))
         curve: dict[str, Any] = {
-            "prefix": snapshot.name_of(line._replace(key="")),
+            "prefix": snapshot.prefix_of(line.series),
             "laps": [{"lap": lap} | shown(own, most) for lap, own in laps],
         }
         for side in ("min", "max") if laps else ():

@@ -33,7 +33,7 @@ def layer_groups(snapshot: Snapshot) -> dict[str, dict[Track, str]]:
     groups: dict[str, dict[Track, str]] = {}
     for track in snapshot.curves.values():
         if found := _LAYER.fullmatch(track.key):
-            name = f"{snapshot.facts['series'][track.series][1]}{found[1]} {found[3]}"
+            name = f"{snapshot.prefix_of(track.series)}{found[1]} {found[3]}"
             groups.setdefault(name, {})[track] = found[2]
     return dict(sorted(groups.items(), key=lambda group: "grad norm" not in group[0]))
 

@@ -59,7 +59,7 @@ def events_of(attempts: list[Attempt], snapshot: Snapshot) -> list[dict[str, Any
     return [
         {
             "kind": kind,
-            "prefix": snapshot.facts["series"][series][1],
+            "prefix": snapshot.prefix_of(series),
             "step": step,
             "label": label,
             "text": text,
