@@ -54,7 +54,8 @@ class SimulatedTree {
     figures.append("round", rounds[round_count / 2]);
     figures.append("slowest round", rounds.back());
     const Time logged = tell_all(logs);
-    figures.append("row", seconds(run_until([&] { return has_right_row_; }) - logged));
+    figures.append("row", seconds(run_until([&] { return right_rows_ == 1; }) - logged));
+    figures.append("the chief's CPU in a logged step", seconds(log_steps()));
     const Duration idle_before = cluster_.cpu_of(chief);
     rest(1s);
     figures.append("the chief's CPU in an idle second",
@@ -96,6 +97,7 @@ class SimulatedTree {
 
     core::WorkerMachine machine;
     std::shared_ptr<const core::Completion> round;
+    std::int64_t next_step = 0;
     bool is_on_lane = false;
     bool is_counted = false;
   };
@@ -147,6 +149,18 @@ class SimulatedTree {
     return run_until([&] { return acked_ == size_; }) - start;
   }
 
+  /// They are 50 ms apart, and the heartbeats of that time count too.
+  Duration log_steps() {
+    const int steps = std::clamp(400'000 / size_, 1, 100);
+    const Duration before = cluster_.cpu_of(chief);
+    for (int left = steps; left > 0; --left) {
+      tell_all(logs);
+      rest(50ms);
+    }
+    run_until([&] { return right_rows_ == 1 + steps; });
+    return (cluster_.cpu_of(chief) - before) / steps;
+  }
+
   void check_results() {
     const auto round = std::exchange(unchecked_, nullptr);
     if (!round) return;
@@ -193,7 +207,7 @@ class SimulatedTree {
     if (const auto update = chief_.take_update()) {
       chief_.confirm(now, update->ticket, update->ticket);
       for (const auto& row : update->rows)
-        has_right_row_ = row->ranks == size_ && are_right(row->metrics);
+        right_rows_ += row->ranks == size_ && are_right(row->metrics) ? 1 : 0;
       for (const core::AttemptHeader& header : update->attempts)
         is_death_found_ = !header.findings.empty() && header.findings[0].ranks == Ranks{dead_};
     }
@@ -238,8 +252,11 @@ class SimulatedTree {
     if (timer == logs) {
       const Bytes values = values_of(rank);
       proto::Writer call;
-      core::write_captured_call(
-          call, {.when = now, .commit = true, .phase = "train", .values = values.view()});
+      core::write_captured_call(call, {.step = worker.next_step++,
+                                       .when = now,
+                                       .commit = true,
+                                       .phase = "train",
+                                       .values = values.view()});
       machine.log(now, call.view(), 1);
     } else {
       cluster_.set_timer(id, now + (5 * core::tick), ticks);
@@ -294,7 +311,7 @@ class SimulatedTree {
   std::int64_t right_results_ = 0;
   std::shared_ptr<const core::Completion> unchecked_;
   Bytes right_reply_{"none yet"};
-  bool has_right_row_ = false;
+  int right_rows_ = 0;
   bool is_death_found_ = false;
 };
 

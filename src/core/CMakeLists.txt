@@ -15,7 +15,7 @@ gatherd_library(gatherd_core
   chief/shared/fill_row.cpp chief/shared/history.cpp chief/shared/log_stream.cpp
   chief/shared/advice.cpp chief/shared/finding.cpp chief/shared/marks.cpp
   chief/steps/job_passes.cpp chief/steps/logged_steps.cpp chief/steps/pass_calls.cpp chief/steps/phase_steps.cpp
-  chief/steps/rank_progress.cpp chief/steps/step_drafts.cpp chief/steps/step_warnings.cpp
+  chief/steps/fold_arrival.cpp chief/steps/rank_progress.cpp chief/steps/step_drafts.cpp chief/steps/step_warnings.cpp
   chief/usage/machine_ledger.cpp chief/usage/time_ledger.cpp
   reduce/array_fold.cpp reduce/census.cpp reduce/element.cpp reduce/finish.cpp reduce/fold.cpp
   reduce/key_rules.cpp reduce/long_sum.cpp reduce/shard_totals.cpp reduce/sketch.cpp

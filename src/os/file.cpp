@@ -181,12 +181,15 @@ void revise_file_for_good(const std::string& path, std::string_view content) {
     ::unlink(spare.c_str());
     file = open_file(spare, O_RDWR | O_CREAT | O_EXCL);
   }
-  const std::string old = read_at(file, 0, std::min<std::uint64_t>(size_of(file), content.size()));
-  const auto same = std::ranges::mismatch(old, content).in1 - old.begin();
-  const std::string_view end = content.substr(static_cast<std::size_t>(same));
+  std::size_t same = 0;
+  while (same + small_bytes < content.size() &&
+         read_at(file, same, small_bytes) == content.substr(same, small_bytes))
+    same += small_bytes;
+  const std::string_view end = content.substr(same);
   const std::string outgoing = path + ".new";
   ::unlink(outgoing.c_str());
-  if (lseek(file.get(), same, SEEK_SET) < 0 || write_fully(file.get(), end) != end.size() ||
+  if (lseek(file.get(), static_cast<off_t>(same), SEEK_SET) < 0 ||
+      write_fully(file.get(), end) != end.size() ||
       ftruncate(file.get(), std::ssize(content)) != 0 || !sync(file)) {
     const std::string failure = failure_text("write", path);
     ::unlink(spare.c_str());

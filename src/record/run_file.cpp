@@ -212,6 +212,9 @@ std::string RunFile::text() {
   for (const auto& [number, attempt] : history.attempts) {
     Text& own = texts[number];
     renew(own, attempt, *this);
+    std::size_t size = text.size() + own.head.size() + 16;
+    for (const std::string& piece : own.seats) size += piece.size();
+    text.reserve(size);
     text.append(text.ends_with('[') ? "\n " : ",\n ").append(own.head);
     for (const std::string& piece : own.seats) text += piece;
     text += "]}";

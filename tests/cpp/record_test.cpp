@@ -22,7 +22,9 @@ TEST_CASE("an append that a crash cut short at any byte is finished by the next 
   const std::string first = line_of(*row(0));
   const std::string all = first + line_of(*row(1)) + line_of(*row(2));
   core::Marks marks;
-  marks.calls[{{}, "train"}].add({0, 5});
+  core::CallSet calls;
+  calls.add({0, 5});
+  marks.calls[{0, "", "train"}].set(0, calls);
   marks.steps[{0, "train", 0}].insert(2, 8);
 
   for (std::size_t size = 0; size <= all.size(); size += size < first.size() ? 20 : 1) {
@@ -38,7 +40,7 @@ TEST_CASE("an append that a crash cut short at any byte is finished by the next 
     std::filesystem::resize_file(rows_path(dir), size);
     const RunStore next(dir, fail);
     CHECK(os::read_file(rows_path(dir), 1000) == all);
-    CHECK(next.history().marks.calls.at({{}, "train"}).first_absent() == 5);
+    CHECK(next.history().marks.calls_of({0, "", "train"}, 0)->first_absent() == 5);
     CHECK(next.history().marks.steps.at({0, "train", 0}).highest() == 2);
   }
 }

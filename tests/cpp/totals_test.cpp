@@ -175,10 +175,11 @@ struct Step {
     Budget::Lease lease = memory.take(out.size());
     const auto held = std::make_shared<const HeldBatch>(
         HeldBatch{proto::decode_log_batch(std::move(out).finish()), std::move(lease)});
-    return {call.sender, held, held->batch.calls.data(), track, track->take(places++)};
+    caller = {call.sender, track, track->take(places++)};
+    return {{&caller, 1}, held, held->batch.calls.data()};
   }
 
-  void add(const SentCall& call) { calls.add(arrival_of(call), memory, rules); }
+  void add(const SentCall& call) { calls.add(arrival_of(call), 0, memory, rules); }
 
   Combined row_of(const PassCalls& part, const Ranks& members) {
     return PassCalls::combine(std::array{&part}, members, rules);
@@ -187,9 +188,9 @@ struct Step {
   Budget memory;
   KeyRules rules{{.per_rank = {"listed"}, .headline = {"loss"}}};
   Track::Changed changed;
-  std::shared_ptr<Track> track =
-      std::make_shared<Track>(std::pair<SenderName, std::string>(), CallSet(), changed);
+  std::shared_ptr<Track> track = std::make_shared<Track>(SendersInPhase(), 0, CallSet(), changed);
   std::uint64_t places = 0;
+  Caller caller;
   PassCalls calls;
 };
 
@@ -293,8 +294,8 @@ TEST_CASE("calls that were saved give the same row, with those that come later")
   PassCalls restored;
   for (const Rank rank : members) {
     const SentCall call = any_call(rank, random);
-    whole.add(step.arrival_of(call), step.memory, step.rules);
-    (rank < 2 ? saved : restored).add(step.arrival_of(call), step.memory, step.rules);
+    whole.add(step.arrival_of(call), 0, step.memory, step.rules);
+    (rank < 2 ? saved : restored).add(step.arrival_of(call), 0, step.memory, step.rules);
     if (rank != 1) continue;
     proto::Writer out;
     saved.write(out, step.rules);

@@ -96,6 +96,16 @@ void Attempt::send_latest_rows(Rank sender, std::size_t max_bytes) {
   latest_.share(seen, guest->peer, max_bytes, chief_.out);
 }
 
+void Attempt::share_latest_rows(const Peer& relay, const Ranks& ranks, std::size_t max_bytes) {
+  std::uint64_t seen = UINT64_MAX;
+  for (const Rank rank : ranks) seen = std::min(seen, roster_.outlet(rank).rows_seen);
+  latest_.share(seen, relay, max_bytes, chief_.out);
+  for (const Rank rank : ranks) {
+    std::uint64_t& own = roster_.outlet(rank).rows_seen;
+    own = std::max(own, seen);
+  }
+}
+
 void Attempt::note_dropped_calls(Time now, Rank sender, std::uint64_t count,
                                  const std::string& why) {
   proto::Losses losses{.dropped_calls = count};
@@ -252,9 +262,9 @@ bool Attempt::take(Time now, const Ranks& senders, FoldedRound& folded) {
   return rounds_.receive(now, senders, folded);
 }
 
-bool Attempt::take(Time now, const Ranks& senders, FoldedBatches& folded) {
+bool Attempt::take(Time now, const Peer& relay, const Ranks& senders, const FoldedBatches& folded) {
   for (const Rank rank : senders) hear(now, rank);
-  return steps_.receive(now, senders, streams_, folded);
+  return steps_.receive(now, relay, senders, streams_, folded);
 }
 
 void Attempt::take(Time now, Rank from, const proto::Ping& ping) {

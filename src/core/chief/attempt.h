@@ -34,7 +34,7 @@ class Attempt final : private AttemptListener {
   /// What a relay has folded, from these ranks in its order. False if it cannot all be taken, and
   /// then none is.
   bool take(Time now, const Ranks& senders, FoldedRound& folded);
-  bool take(Time now, const Ranks& senders, FoldedBatches& folded);
+  bool take(Time now, const Peer& relay, const Ranks& senders, const FoldedBatches& folded);
   /// Makes rows of the steps that are ready, as far as the record has room.
   void combine_steps(Time now);
   /// Whether there are steps that only wait for that room.
@@ -68,6 +68,7 @@ class Attempt final : private AttemptListener {
   void share_latest_rows(Rank rank, std::size_t max_bytes) override {
     send_latest_rows(rank, max_bytes);
   }
+  void share_latest_rows(const Peer& relay, const Ranks& ranks, std::size_t max_bytes) override;
   void note_advance(Time now) override { diagnosis_.note_advance(now); }
   void note_refusal(Time now, const std::string& what) override { chief_.note_refusal(now, what); }
   [[nodiscard]] bool has_room_for_rows() const override { return chief_.has_room_for_rows(); }

@@ -331,9 +331,7 @@ void ChiefMachine::decide(const GatheredRound& round, Outcome&& outcome) {
 std::optional<RecordUpdate> ChiefMachine::take_update() {
   RecordUpdate& update = context_.update;
   if (!context_.changed_tracks.empty() || !update.rows.empty()) {
-    for (const auto& track : context_.changed_tracks)
-      track->collect_marks(update, context_.on_disk);
-    context_.changed_tracks.clear();
+    Track::collect_marks(context_.changed_tracks, update, context_.on_disk);
     for (auto& [number, attempt] : attempts_) attempt.steps().collect_marks(update.marks);
   }
   const bool has_rows_to_come = !farewells_.empty() && has_backlog();

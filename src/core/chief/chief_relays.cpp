@@ -42,6 +42,7 @@ void ChiefMachine::receive_relayed(Time now, RelayLinks::LinkId link, const prot
   const bool is_for_this_chief = folded.chief_id == identity_.chief_id;
   if (folded.is_round) {
     FoldedRound round(folded.body);
+    context_.relays.expect_reply(now, link);
     const proto::RoundId id = round.head.id;
     const auto ranks = ranks_behind(link, id.attempt, round.routes, std::identity());
     if (is_for_this_chief && ranks && attempts_.at(id.attempt).take(now, *ranks, round)) return;
@@ -50,13 +51,12 @@ void ChiefMachine::receive_relayed(Time now, RelayLinks::LinkId link, const prot
       context_.out.send(RelayLinks::peer_of(link, route), again);
     return;
   }
-  FoldedBatches steps(folded.body);
-  if (steps.batches.empty()) return;
-  const AttemptNumber attempt = steps.batches.front().id.attempt;
+  const FoldedBatches steps(folded.body);
+  const Peer relay = RelayLinks::peer_of(link, proto::own_route);
+  const AttemptNumber attempt = steps.parties.front().attempt;
   const auto ranks = ranks_behind(link, attempt, steps.batches, &FoldedBatches::Batch::route);
-  if (is_for_this_chief && ranks && attempts_.at(attempt).take(now, *ranks, steps)) return;
-  for (const FoldedBatches::Batch& batch : steps.batches)
-    context_.out.send(RelayLinks::peer_of(link, batch.route), proto::UnknownKeys{batch.id});
+  if (!is_for_this_chief || !ranks || !attempts_.at(attempt).take(now, relay, *ranks, steps))
+    context_.out.send(relay, proto::UnknownKeys{steps.id});
 }
 
 void ChiefMachine::receive_relayed(Time now, const Peer& from, const proto::Death& death) {

@@ -89,15 +89,20 @@ Bytes FoldedRoundWriter::finish() const {
 
 FoldedBatches::FoldedBatches(Bytes body) : encoded(std::move(body)) {
   proto::Reader in(encoded.view());
+  id = {.group = proto::log_group, .round = in.get<std::uint64_t>()};
   phases.resize(in.count(4));
   for (std::string_view& phase : phases) phase = in.text(limits::name_bytes);
-  batches.resize(in.count(28, limits::world_size));
+  batches.resize(in.count(sizeof(Batch), limits::world_size));
+  if (batches.empty()) throw Malformed("a fold has no batch");
   for (Batch& batch : batches) {
-    batch = {in.get<proto::Route>(),
-             {in.get<std::uint32_t>(), proto::log_group, in.get<std::uint64_t>()},
-             in.get<std::uint64_t>()};
-    batch.calls.resize(in.count(29));
-    for (proto::LoggedCall& call : batch.calls) {
+    batch = in.get<Batch>();
+    if (batch.party > parties.size()) throw Malformed("a fold's parties are out of order");
+    if (batch.party == parties.size()) parties.emplace_back();
+  }
+  for (auto& [attempt, calls] : parties) {
+    attempt = in.get<std::uint32_t>();
+    calls.resize(in.count(29));
+    for (proto::LoggedCall& call : calls) {
       call = proto::read_logged_call(in, phases.size());
       if (has_tally(call)) Tally::check(call.values, batches.size());
     }
@@ -105,47 +110,68 @@ FoldedBatches::FoldedBatches(Bytes body) : encoded(std::move(body)) {
   in.expect_end();
 }
 
-Tally* FoldedBatchesWriter::add_call(proto::LoggedCall call, std::string_view phase) {
-  const bool has_values = !call.values.empty() && call.dropped_through < 0;
-  call.phase = phases_.intern(phase);
-  call.values = has_values ? FoldedBatches::in_earlier_call : "";
-  batches_.back().calls.push_back(call);
-  return has_values ? &tallies_[{call.phase, call.step, call.pass}] : nullptr;
+template <class AddValues>
+std::uint32_t FoldedBatchesWriter::join_party(std::uint32_t attempt,
+                                              std::span<const proto::LoggedCall> calls,
+                                              std::span<const std::string_view> phases,
+                                              AddValues add_values) {
+  FoldedBatches::Party party{attempt};
+  party.calls.reserve(calls.size());
+  proto::Writer shared;
+  shared.put<std::uint32_t>(attempt);
+  for (const proto::LoggedCall& call : calls) {
+    const bool has_values = !call.values.empty() && call.dropped_through < 0;
+    proto::LoggedCall& bare = party.calls.emplace_back(call);
+    bare.phase = phases_.intern(phases[call.phase]);
+    bare.time = std::numeric_limits<double>::lowest();
+    bare.values = has_values ? FoldedBatches::in_earlier_call : "";
+    proto::begin_logged_call(shared, bare);
+    shared.put<bool>(has_values);
+    if (has_values) add_values(call, tallies_[{bare.phase, bare.step, bare.pass}]);
+  }
+  const auto [known, is_new] =
+      party_numbers_.try_emplace(std::string(shared.view()), parties_.size());
+  if (is_new) parties_.push_back(std::move(party));
+  std::vector<proto::LoggedCall>& joined = parties_[known->second].calls;
+  for (std::size_t i = 0; i < calls.size(); ++i)
+    joined[i].time = std::max(joined[i].time, calls[i].time);
+  return known->second;
 }
 
 void FoldedBatchesWriter::add(proto::Route route, proto::RoundId id, const proto::LogBatch& batch,
                               KeyRules& rules) {
   const auto sender = static_cast<Rank>(batches_.size());
-  batches_.push_back({route, id, batch.follows});
-  for (const proto::LoggedCall& call : batch.calls) {
-    Tally* tally = add_call(call, batch.names[call.phase]);
-    if (tally != nullptr) tally->add_call(sender, batch, call, rules);
-  }
+  const std::uint32_t party = join_party(id.attempt, batch.calls, batch.names,
+                                         [&](const proto::LoggedCall& call, Tally& tally) {
+                                           tally.add_call(sender, batch, call, rules);
+                                         });
+  batches_.push_back({route, party, id.round, batch.follows});
 }
 
 void FoldedBatchesWriter::add(const FoldedBatches& folded) {
   const auto first_sender = static_cast<Rank>(batches_.size());
-  for (const FoldedBatches::Batch& batch : folded.batches) {
-    batches_.push_back({batch.route, batch.id, batch.follows});
-    for (const proto::LoggedCall& call : batch.calls) {
-      Tally* tally = add_call(call, folded.phases[call.phase]);
-      if (tally != nullptr && FoldedBatches::has_tally(call))
-        tally->merge(call.values, [&](Rank sender) { return first_sender + sender; });
-    }
-  }
+  const auto merge = [&](const proto::LoggedCall& call, Tally& tally) {
+    if (FoldedBatches::has_tally(call))
+      tally.merge(call.values, [&](Rank sender) { return first_sender + sender; });
+  };
+  std::vector<std::uint32_t> own_numbers;
+  own_numbers.reserve(folded.parties.size());
+  for (const auto& [attempt, calls] : folded.parties)
+    own_numbers.push_back(join_party(attempt, calls, folded.phases, merge));
+  for (const FoldedBatches::Batch& batch : folded.batches)
+    batches_.emplace_back(batch).party = own_numbers[batch.party];
 }
 
-Bytes FoldedBatchesWriter::finish() && {
+Bytes FoldedBatchesWriter::finish(std::uint64_t number) && {
   proto::Writer out;
+  out.put<std::uint64_t>(number);
   proto::write_log_names(out, phases_.names());
   out.count(batches_.size());
-  for (const FoldedBatches::Batch& batch : batches_) {
-    out.put<proto::Route>(batch.route);
-    out.put<std::uint32_t>(batch.id.attempt);
-    out.put<std::uint64_t>(batch.id.round);
-    out.put<std::uint64_t>(batch.follows);
-    out.count(batch.calls.size());
-    for (const proto::LoggedCall& call : batch.calls) {
+  for (const FoldedBatches::Batch& batch : batches_) out.put<FoldedBatches::Batch>(batch);
+  for (const auto& [attempt, calls] : parties_) {
+    out.put<std::uint32_t>(attempt);
+    out.count(calls.size());
+    for (const proto::LoggedCall& call : calls) {
       const std::size_t values_start = proto::begin_logged_call(out, call);
       const auto unsent = tallies_.find({call.phase, call.step, call.pass});
       if (call.values.empty() || unsent == tallies_.end()) {

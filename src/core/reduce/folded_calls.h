@@ -1,5 +1,8 @@
 #pragma once
 
+#include <span>
+#include <unordered_map>
+
 #include "core/reduce/tally.h"
 #include "proto/key_set.h"
 #include "proto/messages.h"
@@ -54,16 +57,22 @@ class FoldedRoundWriter {
   Tally tally_;
 };
 
-/// Log batches that still have all their calls. Of the calls with the same phase, step and pass,
-/// the first has as its values the tally of them all.
+/// Log batches. Those whose calls differ only in their values and times are a *party*, and their
+/// calls stand once, with the latest time. Of the calls with the same phase, step and pass, the
+/// first has as its values the tally of them all.
 struct FoldedBatches {
   /// The values of each later call, which show only that it had some.
   static constexpr std::string_view in_earlier_call = "+";
 
   struct Batch {
     proto::Route route;
-    proto::RoundId id;
+    std::uint32_t party;
+    std::uint64_t round;
     std::uint64_t follows;
+  };
+
+  struct Party {
+    std::uint32_t attempt = 0;
     std::vector<proto::LoggedCall> calls{};
   };
 
@@ -74,22 +83,33 @@ struct FoldedBatches {
   }
 
   Bytes encoded;
+  /// What the one answer to the whole fold names.
+  proto::RoundId id;
   std::vector<std::string_view> phases;
   std::vector<Batch> batches;
+  /// Each has a batch.
+  std::vector<Party> parties;
 };
 
 class FoldedBatchesWriter {
  public:
   void add(proto::Route route, proto::RoundId id, const proto::LogBatch& batch, KeyRules& rules);
   void add(const FoldedBatches& folded);
-  [[nodiscard]] Bytes finish() &&;
+  /// `number` is the round of its id.
+  [[nodiscard]] Bytes finish(std::uint64_t number) &&;
 
  private:
-  /// Adds a call to the last batch, and returns the tally for its values. Null if it has none.
-  Tally* add_call(proto::LoggedCall call, std::string_view phase);
+  /// The number of the party that has these calls. `add_values` gets each that has values, with
+  /// the tally for them.
+  template <class AddValues>
+  std::uint32_t join_party(std::uint32_t attempt, std::span<const proto::LoggedCall> calls,
+                           std::span<const std::string_view> phases, AddValues add_values);
 
   NameIndex phases_;
   std::vector<FoldedBatches::Batch> batches_;
+  std::vector<FoldedBatches::Party> parties_;
+  /// By all that a party's batches share.
+  std::unordered_map<std::string, std::uint32_t> party_numbers_;
   /// By phase, step and pass.
   std::map<std::tuple<std::uint32_t, std::int64_t, proto::Pass>, Tally> tallies_;
 };

@@ -147,20 +147,19 @@ void RelayMachine::receive_fold(Time now, RelayLinks::LinkId link, const proto::
   const auto make_own = [&](proto::Route& route) {
     route = routes_.hear(now, RelayLinks::peer_of(link, route)).route;
   };
-  const auto ask_again = [&](proto::Route route, proto::RoundId id) {
-    below_.send(routes_.all().at(route).peer, proto::UnknownKeys{id});
-  };
   const bool has_same_terms = folded.chief_id == terms_.chief_id;
   if (folded.is_round) {
     FoldedRound round(folded.body);
     for (proto::Route& route : round.routes) make_own(route);
     if (has_same_terms && rounds_.add(now, round)) return;
-    for (const proto::Route route : round.routes) ask_again(route, round.head.id);
+    for (const proto::Route route : round.routes)
+      below_.send(routes_.all().at(route).peer, proto::UnknownKeys{round.head.id});
   } else {
     FoldedBatches steps(folded.body);
     for (FoldedBatches::Batch& batch : steps.batches) make_own(batch.route);
-    if (has_same_terms && batches_.add(now, steps)) return;
-    for (const FoldedBatches::Batch& batch : steps.batches) ask_again(batch.route, batch.id);
+    const Peer child = RelayLinks::peer_of(link, proto::own_route);
+    if (!has_same_terms || !batches_.add(now, child, steps))
+      below_.send(child, proto::UnknownKeys{steps.id});
   }
 }
 
@@ -211,6 +210,7 @@ void RelayMachine::receive_terms(proto::RelayTerms terms) {
 void RelayMachine::pass_down(const proto::Bundle& bundle) {
   for (const auto& [route, number] : bundle.items) {
     const Bytes& frame = bundle.frames[number];
+    if (route == proto::own_route) batches_.answer(frame, below_);
     if (holds<proto::Farewell, proto::Refusal>(frame)) deaths_.forget(route);
     Routes::Way* way = routes_.find(route);
     if (way == nullptr) continue;
@@ -257,7 +257,7 @@ Time RelayMachine::next_due() const {
 
 void RelayMachine::send_what_is_due(Time now) {
   rounds_.release(now, now);
-  if (now >= batches_.due()) batches_.release(now);
+  if (now >= batches_.due() - (now >= upward_.due ? tick : 0ms)) batches_.release(now);
   if (now >= next_hello_) {
     next_hello_ = now + (heartbeat_interval(terms_.heartbeat_timeout) / (is_placed_ ? 1 : 2));
     proto::RelayHello hello = hello_;

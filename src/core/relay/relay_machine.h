@@ -11,8 +11,8 @@ namespace gatherd::core {
 
 /// A whole relay but for its sockets and its clock. Not thread-safe.
 ///
-/// It decides nothing and answers for nobody: every ack is the chief's, and workers send again
-/// what has had none. So to lose a relay is to lose some frames, which the protocol allows.
+/// It decides nothing: every ack follows one of the chief's, and workers send again what has had
+/// none. So to lose a relay is to lose some frames, which the protocol allows.
 ///
 /// The owner feeds it frames, calls `advance` every `tick`, and calls `send_what_is_due` when no
 /// frame waits, and at `next_due`. It then empties `below()` and `above()`.

@@ -21,15 +21,28 @@ void write_name(proto::Writer& out, const core::InPhase& name) {
   out.put<std::int64_t>(std::get<2>(name));
 }
 
+void write_calls(proto::Writer& out, const core::CallSet& calls) {
+  const bool has_first = calls.first_absent() > 0;
+  out.count(calls.later_spans().size() + (has_first ? 1 : 0));
+  if (has_first) out.put<core::CallSet::Span>({0, calls.first_absent()});
+  for (const core::CallSet::Span& span : calls.later_spans()) out.put<core::CallSet::Span>(span);
+}
+
 void write_marks(proto::Writer& out, const core::Marks& marks) {
-  out.count(marks.calls.size());
-  for (const auto& [name, calls] : marks.calls) {
-    out.put<core::AttemptNumber>(name.first.attempt);
-    out.put<Rank>(name.first.rank);
-    out.text(name.first.guest);
-    out.text(name.second);
-    out.count(calls.spans().size());
-    for (const core::CallSet::Span& span : calls.spans()) out.put<core::CallSet::Span>(span);
+  std::size_t senders = 0;
+  for (const auto& [name, sets] : marks.calls) senders += sets.entries().size();
+  out.count(senders);
+  for (const auto& [name, sets] : marks.calls) {
+    const auto& [attempt, guest, phase] = name;
+    proto::Writer texts;
+    texts.text(guest);
+    texts.text(phase);
+    for (const auto& [rank, calls] : sets.entries()) {
+      out.put<core::AttemptNumber>(attempt);
+      out.put<Rank>(rank);
+      out.raw(texts.view());
+      write_calls(out, calls);
+    }
   }
   out.count(marks.steps.size());
   for (const auto& [name, steps] : marks.steps) {
@@ -55,12 +68,14 @@ core::Marks read_marks(proto::Reader& in, bool is_of_format_2) {
   core::Marks marks;
   for (std::size_t left = in.count(20); left > 0; --left) {
     const core::SenderName sender{in.get<core::AttemptNumber>(), in.get<Rank>(), read_name(in)};
-    core::CallSet& calls = marks.calls[{sender, read_name(in)}];
+    core::CallSets& sets = marks.calls[{sender.attempt, sender.guest, read_name(in)}];
+    core::CallSet calls;
     for (std::size_t spans = in.count(sizeof(core::CallSet::Span)); spans > 0; --spans) {
       const auto span = in.get<core::CallSet::Span>();
       if (span.end <= span.begin) throw Malformed("a span of calls is empty");
       calls.add(span);
     }
+    sets.set(sender.rank, std::move(calls));
   }
   for (std::size_t left = in.count(12); left > 0; --left) {
     const core::InPhase name{in.get<core::AttemptNumber>(), read_name(in),

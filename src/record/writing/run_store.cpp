@@ -222,8 +222,10 @@ void RunStore::forget_spent_marks() {
   };
   core::Marks& marks = run_file_.history.marks;
   std::erase_if(marks.calls, [&](const auto& entry) {
-    const core::SenderName& sender = entry.first.first;
-    return sender.guest.empty() ? is_over(sender.attempt) : entry.second.spans().empty();
+    const auto& [attempt, guest, phase] = entry.first;
+    const auto is_forgotten = [](const auto& sender) { return sender.second.empty(); };
+    return guest.empty() ? is_over(attempt)
+                         : std::ranges::all_of(entry.second.entries(), is_forgotten);
   });
   std::erase_if(marks.steps, [&](const auto& entry) {
     return is_over(std::get<0>(entry.first)) || entry.second.highest() < 0;

@@ -2,6 +2,7 @@
 
 #include "base/row_format.h"
 #include "base/text.h"
+#include "core/reduce/folded_calls.h"
 #include "tests/cpp/catch.h"
 #include "tests/cpp/simulation/reducer_samples.h"
 #include "tests/cpp/simulation/simulation.h"
@@ -130,6 +131,66 @@ TEST_CASE("in a healthy job the chief gets only folds, and one for each round fr
   CHECK(rounds == 10);
   CHECK(batches == 10);
   CHECK(unfolded == 0);
+}
+
+TEST_CASE("the chief gets a call once for all ranks of a relay, and answers once") {
+  const int hosts = GENERATE(1, 3);
+  Simulation job(relayed(12, hosts, 1));
+  job.run_for(2s);
+  std::vector<std::size_t> calls;
+  std::set<proto::Route> answered;
+  job.network.tap = [&](const Bytes& frame) {
+    if (!proto::holds<proto::Bundle>(frame)) return;
+    const auto bundle = std::get<proto::Bundle>(proto::decode(frame));
+    for (const auto& [route, number] : bundle.items) {
+      const Bytes& part = bundle.frames[number];
+      if (proto::holds<proto::Ack>(part)) answered.insert(route);
+      if (!proto::holds<proto::Folded>(part)) continue;
+      const core::FoldedBatches folded(std::get<proto::Folded>(proto::decode(part)).body);
+      if (folded.batches.size() < 12) continue;
+      for (const auto& party : folded.parties) calls.push_back(party.calls.size());
+    }
+  };
+  for (Rank rank = 0; rank < 12; ++rank) job.worker(rank).log({{"x", number(rank)}}, 0, true);
+  job.run_for(900ms);
+  job.network.tap = {};
+  CHECK(calls == std::vector<std::size_t>{1});
+  CHECK(answered == std::set{proto::own_route});
+  REQUIRE(job.typed_rows().size() == 1);
+  CHECK(job.typed_rows()[0].ranks == 12);
+  CHECK(job.typed_rows()[0].metrics.at("x") == 5.5);
+}
+
+TEST_CASE("ranks that call unevenly and go back get the same rows behind relays") {
+  const auto rows_of = [](std::uint64_t seed, int hosts) {
+    Simulation job(relayed(8, hosts, 1));
+    job.run_for(2s);
+    std::mt19937_64 random(seed);
+    for (std::int64_t turn = 0, step = 0; turn < 24; ++turn, ++step) {
+      if (turn == 12) step -= static_cast<std::int64_t>(random() % 6);
+      const std::uint64_t extra = random() & random();
+      for (Rank rank = 0; rank < 8; ++rank) {
+        job.worker(rank).log({{"loss", number(static_cast<double>(rank * turn))}}, step);
+        if ((extra >> rank & 1U) != 0) job.worker(rank).log({{"own", number(rank)}}, step);
+        job.worker(rank).log({}, step, true);
+      }
+      job.run_for(std::chrono::milliseconds(random() % 120));
+    }
+    job.close_all();
+    std::vector<std::string> lines;
+    for (Row row : job.typed_rows()) {
+      row.time = 0;
+      lines.push_back(line_of(row));
+    }
+    return lines;
+  };
+  for (std::uint64_t seed = 0; seed < 20; ++seed) {
+    INFO("seed " << seed);
+    const std::vector<std::string> direct = rows_of(seed, 0);
+    CHECK(direct.size() == 24);
+    CHECK(rows_of(seed, 1) == direct);
+    CHECK(rows_of(seed, 3) == direct);
+  }
 }
 
 TEST_CASE("relays beyond the chief's share become the children of others") {

@@ -64,6 +64,7 @@ std::optional<transport::Listener::Incoming> SimulatedNetwork::receive() {
 }
 
 void SimulatedNetwork::send(const std::string& peer, const Bytes& frame) {
+  if (tap) tap(frame);
   const auto found = cables_.find(std::stoull(peer));
   if (found == cables_.end()) return;
   Cable& cable = *found->second;

@@ -38,7 +38,7 @@ class SimulatedNetwork final : public transport::Listener {
   Rejections check_connections() override { return {}; }
 
   Faults faults;
-  /// Sees each frame that reaches this end.
+  /// Sees each frame that reaches or leaves this end.
   std::function<void(const Bytes&)> tap;
   /// Only connections to this reach the chief.
   transport::Endpoint chiefs_endpoint;

@@ -36,6 +36,8 @@ class AttemptListener {
   virtual Ticket publish(Time now, SharedRow row, const proto::RoundId& round) = 0;
   /// An ack is about to go to `rank`, and rows of up to `max_bytes` may go with it.
   virtual void share_latest_rows(Rank rank, std::size_t max_bytes) = 0;
+  /// The same for the one ack that a relay gets for these ranks.
+  virtual void share_latest_rows(const Peer& relay, const Ranks& ranks, std::size_t max_bytes) = 0;
 };
 
 /// All that rounds or steps see of their attempt. They read who its members are, and change none.

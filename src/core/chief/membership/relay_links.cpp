@@ -69,6 +69,9 @@ bool RelayLinks::dismiss(const Peer& peer) {
 }
 
 void RelayLinks::advance(Time now, Duration timeout, Effects& out) {
+  for (auto& [id, link] : links_) {
+    if (link.reply_due && now >= *link.reply_due) flush(link, out.sends);
+  }
   if (now < next_look_) return;
   next_look_ = now + (5 * tick);
   std::vector<Peer> forgotten;
@@ -95,13 +98,17 @@ void RelayLinks::bundle(std::vector<Effects::Send>& sends) {
       link = found != links_.end() ? &found->second : nullptr;
     }
     if (link == nullptr) return true;
-    if (link->outgoing.empty()) touched.push_back(link);
+    const bool may_wait = route == proto::own_route && link->reply_due;
+    if (!may_wait && (touched.empty() || touched.back() != link)) touched.push_back(link);
     link->outgoing.add(route, send.frame);
     return true;
   });
-  for (Link* each : touched) {
-    for (Bytes& frame : each->outgoing.take()) sends.push_back({each->peer, std::move(frame)});
-  }
+  for (Link* each : touched) flush(*each, sends);
+}
+
+void RelayLinks::flush(Link& link, std::vector<Effects::Send>& sends) {
+  link.reply_due.reset();
+  for (Bytes& frame : link.outgoing.take()) sends.push_back({link.peer, std::move(frame)});
 }
 
 }  // namespace gatherd::core

@@ -37,6 +37,9 @@ class RelayLinks {
   bool dismiss(const Peer& peer);
   /// Forgets those that have been silent for `timeout`.
   void advance(Time now, Duration timeout, Effects& out);
+  /// The relay waits for a round's ack. What is for the relay itself may wait a tick to go with
+  /// that.
+  void expect_reply(Time now, LinkId link) { links_.at(link).reply_due = now + tick; }
   /// Replaces what goes to relayed peers by a bundle for each relay.
   void bundle(std::vector<Effects::Send>& sends);
 
@@ -60,10 +63,12 @@ class RelayLinks {
     Time last_heard;
     bool is_silent = false;
     Bundler outgoing{};
+    std::optional<Time> reply_due{};
 
     [[nodiscard]] std::string name() const;
   };
 
+  static void flush(Link& link, std::vector<Effects::Send>& sends);
   /// They take turns. Null if none can have children.
   const Link* next_parent();
 

@@ -14,12 +14,23 @@ void Track::record(CallSet::Span span) {
   if (!std::exchange(is_changed_, true)) changed_.push_back(shared_from_this());
 }
 
-void Track::collect_marks(RecordUpdate& update, Ticket on_disk) {
-  is_changed_ = false;
-  update.marks.calls.emplace(name_, recorded_);
-  settle(on_disk);
-  newest_ = {update.ticket, recorded_.first_absent()};
-  if (oldest_.ticket <= on_disk) oldest_ = newest_;
+void Track::collect_marks(Changed& changed, RecordUpdate& update, Ticket on_disk) {
+  std::vector<std::pair<Rank, Track*>> by_rank;
+  by_rank.reserve(changed.size());
+  for (const auto& track : changed) by_rank.emplace_back(track->rank_, track.get());
+  std::ranges::sort(by_rank);
+  auto& all = update.marks.calls;
+  auto sets = all.end();
+  for (const auto& [rank, track] : by_rank) {
+    if (sets == all.end() || sets->first != track->name_)
+      sets = all.try_emplace(track->name_).first;
+    sets->second.set(rank, track->recorded_);
+    track->is_changed_ = false;
+    track->settle(on_disk);
+    track->newest_ = {update.ticket, track->recorded_.first_absent()};
+    if (track->oldest_.ticket <= on_disk) track->oldest_ = track->newest_;
+  }
+  changed.clear();
 }
 
 void Track::settle(Ticket on_disk) {
@@ -43,10 +54,10 @@ void LogStream::take(std::uint64_t round, std::uint64_t follows) {
 std::shared_ptr<Track> LogStream::track(std::string_view phase) {
   if (const auto known = tracks_.find(phase); known != tracks_.end()) return known->second;
   if (tracks_.size() == limits::phases_per_attempt) return nullptr;
-  const std::pair name(name_, std::string(phase));
-  const auto marks = inherited_.calls.find(name);
-  return tracks_[name.second] = std::make_shared<Track>(
-             name, marks != inherited_.calls.end() ? marks->second : CallSet(), changed_);
+  const SendersInPhase name(name_.attempt, name_.guest, phase);
+  const CallSet* marks = inherited_.calls_of(name, name_.rank);
+  return tracks_[std::string(phase)] = std::make_shared<Track>(
+             name, name_.rank, marks != nullptr ? *marks : CallSet(), changed_);
 }
 
 std::vector<proto::Pong> LogStream::pongs(Ticket on_disk) {
@@ -67,7 +78,8 @@ std::vector<proto::Pong> LogStream::pongs(Ticket on_disk) {
 }
 
 void LogStream::forget(Marks& marks) const {
-  for (const auto& [phase, track] : tracks_) marks.calls[{name_, phase}] = {};
+  for (const auto& [phase, track] : tracks_)
+    marks.calls[{name_.attempt, name_.guest, phase}].set(name_.rank, {});
 }
 
 }  // namespace gatherd::core

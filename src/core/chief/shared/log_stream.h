@@ -12,8 +12,12 @@ class Track : public std::enable_shared_from_this<Track> {
   using Changed = std::vector<std::shared_ptr<Track>>;
 
   /// It puts itself on `changed`, which must outlive it, when it has new marks.
-  Track(std::pair<SenderName, std::string> name, CallSet inherited, Changed& changed)
-      : name_(std::move(name)), recorded_(std::move(inherited)), changed_(changed) {}
+  Track(SendersInPhase name, Rank rank, CallSet inherited, Changed& changed)
+      : recorded_(std::move(inherited)), changed_(changed), rank_(rank), name_(std::move(name)) {}
+
+  /// Moves the new marks of those tracks into `update`, and empties the list. The updates up to
+  /// `on_disk` would outlast a loss of power.
+  static void collect_marks(Changed& changed, RecordUpdate& update, Ticket on_disk);
 
   /// The call at `position` has come. Returns the positions that it stands for: all since the last
   /// call.
@@ -25,8 +29,6 @@ class Track : public std::enable_shared_from_this<Track> {
   }
   void record(CallSet::Span span);
 
-  /// The updates up to `on_disk` would outlast a loss of power.
-  void collect_marks(RecordUpdate& update, Ticket on_disk);
   /// The rounds below this have no call that the disk lacks. `taken_rounds` have come.
   std::uint64_t safe_rounds(Ticket on_disk, std::uint64_t taken_rounds);
 
@@ -39,15 +41,16 @@ class Track : public std::enable_shared_from_this<Track> {
     std::uint64_t position = 0;
   };
 
-  std::pair<SenderName, std::string> name_;
   CallSet recorded_;
   Changed& changed_;
+  Rank rank_;
   bool is_changed_ = false;
   std::uint64_t taken_ = 0;
   std::uint64_t safe_ = 0;
   /// Of the updates on their way, so that a disk that is always one behind still frees calls.
   Marked oldest_;
   Marked newest_;
+  SendersInPhase name_;
 };
 
 /// The batches of one rank or guest: takes each once, and tells what need not be kept any more.

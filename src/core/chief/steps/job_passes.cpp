@@ -31,7 +31,7 @@ JobPasses::JobPasses(const Marks& inherited, AttemptNumber attempt, std::string 
           std::clamp<std::size_t>((1U << 26U) / static_cast<std::size_t>(world_size), 64, 16'384)),
       history_{{0, std::make_shared<JobPass>()}} {
   for (Rank rank = 0; rank < world_size && !inherited.calls.empty(); ++rank) {
-    if (inherited.calls.contains({{attempt, rank}, phase_})) loggers_.add(rank);
+    if (inherited.calls_of({attempt, "", phase_}, rank) != nullptr) loggers_.add(rank);
   }
   for (const auto& [name, saved] :
        std::ranges::subrange(inherited.saved.upper_bound({attempt, phase_, INT64_MIN}),

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "core/chief/steps/fold_arrival.h"
+
 namespace gatherd::core {
 
 LoggedSteps::LoggedSteps(const AttemptView& attempt, const Marks& inherited)
@@ -37,61 +39,25 @@ void LoggedSteps::owe_ack(Rank from, const LogStream& stream, std::uint64_t roun
   }
 }
 
-bool LoggedSteps::is_all_new(Time now, Rank from, LogStream& stream, const FoldedBatches& folded,
-                             const FoldedBatches::Batch& batch) {
-  if (batch.id.attempt != attempt_.number || !stream.is_next(batch.id.round, batch.follows) ||
-      withheld_acks_.contains(from) || !attempt_.roster[from].tells_passes)
-    return false;
-  std::uint64_t position = batch.id.round << index_bits;
-  return std::ranges::all_of(batch.calls, [&](const proto::LoggedCall& call) {
-    const std::string_view phase = folded.phases[call.phase];
-    const auto track = stream.track(phase);
-    return track && !track->is_recorded(position++) && phase_named(now, phase) != nullptr;
-  });
-}
-
-// A relay adds up the calls that tell the same pass, which for the job may be different ones.
-bool LoggedSteps::are_in_the_same_passes(Time now, const Ranks& senders,
-                                         const FoldedBatches& folded) {
-  std::map<std::pair<std::uint32_t, std::uint32_t>, SharedPass> passes;
-  for (std::size_t i = 0; i < senders.size(); ++i) {
-    for (const proto::LoggedCall& call : folded.batches[i].calls) {
-      if (call.pass.serial == 0) continue;
-      const SharedPass pass =
-          phase_named(now, folded.phases[call.phase])->passes().known(senders[i], call.pass.serial);
-      if (!pass || passes.try_emplace({call.phase, call.pass.serial}, pass).first->second != pass)
-        return false;
-    }
-  }
-  return true;
-}
-
-bool LoggedSteps::receive(Time now, const Ranks& senders, std::span<LogStream> streams,
-                          FoldedBatches& folded) {
-  Ranks sorted = senders;
-  std::ranges::sort(sorted);
-  if (std::ranges::adjacent_find(sorted) != sorted.end()) return false;
-  const auto stream_of = [&](std::size_t i) -> LogStream& {
-    return streams[static_cast<std::size_t>(senders[i])];
+bool LoggedSteps::receive(Time now, const Peer& relay, const Ranks& senders,
+                          std::span<LogStream> streams, const FoldedBatches& folded) {
+  const auto may_be_folded = [&](Rank rank) {
+    return !withheld_acks_.contains(rank) && attempt_.roster[rank].tells_passes;
   };
-  for (std::size_t i = 0; i < senders.size(); ++i) {
-    if (!is_all_new(now, senders[i], stream_of(i), folded, folded.batches[i])) return false;
-  }
-  if (!are_in_the_same_passes(now, senders, folded)) return false;
-  for (std::size_t i = 0; i < senders.size(); ++i) {
-    const FoldedBatches::Batch& batch = folded.batches[i];
-    stream_of(i).take(batch.id.round, batch.follows);
-    std::uint64_t position = batch.id.round << index_bits;
-    for (const proto::LoggedCall& call : batch.calls) {
-      const auto track = stream_of(i).track(folded.phases[call.phase]);
-      PhaseSteps* phase = phase_named(now, folded.phases[call.phase]);
-      touch(phase);
-      phase->add(now, {senders[i], nullptr, &call, track, track->take(position++), senders}, false);
-    }
-    owe_ack(senders[i], stream_of(i), batch.id.round);
-  }
+  if (!std::ranges::all_of(senders, may_be_folded)) return false;
+  FoldArrival arrival(folded, senders, streams);
+  if (!arrival.is_all_new(attempt_.number,
+                          [&](std::string_view name) { return phase_named(now, name); }))
+    return false;
+  for (PhaseSteps* phase : arrival.take(now)) touch(phase);
   for (PhaseSteps* each : touched_) each->save_moved();
   attempt_.listener.note_advance(now);
+  if (!record_lagging_) {
+    owed_to_relays_.push_back({relay, folded.id, senders});
+    return true;
+  }
+  for (std::size_t i = 0; i < senders.size(); ++i)
+    withheld_acks_[senders[i]] = folded.batches[i].round;
   return true;
 }
 
@@ -127,7 +93,8 @@ void LoggedSteps::take(Time now, Rank from, LogStream& stream, std::uint64_t rou
   std::uint64_t refused = 0;
   std::optional<std::uint32_t> name;
   PhaseSteps* phase = nullptr;
-  std::shared_ptr<Track> track;
+  Caller caller{from};
+  std::shared_ptr<Track>& track = caller.track;
   for (const proto::LoggedCall& call : held->batch.calls) {
     if (std::exchange(name, call.phase) != call.phase) {
       track = stream.track(held->batch.names[call.phase]);
@@ -135,8 +102,8 @@ void LoggedSteps::take(Time now, Rank from, LogStream& stream, std::uint64_t rou
       if (phase != nullptr) touch(phase);
     }
     if (phase != nullptr) {
-      phase->add(now, {from, held, &call, track, track->take(position)},
-                 track->is_recorded(position));
+      caller.positions = track->take(position);
+      phase->add(now, {{&caller, 1}, held, &call}, track->is_recorded(position));
     } else {
       ++refused;
       if (track) track->record(track->take(position));
@@ -200,9 +167,14 @@ void LoggedSteps::forget_written(bool all) {
 }
 
 void LoggedSteps::acknowledge() {
-  if (owed_acks_.empty()) return;
   // A larger row waits for the next heartbeat: every rank would get it many times a second.
   constexpr std::size_t largest_row = 16 * limits::kib;
+  for (const auto& [relay, fold, senders] : owed_to_relays_) {
+    attempt_.listener.share_latest_rows(relay, senders, largest_row);
+    attempt_.out.send(relay, proto::Ack{.id = fold});
+  }
+  owed_to_relays_.clear();
+  if (owed_acks_.empty()) return;
   std::optional<std::uint64_t> encoded_round;
   Bytes ack;
   for (const auto& [rank, round] : owed_acks_) {

@@ -19,9 +19,10 @@ class LoggedSteps {
   void receive(Time now, Rank from, LogStream& stream, const proto::Contribution& contribution);
   /// The same for a batch that a dead rank never sent, which needs no ack.
   void take_spooled(Time now, Rank from, LogStream& stream, std::uint64_t round, Bytes payload);
-  /// The same for a relay's fold of a batch from each sender. False, and none is taken, unless all
-  /// their calls are new. `streams` are those of all ranks.
-  bool receive(Time now, const Ranks& senders, std::span<LogStream> streams, FoldedBatches& folded);
+  /// The same for a relay's fold of a batch from each sender, which gets one ack. False, and none
+  /// is taken, unless all their calls are new. `streams` are those of all ranks.
+  bool receive(Time now, const Peer& relay, const Ranks& senders, std::span<LogStream> streams,
+               const FoldedBatches& folded);
   void finish_rank(Time now, Rank rank);
   /// It will send nothing again, so the next `combine` saves its unwritten calls.
   void note_departure(Rank rank) { departed_.add(rank); }
@@ -52,10 +53,13 @@ class LoggedSteps {
   void set_record_lagging(bool lagging);
 
  private:
+  struct OwedToRelay {
+    Peer relay;
+    proto::RoundId fold;
+    Ranks senders;
+  };
+
   void take(Time now, Rank from, LogStream& stream, std::uint64_t round, proto::LogBatch batch);
-  bool is_all_new(Time now, Rank from, LogStream& stream, const FoldedBatches& folded,
-                  const FoldedBatches::Batch& batch);
-  bool are_in_the_same_passes(Time now, const Ranks& senders, const FoldedBatches& folded);
   void touch(PhaseSteps* phase);
   void owe_ack(Rank from, const LogStream& stream, std::uint64_t round);
   /// Null for a phase too many.
@@ -68,6 +72,7 @@ class LoggedSteps {
   /// The phases in which a step may have become ready.
   std::vector<PhaseSteps*> touched_;
   std::vector<std::pair<Rank, std::uint64_t>> owed_acks_;
+  std::vector<OwedToRelay> owed_to_relays_;
   RankSet departed_;
   std::int64_t room_to_save_ = 64 * limits::mib;
   bool has_backlog_ = false;

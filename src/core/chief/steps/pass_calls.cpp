@@ -7,13 +7,15 @@
 
 namespace gatherd::core {
 
-void PassCalls::add(LoggedArrival arrival, Budget& memory, KeyRules& rules) {
+void PassCalls::add(LoggedArrival arrival, std::size_t newcomers, Budget& memory, KeyRules& rules) {
   const proto::LoggedCall& call = *arrival.call;
   time_ = std::max(time_, call.time);
-  unrecorded_.push_back({std::move(arrival.track), arrival.positions});
+  fewest_calls_ += newcomers;
+  for (const Caller& caller : arrival.callers)
+    unrecorded_.push_back({caller.track, caller.positions});
   const bool is_relayed = arrival.batch == nullptr;
   if (!is_relayed) {
-    waiting_.push_back({arrival.sender, std::move(arrival.batch), &call});
+    waiting_.push_back({arrival.sender(), std::move(arrival.batch), &call});
     waiting_bytes_ += bytes_per_call + call.values.size();
     if (!tally_ && !needs_tally(memory)) return;
   }
@@ -21,7 +23,9 @@ void PassCalls::add(LoggedArrival arrival, Budget& memory, KeyRules& rules) {
   add_waiting_to(*tally_, rules);
   waiting_.clear();
   waiting_bytes_ = 0;
-  if (is_relayed && call.values.empty()) tally_->end_call(arrival.sender);
+  if (is_relayed && call.values.empty()) {
+    for (const Caller& caller : arrival.callers) tally_->end_call(caller.rank);
+  }
   if (is_relayed && FoldedBatches::has_tally(call))
     tally_->merge(call.values, [&](Rank batch) { return arrival.relayed_senders[batch]; });
   if (is_due_for_compaction(memory)) compact(rules);
@@ -50,13 +54,13 @@ void PassCalls::add_to(Tally& tally, KeyRules& rules) const {
 
 bool PassCalls::is_due_for_compaction(const Budget& memory) const {
   const std::size_t calls = tally_->call_count();
-  return calls >= 64 + (8 * calls_after_compaction_) ||
-         (!memory.has_room_for(0) && calls > 2 * calls_after_compaction_);
+  return calls >= 64 + (8 * fewest_calls_) ||
+         (!memory.has_room_for(0) && calls > 2 * fewest_calls_);
 }
 
 void PassCalls::compact(KeyRules& rules) {
   tally_->compact(rules);
-  calls_after_compaction_ = tally_->call_count();
+  fewest_calls_ = tally_->call_count();
   std::ranges::sort(unrecorded_, {}, [](const Unrecorded& each) {
     return std::pair(each.track.get(), each.calls.begin);
   });

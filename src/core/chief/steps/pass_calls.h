@@ -17,23 +17,35 @@ struct HeldBatch {
 /// What the chief's bookkeeping for one call counts for in its memory.
 inline constexpr std::size_t bytes_per_call = 320;
 
+/// Who has made a call, and where it stands among that sender's calls.
+struct Caller {
+  Rank rank = 0;
+  std::shared_ptr<Track> track{};
+  CallSet::Span positions{};
+};
+
 /// One call of `log` as it reaches a phase.
 struct LoggedArrival {
-  Rank sender = 0;
-  /// Null if the call is one of a relay's `FoldedBatches`.
+  /// One, or the ranks of a party in a relay's `FoldedBatches`.
+  std::span<const Caller> callers;
+  /// Null for a relay's call.
   std::shared_ptr<const HeldBatch> batch;
   const proto::LoggedCall* call = nullptr;
-  std::shared_ptr<Track> track;
-  CallSet::Span positions{};
-  /// For a relay's call: who has sent each of those batches.
+  /// For a relay's call: who has sent each batch of the fold.
   std::span<const Rank> relayed_senders{};
+
+  [[nodiscard]] Rank sender() const { return callers.front().rank; }
+  void record() const {
+    for (const Caller& caller : callers) caller.track->record(caller.positions);
+  }
 };
 
 /// Calls of `log` that always go into the same row. While they are few they wait in their batches,
 /// which takes a tenth of the memory of a tally. From then on, each is added to one as it arrives.
 class PassCalls {
  public:
-  void add(LoggedArrival arrival, Budget& memory, KeyRules& rules);
+  /// `newcomers` of its callers have no call here yet.
+  void add(LoggedArrival arrival, std::size_t newcomers, Budget& memory, KeyRules& rules);
   /// Marks its calls as being in the record.
   void record();
   /// One row of the calls of all `parts`. A sender's calls count in the order of the parts.
@@ -71,7 +83,8 @@ class PassCalls {
   std::vector<Waiting> waiting_;
   std::size_t waiting_bytes_ = 0;
   std::unique_ptr<Tally> tally_;
-  std::size_t calls_after_compaction_ = 0;
+  /// Compaction leaves at least so many.
+  std::size_t fewest_calls_ = 0;
   Budget::Lease lease_;
   std::vector<Unrecorded> unrecorded_;
   double time_ = 0;

@@ -50,40 +50,63 @@ PhaseSteps::PhaseSteps(Time now, const AttemptView& attempt, KeptSteps& kept, st
 void PhaseSteps::add(Time now, LoggedArrival arrival, bool recorded) {
   now_ = now;
   const proto::LoggedCall& call = *arrival.call;
-  const Rank sender = arrival.sender;
+  const std::span<const Caller> callers = arrival.callers;
   if (call.dropped_through >= 0) {
-    if (!recorded) progress_.note_gap(sender, call.step, call.dropped_through);
-    return arrival.track->record(arrival.positions);
+    for (const Caller& caller : callers) {
+      if (!recorded) progress_.note_gap(caller.rank, call.step, call.dropped_through);
+    }
+    return arrival.record();
   }
-  if (is_guest(sender)) {
-    if (recorded || call.values.empty()) return arrival.track->record(arrival.positions);
+  if (is_guest(arrival.sender())) {
+    if (recorded || call.values.empty()) return arrival.record();
     return add_of_guest(std::move(arrival));
   }
+  const auto is_behind = [&](const Caller& caller) {
+    return call.step <= progress_[caller.rank].finished;
+  };
+  // A call with no values counts only for those who have not finished its step.
+  if (call.values.empty() && callers.size() > 1 &&
+      (call.pass.serial != 0 || std::ranges::any_of(callers, is_behind))) {
+    for (const Caller& caller : callers) add(now, {{&caller, 1}, nullptr, &call}, recorded);
+    return;
+  }
   first_step_ = std::min(first_step_, call.step);
-  const RankProgress::Position& own = progress_[sender];
-  const auto [pass, changed] = passes_.find_or_add(sender, call.pass);
+  SharedPass pass = passes_.at(0);
+  if (call.pass.serial != 0) {
+    for (const Caller& caller : callers) pass = follow_pass(caller.rank, call);
+  }
+  if (recorded || (call.values.empty() && is_behind(callers.front()))) {
+    arrival.record();
+  } else if (is_behind(callers.front()) && !attempt_.roster[arrival.sender()].tells_passes) {
+    write_alone(std::move(arrival));
+  } else {
+    add_of_ranks(std::move(arrival), pass);
+  }
+  // Ranks that were level finish the same steps.
+  std::optional<std::int64_t> last_finished;
+  for (const Caller& caller : callers) {
+    const std::int64_t finished = progress_[caller.rank].finished;
+    progress_.note(now, caller.rank, call);
+    if (std::exchange(last_finished, finished) != finished)
+      start_patience(finished, progress_[caller.rank].finished);
+  }
+}
+
+SharedPass PhaseSteps::follow_pass(Rank rank, const proto::LoggedCall& call) {
+  const RankProgress::Position& own = progress_[rank];
+  const auto [pass, changed] = passes_.find_or_add(rank, call.pass);
   if (changed) rehome(*changed);
   const bool enters = call.pass.goes_over_steps_again() && pass->order > own.pass_order;
   if (enters || (call.pass.is_first_step() && call.pass.repeated >= 0)) {
     const std::int64_t finished = own.finished;
-    progress_.note_return(sender, call.pass);
+    progress_.note_return(rank, call.pass);
     start_patience(finished, own.finished);
-    if (enters) progress_.enter(sender, pass->order, call.step);
+    if (enters) progress_.enter(rank, pass->order, call.step);
   }
-  const std::int64_t finished = own.finished;
-  if (recorded || (call.values.empty() && call.step <= finished)) {
-    arrival.track->record(arrival.positions);
-  } else if (call.step <= finished && !attempt_.roster[sender].tells_passes) {
-    write_alone(std::move(arrival));
-  } else {
-    add_of_rank(std::move(arrival), pass);
-  }
-  progress_.note(now, sender, call);
-  start_patience(finished, own.finished);
+  return pass;
 }
 
-void PhaseSteps::add_of_rank(LoggedArrival arrival, const SharedPass& pass) {
-  const Rank rank = arrival.sender;
+void PhaseSteps::add_of_ranks(LoggedArrival arrival, const SharedPass& pass) {
   const std::int64_t number = arrival.call->step;
   Step& step = open_step(number);
   Draft& draft = step.calls.draft_for(pass, passes_, next_id_);
@@ -92,16 +115,20 @@ void PhaseSteps::add_of_rank(LoggedArrival arrival, const SharedPass& pass) {
     part = draft.parts.insert(part, {pass});
     if (pass->order > 0) movable_.insert(movable_.end(), number);
   }
-  part->senders.add(rank);
-  part->calls.add(std::move(arrival), attempt_.memory, attempt_.key_rules);
-  wait_for(step, number, draft, rank).came.add(rank);
+  RankSet& came = wait_for(step, number, draft, arrival.sender()).came;
+  std::size_t newcomers = 0;
+  for (const Caller& caller : arrival.callers) {
+    newcomers += part->senders.add(caller.rank) ? 1 : 0;
+    came.add(caller.rank);
+  }
+  part->calls.add(std::move(arrival), newcomers, attempt_.memory, attempt_.key_rules);
 }
 
 void PhaseSteps::add_of_guest(LoggedArrival arrival) {
   const std::int64_t number = arrival.call->step;
   Step& step = open_step(number);
   StepDrafts::Guests& guests = step.calls.guests_now(passes_);
-  guests.calls.add(std::move(arrival), attempt_.memory, attempt_.key_rules);
+  guests.calls.add(std::move(arrival), 0, attempt_.memory, attempt_.key_rules);
   guests.has_news = true;
   // Any other wait of the step ends with a row for them too.
   if (step.waits == 0) step.guests_wait = begin_wait(step, of_guests, {next_id_++, number}).id;
@@ -391,9 +418,9 @@ void PhaseSteps::write_guests(Step& step, std::int64_t number) {
 
 // A worker that does not tell its passes may have rolled back, so its values must not be combined.
 void PhaseSteps::write_alone(LoggedArrival arrival) {
-  Row row{.step = arrival.call->step, .late = true, .senders = {arrival.sender}};
+  Row row{.step = arrival.call->step, .late = true, .senders = {arrival.sender()}};
   PassCalls alone;
-  alone.add(std::move(arrival), attempt_.memory, attempt_.key_rules);
+  alone.add(std::move(arrival), 1, attempt_.memory, attempt_.key_rules);
   const Combined combined = combine(std::array{&alone}, row);
   warnings_.note_late(now_, row, row.senders[0]);
   publish(std::move(row), combined, true);

@@ -63,7 +63,9 @@ class PhaseSteps {
   };
 
   Step& open_step(std::int64_t number);
-  void add_of_rank(LoggedArrival arrival, const SharedPass& pass);
+  /// The job's pass for the one that the call tells.
+  SharedPass follow_pass(Rank rank, const proto::LoggedCall& call);
+  void add_of_ranks(LoggedArrival arrival, const SharedPass& pass);
   void add_of_guest(LoggedArrival arrival);
   void renew_lease(Draft& draft);
   /// For a draft that has a wait.
