@@ -128,15 +128,31 @@ class Export {
   hand_over_to_python("export --format parquet", std::move(arguments));
 }
 
-/// Standard output goes there from now on.
-void send_output_to(const std::string& path) {
-  const std::string name = std::filesystem::path(path).filename();
+/// Standard output goes there meanwhile. An old file stays whole until the new one is.
+void write_output(const std::string& path, const std::function<void()>& print) {
+  namespace fs = std::filesystem;
+  const std::string name = fs::path(path).filename();
   if (name == "metrics.jsonl" || name == "run.json") {
     throw InvalidArgument(
         fmt::format("{} is the name of a file of a run; choose another with -o", quote(path)));
   }
-  if (dup2(os::open_file(path, O_WRONLY | O_CREAT | O_TRUNC).get(), STDOUT_FILENO) < 0)
-    os::throw_failure("write", path);
+  const fs::file_status old = fs::status(path);
+  const bool is_stream = exists(old) && !is_regular_file(old);
+  const std::string target = os::real_path(path);
+  const std::string draft = is_stream ? path : fmt::format("{}.{}.partial", target, getpid());
+  if (exists(old) && access(path.c_str(), W_OK) != 0) os::throw_failure("write", path);
+  const os::Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0666));
+  if (!file || dup2(file.get(), STDOUT_FILENO) < 0) os::throw_failure("write", path);
+  if (is_stream) return print();
+  try {
+    if (exists(old)) fs::permissions(draft, old.permissions());
+    print();
+    if (!os::sync(file) || rename(draft.c_str(), target.c_str()) != 0)
+      os::throw_failure("write", path);
+  } catch (...) {
+    unlink(draft.c_str());
+    throw;
+  }
 }
 
 }  // namespace
@@ -144,8 +160,8 @@ void send_output_to(const std::string& path) {
 int execute(const ExportCommand& command) {
   if (command.format == "parquet") export_as_parquet(command);
   Export run(command);
-  if (!command.output.empty()) send_output_to(command.output);
-  command.all ? run.print_every_row() : run.print_current_values();
+  const auto print = [&] { command.all ? run.print_every_row() : run.print_current_values(); };
+  command.output.empty() ? print() : write_output(command.output, print);
   return 0;
 }
 

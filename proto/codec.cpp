@@ -107,6 +107,12 @@ void fields(FieldReader& io, Contribution& message) {
   if (io.in.flag()) message.keys = std::make_shared<const KeySet>(io.in.blob());
 }
 
+void fields(auto& io, Is<Repeat> auto& repeat) {
+  io(repeat.id, repeat.key_set, repeat.first_round, repeat.payload);
+  io.require(!repeat.payload.empty() && repeat.payload.size() <= limits::inline_payload_bytes,
+             "a repeat has a payload of {} bytes", repeat.payload.size());
+}
+
 void fields(auto& io, Is<Ack> auto& ack) {
   io(ack.id);
   io.presence(ack.failure);

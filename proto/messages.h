@@ -138,6 +138,19 @@ struct Contribution {
   /// If set, it travels instead of the group's ranks. If empty, the chief is thought to know
   /// them.
   std::optional<std::vector<RankRun>> runs{};
+
+  /// If it has a key set.
+  [[nodiscard]] bool may_be_repeated() const {
+    return !call.step && problem.empty() && !payload.empty();
+  }
+};
+
+/// Stands for the sender's contribution to `first_round` of the same group, with other values.
+struct Repeat {
+  RoundId id{};
+  std::uint64_t key_set = 0;
+  std::uint64_t first_round = 0;
+  Bytes payload{};
 };
 
 /// The receiver has ignored this round's contribution or batch, and wants it again in full.
@@ -255,6 +268,6 @@ using Message =
     std::variant<Hello, Welcome, Refusal, Reintroduce, Notice, Goodbye, Farewell, Contribution, Ack,
                  Fetch, Chunk, Ping, Pong, Latest, StatusQuery, ExcerptQuery, Report, StackRequest,
                  Stack, Config, Vitals, UnknownKeys, RelayHello, RelayTerms, Bundle, Folded, Death,
-                 FiguresRequest, Figures, EndOrder>;
+                 FiguresRequest, Figures, EndOrder, Repeat>;
 
 }  // namespace gatherd::proto

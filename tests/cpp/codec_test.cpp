@@ -111,6 +111,7 @@ std::map<std::string, Message> messages() {
       {"notice", Notice{"late"}},
       {"figures_request", FiguresRequest{true}},
       {"figures", Figures{{1.5}, {2, 3}}},
+      {"repeat", Repeat{{1, 2, 9}, 4, 3, payload}},
       {"end_order", EndOrder{{{"", 7, "boot", 9}}}},
       {"goodbye", Goodbye{"oops"}},
       {"farewell", Farewell{true}},

@@ -23,15 +23,25 @@ const Value& PendingRound::wait() {
 
 const Value* PendingRound::wait_unless_reals() {
   if (session_->runtime().in_forked_child()) session_->runtime().require_usable();
-  std::unique_lock lock(mutex_);
-  if (const auto round = round_) {
-    lock.unlock();
-    const Bytes reply = session_->runtime().wait(*round);
-    lock.lock();
-    if (round_) result_ = round->keys ? RoundResult{.reals = {round->keys, reply}} : finish_(reply);
-    round_.reset();
-  }
+  if (!has_result_) fetch_result();
   return result_.reals.keys ? nullptr : &result_.value;
+}
+
+void PendingRound::fetch_result() {
+  std::unique_lock lock(mutex_);
+  const auto round = round_;
+  if (!round) return;
+  lock.unlock();
+  Bytes reply = session_->runtime().wait(*round);
+  lock.lock();
+  if (!round_) return;
+  if (round->keys) {
+    result_.reals = {round->keys, std::move(reply)};
+  } else {
+    result_ = finish_(reply);
+  }
+  round_.reset();
+  has_result_.store(true, std::memory_order_release);
 }
 
 bool PendingRound::done() {

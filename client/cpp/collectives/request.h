@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 
@@ -29,17 +30,22 @@ class PendingRound {
   /// The same, but null if the result is `reals()`, of which the caller can make better use.
   const Value* wait_unless_reals();
   [[nodiscard]] const proto::NamedReals& reals() const { return result_.reals; }
+  /// If so, no wait blocks.
+  [[nodiscard]] bool has_result() const { return has_result_; }
   bool done();
   std::string take_warning();
   [[nodiscard]] Session& session() const { return *session_; }
 
  private:
+  void fetch_result();
+
   std::shared_ptr<Session> session_;
   std::mutex mutex_;
   /// Null once there is a result, to free the reply.
   std::shared_ptr<const core::Completion> round_;
   Finish finish_;
   RoundResult result_;
+  std::atomic<bool> has_result_ = false;
 };
 
 /// One collective call in the making. While it lives, no other thread may call on its group. Every
@@ -76,6 +82,9 @@ class Request {
   [[nodiscard]] Session& session() const { return *session_; }
   [[nodiscard]] const std::shared_ptr<const Members>& group() const { return group_; }
   [[nodiscard]] KeepWaiting gpu_wait() const { return session_->wait_at_most(timeout_, "its GPU"); }
+
+  /// Whether the caller wants a handle, and not the result.
+  bool is_async = false;
 
  private:
   std::shared_ptr<const core::Completion> start(Bytes payload, std::string problem,

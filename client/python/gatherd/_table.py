@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,7 +41,10 @@ class Choice:
     gap: float = np.nan
 
     def has(self, key: str) -> bool:
-        return self.globs is None or any(key == g or fnmatchcase(key, g) for g in self.globs)
+        return self.globs is None or any(
+            key == glob or _native.matches(os.fsencode(glob), os.fsencode(key))
+            for glob in self.globs
+        )
 
 
 class _Values(NamedTuple):

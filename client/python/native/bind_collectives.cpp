@@ -23,7 +23,7 @@ class RoundHandle {
   nb::object wait() {
     const Value* result = nullptr;
     {
-      const Unlocked unlocked;
+      const Unlocked unlocked(!round_->has_result());
       result = round_->wait_unless_reals();
     }
     if (!result_.is_valid())
@@ -73,10 +73,15 @@ Pending reduce(Request& request, nb::handle metrics, nb::handle step, nb::handle
   };
   if (const auto plan = read_by_plan(metrics, capture->spare_numbers())) {
     choose_row();
-    return unlocked(client::reduce_planned, request, plan->keys(), capture->spare_numbers());
+    const proto::SharedKeySet& keys = plan->keys();
+    // To take the GIL back in between could cost another thread's whole turn.
+    const Unlocked scope;
+    Pending round = client::reduce_planned(request, keys, capture->spare_numbers());
+    if (!request.is_async) round->wait_unless_reals();
+    return round;
   }
   MetricReader reader(*capture, {});
-  reader.read(metrics);
+  reader.read_without_plan(metrics);
   choose_row();
   return unlocked(client::reduce, request, *capture);
 }
@@ -193,6 +198,7 @@ void define(nb::class_<SessionHandle>& session, CallKind kind,
     try {
       request.set_options(optional_text(common[0], "tag").value_or(""),
                           seconds_of(common[1], "timeout"));
+      request.is_async = static_cast<bool>(nb::bool_(common[3]));
       round = send(request, arguments...);
     } catch (const nb::python_error& error) {
       give_up(request, describe(error));
@@ -200,7 +206,7 @@ void define(nb::class_<SessionHandle>& session, CallKind kind,
       give_up(request, error.what());
     }
     RoundHandle handle(SessionHandle(self.session), std::move(round));
-    return nb::bool_(common[3]) ? nb::cast(std::move(handle)) : handle.wait();
+    return request.is_async ? nb::cast(std::move(handle)) : handle.wait();
   };
   session.def(std::string(name_of(kind)).c_str(), method, nb::arg(),
               (static_cast<void>(sizeof(Handles)), nb::arg().none())...);

@@ -1,3 +1,4 @@
+#include <fnmatch.h>
 #include "base/json.h"
 #include "base/secrets.h"
 #include "chief/run_status.h"
@@ -117,6 +118,9 @@ void bind_record(nb::module_& module) {
   });
   module.def("status_of", status_of);
   module.def("has_chief", [](const nb::bytes& dir) { return os::has_chief(path_of(dir)); });
+  module.def("matches", [](const nb::bytes& glob, const nb::bytes& key) {
+    return fnmatch(glob.c_str(), key.c_str(), 0) == 0;
+  });
   module.def("saved_stacks", saved_stacks);
   module.def("redone_work", redone_work);
   module.def("time_account", time_account);

@@ -49,11 +49,14 @@ void MetricReader::or_skip(Read read) {
 }
 
 void MetricReader::read(nb::handle metrics) {
+  std::vector<double>& numbers = capture_.spare_numbers();
+  const auto plan = options_.bare_values_are_elementwise ? nullptr : read_by_plan(metrics, numbers);
+  plan ? capture_.add_numbers(*plan, numbers) : read_without_plan(metrics);
+}
+
+void MetricReader::read_without_plan(nb::handle metrics) {
   if (is_mapping(metrics)) {
     const bool may_plan = PyDict_CheckExact(metrics.ptr()) && !options_.bare_values_are_elementwise;
-    std::vector<double>& numbers = capture_.spare_numbers();
-    if (const auto plan = may_plan ? read_by_plan(metrics, numbers) : nullptr)
-      return capture_.add_numbers(*plan, numbers);
     read_mapping(metrics, 0);
     if (may_plan && std::cmp_equal(plain_numbers_, PyDict_GET_SIZE(metrics.ptr())) &&
         capture_.key_count() == plain_numbers_)

@@ -25,6 +25,8 @@ class MetricReader {
   ~MetricReader() { tensors_.keep_device_memory_for(capture_.submitted()); }
 
   void read(nb::handle metrics);
+  /// For a caller that has tried `read_by_plan`.
+  void read_without_plan(nb::handle metrics);
 
  private:
   void read_mapping(nb::handle mapping, std::size_t depth);

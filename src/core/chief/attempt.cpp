@@ -17,17 +17,6 @@ using namespace std::chrono_literals;
 
 constexpr std::string_view process_ended = "died: its process ended without closing";
 
-/// It uses the memory that `text` has.
-void describe_call(const proto::Contribution& contribution, std::string& text) {
-  const std::string call = to_string(contribution.call);
-  // In a loop it is the same as before.
-  if (text.size() == call.size() + 4 + contribution.site.size() && text.starts_with(call) &&
-      text.ends_with(contribution.site))
-    return;
-  text = std::string_view(call);
-  if (!contribution.site.empty()) text.append(" at ").append(contribution.site);
-}
-
 }  // namespace
 
 Attempt::Attempt(Time now, ChiefContext& chief, const AttemptHistory& history, bool resumed)
@@ -203,6 +192,7 @@ void Attempt::receive(Time now, Rank from, proto::Message&& message) {
   std::visit(
       Overloaded{
           [&](proto::Contribution& contribution) { take(now, from, std::move(contribution)); },
+          [&](proto::Repeat& repeat) { take(now, from, std::move(repeat)); },
           [&](proto::Ping& ping) { take(now, from, ping); },
           [&](proto::Stack& stack) { inquiry().take(now, from, std::move(stack)); },
           [&](proto::Vitals& vitals) {
@@ -236,12 +226,25 @@ void Attempt::take(Time now, Rank from, proto::Contribution&& contribution) {
   if (contribution.id.group == proto::log_group)
     return steps_.receive(now, from, streams_[static_cast<std::size_t>(from)], contribution);
   if (seat.state == SeatState::closed || seat.state == SeatState::failed) return;
-  // A repeat is no new call.
+  // One that is sent again is no new call.
   if (std::exchange(seat.last_round, contribution.id) != contribution.id) {
-    describe_call(contribution, seat.last_call);
+    seat.last_call = call_and_site(contribution);
     seat.last_call_at = now;
   }
   rounds_.receive(now, from, std::move(contribution));
+}
+
+void Attempt::take(Time now, Rank from, proto::Repeat&& repeat) {
+  Seat& seat = roster_[from];
+  if (seat.state == SeatState::closed || seat.state == SeatState::failed) return;
+  const proto::RoundId id = repeat.id;
+  auto repetition = rounds_.recall(from, std::move(repeat));
+  if (!repetition) return send(from, proto::UnknownKeys{id});
+  if (std::exchange(seat.last_round, id) != id) {
+    seat.last_call = repetition->head->call_and_site;
+    seat.last_call_at = now;
+  }
+  rounds_.receive(now, from, std::move(*repetition));
 }
 
 bool Attempt::take(Time now, const Ranks& senders, FoldedRound& folded) {
@@ -249,8 +252,7 @@ bool Attempt::take(Time now, const Ranks& senders, FoldedRound& folded) {
   constexpr std::int32_t most_visited = 4096;
   if (roster_.size() > most_visited && !roster_.may_lack_members())
     return rounds_.receive(now, senders, folded);
-  std::string call;
-  describe_call(folded.head, call);
+  const std::string call = call_and_site(folded.head);
   for (const Rank rank : senders) {
     hear(now, rank);
     Seat& seat = roster_[rank];

@@ -38,6 +38,7 @@ class Attempt final : private AttemptListener {
   /// Makes rows of the steps that are ready, as far as the record has room.
   void combine_steps(Time now);
   /// Whether there are steps that only wait for that room.
+  [[nodiscard]] bool may_have_ready_steps() const { return is_ending_ || steps_.has_news(); }
   [[nodiscard]] bool has_backlog() const { return is_ending_ || steps_.has_backlog(); }
   void note_lost_rows(std::uint64_t rows);
   void note_drop_of_a_guest();
@@ -91,6 +92,7 @@ class Attempt final : private AttemptListener {
   void look_at_seats(Time now, ProcessCensus& processes);
   void watch(Time now, Rank rank, ProcessCensus& processes);
   [[nodiscard]] bool awaits_a_paused_rank() const;
+  void take(Time now, Rank from, proto::Repeat&& repeat);
   void take(Time now, Rank from, const proto::Ping& ping);
   void take(Time now, Rank from, proto::Contribution&& contribution);
   void take(Rank from, proto::Config config);

@@ -267,6 +267,8 @@ void ChiefMachine::seat(Time now, AttemptNumber number, const Newcomer& newcomer
 }
 
 void ChiefMachine::combine_steps() {
+  const auto has_news = [](const auto& entry) { return entry.second.may_have_ready_steps(); };
+  if (std::ranges::none_of(attempts_, has_news)) return;
   for (auto& [number, attempt] : attempts_) attempt.combine_steps(now_);
   keep_log_memory_in_bounds(now_);
   update_record_lag();

@@ -98,13 +98,6 @@ Cell as_real(Cell cell) {
   return cell;
 }
 
-void divide(Cell& cell, double divisor) {
-  const double quotient = cell.value / divisor;
-  const double remainder = std::fma(-quotient, divisor, cell.value) + cell.residue;
-  cell.value = quotient;
-  cell.residue = is_finite(remainder) ? remainder / divisor : 0;
-}
-
 Cell cell_of(Reducer reducer, double x, double weight) {
   if (weight == 0) return {};
   const bool squared = spec_of(reducer).fold == Fold::squares;

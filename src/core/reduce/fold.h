@@ -26,7 +26,12 @@ auto cells_of(AnyPartial& partial) {
 
 Cell as_real(Cell cell);
 /// Divides value and residue as one number, so that the mean of equal values is that value.
-void divide(Cell& cell, double divisor);
+inline void divide(Cell& cell, double divisor) {
+  const double quotient = cell.value / divisor;
+  const double remainder = std::fma(-quotient, divisor, cell.value) + cell.residue;
+  cell.value = quotient;
+  cell.residue = is_finite(remainder) ? remainder / divisor : 0;
+}
 
 /// One real number with data and no options, under `mean`, `sum`, `min` or `max`.
 inline bool is_plain_number(const Partial& partial) {

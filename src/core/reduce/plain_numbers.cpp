@@ -17,6 +17,15 @@ double number_at(std::string_view payload, std::size_t key) {
   return load<double>(&payload[(key * proto::single_bytes) + 2]);
 }
 
+using Pair [[gnu::vector_size(2 * sizeof(double))]] = double;
+
+/// `two_sum` of both numbers. Returns the rounding errors.
+Pair add_exactly(Pair& sum, Pair next) {
+  const Pair before = std::exchange(sum, sum + next);
+  const Pair from_next = sum - before;
+  return (before - (sum - from_next)) + (next - from_next);
+}
+
 [[gnu::noinline]] double result_by_total(std::span<const std::string_view> payloads,
                                          std::size_t key) {
   const Reducer reducer = reducer_at(payloads.front(), key);
@@ -69,43 +78,36 @@ bool is_plain(const proto::SharedKeySet& keys, std::string_view payload) {
 }
 
 bool reduce_plain(std::span<const std::string_view> payloads, proto::Writer& out) {
-  constexpr std::size_t most_at_once = 64;
   const std::string_view first = payloads.front();
   const std::size_t keys = first.size() / proto::single_bytes;
+  const auto weight = static_cast<double>(payloads.size());
   out.put<char>(proto::reals_tag);
-  for (std::size_t start = 0; start < keys; start += most_at_once) {
-    const std::size_t count = std::min(keys - start, most_at_once);
+  char* results = out.extend(keys * sizeof(double));
+  const auto finish = [&](std::size_t key, double value, double residue, double lost) {
+    const Reducer reducer = reducer_at(first, key);
+    Cell total{.value = value, .residue = residue + 0.0};
+    if (reducer == Reducer::mean) divide(total, weight);
+    const bool is_exact = lost == 0 && is_finite(residue) && spec_of(reducer).fold == Fold::total;
+    const double result = is_exact ? total.value + total.residue : result_by_total(payloads, key);
+    std::memcpy(results + (key * sizeof(double)), &result, sizeof(double));
+  };
+  // Two keys at once. An odd last one is taken twice.
+  for (std::size_t a = 0; a < keys; a += 2) {
+    const std::size_t b = std::min(a + 1, keys - 1);
     // As in an `ExactSum`. Where `lost` is not 0, two float64 have not been enough.
-    std::array<double, most_at_once> high;  // NOLINT(*-member-init)
-    std::array<double, most_at_once> low;   // NOLINT(*-member-init)
-    std::array<double, most_at_once> lost;  // NOLINT(*-member-init)
-    for (std::size_t i = 0; i < count; ++i) {
-      high[i] = 0.0 + number_at(first, start + i);
-      low[i] = lost[i] = 0;
-    }
+    Pair high = 0.0 + Pair{number_at(first, a), number_at(first, b)};
+    Pair low{};
+    Pair lost{};
     for (const std::string_view own : payloads.subspan(1)) {
-      for (std::size_t i = 0; i < count; ++i) {
-        if (reducer_at(own, start + i) != reducer_at(first, start + i)) return false;
-        const auto [sum, error] = two_sum(high[i], number_at(own, start + i));
-        const auto [errors, rest] = two_sum(low[i], error);
-        high[i] = sum;
-        low[i] = errors;
-        lost[i] += std::fabs(rest);
-      }
+      if (reducer_at(own, a) != reducer_at(first, a) || reducer_at(own, b) != reducer_at(first, b))
+        return false;
+      const Pair rest =
+          add_exactly(low, add_exactly(high, Pair{number_at(own, a), number_at(own, b)}));
+      lost += rest < 0 ? -rest : rest;
     }
-    char* results = out.extend(count * sizeof(double));
-    for (std::size_t i = 0; i < count; ++i) {
-      const Reducer reducer = reducer_at(first, start + i);
-      const auto [value, residue] = two_sum(high[i], low[i]);
-      const bool is_exact =
-          lost[i] == 0 && is_finite(residue) && spec_of(reducer).fold == Fold::total;
-      const auto weight = static_cast<double>(payloads.size());
-      const double result =
-          is_exact
-              ? real_result({.weight = weight, .value = value, .residue = residue + 0.0}, reducer)
-              : result_by_total(payloads, start + i);
-      std::memcpy(results + (i * sizeof(double)), &result, sizeof(double));
-    }
+    const Pair residue = add_exactly(high, low);
+    finish(a, high[0], residue[0], lost[0]);
+    finish(b, high[1], residue[1], lost[1]);
   }
   return true;
 }

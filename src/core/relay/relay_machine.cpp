@@ -82,6 +82,7 @@ void RelayMachine::pass_up(Time now, const Peer& from, const Bytes& frame) {
   Duration linger = moment;
   try {
     if (holds<proto::Contribution>(frame)) return receive_contribution(now, way, frame);
+    if (holds<proto::Repeat>(frame)) return receive_repeat(now, way, frame);
     if (holds<proto::Hello>(frame)) return receive_hello(now, way, frame);
     if (holds<proto::Ping>(frame)) show_life(now, way);
     if (holds<proto::Ping>(frame) ||
@@ -138,9 +139,19 @@ void RelayMachine::receive_contribution(Time now, Routes::Way& way, const Bytes&
   } else if (way.rank) {
     if (!key_sets_.resolve(static_cast<Rank>(way.route), contribution))
       return below_.send(way.peer, proto::UnknownKeys{contribution.id});
+    key_sets_.remember(static_cast<Rank>(way.route), contribution);
     if (rounds_.add(now, way.route, frame, contribution)) return;
   }
   upward_.add(now + moment, way.route, frame);
+}
+
+void RelayMachine::receive_repeat(Time now, const Routes::Way& way, const Bytes& frame) {
+  auto repeat = std::get<proto::Repeat>(proto::decode(frame));
+  const proto::RoundId id = repeat.id;
+  const auto repetition = key_sets_.recall(static_cast<Rank>(way.route), std::move(repeat));
+  if (!way.rank || !repetition) return below_.send(way.peer, proto::UnknownKeys{id});
+  if (!rounds_.add(now, way.route, frame, repetition->in_full()))
+    upward_.add(now + moment, way.route, frame);
 }
 
 void RelayMachine::receive_fold(Time now, RelayLinks::LinkId link, const proto::Folded& folded) {

@@ -60,6 +60,7 @@ class RelayMachine {
   void pass_up(Time now, const Peer& from, const Bytes& frame);
   void receive_hello(Time now, Routes::Way& way, const Bytes& frame);
   void receive_contribution(Time now, Routes::Way& way, const Bytes& frame);
+  void receive_repeat(Time now, const Routes::Way& way, const Bytes& frame);
   void receive_fold(Time now, RelayLinks::LinkId link, const proto::Folded& folded);
   void show_life(Time now, const Routes::Way& way);
   void receive_terms(proto::RelayTerms terms);

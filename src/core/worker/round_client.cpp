@@ -6,6 +6,15 @@
 #include "proto/wire_limits.h"
 
 namespace gatherd::core {
+namespace {
+
+bool repeats(const proto::Contribution& own, const proto::Contribution& first) {
+  return own.id.attempt == first.id.attempt && own.id.group == first.id.group &&
+         own.call == first.call && own.timeout == first.timeout && own.site == first.site &&
+         own.problem.empty();
+}
+
+}  // namespace
 
 std::shared_ptr<const Completion> RoundClient::outstanding(proto::GroupId group) const {
   const auto found = groups_.find(group);
@@ -52,10 +61,15 @@ bool RoundClient::send_by_key_set(Outstanding& round) {
       whole.keys ? &key_sets_.entry_for(whole.keys) : key_sets_.split(whole.payload.view());
   if (entry == nullptr) return false;
   round.keys = entry->keys;
+  const std::string_view values = whole.keys ? whole.payload.view() : key_sets_.partials();
+  if (const auto& first = entry->repeatable; first && repeats(whole, *first)) {
+    out_.send(proto::Repeat{whole.id, entry->number, first->id.round, {{}, values}});
+    return true;
+  }
   const bool is_known = std::exchange(entry->is_known_to_chief, true);
-  out_.frames.push_back(
-      proto::encode_contribution(whole, {whole.keys ? whole.payload.view() : key_sets_.partials()},
-                                 entry->number, is_known ? nullptr : entry->keys.get()));
+  out_.frames.push_back(proto::encode_contribution(whole, {values}, entry->number,
+                                                   is_known ? nullptr : entry->keys.get()));
+  if (whole.may_be_repeated()) entry->repeatable.emplace(whole).payload = {};
   return true;
 }
 

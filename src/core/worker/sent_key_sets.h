@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "proto/key_set.h"
+#include "proto/messages.h"
 #include "proto/writer.h"
 
 namespace gatherd::core {
@@ -15,6 +15,8 @@ class SentKeySets {
     std::uint64_t number = 0;
     proto::SharedKeySet keys;
     bool is_known_to_chief = false;
+    /// The last contribution with these keys that the chief can be asked to repeat.
+    std::optional<proto::Contribution> repeatable{};
   };
 
   /// Splits the payload of a `reduce` into its keys and `partials()`. Null if it is malformed.
@@ -23,7 +25,7 @@ class SentKeySets {
   [[nodiscard]] std::string_view partials() const { return partials_.view(); }
 
   void note_that_chief_forgot() {
-    for (Entry& entry : entries_) entry.is_known_to_chief = false;
+    for (Entry& entry : entries_) entry = {entry.number, std::move(entry.keys)};
   }
 
  private:

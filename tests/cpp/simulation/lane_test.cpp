@@ -97,6 +97,32 @@ TEST_CASE("key sets that come, go and get lost give the bits of a round with nam
   }
 }
 
+TEST_CASE("a repeat is never taken for another call, whichever frames are lost") {
+  const int hosts = GENERATE(0, 2);
+  Simulation job({.world_size = 2, .settings = {.heartbeat_timeout = 1000s}, .hosts = hosts});
+  job.network.faults = {.loss = 0.1, .duplication = 0.1};
+  std::mt19937_64 random(2);
+  std::array<std::string, 2> tags;
+  for (int round = 0; round < 400; ++round) {
+    if (random() % 4 == 0) tags.at(random() % 2) = random() % 2 == 0 ? "a" : "";
+    std::vector<std::shared_ptr<const core::Completion>> rounds;
+    rounds.reserve(tags.size());
+    for (Rank rank = 0; rank < 2; ++rank) {
+      rounds.push_back(
+          job.worker(rank).start({.kind = proto::CallKind::reduce, .tag = tags.at(rank)},
+                                 encoded({{"x", number(round + (2 * rank))}}), 1h));
+    }
+    REQUIRE(job.run_until([&] { return std::ranges::all_of(rounds, &core::Completion::done); }));
+    INFO("round " << round);
+    const core::Completion& own = *rounds[0];
+    REQUIRE(own.failure.has_value() == (tags[0] != tags[1]));
+    if (own.failure) continue;
+    CHECK((own.keys ? proto::NamedReals{own.keys, own.payload}.to_dict()
+                    : proto::decode_value(own.payload).as<Dict>())
+              .at("x") == round + 1.0);
+  }
+}
+
 TEST_CASE("only the first of equal rounds carries names, up or down") {
   core::Outbox out;
   core::RoundClient client(out);
@@ -107,15 +133,25 @@ TEST_CASE("only the first of equal rounds carries names, up or down") {
   for (std::uint64_t round = 0; round < 2; ++round) {
     client.start({}, proto::Contribution(contribution), 1s);
     CHECK(contains(std::string(out.frames.back().view()), name) == (round == 0));
+    CHECK(proto::holds<proto::Repeat>(out.frames.back()) == (round == 1));
     if (round == 0) client.receive({}, proto::Ack{});
   }
   client.receive({}, proto::UnknownKeys{{.round = 1}});
   CHECK(contains(std::string(out.frames.back().view()), name));
 
   Simulation job({.world_size = 1});
-  const auto round = job.worker(0).start(contribution.call, contribution.payload);
-  job.run_for(100ms);
-  CHECK(round->payload.size() == 9);
+  job.run_for(1s);
+  int refusals = 0;
+  job.network.tap = [&](const Bytes& frame) {
+    refusals += proto::holds<proto::UnknownKeys>(frame) ? 1 : 0;
+  };
+  for (int left = 3; left > 0; --left) {
+    const auto round = job.worker(0).start(contribution.call, contribution.payload);
+    job.run_for(100ms);
+    CHECK(round->payload.size() == 9);
+  }
+  job.network.tap = {};
+  CHECK(refusals == 0);
 }
 
 }  // namespace

@@ -2,6 +2,8 @@ import io
 import itertools
 import json
 import random
+import resource
+import signal
 import subprocess
 import sys
 import types
@@ -148,6 +150,32 @@ def test_duckdb_reads_what_export_writes_as_parquet(job):
     assert "needs a file, with -o" in cli("export", job.dir, "--format", "parquet").stderr
     assert cli("export", job.dir, "--keys", "n", "-o", "n.csv").stdout == ""
     assert duckdb.sql("select step from 'n.csv'").fetchall() == [(0,), (2,)]
+
+
+def test_an_export_that_fails_leaves_the_old_file(job):
+    job.write_rows([{"step": step, "metrics": {"x": 1}} for step in range(1000)])
+    output = job.scratch / "out" / "run.csv"
+    output.parent.mkdir()
+    output.write_text("old")
+    output.chmod(0o600)
+
+    def fill_the_disk():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    assert "too large" in cli("export", job.dir, "-o", output, preexec_fn=fill_the_disk).stderr
+    assert [path.read_text() for path in output.parent.iterdir()] == ["old"]
+    assert cli("export", job.dir, "-o", output).returncode == 0
+    assert (len(pd.read_csv(output)), output.stat().st_mode & 0o777) == (1000, 0o600)
+    assert cli("export", job.dir, "-o", "/dev/stdout").stdout == output.read_text()
+
+
+@pytest.mark.parametrize(("glob", "key"), [("[^a]x", "bx"), ("\\*x", "*x"), ("[!*b]x", "ax")])
+def test_a_glob_chooses_the_same_keys_in_a_table_and_in_csv(job, glob, key):
+    keys = ["ax", "bx"] if key == "bx" else ["ax", "bx", "*x"]
+    job.write_rows([{"step": 0, "metrics": dict.fromkeys(keys, 1)}])
+    exported = pd.read_csv(io.StringIO(cli("export", job.dir, "--keys", glob).stdout))
+    assert list(exported)[4:] == list(gatherd.table(job.dir, keys=[glob]))[4:] == [key]
 
 
 def test_an_empty_run_has_no_rows_and_a_directory_that_is_no_run_is_named(job, capsys):

@@ -80,7 +80,6 @@ void GroupRounds::receive(Time now, Rank from, proto::Contribution&& contributio
     acknowledge(position, round);
   } else {
     member.rounds_done = round;
-    if (arrive_plainly(position, contribution)) return;
     hand_on_plain_round();
     // To hand it on may have decided the round.
     if (round < round_ || ended_) return receive(now, from, std::move(contribution));
@@ -89,12 +88,20 @@ void GroupRounds::receive(Time now, Rank from, proto::Contribution&& contributio
   }
 }
 
-bool GroupRounds::arrive_plainly(std::size_t member, proto::Contribution& contribution) {
+void GroupRounds::receive(Time now, Rank from, Repetition&& repetition) {
+  now_ = now;
+  if (!arrive_plainly(position_of(from), repetition)) receive(now, from, repetition.in_full());
+}
+
+bool GroupRounds::arrive_plainly(std::size_t member, Repetition& repetition) {
   const std::uint64_t most_bytes = std::min(limits::mib, attempt_.settings.max_round_bytes);
-  if (open_ || attempt_.roster.may_lack_members() ||
-      contribution.size > limits::inline_payload_bytes / 2 ||
-      !plain_.try_to_add(now_, member, contribution, most_bytes))
+  Member& own = members_[member];
+  if (!own.heard || ended_ || repetition.round != round_ || own.next_round < round_ || open_ ||
+      attempt_.roster.may_lack_members() ||
+      repetition.payload.size() > limits::inline_payload_bytes / 2 ||
+      !plain_.try_to_add(now_, member, repetition, most_bytes))
     return false;
+  own.rounds_done = round_;
   attempt_.listener.note_advance(now_);
   if (!plain_.is_complete()) return true;
   Bytes frame = plain_.ack_frame(id_of(round_));
@@ -117,8 +124,8 @@ void GroupRounds::hand_on_plain_round() {
   if (plain_.arrivals().empty()) return;
   OpenRound& round =
       open_.emplace(plain_.arrivals().front().time, attempt_, id_of(round_), spec_, ranks_);
-  for (auto& [time, member, contribution] : plain_.arrivals())
-    round.arrive(time, member, std::move(contribution));
+  for (const auto& [time, member, repetition] : plain_.arrivals())
+    round.arrive(time, member, repetition.in_full());
   plain_.clear();
   settle();
 }

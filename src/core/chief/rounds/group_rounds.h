@@ -25,6 +25,7 @@ class GroupRounds {
   bool receive(Time now, const Ranks& senders, FoldedRound& folded);
   // In these, `from` must be a member.
   void receive(Time now, Rank from, proto::Contribution&& contribution);
+  void receive(Time now, Rank from, Repetition&& repetition);
   void receive(Time now, Rank from, const proto::Chunk& chunk);
   void receive(Rank from, const proto::Fetch& fetch);
   void note_rounds_done(Rank from, std::uint64_t rounds);
@@ -67,7 +68,7 @@ class GroupRounds {
   [[nodiscard]] std::optional<bool> had_outcome(Rank rank) const;
   [[nodiscard]] bool may_contradict(const Outcome& outcome) const;
   /// False if the contribution needs an `OpenRound`.
-  bool arrive_plainly(std::size_t member, proto::Contribution& contribution);
+  bool arrive_plainly(std::size_t member, Repetition& repetition);
   /// Must come before any look at `open_`.
   void hand_on_plain_round();
   OpenRound& open();

@@ -23,6 +23,25 @@ bool KeySetTable::resolve(Rank from, proto::Contribution& contribution) {
   return contribution.keys != nullptr;
 }
 
+std::optional<Repetition> KeySetTable::remember(Rank from,
+                                                const proto::Contribution& contribution) {
+  if (contribution.key_set == 0 || !contribution.may_be_repeated()) return std::nullopt;
+  auto head = std::make_shared<Repetition::Head>(contribution, call_and_site(contribution));
+  head->first.payload = {};
+  by_rank_[from][contribution.key_set % proto::KeySet::slots].head = head;
+  return Repetition{std::move(head), contribution.id.round, contribution.payload};
+}
+
+std::optional<Repetition> KeySetTable::recall(Rank from, proto::Repeat&& repeat) const {
+  const auto slots = by_rank_.find(from);
+  if (slots == by_rank_.end()) return std::nullopt;
+  const auto& head = slots->second[repeat.key_set % proto::KeySet::slots].head;
+  const proto::RoundId first{repeat.id.attempt, repeat.id.group, repeat.first_round};
+  if (!head || head->first.key_set != repeat.key_set || head->first.id != first)
+    return std::nullopt;
+  return Repetition{head, repeat.id.round, std::move(repeat.payload)};
+}
+
 proto::SharedKeySet KeySetTable::intern(proto::SharedKeySet keys) {
   if (const auto known = distinct_.find(keys->encoded()); known != distinct_.end())
     return known->second;

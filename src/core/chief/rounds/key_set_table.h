@@ -3,7 +3,7 @@
 #include <array>
 #include <unordered_map>
 
-#include "proto/messages.h"
+#include "core/chief/rounds/repetition.h"
 
 namespace gatherd::core {
 
@@ -13,6 +13,10 @@ class KeySetTable {
  public:
   /// Gives a contribution that has a key set its `keys`. False if they are not known.
   bool resolve(Rank from, proto::Contribution& contribution);
+  /// Keeps the head of a contribution that is resolved. Empty unless it may be repeated.
+  std::optional<Repetition> remember(Rank from, const proto::Contribution& contribution);
+  /// Empty unless it repeats the last that was remembered with its key set.
+  std::optional<Repetition> recall(Rank from, proto::Repeat&& repeat) const;
 
   void forget(Rank rank) { by_rank_.erase(rank); }
 
@@ -20,6 +24,7 @@ class KeySetTable {
   struct Numbered {
     std::uint64_t number = 0;
     proto::SharedKeySet keys;
+    std::shared_ptr<const Repetition::Head> head{};
   };
 
   proto::SharedKeySet intern(proto::SharedKeySet keys);

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "core/chief/rounds/repetition.h"
 #include "core/clock.h"
 #include "core/reduce/plain_numbers.h"
 #include "proto/codec.h"
@@ -14,27 +15,22 @@ namespace gatherd::core {
 class PlainRound {
  public:
   struct Arrival {
-    Arrival(Time now, std::size_t position, proto::Contribution&& own)
-        : time(now), member(position), contribution(std::move(own)) {}
-
     Time time;
     std::size_t member;
-    proto::Contribution contribution;
+    Repetition repetition;
   };
 
   explicit PlainRound(std::size_t members) : has_arrived_(members) {}
 
-  /// False, and the contribution is untouched, if it is not for this kind of round.
-  bool try_to_add(Time now, std::size_t member, proto::Contribution& own,
-                  std::uint64_t most_bytes) {
-    if (has_arrived_[member] || own.call.step || !own.problem.empty() ||
-        own.size != own.payload.size() || own.size * has_arrived_.size() > most_bytes)
-      return false;
+  /// False, and `own` is untouched, if it is not for this kind of round.
+  bool try_to_add(Time now, std::size_t member, Repetition& own, std::uint64_t most_bytes) {
+    if (has_arrived_[member] || own.payload.size() * has_arrived_.size() > most_bytes) return false;
+    const proto::Contribution& head = own.head->first;
     if (!arrivals_.empty()) {
-      const proto::Contribution& first = arrivals_.front().contribution;
-      if (own.keys != first.keys || own.call != first.call) return false;
+      const proto::Contribution& first = arrivals_.front().repetition.head->first;
+      if (head.keys != first.keys || head.call != first.call) return false;
     }
-    if (!is_plain(own.keys, own.payload.view())) return false;
+    if (!is_plain(head.keys, own.payload.view())) return false;
     has_arrived_[member] = true;
     payloads_.push_back(own.payload.view());
     arrivals_.emplace_back(now, member, std::move(own));

@@ -54,7 +54,10 @@ void Rounds::receive(Time now, Rank from, proto::Contribution&& contribution) {
     return;
   }
   if (!key_sets_.resolve(from, contribution)) return attempt_.send(from, proto::UnknownKeys{id});
-  group_for(from, contribution).receive(now, from, std::move(contribution));
+  GroupRounds& group = group_for(from, contribution);
+  if (auto repetition = key_sets_.remember(from, contribution))
+    return group.receive(now, from, std::move(*repetition));
+  group.receive(now, from, std::move(contribution));
 }
 
 bool Rounds::receive(Time now, const Ranks& senders, FoldedRound& folded) {

@@ -13,6 +13,13 @@ class Rounds {
   explicit Rounds(const RoundsView& attempt);
 
   void receive(Time now, Rank from, proto::Contribution&& contribution);
+  [[nodiscard]] std::optional<Repetition> recall(Rank from, proto::Repeat&& repeat) const {
+    return key_sets_.recall(from, std::move(repeat));
+  }
+  /// What `recall` has returned.
+  void receive(Time now, Rank from, Repetition&& repetition) {
+    groups_.at(repetition.head->first.id.group).receive(now, from, std::move(repetition));
+  }
   /// False, and no sender has arrived, unless all can.
   bool receive(Time now, const Ranks& senders, FoldedRound& folded);
   void advance(Time now);

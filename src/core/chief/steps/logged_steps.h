@@ -32,6 +32,10 @@ class LoggedSteps {
   void reconsider();
   /// Makes rows of the steps that have become ready, as far as the record has room.
   void combine(Time now);
+  /// Whether `combine` has anything to look at.
+  [[nodiscard]] bool has_news() const {
+    return has_backlog_ || !touched_.empty() || departed_.size() > 0;
+  }
   /// Whether the last `combine` left steps that were ready.
   [[nodiscard]] bool has_backlog() const { return has_backlog_; }
   /// The same for all steps, ready or not. True if none is left.
