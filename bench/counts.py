@@ -16,7 +16,7 @@ from timing import report_limit
 SHORT, LONG = 2000, 12_000
 WAITS = (
     "LaneListener::wait",
-    "::spin_for_bytes_beyond",
+    "::await_bytes_beyond",
     "WorkerLane::prepare_to_sleep",
     "Doorbell::wait_with",
 )

@@ -13,9 +13,9 @@ class Lane : public Connection {
   virtual bool prepare_to_sleep() = 0;
 
   [[nodiscard]] virtual std::uint64_t bytes_taken() const = 0;
-  /// Waits some tens of microseconds for more than that many to have come, if that has been paying
-  /// off. One thread may be in here while another uses the lane.
-  virtual bool spin_for_bytes_beyond(std::uint64_t taken) = 0;
+  /// Waits at most 10 ms for more than that many to have come, at first without sleeping if that
+  /// has been paying off. One thread may be in here while another uses the lane.
+  virtual bool await_bytes_beyond(std::uint64_t taken) = 0;
 
   /// Whether a frame is partly sent or received, so that someone should stay with it.
   [[nodiscard]] virtual bool is_mid_frame() const = 0;

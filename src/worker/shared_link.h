@@ -86,19 +86,19 @@ class SharedLink {
 
  private:
   /// Returns whether anything has happened meanwhile.
-  bool spin(Lock& lock) {
+  bool wait_briefly(Lock& lock) {
     const std::shared_ptr<transport::Lane> lane = link_.lane();
     if (!lane) return false;
     const std::uint64_t taken = lane->bytes_taken();
     lock.unlock();
-    const bool has_come = lane->spin_for_bytes_beyond(taken);
+    const bool has_come = lane->await_bytes_beyond(taken);
     lock.lock();
     return has_come || lane != link_.lane() || lane->bytes_taken() != taken;
   }
 
   void poll_as_caller(Lock& lock) {
     caller_polls_ = true;
-    if (!spin(lock)) {
+    if (!wait_briefly(lock)) {
       if (const std::optional<int> descriptor = link_.prepare_to_sleep()) {
         lock.unlock();
         static_cast<void>(callers_doorbell_.wait_with(*descriptor, core::tick));

@@ -47,6 +47,23 @@ TEST_CASE("frames of any size pass both ways in order, and no wake-up is lost") 
   CHECK(chief.get());
 }
 
+TEST_CASE("a frame ends a nap, and none is slept through") {
+  alignas(64) std::array<char, Channel::memory_for(256)> memory{};
+  const auto run = [&](Channel::End end) {
+    Channel channel(memory, end);
+    for (int left = 5000; left > 0; --left) {
+      if (end == Channel::End::worker) channel.send(Bytes("there"));
+      // With no wake-ups, the naps would add up to days.
+      while (!channel.receive()) channel.nap(channel.bytes_taken(), 60s);
+      if (end == Channel::End::chief) channel.send(Bytes("back"));
+    }
+    return channel.bytes_taken();
+  };
+  auto chief = std::async(std::launch::async, run, Channel::End::chief);
+  CHECK(run(Channel::End::worker) == 5000 * 8);
+  CHECK(chief.get() == 5000 * 9);
+}
+
 TEST_CASE("a spool keeps what was not released while it grows and shrinks") {
   const auto spool = Spool::make();
   REQUIRE(spool);

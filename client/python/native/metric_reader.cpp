@@ -19,6 +19,13 @@ bool is_mapping(nb::handle object) {
   return (Py_TYPE(object.ptr())->tp_flags & Py_TPFLAGS_MAPPING) != 0;
 }
 
+/// Empty for all that needs a closer look.
+std::optional<double> plain_number_in(PyObject* value) {
+  if (PyFloat_CheckExact(value)) return PyFloat_AS_DOUBLE(value);
+  if (!TensorReader::is_of_the_last_tensors_type(value)) return std::nullopt;
+  return TensorReader::read_host_float(value);
+}
+
 std::vector<double> levels_of(nb::handle q) {
   const auto level_of = [](nb::handle number) {
     const double level = PyFloat_AsDouble(number.ptr());
@@ -80,11 +87,15 @@ void MetricReader::read_mapping(nb::handle mapping, std::size_t depth) {
   PyObject* key = nullptr;
   PyObject* value = nullptr;
   for (Py_ssize_t position = 0; PyDict_Next(dict.ptr(), &position, &key, &value) != 0;) {
-    if (allows_short_cuts && PyFloat_CheckExact(value) && PyUnicode_CheckExact(key) &&
-        PyUnicode_IS_COMPACT_ASCII(key)) {
+    // To read a tensor may run Python code, and so change the dict.
+    const nb::object held_key = nb::borrow(key);
+    const nb::object held_value = nb::borrow(value);
+    const bool has_plain_key =
+        allows_short_cuts && PyUnicode_CheckExact(key) && PyUnicode_IS_COMPACT_ASCII(key);
+    if (const auto number = has_plain_key ? plain_number_in(value) : std::nullopt) {
       const std::string_view name(static_cast<const char*>(PyUnicode_DATA(key)),
                                   static_cast<std::size_t>(PyUnicode_GET_LENGTH(key)));
-      or_skip([&] { capture_.add_number(name, PyFloat_AS_DOUBLE(value), true); });
+      or_skip([&] { capture_.add_number(name, *number, true); });
       ++plain_numbers_;
       continue;
     }

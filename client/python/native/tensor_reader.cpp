@@ -82,13 +82,13 @@ struct FastPaths {
   bool has_parts;
 };
 
-FastPaths fast_paths_of(nb::handle type) {
+const std::pair<PyObject* const, FastPaths>* last_type = nullptr;
+
+[[gnu::noinline]] FastPaths look_up_fast_paths(nb::handle type) {
   constexpr std::size_t most_types = 256;
   static auto& known = *new std::unordered_map<PyObject*, FastPaths>;
-  static const std::pair<PyObject* const, FastPaths>* last = nullptr;
-  if (last != nullptr && last->first == type.ptr()) return last->second;
   if (const auto found = known.find(type.ptr()); found != known.end()) {
-    last = &*found;
+    last_type = &*found;
     return found->second;
   }
   const FastPaths paths{table_in(array_helper("exchange_table")(type)),
@@ -99,6 +99,11 @@ FastPaths fast_paths_of(nb::handle type) {
   // The type is kept alive, so that its address is never another's.
   if (known.size() < most_types) known.emplace(type.inc_ref().ptr(), paths);
   return paths;
+}
+
+FastPaths fast_paths_of(nb::handle type) {
+  return last_type != nullptr && last_type->first == type.ptr() ? last_type->second
+                                                                : look_up_fast_paths(type);
 }
 
 bool borrow_tensor(const FastPaths& paths, nb::handle object, dlpack::Tensor& out) {
@@ -193,6 +198,11 @@ std::string shim_problem(int device) {
   }
 }
 
+bool TensorReader::is_of_the_last_tensors_type(nb::handle object) {
+  return last_type != nullptr && last_type->first == object.type().ptr() &&
+         last_type->second.table != nullptr;
+}
+
 bool TensorReader::is_plain_tensor(nb::handle object) {
   return fast_paths_of(object.type()).table != nullptr;
 }
@@ -251,18 +261,18 @@ void TensorReader::guard_against_reuse(nb::handle tensor, Viewed& viewed) {
 }
 
 std::optional<double> TensorReader::read_host_float(nb::handle object) try {
-  if (PyLong_Check(object.ptr()) || PyFloat_Check(object.ptr())) return std::nullopt;
+  if (!is_of_the_last_tensors_type(object) && (PyLong_Check(object.ptr()) || PyFloat_Check(object.ptr())))
+    return std::nullopt;
   const FastPaths paths = fast_paths_of(object.type());
   if (paths.table == nullptr) return std::nullopt;
   dlpack::Tensor tensor{};
   if (!borrow_tensor(paths, object, tensor)) return std::nullopt;
   if (tensor.device_type != dlpack::cpu || tensor.dimensions != 0 || tensor.lanes != 1 ||
-      tensor.data == nullptr)
+      tensor.data == nullptr || tensor.type_code != dlpack::floating ||
+      (tensor.bits != 32 && tensor.bits != 64))
     return std::nullopt;
-  const auto dtype = dtype_from(tensor.type_code, tensor.bits);
+  const DType real = tensor.bits == 32 ? DType::f32 : DType::f64;
   const char* element = static_cast<const char*>(tensor.data) + tensor.byte_offset;
-  if (dtype != DType::f32 && dtype != DType::f64) return std::nullopt;
-  const DType real = dtype.value_or(DType::f32);
   if (paths.is_torch &&
       (!has_memory_for_element(object, element, real) || is_negated(object, element, real)))
     return std::nullopt;

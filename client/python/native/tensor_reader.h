@@ -32,6 +32,8 @@ class TensorReader {
 
   /// By its type alone: a PyTorch tensor that wraps no other, or the like.
   static bool is_plain_tensor(nb::handle object);
+  /// A quick guess at `is_plain_tensor`, which is never true wrongly.
+  static bool is_of_the_last_tensors_type(nb::handle object);
   static bool is_torch_tensor(nb::handle object);
   /// By its type alone: a DTensor, a JAX array, or a collection other than a list or a tuple.
   static bool has_parts(nb::handle object);

@@ -1,5 +1,9 @@
 #include "transport/local/channel.h"
 
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include "proto/wire_limits.h"
 
 namespace gatherd::transport {
@@ -15,6 +19,12 @@ Circle ring_of(std::span<char> memory, Channel::End writer) {
   const std::size_t size = (memory.size() - Channel::head_bytes) / 2;
   return Circle(
       memory.subspan(Channel::head_bytes + (writer == Channel::End::chief ? size : 0), size));
+}
+
+/// On the lower half of the count.
+void futex(const std::atomic<std::uint64_t>& count, int operation, std::uint32_t value,
+           const timespec* timeout) {
+  syscall(SYS_futex, &count, operation, value, timeout);
 }
 
 }  // namespace
@@ -51,6 +61,7 @@ bool Channel::write_some(std::string_view frame) {
   sent_ = after < frame.size() ? std::optional(after) : std::nullopt;
   own_.written.store(written_);
   wake_other_for(for_input);
+  if (other_.naps.load() != 0 && other_.naps.exchange(0) != 0) futex(own_.written, FUTEX_WAKE, 1, nullptr);
   return !sent_;
 }
 
@@ -89,6 +100,13 @@ std::optional<Bytes> Channel::receive() {
 void Channel::wake_other_for(std::uint32_t reason) {
   if ((other_.wakes_for.load() & reason) != 0 && other_.wakes_for.exchange(0) != 0)
     owes_wake_up_ = true;
+}
+
+void Channel::nap(std::uint64_t taken, std::chrono::microseconds longest) const {
+  const timespec timeout{longest.count() / 1'000'000, longest.count() % 1'000'000 * 1000};
+  own_.naps.store(1);
+  futex(other_.written, FUTEX_WAIT, static_cast<std::uint32_t>(taken), &timeout);
+  own_.naps.store(0, std::memory_order_relaxed);
 }
 
 bool Channel::prepare_to_sleep() {

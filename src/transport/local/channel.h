@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <deque>
 #include <memory>
 #include <optional>
@@ -19,7 +20,7 @@ namespace gatherd::transport {
 /// flag and looks again, and the other counts and then looks at the flag. Those accesses are
 /// sequentially consistent, so on any processor one of the two sees the other.
 ///
-/// It makes no system call. Not thread-safe, except where it says so.
+/// Its only system calls are those of `nap`. Not thread-safe, except where it says so.
 class Channel {
  public:
   enum class End : std::uint8_t { worker, chief };
@@ -54,6 +55,9 @@ class Channel {
   /// Asks the other end for a wake-up. False if there is work, and so no reason to sleep.
   bool prepare_to_sleep();
   void note_awake() { own_.wakes_for.store(0, std::memory_order_relaxed); }
+  /// Thread-safe, for one thread at a time. Sleeps until more than `taken` bytes have arrived, which
+  /// costs both ends less than a wake-up by a socket. Nothing else ends it before `longest`.
+  void nap(std::uint64_t taken, std::chrono::microseconds longest) const;
   /// True once if the other end sleeps and this one has given it work.
   bool take_wake_up() { return std::exchange(owes_wake_up_, false); }
 
@@ -68,6 +72,7 @@ class Channel {
     alignas(64) std::atomic<std::uint64_t> read;
     alignas(64) std::atomic<std::uint32_t> wakes_for;
     std::atomic<std::uint32_t> is_closed;
+    std::atomic<std::uint32_t> naps;
   };
   static_assert(std::atomic<std::uint64_t>::is_always_lock_free);
 

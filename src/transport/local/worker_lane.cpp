@@ -36,8 +36,10 @@ class WorkerLane final : public Lane {
 
   [[nodiscard]] std::uint64_t bytes_taken() const override { return channel_.bytes_taken(); }
 
-  bool spin_for_bytes_beyond(std::uint64_t taken) override {
-    return spinner_.spin_until([&] { return channel_.bytes_arrived() != taken; });
+  bool await_bytes_beyond(std::uint64_t taken) override {
+    const auto have_come = [&] { return channel_.bytes_arrived() != taken; };
+    if (!spinner_.spin_until(have_come)) channel_.nap(taken, std::chrono::milliseconds(10));
+    return have_come();
   }
 
   [[nodiscard]] bool is_mid_frame() const override { return channel_.is_mid_frame(); }
