@@ -126,6 +126,14 @@ def main() -> None:
     real_cpu = relayed.chief_seconds / ROUNDS
     report("the same: the chief's CPU", model["the chief's CPU in a round"], "real", real_cpu, None)
 
+    base, more_hosts, more_ranks = (
+        simulated(hosts * each, each, costs_ns)["the chief's CPU in a logged step"]
+        for hosts, each in ((16, 8), (128, 8), (16, 64))
+    )
+    for more, seconds in (("hosts", more_hosts), ("ranks on each", more_ranks)):
+        title = f"simulated, the chief's CPU in a logged step: 8 times the {more}"
+        report(title, seconds, "16 hosts of 8", base, None)
+
     many, few = (simulated(size, 8, costs_ns) for size in (131_072, 13_107))
     report_limit("simulated, 131,072 ranks: a round of 20 floats", 1000 * many["round"], 50, "ms")
     report_limit("simulated: the slowest of 15", 1000 * many["slowest round"], None, "ms")

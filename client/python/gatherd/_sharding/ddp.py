@@ -4,11 +4,11 @@ They look like any others, so they are told by their addresses. Imported once a 
 """
 
 import gc
-import operator
 import struct
 import weakref
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -20,10 +20,12 @@ from .._arrays import is_wrapper
 from .shares import UNKNOWN_SHARDS, share
 
 
-class OfSize(NamedTuple):
+@dataclass
+class OfSize:
     """A module's parameters with one number of elements. The other lists have, for each, a share
     and then 8 bytes that stand for the tensor."""
 
+    module: "weakref.ref[Any]"
     parameters: list[torch.Tensor]
     # The share is that of a DTensor that is Replicate() on the module's ranks.
     as_parameters: list[bytes]
@@ -31,6 +33,10 @@ class OfSize(NamedTuple):
     # hook has left them apart. So they are copies if the chief finds the ranks' results equal.
     as_gradients: list[bytes]
     as_gradients_under_no_sync: list[bytes]
+
+    def as_gradients_now(self) -> list[bytes]:
+        syncs = getattr(self.module(), "require_backward_grad_sync", True)
+        return self.as_gradients if syncs else self.as_gradients_under_no_sync
 
 
 class Copies(NamedTuple):
@@ -40,9 +46,10 @@ class Copies(NamedTuple):
     by_size: dict[int, OfSize]
 
 
-_gradient_of = operator.attrgetter("grad")
 # None for a module that was still being made at the last look.
 _modules: "weakref.WeakKeyDictionary[Any, Copies | None]" = weakref.WeakKeyDictionary()
+# As of the last `sizes`. To go through the modules would be most of the cost of a call.
+_by_size: "dict[int, list[weakref.ref[OfSize]]]" = {}
 
 
 def _note(module: Any, *_: object) -> None:
@@ -74,7 +81,7 @@ def _copies_of(module: Any) -> Copies | None:
             [its_share + struct.pack("<Q", id(p) + is_gradient) for p in parameters]
             for its_share, is_gradient in zip(shares, (False, True, True), strict=True)
         )
-        return OfSize(parameters, *facts)
+        return OfSize(weakref.ref(module), parameters, *facts)
 
     return Copies(tuple(ranks), {size: of_size(alike) for size, alike in by_size.items()})
 
@@ -91,33 +98,34 @@ def modules() -> Iterator[tuple[Any, Copies]]:
             yield module, copies
 
 
-def sizes() -> set[int]:
-    return {size for _, copies in modules() for size in copies.by_size}
-
-
-def _of_size(size: int) -> Iterator[tuple[OfSize, list[bytes]]]:
-    """With what holds for the gradients now."""
-    for module, copies in modules():
-        if alike := copies.by_size.get(size):
-            syncs = module.require_backward_grad_sync
-            yield alike, alike.as_gradients if syncs else alike.as_gradients_under_no_sync
+def sizes() -> list[int]:
+    global _by_size
+    found = defaultdict(list)
+    for _, copies in modules():
+        for size, alike in copies.by_size.items():
+            found[size].append(weakref.ref(alike))
+    _by_size = found
+    return list(found)
 
 
 def gradients_by_id(size: int) -> dict[int, bytes]:
-    found: dict[int, bytes] = {}
-    for alike, as_gradients in _of_size(size):
-        found.update(zip(map(id, map(_gradient_of, alike.parameters)), as_gradients, strict=True))
+    found = {}
+    for reference in _by_size.get(size, ()):
+        if alike := reference():
+            facts = alike.as_gradients_now()
+            for index, parameter in enumerate(alike.parameters):
+                found[id(parameter.grad)] = facts[index]
     return found
 
 
 def tensors_by_address(size: int) -> dict[int, bytes]:
     found: dict[int, bytes] = {}
-    for alike, as_gradients in _of_size(size):
+    for alike in filter(None, (reference() for reference in _by_size.get(size, ()))):
         found.update(
             zip(map(torch.Tensor.data_ptr, alike.parameters), alike.as_parameters, strict=True)
         )
-        for gradient, facts in zip(map(_gradient_of, alike.parameters), as_gradients, strict=True):
-            if gradient is not None and not gradient.is_sparse:
+        for parameter, facts in zip(alike.parameters, alike.as_gradients_now(), strict=True):
+            if (gradient := parameter.grad) is not None and not gradient.is_sparse:
                 found[gradient.data_ptr()] = facts
     return found
 
