@@ -97,6 +97,13 @@ def wake_up_seconds(trips: int = 20_000) -> float:
     return (time.perf_counter() - start) / (4 * trips)
 
 
+def message_costs_ns() -> list[int]:
+    # Relays' messages come singly, and each wakes its receiver, as in a bare round of two ranks.
+    # That keeps both cores busy with the two ends of four messages.
+    ends = medians(lambda: CORES * bare_round_seconds(2, 2, 5000) / 8, wake_up_seconds, repeats=3)
+    return [round(1e9 * seconds) for seconds in ends]
+
+
 def simulated(ranks: int, on_a_host: int, costs_ns: list[int], cores: int = 0) -> dict[str, float]:
     arguments = (ranks, on_a_host, *costs_ns, LATENCY_NS, cores)
     figures: dict[str, float] = json.loads(
@@ -115,16 +122,22 @@ def main() -> None:
         report("with start and end", relayed.whole_seconds, "none", direct.whole_seconds, 0.07)
         report("a step of that", relayed.round_seconds, "none", direct.round_seconds, None)
 
-    # Relays' messages come singly, and each wakes its receiver, as in a bare round of two ranks.
-    # That keeps both cores busy with the two ends of four messages.
-    ends = medians(lambda: CORES * bare_round_seconds(2, 2, 5000) / 8, wake_up_seconds, repeats=5)
-    costs_ns = [round(1e9 * seconds) for seconds in ends]
-    report_limit("each end of a message on bare libzmq", 1e6 * ends[0], None, "µs")
-    report_limit("each end of a wake-up on a Unix socket", 1e6 * ends[1], None, "µs")
-    model = simulated(RANKS, RANKS // RELAYS, costs_ns, CORES)
-    report("the model of that job: a round", model["round"], "real", relayed.round_seconds, None)
-    real_cpu = relayed.chief_seconds / ROUNDS
-    report("the same: the chief's CPU", model["the chief's CPU in a round"], "real", real_cpu, None)
+    # The machine's speed drifts, so the model is made anew beside each real job.
+    turns = []
+    for _ in range(5):
+        costs = message_costs_ns()
+        model = simulated(RANKS, RANKS // RELAYS, costs, CORES)
+        real = real_job(True, False)
+        modelled = (model["round"], model["the chief's CPU in a round"])
+        turns.append((*costs, *modelled, real.round_seconds, real.chief_seconds / ROUNDS))
+    *ends, model_round, model_cpu, real_round, real_cpu = map(
+        statistics.median, zip(*turns, strict=True)
+    )
+    costs_ns = [round(each) for each in ends]
+    report_limit("each end of a message on bare libzmq", ends[0] / 1000, None, "µs")
+    report_limit("each end of a wake-up on a Unix socket", ends[1] / 1000, None, "µs")
+    report("the model of that job: a round", model_round, "real", real_round, None)
+    report("the same: the chief's CPU", model_cpu, "real", real_cpu, None)
 
     base, more_hosts, more_ranks = (
         simulated(hosts * each, each, costs_ns)["the chief's CPU in a logged step"]

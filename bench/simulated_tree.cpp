@@ -221,7 +221,10 @@ class SimulatedTree {
     if (!event.frame.empty() && event.from == parent) {
       machine.receive_from_above(now, event.frame);
     } else if (!event.frame.empty()) {
-      machine.receive(now, std::to_string(event.from), event.frame);
+      // The connection to an earlier parent is closed.
+      if (event.from >= first_rank_ ||
+          (event.from != chief && relays_[event.from - 1].parent == event.to))
+        machine.receive(now, std::to_string(event.from), event.frame);
     } else if (event.from != is_due) {
       if (event.from == starts) machine.connect(now, {}, false);
       machine.advance(now);

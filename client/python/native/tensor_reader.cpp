@@ -261,7 +261,8 @@ void TensorReader::guard_against_reuse(nb::handle tensor, Viewed& viewed) {
 }
 
 std::optional<double> TensorReader::read_host_float(nb::handle object) try {
-  if (!is_of_the_last_tensors_type(object) && (PyLong_Check(object.ptr()) || PyFloat_Check(object.ptr())))
+  if (!is_of_the_last_tensors_type(object) &&
+      (PyLong_Check(object.ptr()) || PyFloat_Check(object.ptr())))
     return std::nullopt;
   const FastPaths paths = fast_paths_of(object.type());
   if (paths.table == nullptr) return std::nullopt;

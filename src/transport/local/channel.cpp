@@ -61,7 +61,8 @@ bool Channel::write_some(std::string_view frame) {
   sent_ = after < frame.size() ? std::optional(after) : std::nullopt;
   own_.written.store(written_);
   wake_other_for(for_input);
-  if (other_.naps.load() != 0 && other_.naps.exchange(0) != 0) futex(own_.written, FUTEX_WAKE, 1, nullptr);
+  if (other_.naps.load() != 0 && other_.naps.exchange(0) != 0)
+    futex(own_.written, FUTEX_WAKE, 1, nullptr);
   return !sent_;
 }
 

@@ -55,8 +55,8 @@ class Channel {
   /// Asks the other end for a wake-up. False if there is work, and so no reason to sleep.
   bool prepare_to_sleep();
   void note_awake() { own_.wakes_for.store(0, std::memory_order_relaxed); }
-  /// Thread-safe, for one thread at a time. Sleeps until more than `taken` bytes have arrived, which
-  /// costs both ends less than a wake-up by a socket. Nothing else ends it before `longest`.
+  /// Thread-safe, for one thread at a time. Sleeps until more than `taken` bytes have arrived,
+  /// which costs both ends less than a wake-up by a socket. Nothing else ends it before `longest`.
   void nap(std::uint64_t taken, std::chrono::microseconds longest) const;
   /// True once if the other end sleeps and this one has given it work.
   bool take_wake_up() { return std::exchange(owes_wake_up_, false); }
