@@ -96,14 +96,20 @@ bool read_field(const Value& value, std::optional<Row::Group>& field) {
   return true;
 }
 
+/// Of ranks or guests, so that such counts can be added up.
+bool read_count(const Value& value, std::int64_t& field) {
+  const auto* count = value.get_if<std::int64_t>();
+  return count != nullptr && *count >= 0 && *count <= INT32_MAX && read_field(value, field);
+}
+
 bool read_named_field(std::string_view name, const Value& value, Row& row) {
   if (name == "time" || name == "attempt" || name == "step" || name == "phase") return true;
   if (name == "source") return read_field(value, row.source);
-  if (name == "ranks") return read_field(value, row.ranks);
+  if (name == "ranks") return read_count(value, row.ranks);
   if (name == "missing") return read_field(value, row.missing);
   if (name == "group") return read_field(value, row.group);
   if (name == "late") return read_field(value, row.late);
-  if (name == "guests") return read_field(value, row.guests);
+  if (name == "guests") return read_count(value, row.guests);
   if (name == "amends") return read_field(value, row.amends);
   if (name == "pass") return read_field(value, row.pass);
   if (name == "subpass") return read_field(value, row.subpass);

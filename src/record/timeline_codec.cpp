@@ -88,6 +88,9 @@ void require(bool holds) {
   if (!holds) throw Malformed("the saved timeline contradicts itself");
 }
 
+/// Such counts are doubled, and added to.
+void require_count(std::int64_t ranks) { require(ranks >= 0 && ranks < INT64_MAX / 4); }
+
 }  // namespace
 
 void Timeline::save(proto::Writer& out) const {
@@ -123,6 +126,7 @@ void Timeline::restore(proto::Reader& in) {
       bool has_other_keys = false;
       io(order, has_other_keys);
       pass_fields(io, series.passes[order]);
+      require_count(series.passes[order].ranks);
       if (has_other_keys) leg_of(series, nullptr, Source::log, order, true);
       for (std::size_t legs_left = in.count(1); legs_left > 0; --legs_left) {
         const Source source = in.choice(Source::reduce, "source");
@@ -130,6 +134,8 @@ void Timeline::restore(proto::Reader& in) {
         require(curve != nullptr);
         Leg& leg = **leg_of(series, curve, source, order, true);
         leg_fields(io, leg);
+        require_count(leg.first_step.ranks);
+        require_count(leg.first_step.in_earlier_rows);
         require(leg.steps.highest() >= 0 && !leg.first_steps_by_ranks.empty());
         if (leg.is_latest) require(std::exchange(curve->latest, &leg) == nullptr);
       }

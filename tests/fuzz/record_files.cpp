@@ -35,8 +35,15 @@ void export_rows(const std::string& dir, std::string_view input) {
     exported -= std::ranges::count(part->at("is_current").as<Array>().values<std::uint8_t>(), 1);
   require(exported == 0, "a table lacks rows of export");
   const Bytes state = update.state();
-  require(record::CacheUpdate(dir, state.view(), UINT64_MAX, UINT64_MAX).state() == state,
-          "a timeline is not restored as it was saved");
+  const std::string_view saved = state.view().substr(sizeof(record::LineReader::Position));
+  proto::Reader in(saved);
+  record::Timeline timeline;
+  timeline.restore(in);
+  proto::Writer again;
+  timeline.save(again);
+  require(again.view() == saved, "a timeline is not restored as it was saved");
+  require(!record::CacheUpdate(dir, state.view(), UINT64_MAX, UINT64_MAX).next_part(),
+          "rows change though the record has not");
   // The input's bytes also damage that state, each at a place of its own.
   std::string damaged(state.view());
   for (std::size_t at = 0; at + 2 < std::min<std::size_t>(input.size(), 9); at += 3) {

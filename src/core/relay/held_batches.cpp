@@ -54,18 +54,12 @@ void HeldBatches::schedule(Time now, Duration linger, std::size_t batches, std::
   batches_ += batches;
   bytes_ += bytes;
   due_ = std::min(due_, now + linger);
-  if (batches_ >= routes_.present().size()) {
-    // Few large folds cost the chief less than many small ones, but a backlog must not wait.
-    const bool is_small = bytes_ < batches_ * 16 * limits::kib;
-    due_ = std::min(due_, is_small ? released_ + (2 * tick) : now);
-  }
-  if (now >= due_ || bytes_ >= 16 * limits::mib) release(now);
+  if (bytes_ >= 16 * limits::mib) release(now);
 }
 
 void HeldBatches::release(Time now) {
   if (only_) upward_.add(now, only_->route, only_->frame);
   if (fold_) {
-    released_ = now;
     // A rank whose answer is lost sends its batch again.
     constexpr std::size_t most_unanswered = 1024;
     if (unanswered_.size() == most_unanswered) unanswered_.erase(unanswered_.begin());

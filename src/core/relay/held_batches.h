@@ -25,6 +25,10 @@ class HeldBatches {
   void answer(const Bytes& frame, Effects& below);
 
   [[nodiscard]] Time due() const { return due_; }
+  /// Whether it has a batch from each rank.
+  [[nodiscard]] bool is_complete() const {
+    return batches_ > 0 && batches_ >= routes_.present().size();
+  }
   void release(Time now);
 
  private:
@@ -57,8 +61,6 @@ class HeldBatches {
   std::vector<Bytes> latest_rows_;
   std::size_t batches_ = 0;
   std::size_t bytes_ = 0;
-  /// When the last fold went up.
-  Time released_ = Time::min();
   Time due_ = Time::max();
 };
 

@@ -268,7 +268,11 @@ Time RelayMachine::next_due() const {
 
 void RelayMachine::send_what_is_due(Time now) {
   rounds_.release(now, now);
-  if (now >= batches_.due() - (now >= upward_.due ? tick : 0ms)) batches_.release(now);
+  // They share a message with a round that is about to go up. Its ranks wait for that anyway.
+  const bool holds_a_round = rounds_.due() != Time::max();
+  if (now >= batches_.due() - (now >= upward_.due ? tick : 0ms) ||
+      (batches_.is_complete() && !holds_a_round))
+    batches_.release(now);
   if (now >= next_hello_) {
     next_hello_ = now + (heartbeat_interval(terms_.heartbeat_timeout) / (is_placed_ ? 1 : 2));
     proto::RelayHello hello = hello_;

@@ -3,6 +3,7 @@
 #include "base/row_format.h"
 #include "base/text.h"
 #include "core/reduce/folded_calls.h"
+#include "core/relay/relay_machine.h"
 #include "tests/cpp/catch.h"
 #include "tests/cpp/simulation/reducer_samples.h"
 #include "tests/cpp/simulation/simulation.h"
@@ -159,6 +160,31 @@ TEST_CASE("the chief gets a call once for all ranks of a relay, and answers once
   REQUIRE(job.typed_rows().size() == 1);
   CHECK(job.typed_rows()[0].ranks == 12);
   CHECK(job.typed_rows()[0].metrics.at("x") == 5.5);
+}
+
+TEST_CASE("a relay does not hold back ranks that all wait for their calls to be delivered") {
+  core::RelayMachine relay({}, {}, {[](auto&) { return false; }, [](auto&) { return false; }});
+  relay.connect({}, {}, true);
+  relay.receive_from_above({}, proto::encode(proto::RelayTerms{.chief_id = "chief"}));
+  for (const Rank rank : {0, 1}) {
+    relay.receive({}, std::to_string(rank),
+                  proto::encode(proto::Hello{
+                      .rank = rank, .world_size = 2, .incarnation = "i", .tells_passes = true}));
+  }
+  const core::Time now = core::Time() + 10ms;
+  relay.send_what_is_due(now);
+  proto::Writer no_names;
+  proto::write_log_names(no_names, {});
+  for (std::uint64_t round = 0; round < 3; ++round) {
+    for (const Rank rank : {0, 1}) {
+      relay.above().clear();
+      relay.receive(
+          now, std::to_string(rank),
+          proto::encode_log_frame({0, proto::log_group, round}, round, no_names.view(), {}));
+      relay.send_what_is_due(now);
+      CHECK(std::ssize(relay.above()) == rank);
+    }
+  }
 }
 
 TEST_CASE("ranks that call unevenly and go back get the same rows behind relays") {
