@@ -13,9 +13,10 @@ class Lane : public Connection {
   virtual bool prepare_to_sleep() = 0;
 
   [[nodiscard]] virtual std::uint64_t bytes_taken() const = 0;
-  /// Waits at most 10 ms for more than that many to have come, at first without sleeping if that
-  /// has been paying off. One thread may be in here while another uses the lane.
-  virtual bool await_bytes_beyond(std::uint64_t taken) = 0;
+  /// Waits for more than that many to have come: some tens of microseconds without sleeping, if
+  /// that has been paying off, and then at most 10 ms if it `may_nap`. Room to send ends no nap.
+  /// One thread may be in here while another uses the lane.
+  virtual bool await_bytes_beyond(std::uint64_t taken, bool may_nap) = 0;
 
   /// Whether a frame is partly sent or received, so that someone should stay with it.
   [[nodiscard]] virtual bool is_mid_frame() const = 0;

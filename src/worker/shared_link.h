@@ -90,8 +90,9 @@ class SharedLink {
     const std::shared_ptr<transport::Lane> lane = link_.lane();
     if (!lane) return false;
     const std::uint64_t taken = lane->bytes_taken();
+    const bool may_nap = !lane->is_mid_frame();
     lock.unlock();
-    const bool has_come = lane->await_bytes_beyond(taken);
+    const bool has_come = lane->await_bytes_beyond(taken, may_nap);
     lock.lock();
     return has_come || lane != link_.lane() || lane->bytes_taken() != taken;
   }

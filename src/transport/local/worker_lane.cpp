@@ -36,9 +36,10 @@ class WorkerLane final : public Lane {
 
   [[nodiscard]] std::uint64_t bytes_taken() const override { return channel_.bytes_taken(); }
 
-  bool await_bytes_beyond(std::uint64_t taken) override {
+  bool await_bytes_beyond(std::uint64_t taken, bool may_nap) override {
     const auto have_come = [&] { return channel_.bytes_arrived() != taken; };
-    if (!spinner_.spin_until(have_come)) channel_.nap(taken, std::chrono::milliseconds(10));
+    if (!spinner_.spin_until(have_come) && may_nap)
+      channel_.nap(taken, std::chrono::milliseconds(10));
     return have_come();
   }
 

@@ -23,7 +23,7 @@ class SimulatedLanes::BothEnds final : public transport::Lane {
   [[nodiscard]] int descriptor() const override { return -1; }
   bool prepare_to_sleep() override { return true; }
   [[nodiscard]] std::uint64_t bytes_taken() const override { return workers_end.bytes_taken(); }
-  bool await_bytes_beyond(std::uint64_t /*taken*/) override { return false; }
+  bool await_bytes_beyond(std::uint64_t /*taken*/, bool /*may_nap*/) override { return false; }
   [[nodiscard]] bool is_mid_frame() const override { return workers_end.is_mid_frame(); }
   [[nodiscard]] bool has_ended() const override { return is_hung_up && !workers_end.has_work(); }
   void look_for_end() override {}
