@@ -60,8 +60,8 @@ TEST_CASE("a frame ends a nap, and none is slept through") {
     return channel.bytes_taken();
   };
   auto chief = std::async(std::launch::async, run, Channel::End::chief);
-  CHECK(run(Channel::End::worker) == 5000 * 8);
-  CHECK(chief.get() == 5000 * 9);
+  CHECK(run(Channel::End::worker) == 40'000);
+  CHECK(chief.get() == 45'000);
 }
 
 TEST_CASE("a spool keeps what was not released while it grows and shrinks") {

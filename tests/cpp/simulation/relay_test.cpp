@@ -163,7 +163,8 @@ TEST_CASE("the chief gets a call once for all ranks of a relay, and answers once
 }
 
 TEST_CASE("a relay does not hold back ranks that all wait for their calls to be delivered") {
-  core::RelayMachine relay({}, {}, {[](auto&) { return false; }, [](auto&) { return false; }});
+  const auto never = [](const proto::Process& /*process*/) { return false; };
+  core::RelayMachine relay({}, {}, {never, never});
   relay.connect({}, {}, true);
   relay.receive_from_above({}, proto::encode(proto::RelayTerms{.chief_id = "chief"}));
   for (const Rank rank : {0, 1}) {

@@ -2,8 +2,6 @@ import io
 import itertools
 import json
 import random
-import resource
-import signal
 import subprocess
 import sys
 import types
@@ -16,7 +14,7 @@ import pytest
 
 import gatherd
 from gatherd._reading import terminal
-from harness import cli, error_of
+from harness import PROGRAM, cli, error_of
 
 
 @pytest.mark.parametrize("every_row", [False, True])
@@ -158,12 +156,11 @@ def test_an_export_that_fails_leaves_the_old_file(job):
     output.parent.mkdir()
     output.write_text("old")
     output.chmod(0o600)
-
-    def fill_the_disk():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
-
-    assert "too large" in cli("export", job.dir, "-o", output, preexec_fn=fill_the_disk).stderr
+    on_a_full_disk = ["env", "--ignore-signal=XFSZ", "prlimit", "--fsize=1000", PROGRAM]
+    failed = subprocess.run(
+        [*on_a_full_disk, "export", job.dir, "-o", output], capture_output=True, check=False
+    )
+    assert b"too large" in failed.stderr
     assert [path.read_text() for path in output.parent.iterdir()] == ["old"]
     assert cli("export", job.dir, "-o", output).returncode == 0
     assert (len(pd.read_csv(output)), output.stat().st_mode & 0o777) == (1000, 0o600)
