@@ -195,7 +195,7 @@ TEST_CASE("ranks that call unevenly and go back get the same rows behind relays"
     std::mt19937_64 random(seed);
     for (std::int64_t turn = 0, step = 0; turn < 24; ++turn, ++step) {
       if (turn == 12) step -= static_cast<std::int64_t>(random() % 6);
-      const std::uint64_t extra = random() & random();
+      const std::uint64_t extra = random();
       for (Rank rank = 0; rank < 8; ++rank) {
         job.worker(rank).log({{"loss", number(static_cast<double>(rank * turn))}}, step);
         if ((extra >> rank & 1U) != 0) job.worker(rank).log({{"own", number(rank)}}, step);
