@@ -1,4 +1,5 @@
 #include <fnmatch.h>
+
 #include "base/json.h"
 #include "base/secrets.h"
 #include "chief/run_status.h"

@@ -19,13 +19,6 @@ bool is_mapping(nb::handle object) {
   return (Py_TYPE(object.ptr())->tp_flags & Py_TPFLAGS_MAPPING) != 0;
 }
 
-/// Empty for all that needs a closer look.
-std::optional<double> plain_number_in(PyObject* value) {
-  if (PyFloat_CheckExact(value)) return PyFloat_AS_DOUBLE(value);
-  if (!TensorReader::is_of_the_last_tensors_type(value)) return std::nullopt;
-  return TensorReader::read_host_float(value);
-}
-
 std::vector<double> levels_of(nb::handle q) {
   const auto level_of = [](nb::handle number) {
     const double level = PyFloat_AsDouble(number.ptr());
@@ -87,24 +80,28 @@ void MetricReader::read_mapping(nb::handle mapping, std::size_t depth) {
   PyObject* key = nullptr;
   PyObject* value = nullptr;
   for (Py_ssize_t position = 0; PyDict_Next(dict.ptr(), &position, &key, &value) != 0;) {
-    // To read a tensor may run Python code, and so change the dict.
+    // To read a value may run Python code, and so change the dict.
     const nb::object held_key = nb::borrow(key);
     const nb::object held_value = nb::borrow(value);
     const bool has_plain_key =
         allows_short_cuts && PyUnicode_CheckExact(key) && PyUnicode_IS_COMPACT_ASCII(key);
-    if (const auto number = has_plain_key ? plain_number_in(value) : std::nullopt) {
+    const bool is_tried = has_plain_key && TensorReader::is_of_the_last_tensors_type(value);
+    auto number = is_tried ? TensorReader::read_host_float(value) : std::nullopt;
+    if (has_plain_key && PyFloat_CheckExact(value)) number = PyFloat_AS_DOUBLE(value);
+    if (number) {
       const std::string_view name(static_cast<const char*>(PyUnicode_DATA(key)),
                                   static_cast<std::size_t>(PyUnicode_GET_LENGTH(key)));
       or_skip([&] { capture_.add_number(name, *number, true); });
       ++plain_numbers_;
       continue;
     }
-    or_skip([&] { read_item(key, value, depth); });
+    or_skip([&] { read_item(key, value, depth, is_tried); });
     if (prefix_.size() != prefix_size) prefix_.resize(prefix_size);
   }
 }
 
-void MetricReader::read_item(nb::handle key, nb::handle value, std::size_t depth) {
+void MetricReader::read_item(nb::handle key, nb::handle value, std::size_t depth,
+                             bool is_no_host_float) {
   // Integer keys are common in nested dicts, such as one value per class.
   const nb::object key_text = depth > 0 && PyLong_Check(key.ptr()) ? nb::str(key) : nb::borrow(key);
   std::string_view name = text_of(key_text, "a metric's name");
@@ -114,13 +111,11 @@ void MetricReader::read_item(nb::handle key, nb::handle value, std::size_t depth
     return capture_.add_number(name, PyFloat_AS_DOUBLE(value.ptr()));
   }
   if (value.is_none()) return capture_.add(name, proto::Partial{});
-  // From here on other Python code may run, and change the dict.
-  const nb::object held = nb::borrow(value);
   static const nb::handle metric_type = nb::type<Metric>();
   if (value.type().is(metric_type)) return read_metric(name, *nb::inst_ptr<Metric>(value));
   if (PyUnicode_Check(value.ptr())) return read_text(name, value);
   if (!is_mapping(value)) {
-    if (const auto number = options_.bare_values_are_elementwise
+    if (const auto number = is_no_host_float || options_.bare_values_are_elementwise
                                 ? std::nullopt
                                 : TensorReader::read_host_float(value)) {
       plain_numbers_ += depth == 0 ? 1 : 0;
@@ -132,7 +127,8 @@ void MetricReader::read_item(nb::handle key, nb::handle value, std::size_t depth
       const std::string reason = clip(printable(nb::str(value).c_str()), 500);
       return capture_.add(name, proto::Partial{.state = proto::Spoiled{reason}});
     }
-    return read_metric(name, {.value = held, .elementwise = options_.bare_values_are_elementwise});
+    return read_metric(
+        name, {.value = nb::borrow(value), .elementwise = options_.bare_values_are_elementwise});
   }
   if (depth == deepest_nesting) {
     throw InvalidData(

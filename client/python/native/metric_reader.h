@@ -30,7 +30,7 @@ class MetricReader {
 
  private:
   void read_mapping(nb::handle mapping, std::size_t depth);
-  void read_item(nb::handle key, nb::handle value, std::size_t depth);
+  void read_item(nb::handle key, nb::handle value, std::size_t depth, bool is_no_host_float);
   void read_metric(std::string_view name, const Metric& metric);
   void read_text(std::string_view name, nb::handle text);
 

@@ -226,11 +226,7 @@ void Attempt::take(Time now, Rank from, proto::Contribution&& contribution) {
   if (contribution.id.group == proto::log_group)
     return steps_.receive(now, from, streams_[static_cast<std::size_t>(from)], contribution);
   if (seat.state == SeatState::closed || seat.state == SeatState::failed) return;
-  // One that is sent again is no new call.
-  if (std::exchange(seat.last_round, contribution.id) != contribution.id) {
-    seat.last_call = call_and_site(contribution);
-    seat.last_call_at = now;
-  }
+  seat.note_round(now, contribution.id, call_and_site(contribution));
   rounds_.receive(now, from, std::move(contribution));
 }
 
@@ -240,10 +236,7 @@ void Attempt::take(Time now, Rank from, proto::Repeat&& repeat) {
   const proto::RoundId id = repeat.id;
   auto repetition = rounds_.recall(from, std::move(repeat));
   if (!repetition) return send(from, proto::UnknownKeys{id});
-  if (std::exchange(seat.last_round, id) != id) {
-    seat.last_call = repetition->head->call_and_site;
-    seat.last_call_at = now;
-  }
+  seat.note_round(now, id, repetition->head->call_and_site);
   rounds_.receive(now, from, std::move(*repetition));
 }
 
@@ -257,9 +250,7 @@ bool Attempt::take(Time now, const Ranks& senders, FoldedRound& folded) {
     hear(now, rank);
     Seat& seat = roster_[rank];
     if (seat.state == SeatState::closed || seat.state == SeatState::failed) return false;
-    if (std::exchange(seat.last_round, folded.head.id) == folded.head.id) continue;
-    seat.last_call = call;
-    seat.last_call_at = now;
+    seat.note_round(now, folded.head.id, call);
   }
   return rounds_.receive(now, senders, folded);
 }

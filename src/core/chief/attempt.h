@@ -37,8 +37,8 @@ class Attempt final : private AttemptListener {
   bool take(Time now, const Peer& relay, const Ranks& senders, const FoldedBatches& folded);
   /// Makes rows of the steps that are ready, as far as the record has room.
   void combine_steps(Time now);
-  /// Whether there are steps that only wait for that room.
   [[nodiscard]] bool may_have_ready_steps() const { return is_ending_ || steps_.has_news(); }
+  /// Whether there are steps that only wait for that room.
   [[nodiscard]] bool has_backlog() const { return is_ending_ || steps_.has_backlog(); }
   void note_lost_rows(std::uint64_t rows);
   void note_drop_of_a_guest();

@@ -30,22 +30,25 @@ constexpr Int128 saturated(Int128 x) {
   return x < -integer_ceiling ? -integer_ceiling : x;
 }
 
+/// `Real` is `double`, or a vector of them.
+template <class Real>
 struct RoundedSum {
-  double sum;
+  Real sum;
   /// Exactly what rounding took, or not finite after an overflow.
-  double error;
+  Real error;
 };
 
 /// Knuth's branch-free form.
-constexpr RoundedSum two_sum(double a, double b) {
-  const double sum = a + b;
-  const double from_b = sum - a;
+template <class Real>
+constexpr RoundedSum<Real> two_sum(Real a, Real b) {
+  const Real sum = a + b;
+  const Real from_b = sum - a;
   return {sum, (a - (sum - from_b)) + (b - from_b)};
 }
 
 /// Adds `x` and keeps the rounding error. This is Neumaier's sum.
 constexpr void add_compensated(double& sum, double& residue, double x) {
-  const RoundedSum next = two_sum(sum, x);
+  const RoundedSum<double> next = two_sum(sum, x);
   if (is_finite(next.error)) residue += next.error;
   sum = next.sum;
 }

@@ -19,13 +19,6 @@ double number_at(std::string_view payload, std::size_t key) {
 
 using Pair [[gnu::vector_size(2 * sizeof(double))]] = double;
 
-/// `two_sum` of both numbers. Returns the rounding errors.
-Pair add_exactly(Pair& sum, Pair next) {
-  const Pair before = std::exchange(sum, sum + next);
-  const Pair from_next = sum - before;
-  return (before - (sum - from_next)) + (next - from_next);
-}
-
 [[gnu::noinline]] double result_by_total(std::span<const std::string_view> payloads,
                                          std::size_t key) {
   const Reducer reducer = reducer_at(payloads.front(), key);
@@ -101,13 +94,15 @@ bool reduce_plain(std::span<const std::string_view> payloads, proto::Writer& out
     for (const std::string_view own : payloads.subspan(1)) {
       if (reducer_at(own, a) != reducer_at(first, a) || reducer_at(own, b) != reducer_at(first, b))
         return false;
-      const Pair rest =
-          add_exactly(low, add_exactly(high, Pair{number_at(own, a), number_at(own, b)}));
+      const auto [sum, error] = two_sum(high, Pair{number_at(own, a), number_at(own, b)});
+      const auto [errors, rest] = two_sum(low, error);
+      high = sum;
+      low = errors;
       lost += rest < 0 ? -rest : rest;
     }
-    const Pair residue = add_exactly(high, low);
-    finish(a, high[0], residue[0], lost[0]);
-    finish(b, high[1], residue[1], lost[1]);
+    const auto [value, residue] = two_sum(high, low);
+    finish(a, value[0], residue[0], lost[0]);
+    finish(b, value[1], residue[1], lost[1]);
   }
   return true;
 }

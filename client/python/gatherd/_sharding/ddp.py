@@ -108,19 +108,21 @@ def sizes() -> list[int]:
     return list(found)
 
 
+def _of_size(size: int) -> list[OfSize]:
+    return [alike for reference in _by_size.get(size, ()) if (alike := reference())]
+
+
 def gradients_by_id(size: int) -> dict[int, bytes]:
-    found = {}
-    for reference in _by_size.get(size, ()):
-        if alike := reference():
-            facts = alike.as_gradients_now()
-            for index, parameter in enumerate(alike.parameters):
-                found[id(parameter.grad)] = facts[index]
-    return found
+    return {
+        id(parameter.grad): facts
+        for alike in _of_size(size)
+        for parameter, facts in zip(alike.parameters, alike.as_gradients_now(), strict=True)
+    }
 
 
 def tensors_by_address(size: int) -> dict[int, bytes]:
     found: dict[int, bytes] = {}
-    for alike in filter(None, (reference() for reference in _by_size.get(size, ()))):
+    for alike in _of_size(size):
         found.update(
             zip(map(torch.Tensor.data_ptr, alike.parameters), alike.as_parameters, strict=True)
         )

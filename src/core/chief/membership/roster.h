@@ -59,6 +59,12 @@ struct Seat : SeatRecord {
 
   /// Returns whether it has moved on in the job's own collectives.
   bool note_vitals(Time now, proto::Vitals told);
+  /// A round that is sent again is no new call.
+  void note_round(Time now, proto::RoundId id, const std::string& call) {
+    if (std::exchange(last_round, id) == id) return;
+    last_call = call;
+    last_call_at = now;
+  }
   /// In the phase that has come furthest.
   [[nodiscard]] std::optional<std::int64_t> last_step() const;
 
