@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <filesystem>
 
 #include "base/row_format.h"
@@ -128,6 +129,23 @@ class Export {
   hand_over_to_python("export --format parquet", std::move(arguments));
 }
 
+/// Until the process ends.
+void remove_on_signal(const std::string& path) {
+  static std::string doomed;
+  doomed = path;
+  struct sigaction action{};
+  action.sa_flags = SA_RESETHAND;
+  action.sa_handler = [](int signal) {
+    unlink(doomed.c_str());
+    static_cast<void>(raise(signal));
+  };
+  for (const int signal : {SIGHUP, SIGINT, SIGTERM}) {
+    struct sigaction inherited{};
+    sigaction(signal, nullptr, &inherited);
+    if (inherited.sa_handler != SIG_IGN) sigaction(signal, &action, nullptr);
+  }
+}
+
 /// Standard output goes there meanwhile. An old file stays whole until the new one is.
 void write_output(const std::string& path, const std::function<void()>& print) {
   namespace fs = std::filesystem;
@@ -141,6 +159,7 @@ void write_output(const std::string& path, const std::function<void()>& print) {
   const std::string target = os::real_path(path);
   const std::string draft = is_stream ? path : fmt::format("{}.{}.partial", target, getpid());
   if (exists(old) && access(path.c_str(), W_OK) != 0) os::throw_failure("write", path);
+  if (!is_stream) remove_on_signal(draft);
   const os::Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0666));
   if (!file || dup2(file.get(), STDOUT_FILENO) < 0) os::throw_failure("write", path);
   if (is_stream) return print();

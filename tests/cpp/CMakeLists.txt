@@ -17,7 +17,7 @@ endfunction()
 
 gatherd_test(core_tests
   chief_machine_test.cpp codec_test.cpp fuzz_inputs_test.cpp record_test.cpp reducer_test.cpp totals_test.cpp
-  plain_numbers_test.cpp usage_test.cpp verdict_test.cpp
+  inquiry_test.cpp plain_numbers_test.cpp usage_test.cpp verdict_test.cpp
   simulation/alerts_test.cpp simulation/faulty_job.cpp simulation/invariants.cpp
   simulation/lane_test.cpp simulation/relay_test.cpp simulation/simulated_lanes.cpp
   simulation/simulated_relays.cpp

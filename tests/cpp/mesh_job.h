@@ -82,4 +82,15 @@ class MeshJob {
   }
 };
 
+/// Such as "stuck 2", or "stuck 1? 2?" where it is one of them.
+inline std::string gist(const core::Findings& findings) {
+  std::string text;
+  for (const core::Finding& finding : findings) {
+    text += fmt::format("{}{}", text.empty() ? "" : ", ", finding.kind_name());
+    for (const Rank rank : finding.ranks)
+      text += fmt::format(" {}{}", rank, finding.is_certain ? "" : "?");
+  }
+  return text;
+}
+
 }  // namespace gatherd::test

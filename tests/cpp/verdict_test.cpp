@@ -1,6 +1,5 @@
 #include <random>
 
-#include "core/chief/diagnosis/inquiry.h"
 #include "core/chief/diagnosis/memory_findings.h"
 #include "core/chief/diagnosis/pace_watch.h"
 #include "os/memory.h"
@@ -15,17 +14,6 @@ namespace {
 using namespace std::chrono_literals;
 using Axis = MeshJob::Axis;
 using Way = core::Ending::Kind;
-
-/// Such as "stuck 2", or "stuck 1? 2?" where it is one of them.
-std::string gist(const core::Findings& findings) {
-  std::string text;
-  for (const core::Finding& finding : findings) {
-    text += fmt::format("{}{}", text.empty() ? "" : ", ", finding.kind_name());
-    for (const Rank rank : finding.ranks)
-      text += fmt::format(" {}{}", rank, finding.is_certain ? "" : "?");
-  }
-  return text;
-}
 
 TEST_CASE("waits on a mesh lead to the rank that has stopped, or has skipped a call") {
   std::mt19937 random(1);
@@ -98,23 +86,6 @@ TEST_CASE("the order of reports is not that of causes") {
   CHECK(gist(job.causes()) == "raised 2");
   job.end(2, Way::raised, "KeyError: 'x'", 9s);
   CHECK(gist(job.causes()) == "raised 2");
-}
-
-TEST_CASE("ranks that time out together lose no evidence to the question that the first raises") {
-  MeshJob job(2, 2);
-  job.run({Axis::row, Axis::column, Axis::world}, 1, 3, true);
-  core::Effects out;
-  core::Inquiry inquiry(job.roster, out, 30s, {});
-  for (const Rank rank : {2, 0, 1, 3}) {
-    job.end(rank, Way::raised, "gloo/transport: timed out", {});
-    inquiry.note_departure(job.now, rank);
-    inquiry.advance(job.now, core::Inquiry::Trouble::failure, {});
-  }
-  CHECK(gist(job.causes(true)) == "mismatch 1");
-
-  // Nor is a victim to blame if its evidence never came.
-  job.roster[0].vitals.groups.reset();
-  CHECK(gist(job.causes(true)) == "raised 0? 1? 2? 3?");
 }
 
 TEST_CASE("a rank that exits right after a call is no victim, though the call still looks open") {

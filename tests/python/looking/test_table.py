@@ -1,7 +1,10 @@
+import fcntl
 import io
 import itertools
 import json
+import os
 import random
+import signal
 import subprocess
 import sys
 import types
@@ -14,7 +17,7 @@ import pytest
 
 import gatherd
 from gatherd._reading import terminal
-from harness import PROGRAM, cli, error_of
+from harness import PATIENT, PROGRAM, cli, error_of, wait_for
 
 
 @pytest.mark.parametrize("every_row", [False, True])
@@ -165,6 +168,27 @@ def test_an_export_that_fails_leaves_the_old_file(job):
     assert cli("export", job.dir, "-o", output).returncode == 0
     assert (len(pd.read_csv(output)), output.stat().st_mode & 0o777) == (1000, 0o600)
     assert cli("export", job.dir, "-o", "/dev/stdout").stdout == output.read_text()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_export_that_is_interrupted_leaves_no_draft(job, number):
+    job.write_rows([{"attempt": attempt, "step": 0, "metrics": {"x": 1}} for attempt in (0, 1)])
+    output = job.scratch / "out" / "run.csv"
+    output.parent.mkdir()
+    output.write_text("old")
+    # Its note on the replaced value cannot be written, so it waits with its draft open.
+    unread, full = os.pipe()
+    os.write(full, bytes(fcntl.fcntl(full, fcntl.F_GETPIPE_SZ)))
+    command = ["env", "--default-signal", PROGRAM, "export", job.dir, "-o", output]
+    with subprocess.Popen(command, stderr=full) as export:
+        try:
+            wait_for(lambda: len(list(output.parent.iterdir())) == 2, "the draft")
+            export.send_signal(number)
+            assert export.wait(PATIENT) == -number
+        finally:
+            os.close(unread)
+            os.close(full)
+    assert [path.read_text() for path in output.parent.iterdir()] == ["old"]
 
 
 @pytest.mark.parametrize(("glob", "key"), [("[^a]x", "bx"), ("\\*x", "*x"), ("[!*b]x", "ax")])

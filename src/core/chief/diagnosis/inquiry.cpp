@@ -21,6 +21,14 @@ constexpr Duration rest_between_hold_ups = 2s;
 
 bool is_busy(const Finding& finding) { return finding.kind == Finding::Kind::busy; }
 
+bool names_no_new_rank(const Findings& causes, const Findings& known) {
+  return std::ranges::all_of(causes, [&](const Finding& cause) {
+    return std::ranges::any_of(known, [&](const Finding& old) {
+      return old.kind == cause.kind && std::ranges::includes(old.ranks, cause.ranks);
+    });
+  });
+}
+
 }  // namespace
 
 Inquiry::Inquiry(Roster& roster, Effects& out, Duration stall_after, Findings causes)
@@ -94,6 +102,14 @@ bool Inquiry::has_a_lapsed_answer(Time now) const {
   });
 }
 
+/// Ranks tell of moving on one by one, and until the last has, a victim looks like the cause.
+bool Inquiry::may_have_moved_on() const {
+  return std::ranges::any_of(causes_, is_busy) ||
+         std::ranges::any_of(roster_.ranks_that_are(SeatState::connected), [&](Rank rank) {
+           return !roster_[rank].vitals.groups && roster_[rank].groups_at >= asked_;
+         });
+}
+
 void Inquiry::advance(Time now, Trouble trouble, std::vector<Wait> rounds) {
   if (is_closed_) return;
   if (trouble == Trouble::nothing || (trouble == Trouble::hold_up && (failed_at_ || is_inherited_)))
@@ -124,7 +140,14 @@ void Inquiry::advance(Time now, Trouble trouble, std::vector<Wait> rounds) {
       failed_at_ && now > std::max(*failed_at_, last_departure_) + (2 * time_to_explain);
   if (!has_news_ && (is_settled || (now < next_review_ && last_departure_ + tick < now))) return;
 
-  judge(now, std::move(rounds), is_final);
+  Findings causes = find(now, std::move(rounds), is_final);
+  if (!failed_at_ && !was_gathering && !names_no_new_rank(causes, causes_) && may_have_moved_on()) {
+    if (std::ranges::any_of(causes_, is_busy)) {
+      for (const Rank rank : causes_[0].ranks) roster_[rank].place.reset();
+    }
+    return ask(now);
+  }
+  adopt(std::move(causes));
   if (causes_.empty() && failed_at_ && !is_gathering_ && now >= asked_ + 1s && !is_final) ask(now);
 }
 
@@ -137,10 +160,10 @@ void Inquiry::conclude(Time now, Trouble trouble, std::vector<Wait> rounds) {
   has_news_ = true;
   if (is_interrupted && !failed_at_) return;
   is_gathering_ = false;
-  judge(now, std::move(rounds), true);
+  adopt(find(now, std::move(rounds), true));
 }
 
-void Inquiry::judge(Time now, std::vector<Wait> rounds, bool is_final) {
+Findings Inquiry::find(Time now, std::vector<Wait> rounds, bool is_final) {
   next_review_ = now + shortest_gathering;
   const Evidence evidence{.now = now,
                           .roster = roster_,
@@ -150,14 +173,11 @@ void Inquiry::judge(Time now, std::vector<Wait> rounds, bool is_final) {
                           .is_final = is_final,
                           .standstill = standstill_,
                           .stall_after = stall_after_};
-  Findings causes = is_gathering_ ? find_evident_causes(evidence) : find_causes(evidence);
+  return is_gathering_ ? find_evident_causes(evidence) : find_causes(evidence);
+}
+
+void Inquiry::adopt(Findings causes) {
   if (causes.empty() && (failed_at_ || is_gathering_)) return;
-  // A rank that was busy has moved on since it said where it was.
-  if (std::ranges::any_of(causes_, is_busy) && !std::ranges::all_of(causes, is_busy) &&
-      now > asked_ + longest_gathering + shortest_gathering) {
-    for (const Rank rank : causes_[0].ranks) roster_[rank].place.reset();
-    return ask(now);
-  }
   const auto same = [](const Finding& a, const Finding& b) { return a.tells_the_same_as(b); };
   if (!is_gathering_ && !std::ranges::equal(causes, causes_, same)) has_news_ = true;
   causes_ = std::move(causes);

@@ -42,7 +42,9 @@ class Inquiry {
   [[nodiscard]] bool all_have_answered(Time now) const;
   [[nodiscard]] bool awaits_a_slow_answer(Time now) const;
   [[nodiscard]] bool has_a_lapsed_answer(Time now) const;
-  void judge(Time now, std::vector<Wait> rounds, bool is_final);
+  [[nodiscard]] bool may_have_moved_on() const;
+  Findings find(Time now, std::vector<Wait> rounds, bool is_final);
+  void adopt(Findings causes);
   void drop();
 
   Roster& roster_;

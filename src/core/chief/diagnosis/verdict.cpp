@@ -406,10 +406,11 @@ class Verdict {
     if (chosen.first.empty()) return std::nullopt;
     const bool is_certain = is_proven || chosen.first.size() == 1;
     return unless_busy(chosen.first, *chosen.second, [&](const Ranks& ranks) {
-      std::string text =
-          fmt::format("{}{} {} not entered {}", is_certain ? "" : "one of ", roster_.name(ranks),
-                      is_certain ? has_or_have(ranks) : "has", where_others_wait(*chosen.second));
-      return stuck_on(ranks, std::move(text), is_certain);
+      const std::string name = roster_.name(ranks);
+      std::string text = fmt::format("{} {} not", name, has_or_have(ranks));
+      if (!is_certain)
+        text = ranks.size() == 1 ? name + " may not have" : "one of " + name + " has not";
+      return stuck_on(ranks, text + " entered " + where_others_wait(*chosen.second), is_certain);
     });
   }
 

@@ -1,0 +1,111 @@
+#include "core/chief/diagnosis/inquiry.h"
+
+#include <set>
+
+#include "proto/codec.h"
+#include "tests/cpp/catch.h"
+#include "tests/cpp/mesh_job.h"
+
+namespace gatherd::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+TEST_CASE("ranks that time out together lose no evidence to the question that the first raises") {
+  MeshJob job(2, 2);
+  job.run({MeshJob::Axis::row, MeshJob::Axis::column, MeshJob::Axis::world}, 1, 3, true);
+  core::Effects out;
+  core::Inquiry inquiry(job.roster, out, 30s, {});
+  for (const Rank rank : {2, 0, 1, 3}) {
+    job.end(rank, core::Ending::Kind::raised, "gloo/transport: timed out", {});
+    inquiry.note_departure(job.now, rank);
+    inquiry.advance(job.now, core::Inquiry::Trouble::failure, {});
+  }
+  CHECK(gist(job.causes(true)) == "mismatch 1");
+
+  // Nor is a victim to blame if its evidence never came.
+  job.roster[0].vitals.groups.reset();
+  CHECK(gist(job.causes(true)) == "raised 0? 1? 2? 3?");
+}
+
+/// Rank 0 of three holds up the others, and the chief asks all of them about it.
+class HoldUp {
+ public:
+  explicit HoldUp(bool is_busy) {
+    job.run({MeshJob::Axis::world}, 0, 3, false);
+    for (const Rank rank : job.roster.all()) {
+      places.push_back(job.roster[rank].vitals.groups.value_or(proto::JobGroups()));
+      job.roster.outlet(rank).peer = std::to_string(rank);
+    }
+    if (is_busy) job.roster[0].effort.since_work = 0ms;
+  }
+
+  /// Each rank answers a question after `delay`. Returns the verdicts that were ever given.
+  std::set<std::string> pass(core::Duration time, core::Duration delay = {}) {
+    std::set<std::string> verdicts;
+    for (const core::Time end = now_ + time; now_ < end; now_ += core::tick) {
+      for (const Rank rank : job.roster.all()) job.roster[rank].last_heard = now_;
+      if (answers_due_ && now_ >= *answers_due_) answer();
+      inquiry_.advance(now_, core::Inquiry::Trouble::hold_up, {});
+      if (!inquiry_.causes().empty()) verdicts.insert(gist(inquiry_.causes()));
+      if (out_.sends.empty()) continue;
+      survey_ = std::get<proto::StackRequest>(proto::decode(out_.sends[0].frame)).survey;
+      out_.sends.clear();
+      answers_due_ = now_ + delay;
+      ++surveys;
+    }
+    return verdicts;
+  }
+
+  void hear_that_it_moved(Rank rank) { job.roster[rank].note_vitals(now_, {.progress = ++moves_}); }
+
+  MeshJob job{1, 3};
+  std::vector<proto::JobGroups> places;
+  int surveys = 0;
+
+ private:
+  void answer() {
+    answers_due_.reset();
+    for (const Rank rank : job.roster.all()) {
+      job.roster[rank].note_vitals(now_, {.progress = 1, .groups = places[rank]});
+      inquiry_.take(now_, rank, {.survey = survey_});
+    }
+  }
+
+  core::Effects out_;
+  core::Inquiry inquiry_{job.roster, out_, 30s, {}};
+  core::Time now_ = job.now;
+  std::optional<core::Time> answers_due_;
+  std::uint64_t survey_ = 0;
+  std::uint64_t moves_ = 1;
+};
+
+using Verdicts = std::set<std::string>;
+
+TEST_CASE("a hold-up that ends is not laid to the victim whose heartbeat is the first to say so") {
+  const bool is_busy = GENERATE(true, false);
+  const core::Duration length = GENERATE(500ms, 5s);
+  HoldUp hold_up(is_busy);
+  const Verdicts cause = {is_busy ? "busy 0" : "stuck 0"};
+  CHECK(hold_up.pass(length) == cause);
+  for (proto::JobGroups& groups : hold_up.places)
+    groups[2].calls = {{groups[2].entered = 4, "all_reduce", "", true, 1ms}};
+  hold_up.hear_that_it_moved(0);
+  hold_up.hear_that_it_moved(1);
+  CHECK(std::ranges::includes(cause, hold_up.pass(1s)));
+  CHECK(hold_up.pass(1s).empty());
+  CHECK(hold_up.surveys == 2);
+}
+
+TEST_CASE("a busy rank that stops is stuck, however long the ranks take to answer") {
+  const core::Duration delay = GENERATE(0s, 3s);
+  HoldUp hold_up(true);
+  CHECK(hold_up.pass(5s, delay) == Verdicts{"busy 0"});
+  hold_up.job.roster[0].effort.since_work = 1min;
+  hold_up.pass(5s, delay);
+  CHECK(hold_up.pass(5s, delay) == Verdicts{"stuck 0"});
+  CHECK(hold_up.surveys == 2);
+}
+
+}  // namespace
+}  // namespace gatherd::test
