@@ -61,13 +61,15 @@ class HoldUp {
 
   MeshJob job{1, 3};
   std::vector<proto::JobGroups> places;
+  std::vector<proto::Milliseconds> idle{0s, 0s, 0s};
   int surveys = 0;
 
  private:
   void answer() {
     answers_due_.reset();
     for (const Rank rank : job.roster.all()) {
-      job.roster[rank].note_vitals(now_, {.progress = 1, .groups = places[rank]});
+      job.roster[rank].note_vitals(now_,
+                                   {.progress = 1, .idle = idle[rank], .groups = places[rank]});
       inquiry_.take(now_, rank, {.survey = survey_});
     }
   }
@@ -95,6 +97,16 @@ TEST_CASE("a hold-up that ends is not laid to the victim whose heartbeat is the 
   CHECK(std::ranges::includes(cause, hold_up.pass(1s)));
   CHECK(hold_up.pass(1s).empty());
   CHECK(hold_up.surveys == 2);
+}
+
+TEST_CASE("a call that all have entered is stuck only once the last has been in it for long") {
+  const bool has_last_finished = GENERATE(false, true);
+  HoldUp hold_up(false);
+  hold_up.places[0][2].entered = 4;
+  hold_up.places[0][2].calls = {{4, "all_reduce", "", has_last_finished, 10ms}};
+  hold_up.idle = {10ms, 40s, 40s};
+  CHECK(hold_up.pass(29s).empty());
+  CHECK(hold_up.pass(2s) == Verdicts{has_last_finished ? "stuck 1? 2?" : "stuck 0? 1? 2?"});
 }
 
 TEST_CASE("a busy rank that stops is stuck, however long the ranks take to answer") {

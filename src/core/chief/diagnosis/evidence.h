@@ -21,6 +21,8 @@ struct Wait {
   bool is_overtaken = false;
   /// Those of `awaited` whose place is not known.
   Ranks unknown{};
+  /// How long ago the last member entered, of those that have told.
+  Duration since_last_entry = Duration::max();
 };
 
 /// How long no rank has made a call or moved on in the job's collectives.

@@ -449,6 +449,8 @@ class Verdict {
     }
     for (const Wait& wait : graph_.waits()) {
       if (!wait.is_long || !wait.awaited.empty() || wait.waiting.size() < 2) continue;
+      // The others have waited for the last one, and the call itself may take a while.
+      if (!endings_.any() && wait.since_last_entry < evidence_.stall_after) continue;
       return finding(Kind::stuck, wait.waiting,
                      fmt::format("one of {}, or what connects them, holds up {}, which all have "
                                  "entered; they have waited {}",

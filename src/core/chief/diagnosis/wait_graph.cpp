@@ -61,12 +61,16 @@ Head head_of(const Seat& seat) {
   return head;
 }
 
+const JobCall* collective_in(const JobGroup& group, std::uint64_t number) {
+  const auto call = std::ranges::find_if(
+      group.calls, [&](const JobCall& made) { return made.number == number && !made.peer; });
+  return call != group.calls.end() ? &*call : nullptr;
+}
+
 void note_mismatch(Wait& wait, std::uint64_t number, const Reports& reports) {
   Factions calls;
   for (const auto& [rank, group] : reports) {
-    const auto call = std::ranges::find_if(
-        group->calls, [&](const JobCall& made) { return made.number == number && !made.peer; });
-    if (call != group->calls.end())
+    if (const JobCall* call = collective_in(*group, number))
       calls.add(rank, printable(call->name + (call->size.empty() ? "" : " of " + call->size)));
   }
   if (calls.agree()) return;
@@ -107,12 +111,24 @@ class JobWaits {
     return group.members.empty() ? roster_.all() : proto::ranks_in(group.members, roster_.size());
   }
 
-  void add_waiter(Wait& wait, Rank rank, const JobCall& call) const {
+  [[nodiscard]] Duration age_of(Rank rank, const JobCall& call) const {
     const Seat& seat = roster_[rank];
+    return call.age + (seat.ending ? Duration() : evidence_.now - seat.groups_at);
+  }
+
+  void add_waiter(Wait& wait, Rank rank, const JobCall& call) const {
     wait.waiting.push_back(rank);
-    wait.age = std::max<Duration>(
-        wait.age, call.age + (seat.ending ? Duration() : evidence_.now - seat.groups_at));
-    wait.is_long = wait.is_long || call.age >= std::chrono::seconds(1) || is_settled(seat);
+    wait.age = std::max(wait.age, age_of(rank, call));
+    wait.since_last_entry = std::min(wait.since_last_entry, age_of(rank, call));
+    wait.is_long = wait.is_long || call.age >= std::chrono::seconds(1) || is_settled(roster_[rank]);
+  }
+
+  /// The last to enter may have finished by the time that it answered.
+  void note_last_entry(Wait& wait, std::uint64_t number, const Reports& reports) const {
+    for (const auto& [rank, group] : reports) {
+      if (const JobCall* call = collective_in(*group, number))
+        wait.since_last_entry = std::min(wait.since_last_entry, age_of(rank, *call));
+    }
   }
 
   /// Whether a send and its receive are at the heads of both queues. On Gloo, their tags may
@@ -206,6 +222,7 @@ class JobWaits {
         note_absentees(wait, number, members, reports);
         if (wait.awaited.empty()) note_those_with_older_calls(wait, first);
       }
+      if (wait.awaited.empty()) note_last_entry(wait, number, reports);
       // Later calls may differ only because of what went wrong in this one.
       if (looked_at == 1) note_mismatch(wait, number, reports);
       if (wait.awaited.empty() && is_over) finished_by_a_peer.push_back(out_.size());
