@@ -28,10 +28,10 @@ TEST_CASE("ranks that time out together lose no evidence to the question that th
   CHECK(gist(job.causes(true)) == "raised 0? 1? 2? 3?");
 }
 
-/// Rank 0 of three holds up the others, and the chief asks all of them about it.
+/// Rank 0 holds up the others, and the chief asks all of them about it.
 class HoldUp {
  public:
-  explicit HoldUp(bool is_busy) {
+  explicit HoldUp(bool is_busy, Rank size = 3) : job(1, size), idle(size) {
     job.run({MeshJob::Axis::world}, 0, 3, false);
     for (const Rank rank : job.roster.all()) {
       places.push_back(job.roster[rank].vitals.groups.value_or(proto::JobGroups()));
@@ -57,11 +57,12 @@ class HoldUp {
     return verdicts;
   }
 
+  [[nodiscard]] bool is_a_pause() const { return inquiry_.is_a_pause(); }
   void hear_that_it_moved(Rank rank) { job.roster[rank].note_vitals(now_, {.progress = ++moves_}); }
 
-  MeshJob job{1, 3};
+  MeshJob job;
   std::vector<proto::JobGroups> places;
-  std::vector<proto::Milliseconds> idle{0s, 0s, 0s};
+  std::vector<proto::Milliseconds> idle;
   int surveys = 0;
 
  private:
@@ -106,7 +107,16 @@ TEST_CASE("a call that all have entered is stuck only once the last has been in 
   hold_up.places[0][2].calls = {{4, "all_reduce", "", has_last_finished, 10ms}};
   hold_up.idle = {10ms, 40s, 40s};
   CHECK(hold_up.pass(29s).empty());
+  CHECK(hold_up.is_a_pause());
   CHECK(hold_up.pass(2s) == Verdicts{has_last_finished ? "stuck 1? 2?" : "stuck 0? 1? 2?"});
+  CHECK(!hold_up.is_a_pause());
+}
+
+TEST_CASE("a call that one rank has finished was entered by all, whatever they said just before") {
+  HoldUp hold_up(true, 4);
+  hold_up.places[3][2].calls[0].is_finished = true;
+  hold_up.idle = {40s, 40s, 40s, 0s};
+  CHECK(hold_up.pass(2s).empty());
 }
 
 TEST_CASE("a busy rank that stops is stuck, however long the ranks take to answer") {

@@ -516,8 +516,7 @@ void Attempt::publish_findings(Time now) {
   }
   chief_.update.attempts.push_back(header_);
   // A job's every checkpoint must not push real incidents out.
-  const bool is_a_pause = root_cause() != nullptr && root_cause()->kind == Finding::Kind::busy;
-  if (const auto began = inquiry().began(); began && has_evidence && !is_a_pause) {
+  if (const auto began = inquiry().began(); began && has_evidence && !inquiry().is_a_pause()) {
     if (incident_began_.first != *began) incident_began_ = {*began, chief_.wall_time(*began)};
     const double time = incident_began_.second;
     chief_.update.incidents.push_back(

@@ -110,6 +110,11 @@ bool Inquiry::may_have_moved_on() const {
          });
 }
 
+bool Inquiry::is_a_pause() const {
+  if (!causes_.empty()) return is_busy(causes_[0]);
+  return !failed_at_ && standstill_ != Standstill::unusual;
+}
+
 void Inquiry::advance(Time now, Trouble trouble, std::vector<Wait> rounds) {
   if (is_closed_) return;
   if (trouble == Trouble::nothing || (trouble == Trouble::hold_up && (failed_at_ || is_inherited_)))

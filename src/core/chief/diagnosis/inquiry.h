@@ -32,6 +32,8 @@ class Inquiry {
   [[nodiscard]] bool is_gathering() const { return is_gathering_; }
   /// Whether they are, and it is the first time since a failure.
   [[nodiscard]] bool is_securing_evidence() const { return is_gathering_ && failed_at_ == asked_; }
+  /// Whether all that has happened is that ranks have waited for one that was at work.
+  [[nodiscard]] bool is_a_pause() const;
   /// True once each time that the incident's evidence is worth saving.
   bool take_news() { return std::exchange(has_news_, false); }
 

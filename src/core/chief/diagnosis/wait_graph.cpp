@@ -123,11 +123,13 @@ class JobWaits {
     wait.is_long = wait.is_long || call.age >= std::chrono::seconds(1) || is_settled(roster_[rank]);
   }
 
-  /// The last to enter may have finished by the time that it answered.
+  /// The last to enter may have answered before it did so, or after it had finished.
   void note_last_entry(Wait& wait, std::uint64_t number, const Reports& reports) const {
     for (const auto& [rank, group] : reports) {
-      if (const JobCall* call = collective_in(*group, number))
-        wait.since_last_entry = std::min(wait.since_last_entry, age_of(rank, *call));
+      const JobCall* call = collective_in(*group, number);
+      if (call == nullptr && group->entered >= number) continue;
+      wait.since_last_entry =
+          std::min(wait.since_last_entry, age_of(rank, call != nullptr ? *call : JobCall()));
     }
   }
 
