@@ -2,9 +2,11 @@
 
 #include <set>
 
+#include "os/process.h"
 #include "proto/codec.h"
 #include "tests/cpp/catch.h"
 #include "tests/cpp/mesh_job.h"
+#include "tests/cpp/pausing_job.h"
 
 namespace gatherd::test {
 namespace {
@@ -117,6 +119,27 @@ TEST_CASE("a call that one rank has finished was entered by all, whatever they s
   hold_up.places[3][2].calls[0].is_finished = true;
   hold_up.idle = {40s, 40s, 40s, 0s};
   CHECK(hold_up.pass(2s).empty());
+}
+
+unsigned long seeds() { return std::stoul(os::variable("GATHERD_SEEDS").value_or("2000")); }
+
+TEST_CASE("a pause is never a fault, whenever it ends and however late the chief hears of that") {
+  unsigned long found_busy = 0;
+  for (unsigned seed = 0; seed < seeds(); ++seed) {
+    const std::string found = PausingJob(seed, seed % 2 == 0 ? 5s : 30s, {}).run();
+    INFO("seed " << seed << ": " << found);
+    CHECK((found.empty() || found == "busy"));
+    found_busy += found.empty() ? 0 : 1;
+  }
+  CHECK(found_busy > seeds() / 10);
+}
+
+TEST_CASE("a hang that follows a pause is laid to the rank that hangs, and to no other first") {
+  for (unsigned seed = 0; seed < seeds(); ++seed) {
+    const auto hung = static_cast<Rank>(seed % 4);
+    INFO("seed " << seed);
+    CHECK(PausingJob(seed, 30s, hung).run() == fmt::format("stuck {}", hung));
+  }
 }
 
 TEST_CASE("a busy rank that stops is stuck, however long the ranks take to answer") {

@@ -3,12 +3,6 @@
 #include <algorithm>
 
 namespace gatherd::core {
-namespace {
-
-/// An endless loop computes too.
-constexpr int stalls_of_computing = 10;
-
-}  // namespace
 
 Exertion exertion_of(const Seat& seat, Duration pause, Duration stall_after) {
   using namespace std::chrono_literals;

@@ -4,6 +4,9 @@
 
 namespace gatherd::core {
 
+/// An endless loop computes too.
+inline constexpr int stalls_of_computing = 10;
+
 /// Decides when a job has stalled: no rank has advanced for `stall_after`, and none gets on.
 class StallWatch {
  public:

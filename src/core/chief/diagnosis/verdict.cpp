@@ -389,6 +389,23 @@ class Verdict {
                    true);
   }
 
+  /// For a call that all have entered. It may take a while, however long the first have waited.
+  [[nodiscard]] bool is_under_way(const Wait& wait) const {
+    return !endings_.any() && wait.since_last_entry < evidence_.stall_after;
+  }
+
+  /// It does no work of its own, but comes from other collectives, where it may have been a victim.
+  [[nodiscard]] bool is_on_its_way(Rank rank, const Wait& wait) const {
+    const Seat& seat = roster_[rank];
+    const Duration stall_after = evidence_.stall_after;
+    if (endings_.any() || wait.has_timed_out || wait.age >= stalls_of_computing * stall_after ||
+        exertion_of(seat, wait.age, stall_after) == Exertion::gets_on)
+      return false;
+    const Wait* own = graph_.wait_of(rank);
+    return (own != nullptr && is_under_way(*own)) ||
+           (seat.moved_at && evidence_.now - *seat.moved_at < stall_after);
+  }
+
   [[nodiscard]] std::optional<Finding> stuck(const std::vector<Root>& roots) const {
     const auto holds_up = [&](const Root& root, const Seat& seat) {
       return root.wait->is_long && !endings_.was_first(root.rank) &&
@@ -403,8 +420,9 @@ class Verdict {
       return holds_up(root, seat) && !endings_.has_missed_a_peer(root.rank);
     };
     if (!is_proven) chosen = select(roots, may_hold_up);
-    if (chosen.first.empty()) return std::nullopt;
     const bool is_certain = is_proven || chosen.first.size() == 1;
+    std::erase_if(chosen.first, [&](Rank rank) { return is_on_its_way(rank, *chosen.second); });
+    if (chosen.first.empty()) return std::nullopt;
     return unless_busy(chosen.first, *chosen.second, [&](const Ranks& ranks) {
       const std::string name = roster_.name(ranks);
       std::string text = fmt::format("{} {} not", name, has_or_have(ranks));
@@ -449,8 +467,7 @@ class Verdict {
     }
     for (const Wait& wait : graph_.waits()) {
       if (!wait.is_long || !wait.awaited.empty() || wait.waiting.size() < 2) continue;
-      // The others have waited for the last one, and the call itself may take a while.
-      if (!endings_.any() && wait.since_last_entry < evidence_.stall_after) continue;
+      if (is_under_way(wait)) continue;
       return finding(Kind::stuck, wait.waiting,
                      fmt::format("one of {}, or what connects them, holds up {}, which all have "
                                  "entered; they have waited {}",

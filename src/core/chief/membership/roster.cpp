@@ -22,6 +22,7 @@ Ending Ending::of(const proto::Goodbye& goodbye, Time when) {
 bool Seat::note_vitals(Time now, proto::Vitals told) {
   const bool has_moved = told.progress != vitals.progress;
   if (has_moved) idle_since = now - told.idle;
+  if (has_moved && vitals.progress > 0) moved_at = idle_since;
   if (told.groups) {
     groups_at = now;
   } else if (idle_since <= groups_at) {

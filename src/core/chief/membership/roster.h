@@ -51,6 +51,8 @@ struct Seat : SeatRecord {
   std::optional<proto::JobGroups> earlier_groups{};
   Time groups_at{};
   Time idle_since{};
+  /// The same, but empty while that may only be when the rank first looked at its recorder.
+  std::optional<Time> moved_at{};
   /// The last that it told before any rank failed.
   proto::Effort effort{};
   /// Its resident memory when it had made its first call, and when that was.
