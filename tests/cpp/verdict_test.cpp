@@ -150,6 +150,18 @@ TEST_CASE("a dead link is laid to the members of the oldest call, and to none fo
   CHECK(gist(job.causes()) == "stuck 2? 3?");
 }
 
+TEST_CASE("ranks that are slow to exit are not stuck in a call whose end they no longer look for") {
+  MeshJob job(1, 2);
+  for (const Rank rank : job.roster.all()) {
+    job.group_of(rank, Axis::world).entered = 7;
+    job.group_of(rank, Axis::world).calls = {{7, "all_reduce", "", false, 40s}};
+  }
+  job.roster[0].vitals.is_exiting = true;
+  CHECK(gist(job.causes()) == "stuck 0? 1?");
+  job.roster[1].vitals.is_exiting = true;
+  CHECK(job.causes().empty());
+}
+
 TEST_CASE("a send that its receiver awaits in vain is no mismatch") {
   MeshJob job(1, 3);
   for (const Rank rank : job.roster.all()) {

@@ -467,7 +467,10 @@ class Verdict {
     }
     for (const Wait& wait : graph_.waits()) {
       if (!wait.is_long || !wait.awaited.empty() || wait.waiting.size() < 2) continue;
-      if (is_under_way(wait)) continue;
+      // A rank that is exiting does not notice that its last calls have finished.
+      const auto is_exiting = [&](Rank rank) { return roster_[rank].vitals.is_exiting; };
+      if (is_under_way(wait) || (!endings_.any() && std::ranges::all_of(wait.waiting, is_exiting)))
+        continue;
       return finding(Kind::stuck, wait.waiting,
                      fmt::format("one of {}, or what connects them, holds up {}, which all have "
                                  "entered; they have waited {}",
