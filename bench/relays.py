@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import resource
 import socket
 import statistics
 import subprocess
@@ -81,7 +82,10 @@ def median_jobs(logs: bool) -> list[Outcome]:
 
 
 def wake_up_seconds(trips: int = 20_000) -> float:
-    """For each end of one, as a lane's socket carries it."""
+    """For each end of one, as a lane's socket carries it. A host's ranks are woken together, so
+    no core idles in between, and one core stands for that."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
     ours, theirs = socket.socketpair()
     if (child := os.fork()) == 0:
         ours.close()
@@ -94,13 +98,20 @@ def wake_up_seconds(trips: int = 20_000) -> float:
             ours.send(b"!")
             ours.recv(1)
     os.waitpid(child, 0)
+    os.sched_setaffinity(0, cores)
     return (time.perf_counter() - start) / (4 * trips)
 
 
+def message_seconds(rounds: int = 5000) -> float:
+    """The CPU time for each end of one. Relays' messages come singly, and each wakes its receiver,
+    as do the four of a bare round of two ranks."""
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    bare_round_seconds(2, 2, rounds)
+    return (sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before) / (8 * rounds)
+
+
 def message_costs_ns() -> list[int]:
-    # Relays' messages come singly, and each wakes its receiver, as in a bare round of two ranks.
-    # That keeps both cores busy with the two ends of four messages.
-    ends = medians(lambda: CORES * bare_round_seconds(2, 2, 5000) / 8, wake_up_seconds, repeats=3)
+    ends = medians(message_seconds, wake_up_seconds, repeats=3)
     return [round(1e9 * seconds) for seconds in ends]
 
 
