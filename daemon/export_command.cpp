@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "core/wording.h"
 #include "daemon/commands.h"
+#include "daemon/signals.h"
 #include "daemon/view/csv_table.h"
 #include "daemon/view/terminal.h"
 #include "record/launches.h"
@@ -140,9 +141,7 @@ void remove_on_signal(const std::string& path) {
     static_cast<void>(raise(signal));
   };
   for (const int signal : {SIGHUP, SIGINT, SIGTERM}) {
-    struct sigaction inherited{};
-    sigaction(signal, nullptr, &inherited);
-    if (inherited.sa_handler != SIG_IGN) sigaction(signal, &action, nullptr);
+    if (!is_ignored(signal)) sigaction(signal, &action, nullptr);
   }
 }
 

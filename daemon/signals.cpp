@@ -7,14 +7,18 @@
 
 namespace gatherd::cli {
 
+bool is_ignored(int signal) {
+  struct sigaction present{};
+  sigaction(signal, nullptr, &present);
+  return present.sa_handler == SIG_IGN;
+}
+
 SignalQueue::SignalQueue(std::initializer_list<int> signals) {
   sigset_t set;
   sigemptyset(&set);
   for (const int signal : signals) {
-    struct sigaction inherited{};
-    sigaction(signal, nullptr, &inherited);
     // Under nohup a hang-up must stay harmless.
-    if (signal != SIGHUP || inherited.sa_handler != SIG_IGN) sigaddset(&set, signal);
+    if (signal != SIGHUP || !is_ignored(signal)) sigaddset(&set, signal);
   }
   pthread_sigmask(SIG_BLOCK, &set, nullptr);
   queue_ = os::Descriptor(signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK));

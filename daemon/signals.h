@@ -8,6 +8,8 @@
 
 namespace gatherd::cli {
 
+bool is_ignored(int signal);
+
 /// Turns signals into something to poll. Make it before any thread, which inherits the blocking.
 class SignalQueue {
  public:

@@ -3,7 +3,6 @@
 #include <set>
 
 #include "os/process.h"
-#include "proto/codec.h"
 #include "tests/cpp/catch.h"
 #include "tests/cpp/mesh_job.h"
 #include "tests/cpp/pausing_job.h"
@@ -35,10 +34,8 @@ class HoldUp {
  public:
   explicit HoldUp(bool is_busy, Rank size = 3) : job(1, size), idle(size) {
     job.run({MeshJob::Axis::world}, 0, 3, false);
-    for (const Rank rank : job.roster.all()) {
+    for (const Rank rank : job.roster.all())
       places.push_back(job.roster[rank].vitals.groups.value_or(proto::JobGroups()));
-      job.roster.outlet(rank).peer = std::to_string(rank);
-    }
     if (is_busy) job.roster[0].effort.since_work = 0ms;
   }
 
@@ -50,9 +47,9 @@ class HoldUp {
       if (answers_due_ && now_ >= *answers_due_) answer();
       inquiry_.advance(now_, core::Inquiry::Trouble::hold_up, {});
       if (!inquiry_.causes().empty()) verdicts.insert(gist(inquiry_.causes()));
-      if (out_.sends.empty()) continue;
-      survey_ = std::get<proto::StackRequest>(proto::decode(out_.sends[0].frame)).survey;
-      out_.sends.clear();
+      const auto survey = take_survey(out_);
+      if (!survey) continue;
+      survey_ = *survey;
       answers_due_ = now_ + delay;
       ++surveys;
     }

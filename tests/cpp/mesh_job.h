@@ -5,6 +5,8 @@
 #include <map>
 
 #include "core/chief/diagnosis/verdict.h"
+#include "core/chief/shared/effects.h"
+#include "proto/codec.h"
 
 namespace gatherd::test {
 
@@ -16,6 +18,7 @@ class MeshJob {
   MeshJob(Rank rows, Rank columns) : roster(rows * columns) {
     for (const Rank rank : roster.all()) {
       roster.set_state(rank, core::SeatState::connected);
+      roster.outlet(rank).peer = std::to_string(rank);
       roster[rank].last_heard = roster[rank].groups_at = now;
       auto& groups = roster[rank].vitals.groups.emplace();
       groups.push_back(group("row", {rank / columns * columns, 1, columns}));
@@ -81,6 +84,13 @@ class MeshJob {
     return {name, name, {members}};
   }
 };
+
+/// The number of the survey that the chief has begun since the last call, if any.
+inline std::optional<std::uint64_t> take_survey(core::Effects& out) {
+  const auto sends = std::exchange(out.sends, {});
+  if (sends.empty()) return std::nullopt;
+  return std::get<proto::StackRequest>(proto::decode(sends[0].frame)).survey;
+}
 
 /// Such as "stuck 2", or "stuck 1? 2?" where it is one of them.
 inline std::string gist(const core::Findings& findings) {

@@ -3,7 +3,6 @@
 #include <random>
 
 #include "core/chief/diagnosis/diagnosis.h"
-#include "proto/codec.h"
 #include "tests/cpp/mesh_job.h"
 
 namespace gatherd::test {
@@ -17,7 +16,6 @@ class PausingJob {
       : stall_after_(stall_after), random_(seed) {
     plan_calls(hung);
     for (const Rank rank : job_.roster.all()) {
-      job_.roster.outlet(rank).peer = std::to_string(rank);
       job_.roster[rank].last_call = "log";
       job_.roster[rank].last_call_at = job_.now;
       ranks_[rank].groups = std::exchange(job_.roster[rank].vitals.groups, {}).value_or(Groups());
@@ -146,9 +144,9 @@ class PausingJob {
   }
 
   void pass_on_question() {
-    if (out_.sends.empty()) return;
-    survey_ = std::get<proto::StackRequest>(proto::decode(out_.sends[0].frame)).survey;
-    out_.sends.clear();
+    const auto survey = take_survey(out_);
+    if (!survey) return;
+    survey_ = *survey;
     const int slowest = one_of({20, 300, 2000});
     for (Process& process : ranks_) process.answer_due = now_ + up_to(slowest);
   }

@@ -118,8 +118,9 @@ class JobWaits {
 
   void add_waiter(Wait& wait, Rank rank, const JobCall& call) const {
     wait.waiting.push_back(rank);
-    wait.age = std::max(wait.age, age_of(rank, call));
-    wait.since_last_entry = std::min(wait.since_last_entry, age_of(rank, call));
+    const Duration age = age_of(rank, call);
+    wait.age = std::max(wait.age, age);
+    wait.since_last_entry = std::min(wait.since_last_entry, age);
     wait.is_long = wait.is_long || call.age >= std::chrono::seconds(1) || is_settled(roster_[rank]);
   }
 
